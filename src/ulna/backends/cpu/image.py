@@ -7,38 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.core import Array, Shape
+from ulna.core import Array
 from ulna.graph import Node
 from ulna.kernels.frame import unravel
-from ulna.layers.window import Window
+from ulna.kernels.span import Span, spans_of
 from ulna.loops import F32, Index, Pointer, Type, Value, zipped
 from ulna.primitives import Convolve, View
-
-
-@dataclass(frozen=True)
-class Span:
-    """One spatial axis of the input, with the window along it."""
-
-    extent: int = 1
-    stride: int = 0
-    """In memory."""
-    taps: int = 1
-    step: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-
-    def reach(self, outputs: int) -> int:
-        """How many inputs that many neighboring outputs see, padding and all."""
-        return (outputs - 1) * self.step + (self.taps - 1) * self.dilation + 1
-
-    @property
-    def outputs(self) -> int:
-        return (self.before + self.extent + self.after - self.reach(1)) // self.step + 1
-
-    @property
-    def pads(self) -> bool:
-        return self.before > 0 or self.reach(self.outputs) > self.extent
 
 
 @dataclass(frozen=True)
@@ -59,7 +33,7 @@ class Image:
         primitive, x = node.layer, node.inputs[0]
         assert isinstance(primitive, Convolve)
         strides = view.strides if view else (0,) * x.rank
-        spans = _spans(primitive.window, x.shape, strides) or map(Span, x.shape[1:3], strides[1:3])
+        spans = spans_of(primitive.window, x.shape, strides) or map(Span, x.shape[1:3], strides[1:3])
         lines, pixels = spans
         return cls(Type.of(x.dtype), [], lines, pixels, primitive.zero_point, line_by_line=True)
 
@@ -67,7 +41,7 @@ class Image:
     def of(cls, node: Node, view: View) -> "Image":
         primitive = node.layer
         assert isinstance(primitive, Convolve)
-        spans = _spans(primitive.window, view.shape, view.strides)
+        spans = spans_of(primitive.window, view.shape, view.strides)
         batches = view.runs(slice(len(view.shape) - 1 - len(spans)))
         spans = [span for span in spans if span.outputs > 1 or span.taps > 1 or span.pads]
         while len(spans) < 2 and batches and all(span.taps == 1 for span in spans):
@@ -83,20 +57,6 @@ class Image:
         indices = unravel(image, [size for size, _ in self.batches])
         origin = sum(index * stride for index, (_, stride) in zip(indices, self.batches, strict=True))
         return frame.image(line) + origin + line * self.lines.stride
-
-
-def _spans(window: Window, shape: Shape, strides: Shape) -> list[Span]:
-    first = len(shape) - 1 - window.rank
-    axes = zip(
-        shape[first:],
-        strides[first:],
-        window.size,
-        window.stride,
-        window.dilation,
-        window.padding,
-        strict=False,
-    )
-    return [Span(*axis, *padding) for *axis, padding in axes]
 
 
 def centered_weights(node: Node) -> Array:

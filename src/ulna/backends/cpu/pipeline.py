@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from ulna.backends.cpu.convolution import Convolution
 from ulna.backends.cpu.depthwise import DepthwiseConvolution
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.image import Image, Span
+from ulna.backends.cpu.image import Image
 from ulna.backends.cpu.stages import Held, Staged, StageFrame
 from ulna.graph import Graph, Node
+from ulna.kernels.span import Span
 from ulna.loops import Value
 from ulna.primitives import Convolve, Depthwise, Primitive, View, axes_of
 

@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.image import Image, Span, centered_weights, for_each_vector
+from ulna.backends.cpu.image import Image, centered_weights, for_each_vector
 from ulna.backends.cpu.isa.base import FLOAT, InstructionSet
 from ulna.backends.cpu.panels import Panels, best_fold, integer_dot
 from ulna.backends.cpu.tiles import Tiler, divide_work, for_each_panel, for_each_tile
@@ -20,6 +20,7 @@ from ulna.core import ceil_divide, round_up
 from ulna.graph import Node
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
+from ulna.kernels.span import Span
 from ulna.kernels.transforms import Transform, transforms
 from ulna.loops import INDEX, Pointer, Value
 from ulna.primitives import Buffer, Convolve, View

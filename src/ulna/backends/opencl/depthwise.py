@@ -9,10 +9,11 @@ import numpy as np
 from ulna.backends.base import Workload
 from ulna.backends.opencl.epilogue import Epilogue, Run, within
 from ulna.backends.opencl.frame import OpenclFrame
-from ulna.backends.opencl.image import Corner, Image, Padded, Span
+from ulna.backends.opencl.image import Corner, Image, Padded
 from ulna.backends.opencl.target import ALIGNMENT, COMPILING, Target
 from ulna.core import ceil_divide, round_up
 from ulna.kernels.frame import Frame, unravel
+from ulna.kernels.span import Span
 from ulna.loops import F32, I32, Index, Value
 from ulna.primitives import Depthwise
 

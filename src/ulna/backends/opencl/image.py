@@ -7,34 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ulna.kernels.frame import Frame, unravel
+from ulna.kernels.span import Span, spans_of
 from ulna.layers.window import Window
-from ulna.loops import BOOL, Index, Pointer, Value
+from ulna.loops import Index, Pointer, Value
 from ulna.primitives import View
 
 _MOST_LANES = 16
-
-
-class Span(NamedTuple):
-    """One spatial axis of the input, with the window along it."""
-
-    extent: int = 1
-    stride: int = 0
-    """In memory."""
-    outputs: int = 1
-    taps: int = 1
-    step: int = 1
-    dilation: int = 1
-    before: int = 0
-
-    def reach(self, outputs: int) -> int:
-        """How many inputs that many neighboring outputs see, padding and all."""
-        return (outputs - 1) * self.step + (self.taps - 1) * self.dilation + 1
-
-    def holds(self, index: Value, outputs: int = 0) -> Value:
-        """Whether an index is not in the padding. `outputs` counts any that are computed past the end."""
-        if self.before or self.reach(max(outputs, self.outputs)) > self.extent:
-            return (index >= 0) & (index < self.extent)
-        return index.kernel.literal(True, BOOL)
 
 
 class Padded:
@@ -71,20 +49,9 @@ class Image:
 
     @classmethod
     def of(cls, view: View, window: Window) -> "Image":
-        first = len(view.shape) - 1 - window.rank
-        extents, strides = view.shape[first:-1], view.strides[first:-1]
-        before = [amount for amount, _ in window.padding]
-        axes = (
-            extents,
-            strides,
-            window.positions(extents),
-            window.size,
-            window.stride,
-            window.dilation,
-            before,
-        )
-        lines, pixels = (Span(), Span(), *map(Span, *axes))[-2:]
-        return cls(tuple(view.runs(slice(first))), lines, pixels, view.strides[-1] or 1)
+        lines, pixels = (Span(), Span(), *spans_of(window, view.shape, view.strides))[-2:]
+        batches = view.runs(slice(len(view.shape) - 1 - window.rank))
+        return cls(tuple(batches), lines, pixels, view.strides[-1] or 1)
 
     @property
     def count(self) -> int:
