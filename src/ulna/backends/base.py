@@ -41,6 +41,8 @@ class Part:
     arena_bytes: int = 0
     copies_saved: int = 0
     """How many tensors lie within another, where they would otherwise have been copied."""
+    interpreted: bool = False
+    """See `Backend.interprets`."""
 
 
 class Executable(ABC):
@@ -71,6 +73,8 @@ class Backend(ABC):
 
     alignment: ClassVar[int | None] = None
     """If set, `lower` gives primitives, and the optimizer lays them out in an arena with this alignment."""
+    interprets: ClassVar[bool] = False
+    """Whether it runs the layers' definitions, so that the limits apply to the time and memory that those take."""
 
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options

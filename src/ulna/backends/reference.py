@@ -15,6 +15,8 @@ from ulna.graph.interpreter import read, steps
 
 
 class Reference(Backend):
+    interprets = True
+
     @classmethod
     def devices(cls) -> list[dict[str, Any]]:
         return [{"name": f"NumPy {np.__version__}"}]

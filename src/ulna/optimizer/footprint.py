@@ -29,12 +29,8 @@ def work(plan: Plan) -> int:
     total = 0
     for part in plan.parts:
         each = [work_of(node.layer, node.types()) for node in part.graph.nodes]
-        total += _CALL + sum(own.by_definition if _is_interpreted(part) else own.compiled for own in each)
+        total += _CALL + sum(own.by_definition if part.interpreted else own.compiled for own in each)
     return total
-
-
-def _is_interpreted(part: Part) -> bool:
-    return part.backend == "reference"
 
 
 def _peak(plan: Plan) -> int:
@@ -46,7 +42,7 @@ def _peak(plan: Plan) -> int:
 def _within(step: Step) -> int:
     if not isinstance(step, Part):
         return _bytes(step.graph.outputs.values()) + max(map(_peak, step.plans), default=0)
-    if not _is_interpreted(step):
+    if not step.interpreted:
         return 0
     nodes = step.graph.nodes
     steps = [(x.inputs, x.outputs, work_of(x.layer, x.types()).temporary_bytes) for x in nodes]

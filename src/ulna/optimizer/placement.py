@@ -34,14 +34,16 @@ def is_control(node: Node) -> bool:
     return isinstance(node.layer, If | While | Debug)
 
 
-def place(node: Node, backends: Sequence[Backend]) -> Placement:
-    """On the first backend that takes it. If none does, the backend's name is empty."""
-    refusals: dict[str, str] = {}
+def place(node: Node, backends: Sequence[Backend]) -> tuple[Placement, list[Refusal]]:
+    """On the first backend that takes it, after those refusals. If none does, the backend's name is empty."""
+    refusals: dict[str, Refusal] = {}
     for backend in backends:
         if (why := refusal(node, backend)) is None:
-            return Placement(node.name, node.layer.kind, backend.name, refusals)
-        refusals[backend.name] = str(why)
-    return Placement(node.name, node.layer.kind, "", refusals)
+            break
+        refusals[backend.name] = why
+    taker = next((backend.name for backend in backends if backend.name not in refusals), "")
+    reasons = {name: str(why) for name, why in refusals.items()}
+    return Placement(node.name, node.layer.kind, taker, reasons), list(refusals.values())
 
 
 def refusal(node: Node, backend: Backend) -> Refusal | None:

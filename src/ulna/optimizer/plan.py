@@ -49,23 +49,24 @@ def make_plan(graph: Graph, backends: Sequence[Backend]) -> Plan:
     graph = graph.derive(graph.nodes)
     if plan := _plan_on_one(graph, backends[0]):
         return plan
-    rows = {node: place(node, backends) for node in every_node(graph)}
-    if refused := [row for row in rows.values() if not row.backend]:
+    answers = {node: place(node, backends) for node in every_node(graph)}
+    if refused := [(row, refusals) for row, refusals in answers.values() if not row.backend]:
         raise _cannot_run(refused)
+    rows = {node: row for node, (row, _) in answers.items()}
     return _plan(graph, rows, {backend.name: backend for backend in backends})
 
 
-def _cannot_run(refused: Sequence[Placement]) -> Error:
+def _cannot_run(refused: Sequence[tuple[Placement, list[Refusal]]]) -> Error:
     def sentence(row: Placement) -> str:
         answers = "; ".join(f"{name} refuses ({why})" for name, why in row.refusals.items())
         return f"layer {row.layer!r} ({row.kind}): {answers}"
 
-    reasons = {why for row in refused for why in row.refusals.values()}
-    if all(why.startswith("driver:") for why in reasons):
-        return DeviceError(min(reasons).removeprefix("driver: "))
-    kind = BeyondDevice if any(why.startswith("limit:") for why in reasons) else UnsupportedError
-    return kind.listing(
-        map(sentence, refused), "Adding 'reference' to the backends lets it run them, slowly."
+    every = [why for _, refusals in refused for why in refusals]
+    codes = {why.code for why in every}
+    if codes == {"driver"}:
+        return DeviceError(every[0].reason)
+    return (BeyondDevice if "limit" in codes else UnsupportedError).listing(
+        (sentence(row) for row, _ in refused), "Adding 'reference' to the backends lets it run them, slowly."
     )
 
 
@@ -114,7 +115,8 @@ def _part(graph: Graph, backend: Backend) -> Part:
     try:
         lowered = backend.lower(graph)
         if backend.alignment is None:
-            return Part(backend.name, graph, tuple(Workload(node, recipe(node)) for node in lowered.nodes))
+            workloads = tuple(Workload(node, recipe(node)) for node in lowered.nodes)
+            return Part(backend.name, graph, workloads, interpreted=backend.interprets)
         layout = lay_out(lowered)
         workloads = tuple(
             Workload(node, recipe(node), layout.views_of(node.inputs), layout.views_of(node.outputs))

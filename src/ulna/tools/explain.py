@@ -84,7 +84,7 @@ def explain(model: Model, **options: Any) -> Explanation:
         plan, obstacle = plan_for(graph, candidates), None
     except UnsupportedError as error:
         refused = at_precision(graph, chosen)
-        plan = Plan(refused, (), tuple(place(x, candidates) for x in every_node(refused)))
+        plan = Plan(refused, (), tuple(place(x, candidates)[0] for x in every_node(refused)))
         obstacle = str(error)
     arenas = {backend.name for backend in candidates if backend.alignment}
     return Explanation(
