@@ -22,7 +22,7 @@ import numpy as np
 
 import ulna
 from ulna.backends.cpu import peak
-from ulna.backends.cpu.stages import Staged
+from ulna.backends.cpu.joined import Joined
 from ulna.primitives import Convolve, Multiply
 from ulna.tools.inputs import made_up
 
@@ -144,9 +144,9 @@ def products(model: Path, feed: Feed) -> Iterator[tuple[bool, int]]:
     """For each convolution and matrix product: whether it is in floats, and its operations by definition."""
     for part in ulna.optimize(model, backends=["cpu"], shapes=shapes_of(feed)).parts:
         for node in (workload.node for workload in part.workloads):
-            for stage in node.layer.stages if isinstance(node.layer, Staged) else [node]:
-                if isinstance(stage.layer, Convolve | Multiply):
-                    yield stage.inputs[0].dtype.kind == "f", stage.layer.operations(stage)
+            for member in node.layer.members if isinstance(node.layer, Joined) else [node]:
+                if isinstance(member.layer, Convolve | Multiply):
+                    yield member.inputs[0].dtype.kind == "f", member.layer.operations(member)
 
 
 @dataclass(frozen=True)

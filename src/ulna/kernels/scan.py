@@ -1,4 +1,4 @@
-"""The kernel of `Scan`: a team takes each row, and shares out each stage in vectors."""
+"""The kernel of `Scan`: a team takes each row, and shares out each sweep in vectors."""
 
 import math
 
@@ -7,23 +7,25 @@ from ulna.kernels.evaluator import Evaluator, is_contiguous
 from ulna.kernels.formula import flat_index
 from ulna.kernels.frame import Frame, unravel
 from ulna.loops import BOOL, INDEX, Value
-from ulna.primitives import Expression, Scan, Stage, axes_of
+from ulna.primitives import Expression, Scan, Sweep, axes_of
 from ulna.primitives.expression import axis
 
 
 def scan(frame: Frame) -> None:
     primitive, k = frame.node.layer, frame.k
     assert isinstance(primitive, Scan)
-    start, body = ([_Sweep(frame, stage) for stage in stages] for stages in (primitive.start, primitive.body))
-    with frame.teams(primitive.rows, max(sweep.vectors for sweep in start + body)) as row:
+    start, body = (
+        [_SweepWriter(frame, sweep) for sweep in sweeps] for sweeps in (primitive.start, primitive.body)
+    )
+    with frame.teams(primitive.rows, max(writer.vectors for writer in start + body)) as row:
         evaluator = Evaluator(frame).bind(primitive.row, row)
-        for sweep in start:
-            sweep.write(evaluator)
+        for writer in start:
+            writer.write(evaluator)
         with k.loop(primitive.steps) as step:
             if primitive.until is not None:
                 k.leave_if(evaluator.bind(primitive.step, step)(_with_reads(frame, primitive.until)))
-            for sweep in body:
-                sweep.write(evaluator.bind(primitive.step, step))
+            for writer in body:
+                writer.write(evaluator.bind(primitive.step, step))
 
 
 def _with_reads(frame: Frame, expression: Expression) -> Expression:
@@ -36,15 +38,15 @@ def _with_reads(frame: Frame, expression: Expression) -> Expression:
     return expression.rewrite(read)
 
 
-class _Sweep:
-    """A stage, tied to the strides of its tensors."""
+class _SweepWriter:
+    """A sweep, tied to the strides of its tensors."""
 
-    def __init__(self, frame: Frame, stage: Stage) -> None:
+    def __init__(self, frame: Frame, sweep: Sweep) -> None:
         self.frame = frame
-        *self.outer, self.last = axes_of(stage.shape) or [axis(0, 1)]
+        *self.outer, self.last = axes_of(sweep.shape) or [axis(0, 1)]
         self.targets, self.values, (self.when,) = (
             [_with_reads(frame, x) for x in expressions]
-            for expressions in (stage.targets, stage.values, [stage.when])
+            for expressions in (sweep.targets, sweep.values, [sweep.when])
         )
         self.lanes = self._lanes()
         self.runs = ceil_divide(self.last.extent, self.lanes)
@@ -66,7 +68,7 @@ class _Sweep:
 
     def write(self, evaluator: Evaluator) -> None:
         k, rest = self.frame.k, self.last.extent % self.lanes
-        evaluator = evaluator.bind(axis(0, 1), k.index(0))  # Nothing read here outlives the stage.
+        evaluator = evaluator.bind(axis(0, 1), k.index(0))  # Nothing read here outlives the sweep.
         for value in self.values if self.vectors > 1 else ():
             evaluator.hoist(value)
         with self.frame.together(self.vectors) as number:

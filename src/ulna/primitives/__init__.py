@@ -10,7 +10,7 @@ from ulna.primitives.operations import (
     Multiply,
     Primitive,
 )
-from ulna.primitives.scan import Scan, Stage
+from ulna.primitives.scan import Scan, Sweep
 from ulna.primitives.view import Buffer, View
 
 __all__ = [
@@ -25,7 +25,7 @@ __all__ = [
     "Multiply",
     "Primitive",
     "Scan",
-    "Stage",
+    "Sweep",
     "View",
     "axes_of",
     "element",

@@ -12,7 +12,7 @@ from ulna.primitives.view import View
 
 
 @dataclass(frozen=True)
-class Stage:
+class Sweep:
     """Assigns `values` to `targets` for each index of `axes_of(shape)`, in any order or all at once.
 
     So no index may read what another writes. An index computes all its values before it stores any.
@@ -37,17 +37,17 @@ def _is_reduced(own: Axis) -> bool:
 
 @dataclass(frozen=True)
 class Scan(Primitive):
-    """For each of `rows` by itself: runs the `start` stages, and then the `body` for each of `steps`.
+    """For each of `rows` by itself: runs the `start` sweeps, and then the `body` for each of `steps`.
 
-    A row ends early once `until` holds before a step; only a stage after the body's first may change that.
+    A row ends early once `until` holds before a step; only a sweep after the body's first may change that.
     Expressions name an element as `tensor`, with a position among the node's inputs and then its outputs.
-    Stages read back what earlier ones wrote, so some outputs are only working memory.
+    Sweeps read back what earlier ones wrote, so some outputs are only working memory.
     """
 
     rows: int
     steps: int
-    start: tuple[Stage, ...] = ()
-    body: tuple[Stage, ...] = ()
+    start: tuple[Sweep, ...] = ()
+    body: tuple[Sweep, ...] = ()
     until: Expression | None = None
 
     @property
@@ -65,5 +65,5 @@ class Scan(Primitive):
         return view.has_dense_rows
 
     def operations(self, node: Node) -> int:
-        start, body = (sum(stage.operations for stage in stages) for stages in (self.start, self.body))
+        start, body = (sum(sweep.operations for sweep in sweeps) for sweeps in (self.start, self.body))
         return self.rows * (start + self.steps * body)

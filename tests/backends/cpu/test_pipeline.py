@@ -49,12 +49,12 @@ class Builder:
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
-@pytest.mark.parametrize(("network", "stages"), [("bottleneck", 4), ("uneven", 3), ("upside_down", 0)])
-def test_a_pipeline_gives_the_definitions_answer_at_any_thread_count(network, stages, dtype):
+@pytest.mark.parametrize(("network", "members"), [("bottleneck", 4), ("uneven", 3), ("upside_down", 0)])
+def test_a_pipeline_gives_the_definitions_answer_at_any_thread_count(network, members, dtype):
     builder = Builder(dtype)
     builder.graph.output(getattr(builder, network)(), "y")
     workloads = ulna.optimize(builder.graph, backends=["cpu"], threads=1).parts[0].workloads
-    assert sum(len(own.node.layer.stages) for own in workloads if own.recipe.kernel == "pipeline") == stages
+    assert sum(len(own.node.layer.members) for own in workloads if own.recipe.kernel == "pipeline") == members
     wanted, one, two, many = (
         ulna.load(builder.graph, backends=[backend], threads=threads).run(builder.feed)["y"]
         for backend, threads in (("reference", 1), ("cpu", 1), ("cpu", 2), ("cpu", 24))

@@ -8,28 +8,28 @@ from ulna.backends.cpu.convolution import Convolution
 from ulna.backends.cpu.depthwise import DepthwiseConvolution
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.image import Image
-from ulna.backends.cpu.stages import Held, Staged, StageFrame
+from ulna.backends.cpu.joined import Held, Joined, MemberFrame
 from ulna.graph import Graph, Node
 from ulna.kernels.span import Span
 from ulna.loops import Value
 from ulna.primitives import Convolve, Depthwise, Primitive, View, axes_of
 
-_MOST_STAGES = 6
+_MOST_MEMBERS = 6
 # A line is a block of rows for a product, so a shorter one would waste the tiles.
 _LEAST_WIDTH = 24
 
 
 @dataclass(frozen=True)
-class Pipeline(Staged):
-    """Each stage convolves the output of the one before."""
+class Pipeline(Joined):
+    """Each member convolves the output of the one before."""
 
-    def lines(self, stage: int) -> Span:
-        return Image.by_lines(self.stages[stage]).lines
+    def lines(self, member: int) -> Span:
+        return Image.by_lines(self.members[member]).lines
 
-    def slots(self, stage: int) -> int | None:
-        """How many lines of a stage's output are in use at once. None if an epilogue reads them out of order."""
-        x, slots, ahead, level = self.stages[stage].output, self.lines(stage + 1).reach(1), 0, True
-        for later, node in enumerate(self.stages[stage + 1 :], stage + 1):
+    def slots(self, member: int) -> int | None:
+        """How many lines of a member's output are in use at once. None if an epilogue reads them out of order."""
+        x, slots, ahead, level = self.members[member].output, self.lines(member + 1).reach(1), 0, True
+        for later, node in enumerate(self.members[member + 1 :], member + 1):
             lines = self.lines(later)
             ahead += lines.reach(1) - 1 - lines.before
             level &= lines.step == 1 and lines.outputs == lines.extent
@@ -41,7 +41,7 @@ class Pipeline(Staged):
         return slots
 
     def accepts(self, position: int, view: View) -> bool:
-        first = self.stages[0].layer
+        first = self.members[0].layer
         return position > 0 or (isinstance(first, Primitive) and first.accepts(0, view))
 
 
@@ -49,7 +49,7 @@ def join_pipelines(graph: Graph, cache_bytes: int, threads: int, by_lines: Calla
     """`cache_bytes` is one core's. `by_lines` says whether a `Convolve`'s kernel can work a line at a time."""
     reads = Counter([*(x for node in graph.nodes for x in node.inputs), *graph.outputs.values()])
 
-    def is_stage(node: Node) -> bool:
+    def can_join(node: Node) -> bool:
         return (
             isinstance(node.layer, Convolve)
             and node.layer.window.rank in (0, 2)
@@ -62,55 +62,55 @@ def join_pipelines(graph: Graph, cache_bytes: int, threads: int, by_lines: Calla
 
     def links(first: Node, second: Node) -> bool:
         large = first.output.info.nbytes > threads * cache_bytes // 3
-        return second.inputs[:1] == first.outputs and large and is_stage(first) and is_stage(second)
+        return second.inputs[:1] == first.outputs and large and can_join(first) and can_join(second)
 
-    def fits(stages: Sequence[Node]) -> bool:
-        pipeline, inner = Pipeline(tuple(stages)), Counter(x for node in stages for x in node.inputs)
-        held = sum(node.inputs[1].info.nbytes for node in stages)
-        for number, node in enumerate(stages[:-1]):
+    def fits(members: Sequence[Node]) -> bool:
+        pipeline, inner = Pipeline(tuple(members)), Counter(x for node in members for x in node.inputs)
+        held = sum(node.inputs[1].info.nbytes for node in members)
+        for number, node in enumerate(members[:-1]):
             if inner[node.output] != reads[node.output] or (slots := pipeline.slots(number)) is None:
                 return False
             held += slots * node.output.info.nbytes // node.output.shape[1]
         # Each thread computes again the lines that its band shares with the next.
         overlap = sum(
-            (pipeline.lines(at).reach(1) - 1) / pipeline.lines(at).extent for at in range(1, len(stages))
+            (pipeline.lines(at).reach(1) - 1) / pipeline.lines(at).extent for at in range(1, len(members))
         )
         return held <= 0.8 * cache_bytes and (threads - 1) * overlap < 0.15
 
     nodes, start = [], 0
     while start < len(graph.nodes):
-        stages = [graph.nodes[start]]
-        for following in graph.nodes[start + 1 : start + _MOST_STAGES]:
-            if not links(stages[-1], following):
+        members = [graph.nodes[start]]
+        for following in graph.nodes[start + 1 : start + _MOST_MEMBERS]:
+            if not links(members[-1], following):
                 break
-            stages.append(following)
-        while len(stages) > 1 and not fits(stages):
-            stages.pop()
-        nodes.append(Pipeline.node(stages, stages[0].name) if len(stages) > 1 else stages[0])
-        start += len(stages)
+            members.append(following)
+        while len(members) > 1 and not fits(members):
+            members.pop()
+        nodes.append(Pipeline.node(members, members[0].name) if len(members) > 1 else members[0])
+        start += len(members)
     return graph.derive(nodes)
 
 
 def pipeline(frame: CpuFrame) -> None:
-    """A task is a band of lines. Each stage asks the one before for those it needs, and gets them in a ring."""
+    """A task is a band of lines. Each member asks the one before for those it needs, and gets them in a ring."""
     primitive, k = frame.node.layer, frame.k
     assert isinstance(primitive, Pipeline)
-    *inner, last = primitive.stages
+    *inner, last = primitive.members
 
-    def ring(stage: int) -> Held:
-        x, slots = inner[stage].output, primitive.slots(stage)
+    def ring(member: int) -> Held:
+        x, slots = inner[member].output, primitive.slots(member)
         assert slots
         return Held.of(frame, x, x.info.size // x.shape[1], slots, lambda line: line % slots)
 
-    rings = {node.output: ring(stage) for stage, node in enumerate(inner)}
-    stages = [StageFrame(frame, node, rings) for node in primitive.stages]
+    rings = {node.output: ring(member) for member, node in enumerate(inner)}
+    members = [MemberFrame(frame, node, rings) for node in primitive.members]
     kernels = [
-        (DepthwiseConvolution if isinstance(stage.node.layer, Depthwise) else Convolution)(
-            stage, Image.by_lines(stage.node, stage.inputs[0])
+        (DepthwiseConvolution if isinstance(member.node.layer, Depthwise) else Convolution)(
+            member, Image.by_lines(member.node, member.inputs[0])
         )
-        for stage in stages
+        for member in members
     ]
-    frame.cycles = sum(stage.cycles for stage in stages)
+    frame.cycles = sum(member.cycles for member in members)
     height = last.output.shape[1]
     bands = min(frame.threads, height)
     with frame.tasks(bands) as band:
@@ -125,7 +125,7 @@ def pipeline(frame: CpuFrame) -> None:
                 if number:
                     needed = line * lines.step + lines.reach(1) - lines.before
                     write_until(number - 1, needed.minimum(lines.extent))
-                stages[number].place = line
+                members[number].place = line
                 kernels[number].write_line(line)
             done[number].value = done[number].value.maximum(stop)
 

@@ -13,28 +13,28 @@ from ulna.primitives import Buffer, Primitive, View
 
 
 @dataclass(frozen=True)
-class Staged(Primitive):
-    """Only the last stage's output is a whole tensor."""
+class Joined(Primitive):
+    """Only the last member's output is a whole tensor."""
 
-    stages: tuple[Node, ...]
+    members: tuple[Node, ...]
 
     @classmethod
-    def node(cls: type[Self], stages: Sequence[Node], name: str) -> Node:
-        joined = cls(tuple(stages))
-        origins = tuple(dict.fromkeys(origin for stage in stages for origin in stage.origins))
-        return Node(joined, joined.inputs, stages[-1].outputs, name, origins)
+    def node(cls: type[Self], members: Sequence[Node], name: str) -> Node:
+        joined = cls(tuple(members))
+        origins = tuple(dict.fromkeys(origin for member in members for origin in member.origins))
+        return Node(joined, joined.inputs, members[-1].outputs, name, origins)
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        within = {stage.output for stage in self.stages}
-        return tuple(dict.fromkeys(x for stage in self.stages for x in stage.inputs if x not in within))
+        within = {member.output for member in self.members}
+        return tuple(dict.fromkeys(x for member in self.members for x in member.inputs if x not in within))
 
     def produces(self, position: int, view: View) -> bool:
         return view.has_dense_rows
 
     def operations(self, node: Node) -> int:
         return sum(
-            stage.layer.operations(stage) for stage in self.stages if isinstance(stage.layer, Primitive)
+            member.layer.operations(member) for member in self.members if isinstance(member.layer, Primitive)
         )
 
 
@@ -57,11 +57,11 @@ class Held:
         return self.pointer + (self.slot(place) - place) * self.size
 
 
-class StageFrame(CpuFrame):
-    """One stage's part of the whole kernel's frame."""
+class MemberFrame(CpuFrame):
+    """One member's part of the whole kernel's frame."""
 
     def __init__(self, whole: CpuFrame, node: Node, held: Mapping[Tensor, Held]) -> None:
-        assert isinstance(whole.node.layer, Staged)
+        assert isinstance(whole.node.layer, Joined)
         self._whole, self._held, self._outer = whole, held, (*whole.node.layer.inputs, whole.node.output)
         views = dict(zip(self._outer, whole.inputs + whole.outputs, strict=True))
         views |= {x: part.view for x, part in held.items()}
