@@ -276,6 +276,7 @@ class _Renderer:
         return self.put(f"ptrtoint ptr @{x.data} to i64")
 
     def op_pin(self, x: Value) -> str:
+        """The assembly must stay empty: llvmlite has a parser for it only for the host's own architecture."""
         return self.invoke(f'asm sideeffect "", "={x.data},0"', x, x.args)
 
     def op_call(self, x: Value) -> str:

@@ -6,11 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache as memoize
 from functools import lru_cache
 
-import llvmlite
-import llvmlite.binding as llvm
-
 from ulna.backends.base import Part, Workload
-from ulna.backends.cpu import abi, driver
+from ulna.backends.cpu import abi, driver, toolchain
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.halves import conversions
 from ulna.backends.cpu.isa.base import InstructionSet
@@ -157,8 +154,8 @@ def _driver(isa: InstructionSet) -> dict[str, Function]:
 
 
 def _object(text: str, isa: InstructionSet, cached: bool) -> bytes:
-    target = isa.triple, isa.cpu, isa.features, not links_itself()
-    key = cache.key(text, target, llvmlite.__version__)
+    target = isa.triple, isa.cpu, isa.features
+    key = cache.key(text, target, links_itself(), toolchain.VERSION)
     if cached and (entry := cache.load(key)):
         return bytes(entry)
     contents = machine_code(text, *target)
@@ -168,18 +165,6 @@ def _object(text: str, isa: InstructionSet, cached: bool) -> bytes:
 
 
 @lru_cache(maxsize=512)
-def machine_code(text: str, triple: str, cpu: str, features: str, jit: bool = False) -> bytes:
-    """An object file. With `jit` it suits LLVM's own loader; otherwise it is position-independent."""
-    # A context keeps every type and constant that it has seen, so each module gets its own.
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
-        parsed.triple = triple
-        parsed.verify()
-        return _machine(triple, cpu, features, jit).emit_object(parsed)
-
-
-@memoize
-def _machine(triple: str, cpu: str, features: str, jit: bool) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    placement = {"jit": True} if jit else {"reloc": "pic", "codemodel": "small"}
-    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, **placement)
+def machine_code(text: str, triple: str, cpu: str = "", features: str = "") -> bytes:
+    """An object file for `Code` to load."""
+    return toolchain.object_file(text, triple, cpu, features, jit=not links_itself())

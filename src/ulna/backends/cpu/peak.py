@@ -14,7 +14,7 @@ from ulna.backends.cpu import isa as instruction_sets
 from ulna.backends.cpu.compiler import machine_code
 from ulna.backends.cpu.isa.base import FLOAT, Dot, InstructionSet
 from ulna.backends.cpu.memory import address, aligned
-from ulna.backends.cpu.system import Code, links_itself
+from ulna.backends.cpu.system import Code
 from ulna.backends.cpu.tiles import MANY, Tiler
 from ulna.core import Array
 from ulna.loops import I16, I32, INDEX, Kernel, Value
@@ -109,7 +109,7 @@ def _zeros(nbytes: int) -> Array:
 def _seconds(kernel: Kernel, isa: InstructionSet, blocks: Sequence[Array], count: int) -> float:
     """The least time in which a thread for each block calls the kernel."""
     text = module({"measured": render(kernel)})
-    code = Code({"measured": machine_code(text, isa.triple, isa.cpu, isa.features, not links_itself())})
+    code = Code({"measured": machine_code(text, isa.triple, isa.cpu, isa.features)})
     call: Callable[[int, int], None] = _FUNCTION(code.addresses["measured"])
     together = Barrier(len(blocks))
 

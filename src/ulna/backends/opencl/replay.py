@@ -68,11 +68,8 @@ def _native() -> Callable[[int, int, int], int] | None:
 
 
 def _machine_code() -> bytes:
-    import llvmlite.binding as llvm
-
+    from ulna.backends.cpu import toolchain
     from ulna.backends.cpu.compiler import machine_code
     from ulna.loops.llvm import module, render
 
-    return machine_code(
-        module({_NAME: render(_kernel())}), llvm.get_process_triple(), "", "", not system.links_itself()
-    )
+    return machine_code(module({_NAME: render(_kernel())}), toolchain.host().triple)

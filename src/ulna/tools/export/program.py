@@ -11,8 +11,8 @@ from enum import IntEnum
 import numpy as np
 
 from ulna.backends.base import Part
-from ulna.backends.cpu import abi
-from ulna.backends.cpu.compiler import Assembly, machine_code, with_support
+from ulna.backends.cpu import abi, toolchain
+from ulna.backends.cpu.compiler import Assembly, with_support
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.memory import Constant
 from ulna.core import Array, UnsupportedError, limits, round_up
@@ -76,7 +76,7 @@ class Program:
         # As text, the weights would take three times the room, and LLVM would have to read them.
         marker = hashlib.sha256(text.encode()).digest()
         text += blank(_WEIGHTS, marker, max(self._weight_bytes, len(marker)))
-        contents = bytearray(machine_code.__wrapped__(text, isa.triple, isa.cpu, isa.features))
+        contents = bytearray(toolchain.object_file(text, isa.triple, isa.cpu, isa.features))
         weights = np.frombuffer(contents, np.uint8)[contents.index(marker) :]
         for constant, place in self._places.items():
             weights[place : place + constant.block.size] = constant.block

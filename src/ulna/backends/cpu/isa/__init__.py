@@ -5,9 +5,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
 
-import llvmlite.binding as llvm
-
-from ulna.backends.cpu import system
+from ulna.backends.cpu import system, toolchain
 from ulna.backends.cpu.isa.avx2 import AVX2, SSE2, SSE4
 from ulna.backends.cpu.isa.avx512 import AVX512, AVX512_VNNI, AVX_VNNI
 from ulna.backends.cpu.isa.base import InstructionSet
@@ -34,25 +32,24 @@ def architecture_of(triple: str) -> str:
 @cache
 def available() -> list[InstructionSet]:
     """Those that this processor can run, with the fastest first."""
-    triple = llvm.get_process_triple()
-    features = {feature for feature, present in llvm.get_host_cpu_features().items() if present}
+    triple, cpu, features = toolchain.host()
     if architecture_of(triple) == "aarch64":
-        features |= _arm_features()
-    family = FAMILIES.get(architecture_of(triple)) or (replace(PORTABLE, needs=frozenset(features)),)
+        features |= _arm_features(cpu)
+    family = FAMILIES.get(architecture_of(triple)) or (replace(PORTABLE, needs=features),)
     return [replace(isa, triple=triple) for isa in family if isa.needs <= features]
 
 
-def _arm_features() -> frozenset[str]:
+def _arm_features(cpu: str) -> frozenset[str]:
     """On Linux, LLVM's own list leaves out both dot products. Elsewhere the processor's name has to tell."""
     if (told := system.arm_features()) is not None:
         return NEON.needs | told
-    own = PROCESSORS.get(llvm.get_host_cpu_name())
-    return next((isa for isa in FAMILIES["aarch64"] if isa.name == own), NEON).needs
+    return next((isa for isa in FAMILIES["aarch64"] if isa.name == PROCESSORS.get(cpu)), NEON).needs
 
 
 def processor_name() -> str:
     named = re.search(r"model name\s*: (.+)", system.processor())
-    return f"{named[1] if named else llvm.get_host_cpu_name()} ({llvm.get_process_triple().split('-')[0]})"
+    triple, cpu, _ = toolchain.host()
+    return f"{named[1] if named else cpu} ({triple.split('-')[0]})"
 
 
 def host() -> InstructionSet:
@@ -72,7 +69,7 @@ def target(architecture: str | None, cpu: str | None) -> InstructionSet:
 
     Objects for this machine's architecture have its system's format, and all others are ELF.
     """
-    here = llvm.get_process_triple()
+    here = toolchain.host().triple
     wanted = _SPELLINGS.get(architecture or "", architecture)
     if wanted is not None and wanted not in _TARGETS:
         raise InputError(f"there is no target {architecture!r}; there are {' and '.join(_TARGETS)}")
