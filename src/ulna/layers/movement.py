@@ -211,7 +211,10 @@ class Pad(Layer):
             len(self.widths) == x.rank and all(len(pair) == 2 and min(pair) >= 0 for pair in self.widths),
             f"the widths are {list(self.widths)}; {x} needs {x.rank} pairs that are not negative",
         )
-        require(self.mode == "constant" or x.size, f"an empty tensor has nothing to {self.mode}")
+        for axis, (size, pair) in enumerate(zip(x.shape, self.widths, strict=True)):
+            require(
+                self.mode == "constant" or size or not any(pair), f"axis {axis} of {x} has no edge to repeat"
+            )
         return x.with_shape(*(size + sum(pair) for size, pair in zip(x.shape, self.widths, strict=True)))
 
     def evaluate(self, x: Array) -> Array:

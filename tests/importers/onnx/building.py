@@ -11,6 +11,7 @@ import ulna
 
 BACKENDS = ["reference", "cpu"]
 CONTRIB = "com.microsoft"
+F32, I32 = np.float32, np.int32
 
 _random = np.random.default_rng(0)
 
@@ -25,6 +26,9 @@ def whole(*shape, low=0, high=4, dtype=np.int64):
 
 def flags(*shape):
     return whole(*shape, high=2).astype(bool)
+
+
+IMAGE, BLOCK = real(2, 4, 7, 9), real(3, 4, 5)
 
 
 @dataclass(frozen=True)

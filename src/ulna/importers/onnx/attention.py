@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna import layers
-from ulna.core import require
+from ulna.core import ModelError
 from ulna.importers.onnx.call import Call, Table, support
 from ulna.importers.onnx.integer import product_to_float
 from ulna.importers.onnx.model import Ints
@@ -193,8 +193,8 @@ def group_query_attention(
     batch, _, time, size = q.shape
     positions = (last.reshape(batch, 1) + (1 - time)).binary("maximum", 0) + q.arange(time)
     if do_rotary:
-        require(cosines is not None and sines is not None, "it has no angles to rotate by")
-        assert cosines is not None and sines is not None
+        if cosines is None or sines is None:
+            raise ModelError("it has no angles to rotate by")
         support(position_ids is None or time == 1, "it gives positions for several tokens")
         turns = positions if position_ids is None else position_ids
         q, k = (_rotated(x, turns, cosines, sines, rotary_interleaved) for x in (q, k))

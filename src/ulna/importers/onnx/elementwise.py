@@ -1,6 +1,5 @@
 """Operators that treat each element by itself."""
 
-import math
 from functools import partial, reduce
 from typing import Any
 
@@ -91,14 +90,22 @@ def power(call: Call, x: Tensor, y: Tensor) -> Tensor:
 def clip(
     call: Call, x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None
 ) -> Tensor:
-    bounds = [default if given is None else given for given, default in ((min, -math.inf), (max, math.inf))]
+    """A bound that is left out is the type's last finite value, so infinities are clipped too."""
+    first, last = finite_range(x.dtype)
+    bounds = first if min is None else min, last if max is None else max
     if all(not isinstance(bound, Tensor) or (bound.is_constant and bound.size == 1) for bound in bounds):
         low, high = (bound.array.item() if isinstance(bound, Tensor) else bound for bound in bounds)
         if low <= high:
             return x.clip(low, high)
-    for function, bound in (("maximum", min), ("minimum", max)):
-        x = x if bound is None else x.binary(function, x.like(bound).reshape())
-    return x
+    return x.binary("maximum", x.like(bounds[0]).reshape()).binary("minimum", x.like(bounds[1]).reshape())
+
+
+def finite_range(dtype: np.dtype[Any]) -> tuple[float, float]:
+    if is_float(dtype):
+        most = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+        return -most, most
+    integers = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    return integers.min, integers.max
 
 
 def where(call: Call, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -174,8 +181,7 @@ def converted(x: Tensor, dtype: np.dtype[Any], saturate: int = 1) -> Tensor:
     support(np.object_ not in (x.dtype, dtype), "Ulna does not convert between numbers and strings")
     support("e8m0" not in dtype.name, "Ulna does not round to float8e8m0")
     if saturate and dtype.name.startswith("float8"):
-        most = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
-        x = widened(x).clip(-most, most)
+        x = widened(x).clip(*finite_range(dtype))
     return x.cast(dtype)
 
 

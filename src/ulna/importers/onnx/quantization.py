@@ -6,7 +6,6 @@ Scales that are known only at run time, blocks of scales and narrow types are pl
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -86,8 +85,7 @@ def quantize(
     offset = 0 if zero is None else spread(zero.cast(np.float32), x, axis, block_size)
     if is_float(dtype):
         return elementwise.converted(steps + offset, dtype, saturate)
-    stored_range = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-    return (steps.unary("round") + offset).clip(stored_range.min, stored_range.max).cast(dtype)
+    return (steps.unary("round") + offset).clip(*elementwise.finite_range(dtype)).cast(dtype)
 
 
 def dynamic_quantize(call: Call, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -108,8 +108,8 @@ class Frame:
 
         def deliver(scope: Scope) -> None:
             item = self.load(scope, self.key(name))
-            require(isinstance(item, Tensor), "it is a sequence, but is declared as a tensor")
-            assert isinstance(item, Tensor)
+            if not isinstance(item, Tensor):
+                raise ModelError("it is a sequence, but is declared as a tensor")
             scope.tensors[operator] = item.plain().value
 
         operator = Operator(name, "output", [self.key(name)], deliver)

@@ -104,7 +104,9 @@ def _remainder(x: Expression, y: Expression) -> Expression:
     if not x.type.is_float:
         return y.equal(0).select(0, x - _quotient(x, y) * y)
     size, unit = abs(x), abs(y)
-    rest = (size / unit).floor().multiply_add(-unit, size)
+    rest = size
+    for _ in range(2):  # A float32 quotient has 24 bits, so each pass takes off that many.
+        rest = (rest / unit).floor().multiply_add(-unit, rest)
     # The quotient may have rounded up to a whole number.
     return (size < unit).select(x, m.copy_sign((rest < 0).select(rest + unit, rest), x))
 
