@@ -1,4 +1,4 @@
-"""Times Ulna's OpenCL backend against PyTorch with cuDNN, on one NVIDIA GPU. docs/gpu.md gives the method.
+"""Times Ulna's OpenCL backend against PyTorch with cuDNN, on one NVIDIA GPU. docs/performance.md has the method.
 
     python benchmarks/gpu.py
 

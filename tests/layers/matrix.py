@@ -15,21 +15,10 @@ from ulna.importers import tflite
 from ulna.importers.armnn import translation as armnn
 from ulna.importers.onnx import operators as onnx
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "support.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/support.md"
 TYPES = (*EVERY, *HYBRID)
-HEAD = """\
-# Support matrix
-
-Which backends take each layer in each type, and which operators each format may hold. To ask about your own model,
-use `ulna explain MODEL` or `ulna.support(graph, backend)`. `python -m tests.layers.matrix` writes this page.
-
-## Layers
-
-A cell names the backends that take the layer with inputs of that type: **r**eference, **c**pu and **o**pencl. Each
-letter has cases that run with fallback forbidden. An empty cell is a type that has no meaning for the layer, and
-[Layers](layers.md#gaps) gives the reasons. uint8, int8 and int16 are quantized; hybrid is float32 with 8-bit weights.
-`If` and `While` are steps of the plan, so they take any type with any backend.
-"""
+HEADING = "## Layers\n"
+"""What comes before it on the page is written by hand."""
 
 
 def layer_rows():
@@ -42,8 +31,10 @@ def layer_rows():
             for backend in BACKENDS
             if all(verdict.supported for verdict in ulna.support(graph, backend))
         ]
+    alike = defaultdict(list)
     for kind in sorted(cells):
-        yield kind, *("".join(name[0] for name in cells[kind].get(type, ())) for type in TYPES)
+        alike[tuple("".join(name[0] for name in cells[kind].get(type, ())) for type in TYPES)].append(kind)
+    return [(", ".join(alike[row]), *row) for row in sorted(alike, reverse=True)]
 
 
 def formats():
@@ -57,13 +48,20 @@ def formats():
     }
 
 
+def listed(lead, names):
+    return f"{lead}\n\n{textwrap.fill(', '.join(names) + '.', 120)}\n"
+
+
 def page():
-    rows = [("Layer", *TYPES), ["---"] * (1 + len(TYPES)), *layer_rows()]
-    sections = (
-        f"## {name} operators\n\n{lead}\n\n{textwrap.fill(', '.join(operators) + '.', 120)}\n"
-        for name, (lead, operators) in formats().items()
+    rows = [("Layers", *TYPES), ["---"] * (1 + len(TYPES)), *layer_rows()]
+    return "\n".join(
+        [
+            PAGE.read_text().partition(HEADING)[0] + HEADING,
+            "".join(f"| {' | '.join(row)} |\n" for row in rows),
+            listed("One class may serve several of those. `ulna.layers` has:", ulna.layers.__all__),
+            *(f"## {name} operators\n\n{listed(*operators)}" for name, operators in formats().items()),
+        ]
     )
-    return "\n".join([HEAD, "".join(f"| {' | '.join(row)} |\n" for row in rows), *sections])
 
 
 if __name__ == "__main__":

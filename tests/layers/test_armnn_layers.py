@@ -9,7 +9,7 @@ from tests.layers.case import REAL
 from tests.layers.cases import CASES
 from ulna import layers
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "layers.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/armnn.md"
 NAMES = """
     Input Output Constant MemCopy MemImport Debug PreCompiled Convolution2d DepthwiseConvolution2d
     TransposeConvolution2d FullyConnected Pooling2d Mean ArgMinMax Softmax Activation Prelu Abs Rsqrt Floor Addition
@@ -46,8 +46,10 @@ SPATIAL = """
 
 
 def table():
-    section = PAGE.read_text().partition("## Arm NN's names")[2].partition("\n## ")[0]
-    return [row.split(" | ") for row in re.findall(r"^\| (.*) \|$", section, re.MULTILINE)[2:]]
+    section = PAGE.read_text().partition("## Layers")[2].partition("\n## ")[0]
+    same = re.findall(r"\w+", section.partition(":")[2].partition(".")[0])
+    others = [row.split(" | ") for row in re.findall(r"^\| (.*) \|$", section, re.MULTILINE)[2:]]
+    return [(name, f"`{name}`") for name in same] + others
 
 
 def test_the_manual_maps_every_name():
@@ -56,7 +58,7 @@ def test_the_manual_maps_every_name():
 
 def test_the_manual_maps_them_to_layers_that_exist():
     named = {name for _, text in table() for name in re.findall(r"`([A-Z]\w+)[`(]", text)}
-    assert named - set(layers.__all__) == {"UnsupportedError"}
+    assert named <= set(layers.__all__)
 
 
 @pytest.mark.parametrize(("kind", "fields"), VARIANTS, ids=str)

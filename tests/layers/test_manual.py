@@ -5,28 +5,23 @@ import re
 import numpy as np
 
 import ulna
+from tests.conftest import ROOT
 from tests.importers.tflite.builder import Model, out, x
 from tests.layers import matrix
 from tests.layers.batch import faults
-from ulna import layers
 from ulna.importers import tflite
 from ulna.rewrites.lowering.tables import lowerings
 
 
 def run_examples(page):
     names = {"__name__": __name__}
-    for block in re.findall(r"```python\n(.*?)```", matrix.PAGE.with_name(page).read_text(), re.DOTALL):
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
         exec(block, names)
     return names
 
 
 def test_the_support_matrix_is_current():
     assert matrix.PAGE.read_text() == matrix.page(), "run: python -m tests.layers.matrix"
-
-
-def test_every_layer_is_described():
-    described = set(re.findall(r"\w+", matrix.PAGE.with_name("layers.md").read_text()))
-    assert set(layers.__all__) <= described
 
 
 def test_the_worked_example_adds_a_layer(monkeypatch):

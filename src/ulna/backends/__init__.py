@@ -1,4 +1,13 @@
-"""The backends by name. Each is imported when it is first asked for."""
+"""The backends by name. Each is imported when it is first asked for.
+
+Another package adds one by naming a subclass of `Backend` in the entry-point group "ulna.backends". Ulna asks its
+`select` about each layer, and gives each run of consecutive layers that it took to `prepare`, as one `Part`. It may
+compile `part.graph` into a single step. Ulna runs If and While itself.
+
+A node has a `layer`, `inputs`, `outputs` and a `name`. Each of its values has a `shape`, a `dtype`, an `info`, and a
+`constant` array if it is a weight. The `Executable` must keep no reference to the arrays that it is given, needs a
+`clone` if it has buffers, and raises `DeviceError` if its device fails.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

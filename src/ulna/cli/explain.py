@@ -9,7 +9,10 @@ from ulna.tools import explain as tool
 
 
 def explain(model: Model, options: LoadOptions, as_json: Json = False) -> None:
-    """Show a model's layers, fusions and memory, and which backend takes each layer or why not."""
+    """Show a model's layers, fusions and memory, and which backend takes each layer or why not.
+
+    It compiles nothing. If the backends cannot run the model, it still shows the layers, and exits 1.
+    """
     with terminal.progress("Planning"), warnings.catch_warnings(action="ignore", category=FallbackWarning):
         explanation = tool.explain(model, **options)
     if as_json:

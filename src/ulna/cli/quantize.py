@@ -33,7 +33,8 @@ def quantize(
 ) -> None:
     """Make an int8 model from a float one and sample inputs, and report its error, size and speed.
 
-    The result is a .ulna file that takes and gives the same tensors as the float model.
+    The result is a .ulna file that takes and gives the same tensors as the float model. A model with several
+    inputs needs .npz samples, and an array with more rows than the model's batch holds a sample in each.
     """
     with terminal.progress("Quantizing") as progress:
         feeds = samples_for(model, options, samples, preprocessing, terminal.note)

@@ -26,7 +26,11 @@ def run(
     """Run a model on some files, and print its outputs.
 
     Images are resized, laid out and quantized to fit. Unless --mean or --std is given, uint8 gets the
-    pixels, int8 the pixels less 128, and float the range -1 to 1.
+    pixels, int8 the pixels less 128, and float the range -1 to 1. Where the model's size is open, an image
+    keeps its own, or if the model refuses that, takes the nearest multiple of 32.
+
+    Printed values are dequantized, and saved ones are as the model stores them. If there is one label more or
+    fewer than scores, the extra one is taken as a leading background class.
     """
     names = read_labels(labels) if labels else None
     with terminal.progress("Loading"), ulna.load(model, **options) as network:

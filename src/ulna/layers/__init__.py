@@ -1,4 +1,18 @@
-"""What each layer means: a frozen dataclass with `infer` and `evaluate`, a file to a family."""
+"""What each layer means: a frozen dataclass with `infer` and `evaluate`, a file to a family.
+
+A layer's fields are its parameters, and its weights are inputs. `evaluate`, in plain NumPy, is the definition that
+`reference` runs. `Graph.add` takes a layer with one output and `Graph.add_many` one with several, and both take the
+type and scale of a quantized result.
+
+- Images are [batch, *spatial, channels], with one to three spatial axes. `ChannelsFirst(layer)` applies a layer to
+  NCHW data, and the transposes between such layers cancel.
+- `bounds` is a fused activation: (0, inf) is ReLU, and (0, 6) is ReLU6.
+- float16 is only a way to store values. Arithmetic and sums are float32.
+- A product or a recurrent layer whose input is float is a float layer, whatever the type of its weights.
+- Negative axes and indices count from the end. An index in the data that is out of range raises `InputError`.
+- Of equal values, `ArgMinMax`, `TopK` and the detection layers take the first.
+- A layer whose result's length depends on the data gives the largest result, padded, and a count.
+"""
 
 from ulna.layers import work  # noqa: F401
 from ulna.layers.blocks import (

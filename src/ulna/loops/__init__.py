@@ -1,4 +1,8 @@
-"""A small staging language for kernels. It knows nothing of networks, and leaves scheduling to the author."""
+"""A small staging language for kernels. It knows nothing of networks, and leaves scheduling to the author.
+
+Python runs as a model loads, and leaves code behind: `range` unrolls, and `Kernel.loop` emits a loop. Vectors and
+memory spaces are explicit. The same kernel can be rendered as LLVM IR or as OpenCL C.
+"""
 
 from ulna.loops.kernel import Kernel
 from ulna.loops.operand import Number, Operand

@@ -1,4 +1,9 @@
-"""The few operations that compiled backends implement, and the expressions and views that they work with."""
+"""The few operations that compiled backends implement, and the expressions and views that they work with.
+
+`Compute` is a tensor expression with reductions, and covers elementwise layers, copies, gathers, pools and
+normalizations. `Convolve`, `Depthwise` and `Multiply` are the tuned products, and take any expression as their
+epilogue. `Scan` is one kernel that loops over serial steps, so a recurrence of any length compiles in the same time.
+"""
 
 from ulna.primitives.expression import Axis, Expression, axes_of, element, literal, load, reduction
 from ulna.primitives.operations import (

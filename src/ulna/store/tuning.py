@@ -1,4 +1,4 @@
-"""Tuned schedules, and the file that keeps them. docs/tuning.md gives its format."""
+"""Tuned schedules, and the file that keeps them. docs/reference/files.md gives its format."""
 
 import json
 import os

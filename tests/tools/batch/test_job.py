@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from contextlib import nullcontext
 
 import filelock
 import numpy as np
@@ -14,17 +13,13 @@ from ray.data.extensions import ArrowTensorArray
 
 import ulna
 from tests import models
-from ulna.tools.batch import batch, cluster
+from tests.tools.batch.loop import stand_in_for_ray
+from ulna.tools.batch import batch
 
 
 @pytest.fixture(autouse=True)
 def _in_this_process(monkeypatch):
-    def results(chunks, worker, arguments, workers, threads):
-        run = worker(*arguments)
-        return (run(pa.Table.from_pylist([chunk])) for chunk in chunks)
-
-    monkeypatch.setattr(cluster, "connected", lambda address, cores: nullcontext(1))
-    monkeypatch.setattr(cluster, "results", results)
+    stand_in_for_ray(monkeypatch)
 
 
 @pytest.fixture

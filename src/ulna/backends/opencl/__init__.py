@@ -1,1 +1,22 @@
-"""Generated kernels for any OpenCL 1.2 device."""
+"""Generated kernels for any OpenCL 1.2 device.
+
+A part's kernels build as one program, which is cached by its source, options, device and driver. Weights are packed
+and arguments bound once, so a run enqueues its launches in one native call and waits once. NumPy arrays pass through
+pinned buffers, or are used where they lie if they are large and the device shares the host's memory.
+
+The kernels, as `ulna explain` names them:
+
+    convolve, multiply   One blocked matrix product, with im2col implicit. Operands come straight from global memory,
+                         as suits Mali, or through a ring of local memory. A small output splits the depth.
+    depthwise            A patch of pixels for each work-item.
+    separable            A small depthwise convolution, computed inside the pointwise one that follows it.
+    winograd_input, winograd_output
+                         With `fast_math`, the transforms round a product, for large float32 3x3 convolutions.
+    compute, scan        All other layers, from the same source as on `cpu`.
+
+Float16 needs no extension, and its sums are float32. With `precision="float16"` and `fast_math`, tensor cores round a
+convolution's float32 input to float16 as they read it.
+
+To check kernels for a device that is not at hand, ULNA_OPENCL_ISA forces an instruction set, and ULNA_OPENCL_LIMITS
+lowers the device's limits, as in "work_group=64,local_bytes=0".
+"""

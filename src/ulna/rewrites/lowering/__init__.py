@@ -1,4 +1,13 @@
-"""How each layer becomes simpler layers or primitives, a file to a family."""
+"""How each layer becomes simpler layers or primitives, a file to a family.
+
+Most lowerings say what one element of the output is. For a layer that
+
+    is other layers in a row                   use `@expansions.on`, as the space and depth layers do;
+    sums or compares along an axis             use `reduction` in its element, as pooling does;
+    reads at an index from the data            use `Expression.checked`, as the gathers do;
+    is defined by arithmetic, slices and sums  use a `Tracer` to run its definition, as the normalizations do;
+    has steps that depend on each other        use a `ScanBuilder`, as `TopK` does.
+"""
 
 from collections.abc import Sequence
 

@@ -1,1 +1,1 @@
-"""The `.ulna` format, which docs/format.md specifies. What it has released, every later release must read."""
+"""The `.ulna` format, which docs/reference/files.md specifies. Every later release must read what it wrote."""

@@ -1,4 +1,17 @@
-"""The instruction sets, a file to a family, and which of them a processor has."""
+"""The instruction sets, a file to a family, and which of them a processor has.
+
+Each fills in an `InstructionSet`: its registers, and its dot products on 32-bit lanes. For 8 bits those are:
+
+    avx512vnni, avxvnni   vpdpbusd
+    avx512, avx2          vpmaddubsw or vpmaddwd, chosen for each layer from its weights so that no sum saturates
+    i8mm                  smmla, or sdot for a few rows
+    dotprod               sdot by lane
+    neon                  smlal by lane, on bytes widened to 16 bits
+    portable              plain 128-bit vectors
+
+On Arm, uint8 models run on the same signed instructions, and float16 is stored but not computed with. A maximum is
+Arm's own `fmax`, so it can give 0 where x86 gives -0.
+"""
 
 import re
 from dataclasses import replace

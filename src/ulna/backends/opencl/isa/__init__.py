@@ -1,4 +1,12 @@
-"""The instruction sets, and which of them a device has."""
+"""The instruction sets, and which of them a device has.
+
+nvidia-mma         From Ampere on: tensor cores for float16 and 8 bits, copies that bypass the registers, more
+                       local memory, and chains of short kernels in one launch. `wgmma`, which reaches the H100's
+                       full rate, does not compile through OpenCL.
+    nvidia-dp4a        The dot product of four bytes.
+    arm-dot, khr-dot   The same, by Arm's or Khronos's extension. Neither has been run on a device.
+    portable           Plain OpenCL C 1.2.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
