@@ -13,6 +13,13 @@ def every_node(graph: Graph) -> Iterator[Node]:
             yield from every_node(inner)
 
 
+def producer(graph: Graph, value: Value) -> Node | None:
+    """The node that gives the value. It looks from the end, since importers ask about what they just added."""
+    if value.constant is not None or value in graph.inputs.values():
+        return None
+    return next((node for node in reversed(graph.nodes) if value in node.outputs), None)
+
+
 def excerpt(nodes: Sequence[Node], outputs: Sequence[Value], inputs: Sequence[Value] | None = None) -> Graph:
     """Some nodes as a graph. Its inputs are whatever else they read, unless those are given."""
     if inputs is None:

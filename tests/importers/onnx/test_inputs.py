@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import ulna
-from tests.importers.onnx import test_operators, test_quantization
+from tests.importers.onnx import cases, test_quantization
 from tests.importers.onnx.building import (
     BACKENDS,
     assert_same,
@@ -94,7 +94,7 @@ def test_other_inputs_reach_generated_code(make):
 SHAPES = {
     **{name: {1} for name in ("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "ExpandDims", "Split")},
     **{f"Reduce{name}": {1} for name in ("Mean", "Prod", "Min", "L1", "L2", "LogSumExp")},
-    **{name: {1} for name in ("TopK", "OneHot", "Upsample")},
+    **{name: {1} for name in ("TopK", "OneHot", "Upsample", "AffineGrid")},
     "Slice": {3, 4},
     "DynamicSlice": {3},
     "Pad": {1, 3},
@@ -113,7 +113,7 @@ SHAPES = {
 def test_only_inputs_that_decide_shapes_become_constants():
     """Every operator's case, with its initializers made into inputs too."""
     found = {}
-    for case in (*test_operators.CASES, *test_quantization.CASES):
+    for case in (*cases.CASES, *test_quantization.CASES):
         model = onnx.load_from_string(case.model.SerializeToString())
         constants = model.graph.initializer
         model.graph.input.extend(

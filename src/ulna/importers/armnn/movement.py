@@ -8,6 +8,7 @@ import numpy as np
 from ulna.core import Shape, UnsupportedError, require
 from ulna.graph import Layer, Value
 from ulna.importers.armnn.operation import Operation, Translator, integers
+from ulna.importers.indices import Masks
 from ulna.layers import (
     BatchToSpace,
     Broadcast,
@@ -91,36 +92,16 @@ def _split(op: Operation) -> Sequence[Value]:
 
 
 def _strided_slice(op: Operation) -> Value:
-    """The masks are TensorFlow's, so the entries make an index of NumPy's."""
-    options, x = op.options, op[0]
+    options = op.options
+    masks = Masks(
+        options.begin_mask,
+        options.end_mask,
+        options.ellipsis_mask,
+        options.new_axis_mask,
+        options.shrink_axis_mask,
+    )
     begins, ends, strides = map(integers, (options.begin, options.end, options.stride))
-    require(len(begins) == len(ends) == len(strides), "it needs as many begins as ends and strides")
-    require(all(strides), "a stride is 0")
-    parts: list[slice] = []
-    shape: list[int] = []
-    unnamed = [
-        entry for entry in range(len(begins)) if (options.ellipsis_mask | options.new_axis_mask) >> entry & 1
-    ]
-    spare = x.rank - len(begins) + len(unnamed)
-    require(spare >= 0, f"its {len(begins)} ranges do not fit {x.info}")
-    for entry, (begin, end, stride) in enumerate(zip(begins, ends, strides, strict=True)):
-        axis = len(parts)
-        if options.ellipsis_mask >> entry & 1:
-            shape += x.shape[axis : axis + spare]
-            parts, spare = parts + [slice(None)] * spare, 0
-        elif options.new_axis_mask >> entry & 1:
-            shape.append(1)
-        elif options.shrink_axis_mask >> entry & 1:
-            start = 0 if options.begin_mask >> entry & 1 else begin
-            require(
-                -x.shape[axis] <= start < x.shape[axis], f"index {start} is outside axis {axis} of {x.info}"
-            )
-            parts.append(slice(start, start + 1 or None))
-        else:
-            first = None if options.begin_mask >> entry & 1 else begin
-            parts.append(slice(first, None if options.end_mask >> entry & 1 else end, stride))
-            shape.append(len(range(x.shape[axis])[parts[-1]]))
-    return op.reshape(op.add(Slice.of(x.shape, *parts), x), *shape, *x.shape[len(parts) :])
+    return op.index(op[0], masks.index(op[0].shape, begins, ends, strides))
 
 
 def _pad(op: Operation) -> Value:
@@ -163,7 +144,7 @@ LAYERS: dict[str, Translator] = {
     "BroadcastTo": lambda op: op.result(Broadcast(integers(op.options.broadcast_to_shape)), op[0]),
     "ChannelShuffle": lambda op: op.result(ChannelShuffle(op.options.num_groups, op.options.axis), op[0]),
     "Concat": _concat,
-    "Constant": lambda op: op.constant("input"),
+    "Constant": lambda op: op.held("input"),
     "DepthToSpace": lambda op: op.add(op.laid_out(DepthToSpace(op.options.block_size)), op[0]),
     "Fill": _fill,
     "Gather": lambda op: op.result(Gather(op.options.axis), op[0], op[1]),
@@ -171,11 +152,11 @@ LAYERS: dict[str, Translator] = {
     "Merger": _concat,
     "Pad": _pad,
     "Permute": _permute,
-    "Rank": lambda op: op.scope.graph.constant(np.int32(op[0].rank)),
+    "Rank": lambda op: op.constant(np.int32(op[0].rank)),
     "Reshape": lambda op: op.reshape(op[0], *integers(op.options.target_shape)),
     "ReverseV2": lambda op: op.result(Reverse(op.known(1)), op[0]),
     "ScatterNd": _scatter,
-    "Shape": lambda op: op.scope.graph.constant(np.array(op[0].shape, np.int32)),
+    "Shape": lambda op: op.constant(np.array(op[0].shape, np.int32)),
     "Slice": lambda op: op.add(Slice(integers(op.options.begin), integers(op.options.size)), op[0]),
     "SpaceToBatchNd": lambda op: _blocks(
         op, SpaceToBatch(integers(op.options.block_shape), _pairs(op.options.pad_list))

@@ -5,23 +5,19 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from numpy.typing import ArrayLike
-
 from ulna.core import ModelError, Quantization, Shape, require
 from ulna.graph import Layer, Value
 from ulna.importers.armnn.records import Declared, Record, Slot
-from ulna.importers.walk import Scope, Undecided
-from ulna.layers import Cast, ChannelsFirst, Reshape
-
-Operand = Value | ArrayLike
+from ulna.importers.builder import Builder, Operand
+from ulna.importers.walk import Undecided
+from ulna.layers import ChannelsFirst
 
 
 @dataclass(frozen=True)
-class Operation:
+class Operation(Builder):
     """One of Arm NN's layers, in the scope that it adds Ulna's to. `op[i]` is its i-th input."""
 
     record: Record
-    scope: Scope
     exact: bool
     """Whether to be as strict as Arm NN 20.08. Files get the leeway of later releases, as on axes of size 1."""
     resized: bool
@@ -43,7 +39,7 @@ class Operation:
     def inputs(self) -> list[Value]:
         return [self[position] for position in range(max(len(self.record.inputs), 1))]
 
-    def constant(self, name: str, position: int | None = None) -> Value:
+    def held(self, name: str, position: int | None = None) -> Value:
         """A tensor that the layer holds. Later releases connect some to an input slot instead."""
         if name in self.record.constants:
             return self.record.constants[name].value()
@@ -76,13 +72,6 @@ class Operation:
             return None
         return integers(declared.shape)
 
-    def add(self, layer: Layer, *inputs: Operand) -> Value:
-        """Adds a step on the way to the result, or one that only moves bytes."""
-        return self.scope.graph.add(layer, *inputs)
-
-    def add_many(self, layer: Layer, *inputs: Operand) -> tuple[Value, ...]:
-        return self.scope.graph.add_many(layer, *inputs)
-
     def result(self, layer: Layer, x: Value, *others: Operand) -> Value:
         """Adds a layer whose result is quantized as the first output is declared to be."""
         return self.scope.graph.add(layer, x, *others, quantization=self.quantization(x))
@@ -99,9 +88,6 @@ class Operation:
     @property
     def channels_first(self) -> bool:
         return self.options.data_layout in ("NCHW", "NCDHW")
-
-    def reshape(self, x: Value, *shape: int) -> Value:
-        return x if x.shape == shape else self.add(Reshape(shape), x)
 
     def give(self, position: int, results: Sequence[Value]) -> None:
         """Sets the outputs of the layer at that position, each checked against its TensorInfo."""
@@ -120,8 +106,7 @@ class Operation:
                 f"its result is {x.info}, but the TensorInfo of output slot {number} says {declared.type}{sizes}"
             )
         # As in Arm NN, a layer that only moves bytes gives them the quantization of its output slot.
-        if x.info.quantization != declared.quantization:
-            x = self.add(Cast(x.dtype, declared.quantization), x)
+        x = self.relabel(x, x.info.with_type(x.dtype, declared.quantization))
         return self.reshape(x, *shape)
 
     def _agreed(self, found: Shape, declared: tuple[int | None, ...] | None) -> Shape | None:
@@ -141,10 +126,6 @@ Translator = Callable[[Operation], Value | Sequence[Value]]
 
 def integers(numbers: Iterable[Any]) -> Shape:
     return tuple(map(int, numbers))
-
-
-def require_rank(x: Value, rank: int, what: str = "the input") -> None:
-    require(x.rank == rank, f"{what} is {x.info}; it needs {rank} axes")
 
 
 def padding(options: Any, rank: int) -> tuple[tuple[int, int], ...]:

@@ -7,8 +7,9 @@ import numpy as np
 
 from ulna.core import ModelError, Shape, limits, require
 from ulna.graph import Value
-from ulna.importers.armnn.operation import Operation, Translator, integers, padding, require_rank, steps
+from ulna.importers.armnn.operation import Operation, Translator, integers, padding, steps
 from ulna.importers.armnn.records import Constant
+from ulna.importers.builder import require_rank
 from ulna.layers import (
     Binary,
     Convert,
@@ -26,7 +27,7 @@ def _bias(op: Operation, weights: Value) -> list[Value]:
     """An integer bias counts in units of the input's scale times the weights'."""
     if not op.options.bias_enabled:
         return []
-    bias, held = op.constant("biases", 2), op.record.constants.get("biases")
+    bias, held = op.held("biases", 2), op.record.constants.get("biases")
     x, scaled = op[0].info.quantization, weights.info.quantization
     if op.exact and held and held.declared.type == "Signed32" and x and scaled:
         stated, unit = held.declared.scales[0], x.scale * scaled.scales[0]
@@ -43,9 +44,9 @@ def _channels_last(op: Operation, shape: Shape) -> Shape:
 
 def _filters(op: Operation) -> Value:
     """A 2-D convolution's weights follow its layout."""
-    weights = op.constant("weights", 1)
+    weights = op.held("weights", 1)
     require_rank(op[0], 4)
-    require_rank(weights, 4, "the weights tensor")
+    require_rank(weights, 4, what="the weights tensor")
     return op.add(Transpose((0, 2, 3, 1)), weights) if op.channels_first else weights
 
 
@@ -64,14 +65,14 @@ def _convolution(op: Operation, rank: int, groups: int) -> Convolution:
 
 def _convolution_3d(op: Operation) -> Value:
     require_rank(op[0], 5)
-    return _convolve(op, op.add(Transpose((4, 0, 1, 2, 3)), op.constant("weights", 1)))
+    return _convolve(op, op.add(Transpose((4, 0, 1, 2, 3)), op.held("weights", 1)))
 
 
 def _depthwise(op: Operation) -> Value:
     require_rank(op[0], 4)
     held = op.record.constants.get("weights")
     weights = (
-        _relaid(held).value() if held and _has_old_layout(op, held.array.shape) else op.constant("weights", 1)
+        _relaid(held).value() if held and _has_old_layout(op, held.array.shape) else op.held("weights", 1)
     )
     require(
         weights.rank == 4 and weights.shape[0] == 1,
@@ -128,8 +129,8 @@ def _transposed(op: Operation) -> Value:
 
 
 def _fully_connected(op: Operation) -> Value:
-    weights = op.constant("weights", 1)
-    require_rank(weights, 2, "the weights tensor")
+    weights = op.held("weights", 1)
+    require_rank(weights, 2, what="the weights tensor")
     weights = weights if op.options.transpose_weight_matrix else op.add(Transpose((1, 0)), weights)
     x, depth = op[0], weights.shape[1]
     require(

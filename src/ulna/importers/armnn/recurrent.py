@@ -7,7 +7,8 @@ import numpy as np
 
 from ulna.core import Quantization, UnsupportedError
 from ulna.graph import Layer, Value
-from ulna.importers.armnn.operation import Operation, Translator, require_rank
+from ulna.importers.armnn.operation import Operation, Translator
+from ulna.importers.builder import require_rank
 from ulna.layers import Clip, Convert, Fill, Lstm, Unary, stack_gates
 from ulna.layers.recurrent import SIGMOID, TANH
 
@@ -62,18 +63,16 @@ def _run(op: Operation, layer: Lstm, x: Value, hidden: Value, cell: Value) -> tu
 
     def stacked(pattern: str, without: str = "") -> Value:
         names = (pattern.format(gate).replace("cell_gate", "cell") for gate in layer.gates if gate != without)
-        return stack_gates(op.scope.graph, list(map(op.constant, names)))
+        return stack_gates(op.scope.graph, list(map(op.held, names)))
 
-    require_rank(hidden, 2, "the output state")
+    require_rank(hidden, 2, what="the output state")
     operands = [stacked("input_to_{}_weights"), stacked("recurrent_to_{}_weights"), stacked("{}_gate_bias")]
     if layer.peephole:
         operands.append(stacked("cell_to_{}_weights", without="cell"))
     if layer.projection:
         biased = "projection_bias" in op.record.constants
-        bias = (
-            op.constant("projection_bias") if biased else op.add(Fill(hidden.shape[1:], 0, operands[2].dtype))
-        )
-        operands += [op.constant("projection_weights"), bias]
+        bias = op.held("projection_bias") if biased else op.add(Fill(hidden.shape[1:], 0, operands[2].dtype))
+        operands += [op.held("projection_weights"), bias]
     if layer.normalized:
         operands.append(stacked("{}_layer_norm_weights"))
     return op.add_many(layer, x, hidden, cell, *operands)

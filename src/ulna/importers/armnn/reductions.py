@@ -7,7 +7,8 @@ import numpy as np
 
 from ulna.core import UnsupportedError, require
 from ulna.graph import Value
-from ulna.importers.armnn.operation import Operation, Translator, integers, padding, require_rank, steps
+from ulna.importers.armnn.operation import Operation, Translator, integers, padding, steps
+from ulna.importers.builder import require_rank
 from ulna.importers.resampling import coordinates_of, resize_nearest
 from ulna.layers import (
     ArgMinMax,
@@ -55,7 +56,7 @@ def _arg_min_max(op: Operation) -> Value:
 
 
 def _batch_normalization(op: Operation) -> Value:
-    operands = map(op.constant, ("gamma", "beta", "mean", "variance"))
+    operands = map(op.held, ("gamma", "beta", "mean", "variance"))
     return op.result(op.laid_out(BatchNormalization(op.options.eps)), op[0], *operands)
 
 
@@ -109,7 +110,7 @@ def _detection(op: Operation) -> Sequence[Value]:
         regular=options.use_regular_nms,
         detections_per_class=options.detections_per_class,
     )
-    return op.add_many(layer, op[0], op[1], op.constant("anchors"))
+    return op.add_many(layer, op[0], op[1], op.held("anchors"))
 
 
 _REDUCTIONS = {"Max": "max", "Mean": "mean", "Min": "min", "Prod": "product", "Sum": "sum"}

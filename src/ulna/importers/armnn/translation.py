@@ -1,16 +1,15 @@
 """From records to a graph: the wiring is checked, and each layer goes to its translator."""
 
-import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from graphlib import CycleError, TopologicalSorter
 
 from ulna.core import Error, ModelError, TensorInfo, require
 from ulna.graph import Graph, Shapes, Value
 from ulna.importers.armnn import branches, elementwise, movement, products, recurrent, reductions
 from ulna.importers.armnn.operation import Operation
 from ulna.importers.armnn.records import Declared, Record, Slot
+from ulna.importers.order import running_order
 from ulna.importers.walk import Operator, Scope, declare_inputs, walk_model
 
 _FAMILIES = (branches, elementwise, movement, products, recurrent, reductions)
@@ -24,7 +23,8 @@ def translate(records: Sequence[Record], shapes: Shapes, exact: bool = False, in
     """
     records = [record.numbered(position) for position, record in enumerate(records)]
     _check_wiring(records, infer)
-    order = list(_running_order(records))
+    sources = {at: {slot.layer for slot in record.inputs if slot} for at, record in enumerate(records)}
+    order = running_order(sources, [record.name for record in records])
     inputs, outputs = (_ports(records, kind) for kind in ("Input", "Output"))
     require(order, "the network has no layers")
     require(outputs, f"{records[order[-1]]}: its output slots lead nowhere, since there is no output layer")
@@ -37,7 +37,7 @@ def translate(records: Sequence[Record], shapes: Shapes, exact: bool = False, in
     records = branches.with_predicates(records, order)
 
     def run(position: int, scope: Scope) -> None:
-        op = Operation(records[position], scope, exact, resized)
+        op = Operation(scope, records[position], exact, resized)
         results = LAYERS[op.record.kind](op)
         op.give(position, [results] if isinstance(results, Value) else results)
 
@@ -70,23 +70,6 @@ def _check_wiring(records: Sequence[Record], infer: bool) -> None:
                 infer or source.outputs[slot.number],
                 f"{source}: output slot {slot.number} has no TensorInfo; give it one with SetTensorInfo",
             )
-
-
-def _running_order(records: Sequence[Record]) -> Iterator[int]:
-    """The records' own order, as far as their connections allow."""
-    sources = {at: {slot.layer for slot in record.inputs if slot} for at, record in enumerate(records)}
-    sorter = TopologicalSorter(sources)
-    try:
-        sorter.prepare()
-    except CycleError as error:
-        cycle = " -> ".join(repr(records[at].name) for at in error.args[1])
-        raise ModelError(f"{records[error.args[1][0]]}: it is part of the cycle {cycle}") from None
-    ready: list[int] = []
-    while sorter.is_active():
-        for position in sorter.get_ready():
-            heapq.heappush(ready, position)
-        sorter.done(position := heapq.heappop(ready))
-        yield position
 
 
 def _ports(records: Sequence[Record], kind: str) -> Mapping[int, TensorInfo]:

@@ -1,6 +1,5 @@
 """The file's protocol buffers, checked and turned into plain Python."""
 
-import heapq
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from onnx import AttributeProto, TensorProto
 from ulna.core import Array, ModelError, TensorInfo, UnsupportedError, limits, require
 from ulna.core.files import ModelFile
 from ulna.importers.onnx import wire
+from ulna.importers.order import running_order
 
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
@@ -231,7 +231,7 @@ def _declared(proto: onnx.ValueInfoProto, is_output: bool = False) -> TensorInfo
 
 
 def _ordered(steps: Sequence[Step], outputs: Strings) -> list[Step]:
-    """The steps that the outputs need, as near to the file's order as they can run in.
+    """The steps that the outputs need, in running order.
 
     The standard asks for sorted nodes, but ONNX Runtime does not, so some tools write them unsorted.
     """
@@ -239,22 +239,10 @@ def _ordered(steps: Sequence[Step], outputs: Strings) -> list[Step]:
     for position, step in enumerate(steps):
         for name in filter(None, step.outputs):
             require(writers.setdefault(name, position) == position, f"two layers write the tensor {name!r}")
-    awaited: dict[int, set[int]] = {}
-    followers: dict[int, list[int]] = {}
+    sources: dict[int, set[int]] = {}
     unseen = [writers[name] for name in outputs if name in writers]
     while unseen:
-        if (position := unseen.pop()) not in awaited:
-            awaited[position] = {writers[name] for name in steps[position].reads if name in writers}
-            unseen += awaited[position]
-            for source in awaited[position]:
-                followers.setdefault(source, []).append(position)
-    ready, ordered = sorted(position for position, sources in awaited.items() if not sources), []
-    while ready:
-        ordered.append(steps[position := heapq.heappop(ready)])
-        for follower in followers.get(position, ()):
-            awaited[follower].remove(position)
-            if not awaited[follower]:
-                heapq.heappush(ready, follower)
-    stuck = [steps[position].name for position, sources in awaited.items() if sources]
-    require(not stuck, f"the layers {stuck[-4:]} wait on a cycle")
-    return ordered
+        if (position := unseen.pop()) not in sources:
+            sources[position] = {writers[name] for name in steps[position].reads if name in writers}
+            unseen += sources[position]
+    return [steps[position] for position in running_order(sources, [step.name for step in steps])]

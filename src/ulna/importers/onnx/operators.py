@@ -17,12 +17,12 @@ from ulna.importers.onnx import (
     random,
     ranges,
     recurrent,
-    reduction,
+    reductions,
     resize,
     retired,
     sampling,
     sequences,
-    signal,
+    spectra,
     windows,
 )
 from ulna.importers.onnx.call import Table
@@ -43,12 +43,12 @@ _FAMILIES = (
     random,
     ranges,
     recurrent,
-    reduction,
+    reductions,
     resize,
     retired,
     sampling,
     sequences,
-    signal,
+    spectra,
     windows,
 )
 OPERATORS: Table = {name: function for family in _FAMILIES for name, function in family.OPERATORS.items()}

@@ -9,6 +9,7 @@ import numpy as np
 from ulna import layers
 from ulna.core import UNBOUNDED, Bounds, Quantization, TensorInfo
 from ulna.graph import Graph, Layer, Node, Value
+from ulna.graph.nodes import producer
 from ulna.importers.onnx.tensor import selects
 from ulna.layers.elementwise import clamp_of
 from ulna.layers.movement import inner_layer
@@ -24,12 +25,6 @@ _EIGHT_BIT = (
     layers.Concat,
     layers.Resize,
 )
-
-
-def producer(graph: Graph, value: Value) -> Node | None:
-    if value.constant is not None or value in graph.inputs.values():
-        return None
-    return next((node for node in reversed(graph.nodes) if value in node.outputs), None)
 
 
 def labeled(graph: Graph, value: Value, quantization: Quantization | None) -> Value:

@@ -12,6 +12,7 @@ from ulna import layers
 from ulna.core import Array, Shape, TensorInfo, normalize_axis, require
 from ulna.graph import Graph, Layer, Movement, Value
 from ulna.graph.layer import stored_type
+from ulna.importers.indices import Index, resolve
 from ulna.importers.walk import Undecided
 from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product
@@ -124,16 +125,9 @@ class Tensor:
     def broadcast(self, *shape: int) -> "Tensor":
         return self if shape == self.shape else self.apply(layers.Broadcast(shape))
 
-    def __getitem__(self, index: Any) -> "Tensor":
-        """Takes integers, slices and one ellipsis."""
-        parts = list(index) if isinstance(index, tuple) else [index]
-        at = parts.index(...) if ... in parts else len(parts)
-        parts[at : at + 1] = [slice(None)] * (self.rank - len(parts) + (... in parts))
-        slices = [part if isinstance(part, slice) else slice(part, part + 1 or None) for part in parts]
-        layer = layers.Slice.of(self.shape, *slices)
-        whole = layer.sizes == self.shape and set(layer.steps) <= {1}
-        kept = (size for size, part in zip(layer.sizes, parts, strict=True) if isinstance(part, slice))
-        return (self if whole else self.apply(layer)).reshape(*kept)
+    def __getitem__(self, index: Index) -> "Tensor":
+        layer, shape = resolve(self.shape, index)
+        return (self.apply(layer) if layer else self).reshape(*shape)
 
     def part(self, axis: int, index: int | slice) -> "Tensor":
         return self[*[slice(None)] * self.axis(axis), index]

@@ -11,11 +11,11 @@ from ulna.importers.tflite import (
     elementwise,
     indexing,
     mediapipe,
+    movement,
     products,
     random,
     recurrent,
     reductions,
-    shapes,
     slicing,
     spectra,
     stablehlo,
@@ -26,8 +26,8 @@ from ulna.importers.tflite.translation import operators
 from ulna.importers.walk import Scope, declare_inputs, walk_model
 
 _FAMILIES = (
-    *(control, detection, elementwise, indexing, mediapipe, products),
-    *(random, recurrent, reductions, shapes, slicing, spectra, stablehlo),
+    *(control, detection, elementwise, indexing, mediapipe, movement, products),
+    *(random, recurrent, reductions, slicing, spectra, stablehlo),
 )
 OPERATORS = {kind: translator for family in _FAMILIES for kind, translator in family.OPERATORS.items()}
 

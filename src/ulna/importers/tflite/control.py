@@ -31,7 +31,7 @@ def declare_variables(main: Frame, scope: Scope) -> list[tuple[Variable, TensorI
             scope.tensors[generator] = scope.graph.constant(np.int64(0))
     changing, initializers = set(_variables(scope)), set()
     for subgraph, table in model.operators("CALL_ONCE"):
-        op = Operation(replace(main, subgraph=subgraph), table, scope)
+        op = Operation(scope, replace(main, subgraph=subgraph), table)
         if (index := op.options("CallOnce").subgraph) not in initializers:
             initializers.add(index)
             walk(scope, operators(enter(op, index, scope, [])))

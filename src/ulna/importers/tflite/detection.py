@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ulna.core import TensorInfo, require
 from ulna.graph import Value
-from ulna.importers.tflite.operation import Operation, Translator, require_rank
+from ulna.importers.builder import require_rank
+from ulna.importers.tflite.operation import Operation, Translator
 from ulna.layers import DetectionPostProcess, NonMaxSuppression
 
 
@@ -19,7 +20,7 @@ def _suppress(op: Operation, sigma: float) -> Sequence[Value]:
         op.reshape(op[3]),
         op.reshape(op[4]),
     )
-    return op.column(selected, 2), kept, count
+    return op.index(selected, (..., 2)), kept, count
 
 
 def _suppress_softly(op: Operation) -> Sequence[Value]:

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from ulna.core import TensorInfo, is_float, normalize_axis, require
 from ulna.graph import Value
+from ulna.importers.builder import require_rank
 from ulna.importers.tflite.operation import (
     Operation,
     Steps,
     Translator,
     filled,
     require_integers,
-    require_rank,
 )
 from ulna.importers.tflite.products import weights_for
 from ulna.importers.walk import Undecided
@@ -96,7 +96,7 @@ def _segments(op: Operation, reduction: Update, count: int) -> Value:
     start = filled(TensorInfo((count + 1, *x.shape[segments.rank :]), x.dtype), identity)
     rows = op.binary("maximum", op.binary("add", op.cast(segments, np.int64), 1), 0)
     reduced = op.add(ScatterNd(reduction), start, op.reshape(rows, *rows.shape, 1), x)
-    return op.slice(reduced, [slice(1, None)])
+    return op.index(reduced, np.s_[1:])
 
 
 def _unsorted_segments(reduction: Update, op: Operation) -> Value:
@@ -150,7 +150,7 @@ def _counted(op: Operation, count: Value, padded: Value, *others: Value) -> Step
     def trim(op: Operation) -> None:
         if (known := op.scope[counter].constant) is None:
             raise Undecided(op.scope[counter])
-        op.scope.tensors[rows] = op.slice(op.scope[rows], [slice(known.item())])
+        op.scope.tensors[rows] = op.index(op.scope[rows], np.s_[: known.item()])
 
     return Steps([op.later([counter, rows], trim)])
 

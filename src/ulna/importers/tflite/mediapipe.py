@@ -7,7 +7,8 @@ import numpy as np
 
 from ulna.core import UNBOUNDED, TensorInfo, UnsupportedError, limits, require
 from ulna.graph import Value
-from ulna.importers.tflite.operation import Operation, Translator, bounds, require_rank
+from ulna.importers.builder import require_rank
+from ulna.importers.tflite.operation import Operation, Translator, bounds
 from ulna.importers.tflite.products import transposed_to
 from ulna.importers.tflite.schema import SCHEMA
 from ulna.importers.tflite.tensors import entry
@@ -62,7 +63,7 @@ def _pool_with_positions(op: Operation) -> Sequence[Value]:
     taps = []
     for tap in window.taps():
         axes = zip(tap, pooled.shape[1:3], window.stride, strict=True)
-        taps.append(op.slice(padded, [slice(None), *(slice(i, i + n * step, step) for i, n, step in axes)]))
+        taps.append(op.index(padded, (slice(None), *(slice(i, i + n * step, step) for i, n, step in axes))))
     positions = op.add(ArgMinMax("max", 0), op.add(Stack(), *taps))
     return pooled, op.binary("add", op.cast(positions, np.float32), 0.1)
 
@@ -94,11 +95,11 @@ def _sample(op: Operation, image: Value, points: Value) -> Value:
     points = op.binary("minimum", op.add(Clip(-1), points), (width, height))
     corner = op.add(Unary("floor"), points)
     fractions = op.reshape(op.binary("subtract", points, corner), *points.shape[:3], 1, 2)
-    x, y = (op.column(op.cast(corner, np.int32), axis) for axis in (0, 1))
+    x, y = (op.index(op.cast(corner, np.int32), (..., axis)) for axis in (0, 1))
     first = op.binary("add", op.binary("multiply", y, width + 3), x)
 
     def blend(one: Value, other: Value, axis: int) -> Value:
-        change = op.binary("multiply", op.binary("subtract", other, one), op.column(fractions, axis))
+        change = op.binary("multiply", op.binary("subtract", other, one), op.index(fractions, (..., axis)))
         return op.binary("add", one, change)
 
     def row(number: int) -> Value:
@@ -116,8 +117,8 @@ def _require_second_version(op: Operation) -> None:
 
 def _transformed(op: Operation, points: Value, matrix: Value) -> Value:
     """Points of (x, y) under the affine part of a 4x4 matrix."""
-    rows = op.slice(op.reshape(matrix, 4, 4), [slice(2)])
-    return op.add(FullyConnected(), points, op.slice(rows, [slice(None), slice(2)]), op.column(rows, 3))
+    matrix = op.reshape(matrix, 4, 4)
+    return op.add(FullyConnected(), points, op.index(matrix, np.s_[:2, :2]), op.index(matrix, np.s_[:2, 3]))
 
 
 def _transform_image(op: Operation) -> Value:
@@ -138,7 +139,7 @@ def _transform_landmarks(op: Operation) -> Value:
     _require_second_version(op)
     op.custom_options()
     require_rank(op[0], 3)
-    plane, depth = (op.slice(op[0], [slice(None), slice(None), part]) for part in (slice(2), slice(2, None)))
+    plane, depth = op.index(op[0], np.s_[..., :2]), op.index(op[0], np.s_[..., 2:])
     moved = _transformed(op, plane, op[1])
     return op.add(Concat(-1), moved, depth) if depth.info.size else moved
 
@@ -160,10 +161,10 @@ def _landmarks_to_matrix(op: Operation) -> Value:
     subset = options["subset_idxs"]
     require(crop.min() > 0, f"its crop is {crop.tolist()}; it needs pixels")
     require(subset and all(isinstance(i, int) for i in subset), "it needs the numbers of some landmarks")
-    points = op.slice(op.reshape(op[0], -1, 3), [slice(None), slice(2)])
+    points = op.index(op.reshape(op[0], -1, 3), np.s_[:, :2])
     left, right = (op.add(Gather(), points, options[f"{side}_rotation_idx"]) for side in ("left", "right"))
     line = op.binary("subtract", right, left)
-    slope = op.binary("atan2", op.column(line, 1), op.column(line, 0))
+    slope = op.binary("atan2", op.index(line, 1), op.index(line, 0))
     angle = op.binary("subtract", slope, options["target_rotation_radians"])
     cosine, sine = op.add(Unary("cos"), angle), op.add(Unary("sin"), angle)
     level = op.binary(

@@ -6,17 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ulna.core import UNBOUNDED, Array, Bounds, ModelError, TensorInfo, UnsupportedError, require
 from ulna.graph import Graph, Layer, Value
+from ulna.importers.builder import Builder, Operand
 from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite.model import Subgraph, options_of
 from ulna.importers.tflite.tensors import entry
 from ulna.importers.walk import Operator, Scope, Undecided
-from ulna.layers import Binary, Cast, Reshape, Slice
-
-Operand = Value | ArrayLike
 
 _BOUNDS: dict[str, Bounds] = {
     "none": UNBOUNDED,
@@ -66,7 +63,7 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Operation:
+class Operation(Builder):
     """One of the file's operators, in the scope that it adds its layers to. `op[i]` is its i-th input.
 
     A complex tensor is held as two real ones. `imaginary` says which of them this operation sees.
@@ -74,7 +71,6 @@ class Operation:
 
     frame: Frame
     table: Table
-    scope: Scope
     imaginary: bool = False
 
     @property
@@ -166,50 +162,10 @@ class Operation:
         info = self.subgraph.info(int(self.table.outputs[position]))
         return info.with_type(np.finfo(info.dtype).dtype) if info.dtype.kind == "c" else info
 
-    def constant(self, array: ArrayLike) -> Value:
-        return self.scope.graph.constant(array)
-
-    def add(self, layer: Layer, *inputs: Operand) -> Value:
-        """Adds a step on the way to the result."""
-        return self.scope.graph.add(layer, *inputs)
-
-    def add_many(self, layer: Layer, *inputs: Operand) -> tuple[Value, ...]:
-        return self.scope.graph.add_many(layer, *inputs)
-
     def result(self, layer: Layer, *inputs: Operand, like: TensorInfo | None = None) -> Value:
         """Adds a layer whose result is stored as the file declares the first output, or else `like`."""
         like = like or self.declared()
         return self.scope.graph.add(layer, *inputs, dtype=like.dtype, quantization=like.quantization)
-
-    def binary(self, function: str, x: Value, y: Operand) -> Value:
-        """Numbers take the type of `x`."""
-        with np.errstate(over="ignore"):
-            y = y if isinstance(y, Value) else np.asarray(y).astype(x.dtype)
-        return self.add(Binary(function), x, y)
-
-    def reshape(self, x: Value, *shape: int) -> Value:
-        layer = Reshape(shape)
-        return x if x.shape == shape or layer.infer(x.info) == x.info else self.add(layer, x)
-
-    def slice(self, x: Value, parts: Iterable[slice]) -> Value:
-        layer = Slice.of(x.shape, *parts)
-        return x if layer == Slice.of(x.shape) else self.add(layer, x)
-
-    def column(self, x: Value, number: int) -> Value:
-        """x[..., number]"""
-        part = self.slice(x, [*[slice(None)] * (x.rank - 1), slice(number, number + 1)])
-        return self.reshape(part, *x.shape[:-1])
-
-    def cast(self, x: Value, dtype: Any) -> Value:
-        """Stored values as plain numbers."""
-        return x if x.dtype == dtype and not x.info.quantization else self.add(Cast(dtype), x)
-
-    def relabel(self, x: Value, like: TensorInfo) -> Value:
-        """The same bytes with the quantization of `like`."""
-        require(x.dtype == like.dtype, f"a tensor is {x.info}, but the model declares it as {like.dtype}")
-        return (
-            x if x.info.quantization == like.quantization else self.add(Cast(x.dtype, like.quantization), x)
-        )
 
 
 Translator = Callable[[Operation], Value | Sequence[Value] | Steps]
@@ -237,10 +193,6 @@ def bounds(activation: str) -> Bounds:
     if activation not in _BOUNDS:
         raise UnsupportedError(f"its fused activation is {activation}, not one of {list(_BOUNDS)}")
     return _BOUNDS[activation]
-
-
-def require_rank(x: Value, *ranks: int) -> None:
-    require(x.rank in ranks, f"an input is {x.info}; it needs a rank of {' or '.join(map(str, ranks))}")
 
 
 def require_integers(x: Value, count: int | None = None) -> None:

@@ -15,7 +15,8 @@ from ulna.core import (
     require,
 )
 from ulna.graph import Value
-from ulna.importers.tflite.operation import Operation, Translator, bounds, require_rank
+from ulna.importers.builder import require_rank
+from ulna.importers.tflite.operation import Operation, Translator, bounds
 from ulna.layers import Cast, Convolution, FullyConnected, MatrixProduct, Transpose, TransposeConvolution
 
 

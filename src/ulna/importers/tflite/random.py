@@ -9,7 +9,8 @@ import numpy as np
 
 from ulna.core import TensorInfo, ceil_divide, require
 from ulna.graph import Value
-from ulna.importers.tflite.operation import Operation, Translator, require_rank
+from ulna.importers.builder import require_rank
+from ulna.importers.tflite.operation import Operation, Translator
 from ulna.layers import Clip, Cumulative, Reduce, Select, Stack, Unary
 
 _WORD = 2**32 - 1
@@ -49,7 +50,7 @@ def _fraction(op: Operation, word: Value, bits: int = 23) -> Value:
 
 
 def _interleaved(op: Operation, parts: list[Value], like: TensorInfo) -> Value:
-    return op.reshape(op.slice(op.reshape(op.add(Stack(1), *parts), -1), [slice(like.size)]), *like.shape)
+    return op.reshape(op.index(op.reshape(op.add(Stack(1), *parts), -1), np.s_[: like.size]), *like.shape)
 
 
 def _draw(op: Operation) -> tuple[TensorInfo, list[Value]]:

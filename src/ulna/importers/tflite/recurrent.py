@@ -8,7 +8,8 @@ import numpy as np
 
 from ulna.core import UNBOUNDED, Quantization, TensorInfo, UnsupportedError, require
 from ulna.graph import Value
-from ulna.importers.tflite.operation import Operation, Translator, bounds, filled, require_rank
+from ulna.importers.builder import require_rank
+from ulna.importers.tflite.operation import Operation, Translator, bounds, filled
 from ulna.importers.tflite.products import weights_for
 from ulna.layers import (
     Clip,
@@ -196,7 +197,7 @@ def _svdf(op: Operation) -> Value:
     (count, memory), batch, rank = filters.shape, x.shape[0], options.rank
     require(rank > 0 and count % rank == 0, f"its {count} filters do not divide by the rank of {rank}")
     newest = op.reshape(op.result(FullyConnected(), x, features, like=state.info), batch, count, 1)
-    older = op.slice(op.reshape(state, batch, count, memory), [slice(None), slice(None), slice(1, None)])
+    older = op.index(op.reshape(state, batch, count, memory), np.s_[..., 1:])
     history = op.add(Concat(-1), older, newest)
     _store(op, 4, history)
     units, bias = count // rank, op.optional(3)

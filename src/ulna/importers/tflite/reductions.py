@@ -5,8 +5,9 @@ from typing import Literal
 
 from ulna.core import Quantization, require
 from ulna.graph import Value
+from ulna.importers.builder import require_rank
 from ulna.importers.resampling import coordinates_of, resize_nearest
-from ulna.importers.tflite.operation import Operation, Translator, bounds, require_rank
+from ulna.importers.tflite.operation import Operation, Translator, bounds
 from ulna.layers import (
     Cumulative,
     L2Normalization,

@@ -1,33 +1,40 @@
 """Slices, whose starts may be known only at run time. With a known size, that is a gather."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ulna.core import require
 from ulna.graph import Value
+from ulna.graph.nodes import producer
+from ulna.importers.indices import Entry, Masks
 from ulna.importers.tflite.indexing import unwrapped
 from ulna.importers.tflite.operation import Operation, Translator, require_integers
 from ulna.importers.walk import Undecided
 from ulna.layers import Binary, Clip, Concat, Gather, Reshape, ScatterNd, Slice
 
 
-class _Number(NamedTuple):
-    """An element of a run-time tensor plus a constant, or the constant alone."""
+@dataclass(frozen=True)
+class _Varying:
+    """One element of a tensor that is known only at run time, plus a constant."""
 
-    source: tuple[Value, int] | None
+    tensor: Value
+    position: int
     offset: int
 
+    def __add__(self, more: int) -> "_Varying":
+        return replace(self, offset=self.offset + more)
 
-def _number(op: Operation, x: Value, position: int) -> _Number:
+    def value(self, op: Operation) -> Value:
+        """As an int64 scalar."""
+        element = op.cast(op.index(op.reshape(self.tensor, -1), self.position), np.int64)
+        return op.binary("add", element, self.offset) if self.offset else element
+
+
+def _number(op: Operation, x: Value, position: int) -> int | _Varying:
     """Follows one element back through the packing and adding that converters build positions with."""
     offset = 0
-    for node in reversed(op.scope.graph.nodes):
-        if x.constant is not None:
-            break
-        if x not in node.outputs:
-            continue
-        constants = [each for each in node.inputs if each.constant is not None]
+    while node := producer(op.scope.graph, x):
         if isinstance(node.layer, Reshape):
             x = node.inputs[0]
         elif isinstance(node.layer, Concat) and x.rank == 1:
@@ -35,74 +42,78 @@ def _number(op: Operation, x: Value, position: int) -> _Number:
                 if position < x.info.size:
                     break
                 position -= x.info.size
-        elif node.layer == Binary("add") and constants and x.rank <= 1:
-            offset += _number(op, constants[0], position % constants[0].info.size).offset
-            x = node.inputs[node.inputs[0] is constants[0]]
+        elif node.layer == Binary("add") and x.rank <= 1:
+            x, term = sorted(node.inputs, key=lambda each: each.constant is not None)
+            if term.constant is None:
+                return _Varying(node.output, position, offset)
+            offset += int(term.constant.flat[position % term.info.size])
             position %= x.info.size
-    if x.constant is None:
-        return _Number((x, position), offset)
-    return _Number(None, offset + int(x.constant.flat[position]))
+        else:
+            break
+    return _Varying(x, position, offset) if x.constant is None else offset + int(x.constant.flat[position])
 
 
-def _numbers(op: Operation, position: int, count: int) -> list[_Number]:
+def _numbers(op: Operation, position: int, count: int) -> list[int | _Varying]:
     require_integers(op[position], count)
     return [_number(op, op[position], index) for index in range(count)]
 
 
-def _taken(op: Operation, x: Value, axis: int, entry: int, steps: range, wrap: bool) -> Value:
-    """The positions `steps` past one entry of the operator's run-time starts."""
+def _distance(first: object, last: object) -> int | None:
+    """From one varying number to another, if it is always the same."""
+    if isinstance(first, _Varying) and isinstance(last, _Varying):
+        distance = last.offset - first.offset
+        return distance if first + distance == last else None
+    return None
+
+
+def _taken(op: Operation, x: Value, axis: int, start: _Varying, steps: range, wrap: bool) -> Value:
+    """The positions that are `steps` past the start."""
     require(len(steps) <= x.shape[axis], f"it takes {len(steps)} elements from axis {axis} of {x.info}")
-    start = op.cast(op.column(op.reshape(op[1], -1), entry), np.int64)
-    positions = op.binary("add", start, np.array(steps))
+    positions = op.binary("add", start.value(op), np.array(steps))
     return op.add(Gather(axis), x, positions if wrap else unwrapped(op, positions, x.shape[axis]))
 
 
 def _slice(op: Operation) -> Value:
-    x, fixed = op[0], []
-    for axis, (start, size) in enumerate(zip(_numbers(op, 1, x.rank), op.integers(2, x.rank), strict=True)):
-        if start.source and size == -1:
-            raise Undecided(op[1])
-        x = _taken(op, x, axis, axis, range(size), wrap=False) if start.source else x
-        fixed.append((0 if start.source else start.offset, size))
-    layer = Slice(tuple(start for start, _ in fixed), tuple(size for _, size in fixed))
+    x, starts, sizes = op[0], [], op.integers(2, op[0].rank)
+    for axis, (start, size) in enumerate(zip(_numbers(op, 1, x.rank), sizes, strict=True)):
+        if isinstance(start, _Varying):
+            if size == -1:
+                raise Undecided(op[1])
+            x, start = _taken(op, x, axis, start, range(size), wrap=False), 0
+        starts.append(start)
+    layer = Slice(tuple(starts), sizes)
     return x if layer.infer(x.info) == x.info else op.add(layer, x)
 
 
 def _strided_slice(op: Operation) -> Value:
     options, x, strides = op.options("StridedSlice"), op[0], op.integers(3)
     begins, ends = (_numbers(op, position, len(strides)) for position in (1, 2))
-    require(all(strides), "a stride is 0")
-    # Entries stand for axes as in NumPy: one ellipsis takes up those that no entry names.
-    ellipses = [entry for entry in range(len(strides)) if options.ellipsis_mask >> entry & 1]
-    added = [entry for entry in range(len(strides)) if options.new_axis_mask >> entry & 1]
-    spare = x.rank - len(strides) + len({*ellipses, *added})
-    require(len(ellipses) <= 1 and spare >= 0, f"its {len(strides)} ranges do not fit {x.info}")
-    parts: list[slice] = []
-    shape: list[int] = []
-    for entry, (begin, end, stride) in enumerate(zip(begins, ends, strides, strict=True)):
-        axis = len(parts)
-        if entry in ellipses or entry in added:
-            shape += x.shape[axis : axis + spare] if entry in ellipses else [1]
-            parts += [slice(None)] * spare * (entry in ellipses)
-            continue
-        end = _Number(begin.source, begin.offset + end.offset) if options.offset and not end.source else end
-        first = None if options.begin_mask >> entry & 1 else begin
-        last = None if options.end_mask >> entry & 1 else end
-        shrinks = options.shrink_mask >> entry & 1
-        if shrinks and not (first and first.source):
-            at = first.offset if first else 0
-            require(-x.shape[axis] <= at < x.shape[axis], f"index {at} is outside axis {axis} of {x.info}")
-            part = slice(at, at + 1 or None)
-        elif shrinks or (first and last and first.source and first.source == last.source):
-            steps = range(1) if shrinks else range(0, end.offset - begin.offset, stride)
-            x, part = _taken(op, x, axis, entry, steps, wrap=True), slice(None)
-        elif deciders := [op[i] for i, bound in ((1, first), (2, last)) if bound and bound.source]:
-            raise Undecided(*deciders)
-        else:
-            part = slice(first and first.offset, last and last.offset, stride)
-        parts.append(part)
-        shape += [] if shrinks else [len(range(x.shape[axis])[part])]
-    return op.reshape(op.slice(x, parts), *shape, *x.shape[len(parts) :])
+    if options.offset:  # The ends count from the begins.
+        ends = [begin + size for begin, size in zip(begins, op.integers(2), strict=True)]
+    masks = Masks(
+        options.begin_mask,
+        options.end_mask,
+        options.ellipsis_mask,
+        options.new_axis_mask,
+        options.shrink_mask,
+    )
+    index: list[Entry] = []
+    for entry in masks.index(x.shape, begins, ends, strides):
+        axis = len(index) - index.count(None)
+        if isinstance(entry, _Varying):
+            x, entry = _taken(op, x, axis, entry, range(1), wrap=True), 0
+        elif isinstance(entry, slice):
+            if (distance := _distance(entry.start, entry.stop)) is not None:
+                x, entry = (
+                    _taken(op, x, axis, entry.start, range(0, distance, entry.step), wrap=True),
+                    slice(None),
+                )
+            elif deciders := [
+                op[i] for i, at in ((1, entry.start), (2, entry.stop)) if isinstance(at, _Varying)
+            ]:
+                raise Undecided(*deciders)
+        index.append(entry)
+    return op.index(x, tuple(index))
 
 
 def _update_slice(op: Operation) -> Value:
@@ -115,7 +126,7 @@ def _update_slice(op: Operation) -> Value:
     if not room.any():
         return update
     axes = np.flatnonzero(room)[-1] + 1
-    starts = op.slice(op.cast(op.reshape(op[2], -1), np.int64), [slice(axes)])
+    starts = op.index(op.cast(op.reshape(op[2], -1), np.int64), np.s_[:axes])
     starts = op.binary("minimum", op.add(Clip(0), starts), room[:axes])
     positions = op.binary("add", starts, np.moveaxis(np.indices(update.shape[:axes]), 0, -1))
     return op.add(ScatterNd(), x, positions, update)
@@ -127,17 +138,15 @@ def with_item(head: Operation, tail: Operation, join: Operation) -> Value | None
     if options.axis or options.activation != "none" or join.is_complex(1) or not x.rank:
         return None
     (index, *sizes), (after, *starts) = _numbers(head, 2, x.rank), _numbers(tail, 1, x.rank)
-    zero, rest = _Number(None, 0), _Number(None, -1)
     if not (
-        index.source
-        and after == _Number(index.source, index.offset + 1)
-        and {*starts, *_numbers(head, 1, x.rank)} == {zero}
-        and {*sizes, *_numbers(tail, 2, x.rank)} == {rest}
+        isinstance(index, _Varying)
+        and after == index + 1
+        and {*starts, *_numbers(head, 1, x.rank)} == {0}
+        and {*sizes, *_numbers(tail, 2, x.rank)} == {-1}
         and item.info == x.info.with_shape(1, *x.shape[1:])
     ):
         return None
-    source, position = index.source
-    at = join.binary("add", join.column(join.reshape(source, 1, 1, -1), position), index.offset)
+    at = join.reshape(index.value(join), 1, 1)
     return join.add(ScatterNd(), x, unwrapped(join, at, x.shape[0]), item)
 
 

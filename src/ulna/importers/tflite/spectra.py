@@ -6,7 +6,8 @@ import numpy as np
 
 from ulna.core import Array, TensorInfo, require
 from ulna.graph import Value
-from ulna.importers.tflite.operation import Operation, Translator, require_rank
+from ulna.importers.builder import require_rank
+from ulna.importers.tflite.operation import Operation, Translator
 from ulna.layers import Clip, Fourier, FullyConnected, Gather, Transpose, Unary
 
 
@@ -27,7 +28,7 @@ def _real_transform(op: Operation) -> Value:
     if not op.imaginary:
         spectrum = op.add(Fourier(columns, onesided=True), op.reshape(x, *x.shape, 1))
         op.scope.tensors[key] = spectrum if rows == x.shape[-2] == 1 else op.add(Fourier(rows, -3), spectrum)
-    return op.column(op.scope[key], op.imaginary)
+    return op.index(op.scope[key], (..., int(op.imaginary)))
 
 
 def _spectrogram(op: Operation) -> Value:
@@ -43,7 +44,7 @@ def _spectrogram(op: Operation) -> Value:
     frames = op.binary("multiply", frames, np.hanning(size + 1)[:-1])
     transform = Fourier(1 << (size - 1).bit_length(), onesided=True)
     spectrum = op.add(transform, op.reshape(frames, *frames.shape, 1))
-    power = _power(op, op.column(spectrum, 0), op.column(spectrum, 1))
+    power = _power(op, op.index(spectrum, (..., 0)), op.index(spectrum, (..., 1)))
     return power if options["magnitude_squared"] else op.add(Unary("sqrt"), power)
 
 

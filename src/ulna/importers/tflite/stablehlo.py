@@ -9,8 +9,8 @@ import numpy as np
 from ulna.core import Shape, TensorInfo, UnsupportedError, require
 from ulna.graph import Value
 from ulna.importers.tflite.elementwise import function_for
+from ulna.importers.tflite.movement import padded
 from ulna.importers.tflite.operation import Operation, Translator, require_integers
-from ulna.importers.tflite.shapes import padded
 from ulna.layers import Broadcast, Clip, Gather, Pad, Reduce, ScatterNd, Select, Transpose
 from ulna.layers.indexing import Update
 
@@ -45,10 +45,10 @@ def _spread(
         if step > 1 and size:
             rows = op.reshape(x, math.prod(outer) * size, 1, math.prod(inner))
             x = op.reshape(padded(op, rows, ((0, 0), (0, step - 1), (0, 0)), filler), *outer, -1, *inner)
-            x = op.slice(x, [*[slice(None)] * axis, slice(1 - step)])
+            x = op.index(x, (*[slice(None)] * axis, slice(1 - step)))
     edges = list(zip(before, after, strict=True))
     x = padded(op, x, tuple((max(low, 0), max(high, 0)) for low, high in edges), filler)
-    return op.slice(x, [slice(max(-low, 0), min(high, 0) or None) for low, high in edges])
+    return op.index(x, tuple(slice(max(-low, 0), min(high, 0) or None) for low, high in edges))
 
 
 def _pad(op: Operation) -> Value:
@@ -99,7 +99,7 @@ def _starts(op: Operation, x: Value, axes: list[int], vector_axis: int) -> dict[
     )
     order = sorted(range(indices.rank), key=lambda axis: axis == vector_axis)
     indices = op.add(Transpose(tuple(order)), indices)
-    return {axis: op.column(indices, number) for number, axis in enumerate(axes)}
+    return {axis: op.index(indices, (..., number)) for number, axis in enumerate(axes)}
 
 
 def _coordinates(
@@ -162,7 +162,7 @@ def _scatter(op: Operation) -> Value:
     positions = op.reshape(op.add(Broadcast(updates.shape), positions), *updates.shape, 1)
     flat = op.add(Pad(((0, 1),)), op.reshape(op.cast(x, x.dtype), x.info.size))
     flat = op.add(ScatterNd(_body(op, options.body)), flat, positions, op.cast(updates, updates.dtype))
-    return op.reshape(op.slice(flat, [slice(-1)]), *x.shape)
+    return op.reshape(op.index(flat, np.s_[:-1]), *x.shape)
 
 
 OPERATORS: dict[str, Translator] = {

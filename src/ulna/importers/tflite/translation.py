@@ -61,7 +61,7 @@ def _operator(frame: Frame, table: Table) -> Operator:
 def _update_list(
     frame: Frame, tables: Sequence[Table], parts: Sequence[Operator], scope: Scope
 ) -> Sequence[Operator]:
-    head, tail, join = (Operation(frame, table, scope) for table in tables)
+    head, tail, join = (Operation(scope, frame, table) for table in tables)
     if (updated := with_item(head, tail, join)) is None:
         return parts
     join.give([updated])
@@ -90,7 +90,7 @@ def _translate(kind: str, frame: Frame, table: Table, scope: Scope) -> Sequence[
         counter = frame.subgraph.model.inlined.setdefault(frame.outermost or scope.graph, count(1))
         limits.check("unrolling", next(counter), "the number of operators that subgraphs and loops add")
     for imaginary in range(max((len(frame.keys(index)) for index in table.outputs.tolist()), default=1)):
-        op = Operation(frame, table, scope, bool(imaginary))
+        op = Operation(scope, frame, table, bool(imaginary))
         results = frame.translators[kind](op)
         if isinstance(results, Steps):
             return results.operators
