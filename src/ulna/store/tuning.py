@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -90,14 +91,20 @@ class Tuning:
         return self.carried | (self.used if self.file is None else self.load())
 
     def load(self) -> Records:
-        """A file that was named for use alone must exist."""
+        """A file that was named for use alone must exist. Unless it is to be updated, the default one is a cache."""
         try:
             contents = self.path.read_bytes()
         except OSError as error:
             if self.file is None or (isinstance(error, FileNotFoundError) and self.mode == "update"):
                 return {}
             raise InputError(f"cannot read the tuning file {self.path}: {error.strerror}") from None
-        return decode(contents, f"the tuning file {self.path}")
+        try:
+            return decode(contents, f"the tuning file {self.path}")
+        except InputError as error:
+            if self.file is not None or self.searches:
+                raise
+            warnings.warn(f"kernels are not tuned, since {error}", stacklevel=1)
+            return {}
 
     def save(self, found: Records) -> None:
         """Adds to the file as it is now, so records for other devices and from other processes are kept."""

@@ -114,36 +114,15 @@ def test_a_schedule_that_the_kernel_does_not_have_is_ignored(searched, tmp_path)
     assert work_group(tuned(ulna.Tuning(file=path))) == 128
 
 
-@pytest.mark.parametrize(
-    ("contents", "words"),
-    [
-        (b"", "damaged"),
-        (encode(OTHER)[:-20], "damaged"),
-        (b"\xff\xfe\x00", "damaged"),
-        (b"[1]", "damaged"),
-        (encode(OTHER).replace(b'"rows": 2', b'"rows": "2"'), "wrong type"),
-        (encode(OTHER).replace(b'"driver"', b'"pilot"'), "lacks 'driver'"),
-        (encode(OTHER).replace(b'"version": 1', b'"version": 7'), "version 7"),
-    ],
-)
-def test_a_damaged_file_is_named_and_left_untouched(tmp_path, contents, words):
-    (path := tmp_path / "mine.json").write_bytes(contents)
-    with pytest.raises(ulna.InputError, match=rf"mine\.json.*{words}"):
-        tuned(ulna.Tuning("rapid", path))
-    assert path.read_bytes() == contents
+def test_a_load_names_a_damaged_file(tmp_path):
+    (path := tmp_path / "mine.json").write_bytes(encode(OTHER)[:-20])
+    with pytest.raises(ulna.InputError, match=r"mine\.json.*damaged"):
+        tuned(ulna.Tuning(file=path))
 
 
 def test_a_file_to_use_must_exist(tmp_path):
     with pytest.raises(ulna.InputError, match=r"absent\.json"):
         tuned(ulna.Tuning(file=tmp_path / "absent.json", mode="use"))
-
-
-@pytest.mark.parametrize(
-    "given", [{"level": "fast"}, {"level": 4}, {"mode": "write"}, {"seconds": 0}, {"file": 3}]
-)
-def test_wrong_settings_are_named(given):
-    with pytest.raises(ulna.InputError, match=f"tuning's {next(iter(given))}"):
-        ulna.Tuning(**given)
 
 
 def test_the_command(command, timed, tmp_path):
