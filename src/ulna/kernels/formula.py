@@ -74,6 +74,14 @@ class Epilogue:
 
         Integer sums may come as floats, if those hold them exactly.
         """
+        self._formula.store(self._evaluator(row, column, total))
+
+    def finish(self, row: Index, column: Index, total: Value) -> tuple[Value, Value]:
+        """What `store` would store, and its offset in an output with dense rows."""
+        formula, evaluator = self._formula, self._evaluator(row, column, total)
+        return evaluator(formula.value).splat(total.lanes), evaluator.strided(formula.address)[0]
+
+    def _evaluator(self, row: Index, column: Index, total: Value) -> Evaluator:
         formula, k = self._formula, total.kernel
         *leading, last = formula.axes
         evaluator = formula.at(k.index(row), leading).bind(last, k.index(column), total.lanes)
@@ -81,7 +89,7 @@ class Epilogue:
         if total.type == F32 and self._exact:
             evaluator.provide(sums(I32).cast(F32), total)
             evaluator.provide(sums(I32), total.cast(I32))
-        formula.store(evaluator)
+        return evaluator
 
     def prefetch(self, row: Index, column: Index, columns: int, least_bytes: int) -> None:
         """Asks for the lines that `store` will touch, in tensors of at least that size."""

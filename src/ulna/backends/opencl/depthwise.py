@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ulna.backends.base import Workload
-from ulna.backends.opencl.epilogue import Epilogue, Run, within
+from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Corner, Image, Padded
 from ulna.backends.opencl.target import ALIGNMENT, COMPILING, Target
@@ -92,7 +92,7 @@ def _covered(span: Span, size: int) -> int:
 
 
 def depthwise(frame: OpenclFrame) -> None:
-    patch, epilogue = frame.schedule, Epilogue(frame)
+    patch = frame.schedule
     filter = Filter(frame, patch.lanes)
     lines, pixels = filter.image.lines, filter.image.pixels
     extents = _extents(filter.image, filter.channels, patch)
@@ -110,7 +110,7 @@ def depthwise(frame: OpenclFrame) -> None:
             pixel, has_pixel = within(left + across, pixels.outputs, _covered(pixels, patch.pixels))
             row = (image * lines.outputs + line) * pixels.outputs + pixel
             runs.append(Run(row, channel, total, has_line & has_pixel))
-        epilogue.store(runs)
+        store_runs(frame, runs)
 
 
 def _extents(image: Image, channels: int, patch: Patch) -> tuple[int, int, int, int]:

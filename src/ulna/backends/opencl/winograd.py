@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from ulna.backends.base import Workload
-from ulna.backends.opencl.epilogue import Epilogue, Run, within
+from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import OpenclFrame, Spread
 from ulna.backends.opencl.image import Image, Padded
 from ulna.backends.opencl.target import Target
@@ -141,7 +141,7 @@ def winograd_output(frame: OpenclFrame) -> None:
             pixel, has_pixel = within(across * _SIZE + column, width, extents[2] * _SIZE)
             total = totals[row][column] + bias
             runs.append(Run((number * height + line) * width + pixel, channel, total, has_line & has_pixel))
-        Epilogue(frame).store(runs)
+        store_runs(frame, runs)
 
 
 def spreads(workload: Workload, target: Target) -> list[Spread]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ulna.backends.opencl.epilogue import Epilogue, Run, within
+from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import OpenclFrame, barrier
 from ulna.backends.opencl.isa.base import SUMS
 from ulna.backends.opencl.product.operands import Columns, Rows
@@ -52,7 +52,7 @@ class Block:
         else:
             self._from_global_memory()
         runs = self._joined(self._runs()) if self.tile.split > 1 else self._runs()
-        Epilogue(self.frame).store(map(self._placed, runs))
+        store_runs(self.frame, map(self._placed, runs))
 
     def _by_column(self, numbers: Pointer) -> Value:
         """For each of the work-item's columns."""
@@ -162,12 +162,14 @@ class Block:
 
     def _joined(self, runs: list[Run]) -> list[Run]:
         """Adds up the parts of a split sum in a fixed order, with the whole work-group sharing the block."""
-        tiling, parts = self.tiling, self.local.reinterpret(self.multiplier.total)
+        tiling, parts, multiplier = self.tiling, self.local, self.multiplier
         pitch, lanes, joined = tiling.partial_pitch, math.gcd(tiling.problem.columns, 4), []
         if self.tile.stages:
             barrier(self.k)
         for row, column, total, _ in runs:
-            parts.store((self.part * tiling.height + row) * pitch + column, total)
+            parts.store(
+                (self.part * tiling.height + row) * pitch + column, total.reinterpret(multiplier.word)
+            )
         barrier(self.k)
         across = tiling.width // lanes
         for first in range(0, tiling.height * across, tiling.work_group):
@@ -176,7 +178,10 @@ class Block:
             )
             column = (self.item + first) % across * lanes
             source = parts + (row * pitch + column)
-            each = [source.load(part * tiling.height * pitch, lanes) for part in range(self.tile.split)]
+            each = [
+                source.load(part * tiling.height * pitch, lanes).reinterpret(multiplier.total)
+                for part in range(self.tile.split)
+            ]
             joined.append(Run(row, column, sum(each[1:], each[0]), exists))
         return joined
 

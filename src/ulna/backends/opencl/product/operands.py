@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.backends.opencl.epilogue import within
+from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.image import Image, Padded
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.core import Array

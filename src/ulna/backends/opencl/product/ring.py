@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ulna.backends.opencl.epilogue import within
+from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.product.operands import Columns, Rows
 from ulna.backends.opencl.product.tiles import Tiling

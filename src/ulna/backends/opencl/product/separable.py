@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ulna.backends.opencl.depthwise import Filter
-from ulna.backends.opencl.epilogue import Epilogue, within
+from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.product.operands import Rows
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.graph import Node
+from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import Argument, Frame
 from ulna.loops import Pointer, Type, Value
 from ulna.primitives import Buffer, Convolve, Depthwise, View

@@ -1,0 +1,33 @@
+"""For tiles that may hang over the edge of a tensor: what they read, and which of their sums are stored."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ulna.kernels.formula import Epilogue
+from ulna.kernels.frame import Frame
+from ulna.loops import BOOL, Value
+
+
+class Run(NamedTuple):
+    """Sums for neighboring columns. The place must exist, even if the sums are not `wanted`."""
+
+    row: Value
+    column: Value
+    total: Value
+    wanted: Value
+
+
+def within(index: Value, extent: int, covered: int, lanes: int = 1) -> tuple[Value, Value]:
+    """Of an index below `covered`: the nearest that is within the extent, and whether that is itself."""
+    if covered <= extent:
+        return index, index.kernel.literal(True, BOOL)
+    return index.minimum(extent - lanes), index < extent
+
+
+def store_runs(frame: Frame, runs: Iterable[Run]) -> None:
+    """All are finished before any is stored, so that the loads of a residual overlap."""
+    epilogue = Epilogue(frame)
+    finished = [(*epilogue.finish(run.row, run.column, run.total), run.wanted) for run in runs]
+    for value, offset, wanted in finished:
+        with frame.k.when(wanted):
+            frame.output().store(offset, value)
