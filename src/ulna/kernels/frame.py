@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeVar
 
 from ulna.core import Array
 from ulna.graph import Node
 from ulna.loops import I16, I32, Kernel, Pointer, Type, Value
 from ulna.primitives import Fusing, View
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +21,10 @@ class Argument:
     role: Literal["input", "output", "constant", "fault"]
     position: int = 0
     constant: Array | None = None
+
+    def among(self, inputs: Sequence[T], outputs: Sequence[T]) -> T:
+        """For an input or an output: its own, of things that go with each of the node's tensors."""
+        return (inputs if self.role == "input" else outputs)[self.position]
 
 
 class Frame(ABC):

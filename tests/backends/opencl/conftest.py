@@ -15,13 +15,11 @@ def device():
 
 @pytest.fixture
 def builds(device, monkeypatch):
-    """The programs that the driver is asked to make: a source, or the arguments for a binary."""
+    """The programs that the driver is asked to make: a source, or the devices for a binary."""
     import pyopencl as cl
 
-    made, make = [], cl._cl._Program
-    monkeypatch.setattr(
-        cl._cl, "_Program", lambda context, *given: made.append(given[0]) or make(context, *given)
-    )
+    made, make = [], cl.Program.__init__
+    monkeypatch.setattr(cl.Program, "__init__", lambda *given: made.append(given[2]) or make(*given))
     return made
 
 

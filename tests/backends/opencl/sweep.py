@@ -21,8 +21,10 @@ from tests.layers.case import bias, cases, weights, x
 from tests.layers.cases import CASES, ROUNDED
 from ulna import Quantization, TensorInfo
 from ulna.backends.opencl import isa
+from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.tuner import Tuner
 from ulna.layers import Binary, Convolution, FullyConnected, MatrixProduct, Pool, Reduce, Softmax
+from ulna.loops.opencl import Arithmetic
 
 TYPES = ("float32", "float16", "uint8", "int8")
 BATCH = 30
@@ -127,12 +129,15 @@ def main():
     parser.add_argument("--shard", default="0/1")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--emulate", choices=["mma", "chains"], help="what only NVIDIA's devices have")
+    parser.add_argument("--least-arithmetic", action="store_true", help="no fma, and no exact division")
     arguments = parser.parse_args()
     shard, shards = map(int, arguments.shard.split("/"))
 
     def matching(every):
         return [case for case in every if re.search(arguments.match, str(case))]
 
+    if arguments.least_arithmetic:
+        Device.arithmetic = Arithmetic(fuses=False, rounds_exactly=False)
     if arguments.emulate:
         isa.probe = lambda *_: EMULATED if arguments.emulate == "mma" else CHAINING
         os.environ["ULNA_OPENCL_LIMITS"] = f"work_group={MOST_WORK_ITEMS}"

@@ -7,7 +7,7 @@ import ulna
 from tests.conftest import finish, start_python
 from tests.models import convolutions, doubling, uniform
 from ulna import layers
-from ulna.backends.opencl import compiler, isa, presence, replay
+from ulna.backends.opencl import compiler, isa, presence, replay, transfer
 from ulna.backends.opencl.device import Device
 
 X = np.arange(3, dtype=np.float32)
@@ -64,7 +64,9 @@ def test_with_no_driver_only_opencl_alone_is_an_error():
 def test_drivers_are_asked_about_a_gpu_only_if_the_system_shows_one(monkeypatch, nodes, kind, found):
     monkeypatch.setattr("sys.platform", "linux")
     monkeypatch.setattr(presence, "_listing", lambda folder: ["null", *nodes])
-    monkeypatch.setattr("ulna.backends.opencl.device.devices", lambda: [type("", (), {"kind": kind})])
+    monkeypatch.setattr(
+        "ulna.backends.opencl.device.devices", lambda: [type("", (), {"kind": kind, "shortcoming": None})]
+    )
     assert presence.has_gpu.__wrapped__() == found
 
 
@@ -106,7 +108,7 @@ def test_a_wrong_setting_is_named(monkeypatch, name, value):
 def test_a_kernel_that_does_not_build_gives_the_log_and_leaves_other_networks_working(monkeypatch):
     other = load(doubling(3))
     monkeypatch.setattr(compiler, "render", lambda kernel: "() { undeclared_name = 1; }")
-    with pytest.raises(ulna.DeviceError, match=r"(?s)does not build.*undeclared_name"):
+    with pytest.raises(ulna.DeviceError, match=r"(?s)failed to build.*undeclared_name"):
         load(doubling(3))
     assert doubles(other)
 
@@ -117,13 +119,6 @@ def test_an_instruction_set_that_is_listed_but_does_not_compile_is_passed_over(d
     working = isa.InstructionSet("working", {}, listed)
     monkeypatch.setattr(isa, "SETS", {own.name: own for own in (broken, working)})
     assert isa.probe(device, "", cached=False) == working
-
-
-def test_a_kernel_is_written_again_if_it_cannot_have_its_work_group(monkeypatch):
-    monkeypatch.setattr(compiler, "largest_work_group", lambda *_: 6)
-    network, x = load(doubling(100), cache=False), uniform(100)
-    assert np.array_equal(network.run(x)["y"], 2 * x)
-    assert [launch.size for launch in network._stages.start().executable.program.launches] == [4]
 
 
 def test_a_network_is_one_program_whose_binary_is_cached(empty_cache, builds):
@@ -171,6 +166,27 @@ def test_large_arrays_are_imported_or_staged(device, monkeypatch, shared):
     assert np.array_equal(network.run(unaligned, out)["y"], 2 * unaligned)
 
 
+def test_a_large_input_is_staged_though_no_thread_can_be_had(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("cannot schedule new futures after interpreter shutdown")
+
+    monkeypatch.setattr(transfer.ThreadPoolExecutor, "submit", refuse)
+    assert list(transfer._in_threads(abs, range(5))) == [0, 1, 2, 3, 4]
+
+
+def test_an_interrupted_run_leaves_no_fault_for_the_next(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    graph = ulna.Graph()
+    graph.output(graph.add(layers.Gather(), graph.constant(X), graph.input("at", (1,), np.int32)), "y")
+    network = load(graph)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(transfer.Port, "fetch", interrupt)
+        network.run(np.int32([7]))
+    assert network.run(np.int32([2]))["y"].tolist() == [2]
+
+
 @pytest.fixture(scope="module")
 def small():
     """A graph with an arena and weights, an input, and its answer."""
@@ -192,12 +208,12 @@ def test_a_pool_is_shared_released_and_acquired_again(small):
 
 
 def test_networks_share_their_weights_and_free_them(device, small):
-    before = len(device._constants)
+    before = len(device.constants)
     with load(small[0]):
-        held = len(device._constants)
+        held = len(device.constants)
         with load(small[0]):
-            assert len(device._constants) == held
-    assert len(device._constants) <= before
+            assert len(device.constants) == held
+    assert len(device.constants) <= before
 
 
 def test_a_profile_has_the_devices_own_times(small):

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from ulna.backends.base import Backend, Executable, Part, Recipe
 from ulna.backends.opencl import chain, recipes
-from ulna.backends.opencl.device import FORKED, NO_DRIVER, Device, choose, devices, is_inherited
+from ulna.backends.opencl.device import Device, choose, devices
+from ulna.backends.opencl.driver import FORKED, NO_DRIVER, is_inherited
 from ulna.backends.opencl.rewrites import rewrite
 from ulna.backends.opencl.target import Target
 from ulna.backends.options import Options
@@ -60,6 +61,8 @@ class Opencl(Backend):
             raise Refusal("driver", NO_DRIVER)
         if is_inherited():
             raise Refusal("driver", FORKED)
+        if self._device.shortcoming:
+            raise Refusal("driver", f"{self._device.name} {self._device.shortcoming}")
         lowered = to_primitives(graph, self.options.rounding, self.options.fast_math, whole_rows=False)
         return rewrite(lowered, self.options.fast_math, self.target)
 

@@ -10,12 +10,13 @@ import pyopencl as cl
 
 from ulna.backends.base import Part, Workload
 from ulna.backends.opencl.chain import Member, chain
-from ulna.backends.opencl.device import Constant, Device, translating
+from ulna.backends.opencl.constants import Constant
+from ulna.backends.opencl.device import Device, Footprint
 from ulna.backends.opencl.frame import OpenclFrame, alignments
 from ulna.backends.opencl.target import Target
 from ulna.core import DeviceError
 from ulna.kernels.frame import Argument, fault_message, likeness
-from ulna.loops.opencl import render
+from ulna.loops.opencl import Source, render
 from ulna.primitives import Buffer
 from ulna.store import events
 
@@ -51,7 +52,7 @@ class Launch(NamedTuple):
 class Program:
     """Any number of runners can share it."""
 
-    built: Any
+    built: cl.Program | None
     launches: Sequence[Launch]
     inputs: int
     array_bytes: Sequence[int]
@@ -66,7 +67,7 @@ def write(
     frame = OpenclFrame(workload, target, schedule, as_function)
     workload.recipe.make.write(frame)
     text = render(frame.k)
-    arguments = [x if x.constant is None else device.constant(x.constant) for x in frame.arguments]
+    arguments = [x if x.constant is None else device.constants.of(x.constant) for x in frame.arguments]
     name = _named(workload.recipe.kernel, text, frame.group_size)
     return Written(name, text, arguments, frame.group_count, frame.group_size, frame.local_words)
 
@@ -75,11 +76,17 @@ def _named(kind: str, text: str, size: int) -> str:
     return f"{kind}_{hashlib.sha256(f'{text}{size}'.encode()).hexdigest()[:16]}"
 
 
-def largest_work_group(built: Any, name: str, device: Device) -> int:
-    """A kernel that needs many registers may have a lower limit than its device."""
-    with translating("create a kernel"):
-        kernel = cl.Kernel(built, name)
-        return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
+def fitted(target: Target, size: int, footprint: Footprint, device: Device) -> Target:
+    """The same target if the device can launch the kernel in work-groups of that size, and else a lesser one."""
+    if 0 < footprint.work_group < size:
+        return target.within(work_group=footprint.work_group)
+    if footprint.work_group and footprint.local_bytes <= device.local_bytes(target.isa):
+        return target
+    if footprint.work_group and target.limits.local_bytes:
+        return target.within(local_bytes=target.limits.local_bytes // 2)
+    raise DeviceError(
+        f"{device.name} has too few registers or too little local memory for one of the kernels"
+    )
 
 
 def compile_part(
@@ -94,28 +101,21 @@ def compile_part(
     assembly = _Assembly(device, len(part.graph.inputs), choose)
     launches = list(assembly.launches(part.workloads, targets))
     built = device.build(assembly.sources, targets[0].isa, cached) if launches else None
-    sizes = {own.kernel: own.size for own in launches}
-    limits = {
-        name: limit for name in sizes if (limit := largest_work_group(built, name, device)) < sizes[name]
-    }
-    if not limits:
-        return Program(built, launches, len(part.graph.inputs), arrays, part.arena_bytes, assembly.faults)
-    if 0 in limits.values():
-        raise DeviceError(
-            f"{device.name} has too few registers to run the kernel {min(limits, key=limits.__getitem__)}"
-        )
-    kernels = (own.kernel for own in launches for _ in own.groups)
-    smaller = [
-        own.with_work_group(limits[name]) if name in limits else own
-        for own, name in zip(targets, kernels, strict=True)
+    footprints = {name: device.footprint(built, name) for name in {own.kernel for own in launches} if built}
+    by_workload = (launch for launch in launches for _ in launch.groups)
+    lesser = [
+        fitted(target, launch.size, footprints[launch.kernel], device)
+        for target, launch in zip(targets, by_workload, strict=True)
     ]
-    return compile_part(part, device, smaller, choose, cached)
+    if lesser != list(targets):
+        return compile_part(part, device, lesser, choose, cached)
+    return Program(built, launches, len(part.graph.inputs), arrays, part.arena_bytes, assembly.faults)
 
 
 class _Assembly:
     def __init__(self, device: Device, inputs: int, choose: Chooser) -> None:
         self.device, self.inputs, self.choose = device, inputs, choose
-        self.sources: dict[str, tuple[str, int | None]] = {}
+        self.sources: dict[str, Source] = {}
         self.faults: list[str] = []
         self._written: dict[Hashable, Written] = {}
         self._constants: dict[Buffer, Constant] = {}
@@ -136,7 +136,7 @@ class _Assembly:
                     workload, self.device, target, self.choose(workload, target), target.chained
                 )
             own = self._written[key]
-            self.sources[own.name] = own.text, None if target.chained else own.size
+            self.sources[own.name] = Source(own.text, None if target.chained else own.size)
             return own, [self._place(argument, workload) for argument in own.arguments]
 
     def _chains(
@@ -156,7 +156,7 @@ class _Assembly:
             yield from self._chains(calls[len(calls) // 2 :], target)
             return
         # Each buffer adds to the cost of a launch, so the weights go in one.
-        pool, spans = self.device.pooled(constants)
+        pool, spans = self.device.constants.pooled(constants)
         members = []
         for own, places in calls:
             arguments = [
@@ -169,22 +169,21 @@ class _Assembly:
             members.append(Member(own.name, own.groups, arguments, weights))
         size, groups = target.work_group, [own.groups for own, _ in calls]
         text = render(chain(members, len(others) + 1, size, max(own.local_words for own, _ in calls)))
-        self.sources[name := _named("chain", text, size)] = text, size
+        self.sources[name := _named("chain", text, size)] = Source(text, size)
         yield Launch(name, size, groups, [(x, None) for x in (pool, *others, "counters")])
 
     def _place(self, argument: Argument | Constant, workload: Workload) -> tuple[Memory, int]:
         if isinstance(argument, Constant):
             return argument, 0
-        node, position = workload.node, argument.position
+        node = workload.node
         if argument.role == "fault":
             self.faults.append(fault_message(node))
             return "faults", 4 * (len(self.faults) - 1)
-        position += len(node.inputs) * (argument.role == "output")
-        view = (workload.inputs + workload.outputs)[position]
-        buffer, offset = view.buffer, view.offset * (node.inputs + node.outputs)[position].dtype.itemsize
+        view, x = argument.among(workload.inputs, workload.outputs), argument.among(node.inputs, node.outputs)
+        buffer, offset = view.buffer, view.offset * x.dtype.itemsize
         if buffer.constant is not None:
             if buffer not in self._constants:
-                self._constants[buffer] = self.device.constant(buffer.constant)
+                self._constants[buffer] = self.device.constants.of(buffer.constant)
             return self._constants[buffer], offset
         if buffer.kind == "arena":
             return "arena", buffer.place + offset

@@ -1,16 +1,18 @@
 """How a kernel meets OpenCL: each argument is a buffer and an offset in bytes, and work is one-dimensional."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ulna.backends.base import Workload
 from ulna.backends.opencl.target import ALIGNMENT, Target
 from ulna.core import ceil_divide
+from ulna.graph import Value as Tensor
 from ulna.kernels.frame import Argument, Frame
 from ulna.loops import INDEX, U8, U32, U64, Kernel, Pointer, Type, Value
 from ulna.loops.types import POINTER
+from ulna.primitives import View
 
 BYTES_FOR_AN_ARGUMENT = 16
 
@@ -22,10 +24,14 @@ class Spread(NamedTuple):
     lanes: int
 
 
-def alignments(workload: Workload) -> tuple[int, ...]:
-    """In bytes, of where each input and then each output starts."""
-    pairs = zip(workload.node.inputs + workload.node.outputs, workload.inputs + workload.outputs, strict=True)
-    return tuple(math.gcd(view.offset * x.dtype.itemsize, ALIGNMENT) for x, view in pairs)
+def alignments(workload: Workload) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """In bytes, of where each input starts, and each output."""
+
+    def each(tensors: Sequence[Tensor], views: Sequence[View]) -> tuple[int, ...]:
+        pairs = zip(tensors, views, strict=True)
+        return tuple(math.gcd(view.offset * x.dtype.itemsize, ALIGNMENT) for x, view in pairs)
+
+    return each(workload.node.inputs, workload.inputs), each(workload.node.outputs, workload.outputs)
 
 
 def work_item(k: Kernel, which: str) -> Value:
@@ -54,8 +60,7 @@ class OpenclFrame(Frame):
         return min(self.schedule.lanes, ALIGNMENT // type.bytes)
 
     def bind(self, argument: Argument, element: Type) -> Pointer:
-        first = {"input": 0, "output": len(self.inputs)}.get(argument.role)
-        alignment = ALIGNMENT if first is None else self._alignments[first + argument.position]
+        alignment = argument.among(*self._alignments) if argument.role in ("input", "output") else ALIGNMENT
         with self.k.prologue():
             args = self.k.buffer(U8).address, self.k.parameter(U64)
             return Pointer(self.k.pure("displace", args, POINTER, 1, (element, "global", alignment)), element)

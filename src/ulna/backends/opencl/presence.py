@@ -14,7 +14,7 @@ def has_gpu() -> bool:
         return False
     from ulna.backends.opencl.device import devices
 
-    return any(device.kind == "GPU" for device in devices())
+    return any(device.kind == "GPU" and not device.shortcoming for device in devices())
 
 
 def _has_device_node() -> bool:

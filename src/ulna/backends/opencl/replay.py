@@ -1,6 +1,7 @@
 """Enqueues a list of launches in one native call, with no Python and no event between them."""
 
 import ctypes
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -57,7 +58,7 @@ def _native() -> Callable[[int, int, int], int] | None:
     """None where a process may not run generated code, or OpenCL's library is not to be found."""
     try:
         # The library that pyopencl is linked to is found through pyopencl's own handle.
-        library = ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__)
+        library = ctypes.CDLL("OpenCL" if sys.platform == "win32" else inspect.getfile(cl.Kernel))
         enqueue = ctypes.cast(library.clEnqueueNDRangeKernel, ctypes.c_void_p).value
         code = system.Code({_NAME: _machine_code()})
     except (OSError, AttributeError, DeviceError):

@@ -1,6 +1,7 @@
 """A program with its memory. Arguments are bound once, and a run is a list of launches and one wait."""
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import pyopencl as cl
 
 from ulna.backends.base import Backend, Executable, named
 from ulna.backends.opencl.chain import COUNTER_BYTES
-from ulna.backends.opencl.compiler import Program
-from ulna.backends.opencl.device import Constant, translating
+from ulna.backends.opencl.compiler import Launch, Program
+from ulna.backends.opencl.constants import Constant
+from ulna.backends.opencl.driver import translating
 from ulna.backends.opencl.replay import Replay
 from ulna.backends.opencl.timing import time_launches
 from ulna.backends.opencl.transfer import Port
@@ -29,17 +31,7 @@ class Runner(Executable):
         """The arguments that each buffer is bound to."""
         self._bound: dict[Hashable, Any] = {}
         with translating("bind a kernel's arguments"):
-            self._kernels = [cl.Kernel(program.built, launch.kernel) for launch in program.launches]
-            for kernel, launch in zip(self._kernels, program.launches, strict=True):
-                position = 0
-                for memory, offset in launch.arguments:
-                    if isinstance(memory, Constant):
-                        kernel.set_arg(position, memory.buffer)
-                    else:
-                        self._users.setdefault(memory, []).append((kernel, position))
-                    if offset is not None:
-                        kernel.set_arg(position + 1, np.uint64(offset))
-                    position += 1 if offset is None else 2
+            self._kernels = list(map(self._kernel, program.launches))
         pairs = zip(self._kernels, program.launches, strict=True)
         self._replay = Replay(
             self.queue, [(kernel, sum(x.groups) * x.size, x.size) for kernel, x in pairs if any(x.groups)]
@@ -49,10 +41,23 @@ class Runner(Executable):
             for position, nbytes in enumerate(program.array_bytes)
         ]
         self._faults = np.zeros(len(program.faults), np.int32)
-        self._clear("faults", self._faults.nbytes)
+        self._has_clear_flags = False
         self._clear("counters", COUNTER_BYTES)
         self._arena = backend.options.pool.arena(self._device, self._device.allocate)
         self._arena.join(self, program.arena_bytes)
+
+    def _kernel(self, launch: Launch) -> cl.Kernel:
+        """Its own, since two threads must not set one kernel's arguments. It does not keep its buffers alive."""
+        assert self.program.built
+        kernel, positions = cl.Kernel(self.program.built, launch.kernel), count()
+        for memory, offset in launch.arguments:
+            if isinstance(memory, Constant):
+                kernel.set_arg(next(positions), memory.buffer)
+            else:
+                self._users.setdefault(memory, []).append((kernel, next(positions)))
+            if offset is not None:
+                kernel.set_arg(next(positions), np.uint64(offset))
+        return kernel
 
     def move_in(self, memory: cl.Buffer | None) -> None:
         self._bind("arena", memory)
@@ -65,21 +70,23 @@ class Runner(Executable):
 
     def _clear(self, name: str, nbytes: int) -> None:
         if name in self._users:
-            with translating("allocate memory"):
-                flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-                self._bind(name, cl.Buffer(self._device.context, flags, hostbuf=bytes(nbytes)))
+            with translating("bind a kernel's arguments"):
+                self._bind(name, self._device.copy_of(np.zeros(nbytes, np.uint8)))
 
     def run(self, *arrays: Any) -> None:
         """Each array may also be a `pyopencl` array that is dense and starts its buffer."""
         self._run(arrays, self._replay)
 
     def _run(self, arrays: Sequence[Any], launch: Callable[[], object]) -> None:
-        if self._bound.get("arena") is None:
-            self._arena.acquire()
         with translating("run the network"):
+            if self._bound.get("arena") is None:
+                self._arena.acquire()
+            if not self._has_clear_flags:
+                self._clear("faults", self._faults.nbytes)
+            self._has_clear_flags = False  # Until the run is seen to end with none raised.
             try:
                 for position, (port, array) in enumerate(zip(self._ports, arrays, strict=True)):
-                    self._bind(position, port.open(array))
+                    self._bind(position, port.open(array, arrays[:position]))
                 launch()
                 for position in range(self.program.inputs, len(arrays)):
                     self._ports[position].fetch(arrays[position], self._bound[position])
@@ -87,14 +94,14 @@ class Runner(Executable):
                     cl.enqueue_copy(self.queue, self._faults, self._bound["faults"])
             finally:
                 self.queue.finish()
-                for position, (port, array) in enumerate(zip(self._ports, arrays, strict=True)):
-                    port.close(array)
-                    if self._device.shares_host_memory:  # An imported array is the caller's again.
+                if self._device.shares_host_memory:  # An imported array is the caller's again.
+                    for position in range(len(arrays)):
                         self._bound.pop(position, None)
+            for port, array in zip(self._ports, arrays, strict=True):
+                port.close(array)
         if self._faults.size and self._faults.any():
-            message = self.program.faults[int(self._faults.argmax())]
-            self._clear("faults", self._faults.nbytes)
-            raise InputError(message)
+            raise InputError(self.program.faults[int(self._faults.argmax())])
+        self._has_clear_flags = True
 
     def profile(self, *arrays: Any) -> list[tuple[int, int]]:
         timed, spans = self._device.queue(profiling=True), []

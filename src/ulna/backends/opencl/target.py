@@ -73,9 +73,10 @@ class Target:
         best = self.isa.multiplier(element, staged)
         return best if best.unit <= self.work_group else InstructionSet().multiplier(element, staged)
 
-    def with_work_group(self, most: int) -> "Target":
-        return replace(self, limits=replace(self.limits, work_group=most), chained=False)
+    def within(self, **limits: int) -> "Target":
+        return replace(self, limits=replace(self.limits, **limits), chained=False)
 
     def in_chain(self) -> "Target":
-        limits = replace(self.limits, local_bytes=max(0, self.limits.local_bytes - _CHAIN_LOCAL_BYTES))
-        return replace(self, limits=limits, chained=True)
+        return replace(
+            self.within(local_bytes=max(0, self.limits.local_bytes - _CHAIN_LOCAL_BYTES)), chained=True
+        )

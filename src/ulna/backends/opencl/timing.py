@@ -10,7 +10,7 @@ import pyopencl as cl
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.isa import PORTABLE
 from ulna.loops import F32, INDEX, Kernel
-from ulna.loops.opencl import render
+from ulna.loops.opencl import Source, render
 
 # Of a loop that takes a GPU about as long as one launch takes the host.
 _TRIPS_FOR_A_LAUNCH, _MOST_TRIPS = 8000, 4_000_000
@@ -41,7 +41,7 @@ def _delay(device: Device) -> tuple[cl.Kernel, cl.Buffer]:
     with k.loop(k.parameter(INDEX)):
         total.value += 0.7
     result.store(0, total.value)
-    kernel = cl.Kernel(device.build({"delay": (render(k), 1)}, PORTABLE, False), "delay")
+    kernel = cl.Kernel(device.build({"delay": Source(render(k), 1)}, PORTABLE, False), "delay")
     buffer = device.allocate(4)
     kernel.set_arg(0, buffer)
     return kernel, buffer

@@ -1,7 +1,7 @@
 """How a part's inputs and outputs get between the caller's arrays and the device."""
 
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +24,8 @@ class Port:
     def __init__(self, device: Device, queue: cl.CommandQueue, nbytes: int, is_output: bool) -> None:
         self.device, self.queue, self.nbytes, self.is_output = device, queue, nbytes, is_output
         self._copies: list[cl.Event] = []
-        """Those under way. pyopencl waits for a copy as soon as its event is dropped."""
+        """Those of the latest run. pyopencl waits for a copy as soon as its event is dropped."""
+        self._is_imported = False
 
     @cached_property
     def _own(self) -> cl.Buffer:
@@ -41,23 +42,27 @@ class Port:
     def _mapped(self, buffer: cl.Buffer, access: Any) -> Any:
         return cl.enqueue_map_buffer(self.queue, buffer, access, 0, (self.nbytes,), np.dtype(np.uint8))[0]
 
-    def open(self, array: Any) -> cl.Buffer:
+    def open(self, array: Any, earlier: Iterable[Any]) -> cl.Buffer:
         """The buffer that stands for the array in this run. An input's contents are on their way to it."""
+        self._copies.clear()
         if not isinstance(array, np.ndarray):
             return array.base_data if self.nbytes else self._own
-        if self._imports(array):
+        self._is_imported = self._can_import(array, earlier)
+        if self._is_imported:
             access = cl.mem_flags.READ_WRITE if self.is_output else cl.mem_flags.READ_ONLY
             return cl.Buffer(self.device.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
         if self.nbytes and not self.is_output:
             self._send(array.reshape(-1).view(np.uint8))
         return self._own
 
-    def _imports(self, array: Array) -> bool:
+    def _can_import(self, array: Array, earlier: Iterable[Any]) -> bool:
+        """Two buffers over the same host memory are undefined, even if both are only read."""
         return (
             self.device.shares_host_memory
             and self.nbytes >= _LEAST_IMPORTED
             and array.flags.writeable
             and array.ctypes.data % ALIGNMENT == 0
+            and not any(isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in earlier)
         )
 
     def _send(self, contents: Array) -> None:
@@ -66,25 +71,35 @@ class Port:
             return start
 
         starts, pinned = range(0, self.nbytes, _PIECE), self._pinned
-        # One core cannot copy as fast as the bus takes it away.
-        with ThreadPoolExecutor(_STAGERS) if len(starts) >= _STAGERS else nullcontext() as pool:
-            for start in (pool.map if pool else map)(stage, starts):
-                piece = pinned[start : start + _PIECE]
-                self._copies.append(
-                    cl.enqueue_copy(self.queue, self._own, piece, dst_offset=start, is_blocking=False)
-                )
+        for start in _in_threads(stage, starts) if len(starts) >= _STAGERS else map(stage, starts):
+            piece = pinned[start : start + _PIECE]
+            self._copies.append(
+                cl.enqueue_copy(self.queue, self._own, piece, dst_offset=start, is_blocking=False)
+            )
 
     def fetch(self, array: Any, buffer: cl.Buffer) -> None:
         """Starts an output on its way to the array."""
         if not isinstance(array, np.ndarray) or not self.nbytes:
             return
-        if self._imports(array):  # Mapping it is what makes the device's writes visible.
+        if self._is_imported:  # Mapping it is what makes the device's writes visible.
             self._mapped(buffer, cl.map_flags.READ).base.release(self.queue)
         else:
             self._copies.append(cl.enqueue_copy(self.queue, self._pinned, buffer, is_blocking=False))
 
     def close(self, array: Any) -> None:
-        """Once the queue is done."""
+        """Once the queue is done. It is a copy's event, and not the queue, that tells of a failure."""
+        for copy in self._copies:
+            copy.wait()
         if self._copies and self.is_output:
             array.reshape(-1).view(np.uint8)[:] = self._pinned
-        self._copies.clear()
+
+
+def _in_threads(stage: Callable[[int], int], starts: range) -> Iterator[int]:
+    """One core cannot copy as fast as the bus takes it away."""
+    with ThreadPoolExecutor(_STAGERS) as pool:
+        try:
+            staged = pool.map(stage, starts)
+        except RuntimeError:  # No thread can be had, as when the main one has ended.
+            pool.shutdown()
+            staged = map(stage, starts)
+        yield from staged

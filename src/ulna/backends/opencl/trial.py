@@ -8,7 +8,9 @@ import pyopencl as cl
 
 from ulna.backends.base import Workload
 from ulna.backends.opencl.compiler import Written
-from ulna.backends.opencl.device import Constant, Device, translating
+from ulna.backends.opencl.constants import Constant
+from ulna.backends.opencl.device import Device
+from ulna.backends.opencl.driver import translating
 from ulna.backends.opencl.timing import time_launches
 from ulna.core import Array
 from ulna.graph import Value
@@ -28,30 +30,27 @@ class Trial:
         self.queue = device.queue(profiling=True)
         self._wanted: list[Array] = []
         self._noise = np.random.default_rng(0)
-        tensors = zip(node.inputs + node.outputs, workload.inputs + workload.outputs, strict=True)
-        with translating("allocate memory for tuning"):
-            self._tensors = [self._buffer(x, view) for x, view in tensors]
-            self._flags = device.allocate(4)
+        self._inputs = list(map(self._buffer, node.inputs, workload.inputs))
+        self._outputs = list(map(self._buffer, node.outputs, workload.outputs))
+        self._flags = device.allocate(4)
 
     def _buffer(self, x: Value, view: View) -> tuple[cl.Buffer, int]:
         offset = view.offset * x.dtype.itemsize
         if view.buffer.constant is not None:
-            return self.device.constant(view.buffer.constant).buffer, offset
+            return self.device.constants.of(view.buffer.constant).buffer, offset
         if x.dtype.kind == "f":
             pattern: Array = self._noise.standard_normal(_PERIOD)
         else:  # Wider integers may be indices or counts.
             pattern = self._noise.integers(
                 0, 256 if x.dtype.itemsize == 1 and x.dtype != bool else 1, _PERIOD
             )
-        contents = np.resize(pattern.astype(x.dtype), view.buffer.nbytes // x.dtype.itemsize + 1)
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self.device.context, flags, hostbuf=contents), offset
+        count = max(view.buffer.nbytes // x.dtype.itemsize, 1)
+        return self.device.copy_of(np.resize(pattern.astype(x.dtype), count)), offset
 
-    def microseconds(self, written: Written, built: Any) -> float:
+    def microseconds(self, written: Written, built: cl.Program) -> float:
         """The least of several runs, by the device's clock. Infinity if the answer is wrong."""
         if not written.groups:
             return 0
-        inputs = len(self.workload.inputs)
         with translating("run a kernel for tuning"):
             kernel = cl.Kernel(built, written.name)
             for position, x in enumerate(written.arguments):
@@ -60,10 +59,10 @@ class Trial:
                 elif x.role == "fault":
                     buffer, offset = self._flags, 0
                 else:
-                    buffer, offset = self._tensors[x.position + inputs * (x.role == "output")]
+                    buffer, offset = x.among(self._inputs, self._outputs)
                 kernel.set_arg(2 * position, buffer)
                 kernel.set_arg(2 * position + 1, np.uint64(offset))
-            for buffer, _ in self._tensors[inputs:]:
+            for buffer, _ in self._outputs:
                 cl.enqueue_fill_buffer(self.queue, buffer, b"\x55", 0, buffer.size)
             launch = kernel, written.groups * written.size, written.size
             spans = time_launches(self.device, self.queue, [launch])
@@ -76,7 +75,7 @@ class Trial:
             )
 
     def _is_right(self) -> bool:
-        outputs = zip(self.workload.node.outputs, self._tensors[len(self.workload.inputs) :], strict=True)
+        outputs = zip(self.workload.node.outputs, self._outputs, strict=True)
         found = [self._sample(buffer, x.dtype) for x, (buffer, _) in outputs]
         self._wanted = self._wanted or found
         return all(map(_agree, found, self._wanted))

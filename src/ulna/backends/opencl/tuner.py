@@ -8,11 +8,12 @@ from functools import partial
 from typing import Any
 
 from ulna.backends.base import Workload
-from ulna.backends.opencl.compiler import Written, largest_work_group, write
+from ulna.backends.opencl.compiler import Written, fitted, write
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.trial import Trial
 from ulna.core import DeviceError
+from ulna.loops.opencl import Source
 from ulna.primitives import Convolve, Fusing, Primitive
 from ulna.store.tuning import LEVELS, Key, Record, Tuning
 
@@ -104,8 +105,10 @@ class Tuner:
     def _time(self, trial: Trial, kernel: Written, target: Target) -> float:
         """Infinity if the device cannot run it."""
         with suppress(DeviceError):
-            built = self.device.build({kernel.name: (kernel.text, kernel.size)}, target.isa, cached=False)
-            if largest_work_group(built, kernel.name, self.device) >= kernel.size:
+            built = self.device.build(
+                {kernel.name: Source(kernel.text, kernel.size)}, target.isa, cached=False
+            )
+            if fitted(target, kernel.size, self.device.footprint(built, kernel.name), self.device) == target:
                 return trial.microseconds(kernel, built)
         return math.inf
 

@@ -16,7 +16,7 @@ from ulna.backends.opencl.isa import dot, nvidia
 from ulna.backends.opencl.isa.base import SUMS, InstructionSet
 from ulna.core import DeviceError
 from ulna.loops import F16, I8, I32, INDEX, U32, Kernel, Pointer
-from ulna.loops.opencl import render
+from ulna.loops.opencl import Source, render
 
 if TYPE_CHECKING:
     from ulna.backends.opencl.device import Device
@@ -56,7 +56,7 @@ def _best(device: "Device", forced: str, cached: bool) -> InstructionSet:
     for isa in SETS.values():
         if isa.extension in device.handle.extensions.split():
             with suppress(DeviceError):
-                device.build({"sample": (render(_sample(isa)), 32)}, isa, cached)
+                device.build({"sample": Source(render(_sample(isa)), 32)}, isa, cached)
                 return isa
     return PORTABLE
 
