@@ -392,6 +392,9 @@ class _Renderer:
     def op_exchange(self, x: Value) -> str:
         return self.put(f"atomicrmw xchg {', '.join(map(self.typed, x.args))} acq_rel")
 
+    def op_atomic_add(self, x: Value) -> str:
+        return self.put(f"atomicrmw add {', '.join(map(self.typed, x.args))} acq_rel")
+
     def op_compare_exchange(self, x: Value) -> str:
         """Gives whether it exchanged."""
         pair = self.put(f"cmpxchg {', '.join(map(self.typed, x.args))} acq_rel acquire")

@@ -41,6 +41,8 @@ class Step(_Fields):
     TABLE = auto()
     TASKS = auto()
     THREADS = auto()
+    PIECES = auto()
+    """Into how many each thread's share of the tasks is cut."""
 
 
 class Mailbox(IntEnum):
@@ -50,14 +52,16 @@ class Mailbox(IntEnum):
     LOCK = 1
     NUMBER = 2
     TICKET = 16
-    """The caller's is that of the latest step. A worker's is the latest that was claimed, plus 1 once it is done."""
+    """The caller's alone: the latest shared step's serial number, threads and pieces."""
     STEP = 17
     CONTEXT = 18
+    PROGRESS = 32
+    """Of this thread's share: a step's serial number, and how many pieces are claimed and how many done."""
 
 
-MAILBOX_WORDS = 32
-TICKET_STRIDE = 1 << 12
-"""A ticket is this times a serial number, plus twice the step's threads."""
+MAILBOX_WORDS = 48
+RADIX = 1 << 12
+"""A ticket and a progress each hold their three numbers as digits in this base."""
 
 
 class State(_Fields):

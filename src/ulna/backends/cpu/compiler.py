@@ -15,6 +15,7 @@ from ulna.backends.cpu.memory import Constant
 from ulna.backends.cpu.program import DRIVER, Program, Step
 from ulna.backends.cpu.system import links_itself
 from ulna.backends.options import Options
+from ulna.core import ceil_divide
 from ulna.kernels.frame import Argument, fault_message, likeness
 from ulna.loops.llvm import Function, module, render
 from ulna.primitives import Buffer
@@ -23,6 +24,8 @@ from ulna.store import cache, events
 # Sharing a step takes a few trips between caches. Each further thread adds little to that.
 _LEAST_SHARED_CYCLES, _CYCLES_FOR_A_THREAD = 9000, 1500
 _SHARED_BYTES_A_CYCLE = 6
+# Claiming a piece of a share can take a trip between caches too.
+_LEAST_PIECE_CYCLES, _MOST_PIECES = 4000, 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class _Written:
     arguments: list[Argument | Constant]
     tasks: int
     threads: int
+    pieces: int
 
 
 @dataclass
@@ -63,6 +67,7 @@ class Assembly:
                 kernel.name,
                 kernel.tasks,
                 kernel.threads,
+                kernel.pieces,
                 [word for base, at in table for word in (base % bases, at)],
             )
             for kernel, table in zip(kernels, tables, strict=True)
@@ -82,16 +87,7 @@ class Assembly:
             self.functions[name] = function
             self.scratch_bytes = max(self.scratch_bytes, frame.scratch_bytes)
             arguments = [x if x.constant is None else Constant.of(x.constant) for x in frame.arguments]
-            # Its tensors lie in the caches of the threads that shared the steps round it.
-            moved = sum(
-                x.info.nbytes
-                for x in (*workload.node.inputs[:1], *workload.node.outputs)
-                if x.constant is None
-            )
-            cycles = max(frame.cycles, min(moved, 16 * frame.cycles) / _SHARED_BYTES_A_CYCLE)
-            worth = int(cycles / _CYCLES_FOR_A_THREAD) if cycles > _LEAST_SHARED_CYCLES else 1
-            threads = max(1, min(self.threads, frame.task_count, worth))
-            self._written[key] = _Written(name, arguments, frame.task_count, threads)
+            self._written[key] = _Written(name, arguments, frame.task_count, *_sharing(frame))
         return self._written[key]
 
     def _locate(self, argument: Argument | Constant, workload: Workload) -> tuple[int, int]:
@@ -117,6 +113,18 @@ class Assembly:
         return buffer.place - (
             self.arrays if buffer.kind == "input" else len(self.part.graph.outputs)
         ), offset
+
+
+def _sharing(frame: CpuFrame) -> tuple[int, int]:
+    """How many threads a kernel is worth, and into how many pieces to cut the share of each."""
+    node = frame.node
+    # Its tensors lie in the caches of the threads that shared the steps round it.
+    moved = sum(x.info.nbytes for x in (*node.inputs[:1], *node.outputs) if x.constant is None)
+    cycles = max(frame.cycles, min(moved, 16 * frame.cycles) / _SHARED_BYTES_A_CYCLE)
+    worth = int(cycles / _CYCLES_FOR_A_THREAD) if cycles > _LEAST_SHARED_CYCLES else 1
+    threads = max(1, min(frame.threads, frame.task_count, worth))
+    pieces = min(ceil_divide(frame.task_count, threads), int(cycles / threads / _LEAST_PIECE_CYCLES))
+    return threads, max(1, min(pieces, _MOST_PIECES))
 
 
 def compile_part(part: Part, isa: InstructionSet, options: Options) -> Program:

@@ -1,18 +1,16 @@
 """The native code that runs a program's steps and shares them between threads.
 
-The calling thread posts a ticket for a step in one word that all the workers watch, and each claims its own
-share. The caller does its share, and then any that is still unclaimed. So it never waits for a worker that is
-asleep, has no core, or was lost in a fork.
+The calling thread posts a ticket for a step in one word that all the workers watch. Each thread has a share of
+the tasks, the same one in every run, so that its cache stays of use. It claims that share piece by piece, and then
+what is unclaimed of the others'. So fast cores do more than slow ones, and the caller never waits for a worker
+that is asleep, has no core, or was lost in a fork.
 """
-
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from ulna.backends.cpu.abi import (
     CLOCK_RETURNS_TIME,
     MAILBOX_WORDS,
     PYTHON_FUNCTIONS,
-    TICKET_STRIDE,
+    RADIX,
     Context,
     Mailbox,
     State,
@@ -26,6 +24,14 @@ from ulna.loops.kernel import VOID
 _SPINS = 1 << 13
 _NAP_MICROSECONDS = 50
 _BUFFER_WORDS = 16
+
+
+class _Ticket:
+    def __init__(self, word: Value) -> None:
+        self.threads, self.pieces = word // RADIX % RADIX, word % RADIX
+        self.start = word - word % RADIX**2
+        """A share's progress before any piece is claimed."""
+        self.end = self.start + self.pieces * (RADIX + 1)
 
 
 class _Driver(Kernel):
@@ -53,22 +59,29 @@ class _Driver(Kernel):
         """Whether it held `old`, and so was changed."""
         return self.effect("compare_exchange", [word.address, self.index(old), self.index(new)], BOOL)
 
-    @contextmanager
-    def claiming(self, mailbox: Pointer, ticket: Value) -> Iterator[None]:
-        """The block runs if nobody had taken that mailbox's share. The caller does not move on until it ends."""
-        progress = mailbox + Mailbox.TICKET
-        with (
-            self.when((last := self.watch(progress)) < ticket),
-            self.when(self.change(progress, last, ticket)),
-        ):
-            yield
-            self.exchange(progress, ticket + 1)
-
-    def run_share(self, context: Pointer, step: Pointer, share: Index, thread: Index) -> None:
-        kernel, table, tasks, threads = map(step.load, Step)
+    def run_tasks(self, context: Pointer, step: Pointer, first: Index, last: Index, thread: Index) -> None:
         scratch = context.load(Context.SCRATCH) + context.load(Context.SCRATCH_BYTES) * thread
-        first, last = (tasks * edge // threads for edge in (share, share + 1))
-        self.call(kernel, table, context.load(Context.BASES), first, last, scratch)
+        self.call(
+            step.load(Step.KERNEL), step.load(Step.TABLE), context.load(Context.BASES), first, last, scratch
+        )
+
+    def run_shares(self, caller: Pointer, ticket: _Ticket, thread: Index, shares: Value) -> None:
+        """Does what nobody has claimed of that many shares, starting with the thread's own."""
+        with self.loop(shares) as turn, self.loop(None):
+            share = (turn + thread) % ticket.threads
+            progress = caller + (share * MAILBOX_WORDS + Mailbox.PROGRESS)
+            seen = self.watch(progress)
+            since = seen.maximum(ticket.start) - ticket.start  # In a later step, this is past all the pieces.
+            self.leave_if((claimed := since // RADIX) >= ticket.pieces)
+            with self.when(self.change(progress, seen, ticket.start + since + RADIX)):
+                # Only now is the step safe to read, since the caller will not move on until this piece is done.
+                context, step = (self.record(caller.load(at)) for at in (Mailbox.CONTEXT, Mailbox.STEP))
+                piece, tasks = share * ticket.pieces + claimed, step.load(Step.TASKS)
+                first, last = (
+                    tasks * edge // (ticket.threads * ticket.pieces) for edge in (piece, piece + 1)
+                )
+                self.run_tasks(context, step, first, last, thread)
+                self.effect("atomic_add", [progress.address, self.index(1)], INDEX)
 
     def wait_on_lock(self, mailbox: Pointer, microseconds: int) -> None:
         self.python("acquire_lock", mailbox.load(Mailbox.LOCK), microseconds, self.literal(0, I32))
@@ -94,7 +107,11 @@ def run(isa: InstructionSet) -> Kernel:
         thread = k.python("save_thread", result=INDEX)
         _note_time(k, context, 0)
         with k.loop(context.load(Context.STEP_COUNT)) as number:
-            _run_step(k, context, k.record(context.load(Context.STEPS)) + number * len(Step))
+            step = k.record(context.load(Context.STEPS)) + number * len(Step)
+            with k.when(step.load(Step.THREADS) > 1):
+                _share(k, context, step)
+            with k.otherwise():
+                k.run_tasks(context, step, 0, step.load(Step.TASKS), 0)
             _note_time(k, context, number + 1)
         k.python("restore_thread", thread)
         result.value = k.python("make_bool", 1, result=INDEX)
@@ -111,25 +128,19 @@ def _note_time(k: _Driver, context: Pointer, position: Index) -> None:
             k.python("clock", place.address)
 
 
-def _run_step(k: _Driver, context: Pointer, step: Pointer) -> None:
+def _share(k: _Driver, context: Pointer, step: Pointer) -> None:
     threads, own = step.load(Step.THREADS), k.record(context.load(Context.MAILBOXES))
-    with k.when(threads > 1):
-        own.store(Mailbox.STEP, step.as_index)
-        own.store(Mailbox.CONTEXT, context.as_index)
-        k.exchange(
-            own + Mailbox.TICKET,
-            (own.load(Mailbox.TICKET) // TICKET_STRIDE + 1) * TICKET_STRIDE + 2 * threads,
-        )
+    own.store(Mailbox.STEP, step.as_index)
+    own.store(Mailbox.CONTEXT, context.as_index)
+    serial = own.load(Mailbox.TICKET) // RADIX**2 + 1
+    k.exchange(own + Mailbox.TICKET, word := (serial * RADIX + threads) * RADIX + step.load(Step.PIECES))
     with k.loop(threads, start=1) as thread:
         state = (mailbox := own + thread * MAILBOX_WORDS) + Mailbox.STATE
         with k.when(k.watch(state).equal(State.ASLEEP)), k.when(k.change(state, State.ASLEEP, State.AWAKE)):
             k.python("release_lock", mailbox.load(Mailbox.LOCK))
-    k.run_share(context, step, 0, 0)
-    ticket = own.load(Mailbox.TICKET)
-    with k.loop(threads, start=1) as thread, k.claiming(own + thread * MAILBOX_WORDS, ticket):
-        k.run_share(context, step, thread, 0)
-    with k.loop(threads, start=1) as thread, k.loop(None) as spins:
-        k.leave_if(k.watch(own + thread * MAILBOX_WORDS + Mailbox.TICKET) > ticket)
+    k.run_shares(own, ticket := _Ticket(word), 0, threads)
+    with k.loop(threads) as thread, k.loop(None) as spins:
+        k.leave_if(k.watch(own + thread * MAILBOX_WORDS + Mailbox.PROGRESS).equal(ticket.end))
         k.isa.pause(k)
         with k.when(spins > _SPINS):  # The worker may be waiting for this very core.
             k.wait_on_lock(own, _NAP_MICROSECONDS)
@@ -140,14 +151,14 @@ def work(isa: InstructionSet) -> Kernel:
     k = _Driver(isa)
     mailbox, k.functions = k.buffer(INDEX), k.buffer(INDEX)
     spins, number, state = k.variable(k.index(_SPINS)), mailbox.load(Mailbox.NUMBER), mailbox + Mailbox.STATE
-    caller = mailbox + number * -MAILBOX_WORDS
+    caller, latest = mailbox + number * -MAILBOX_WORDS, k.variable(k.index(0))
     with k.loop(None):
         k.leave_if(k.watch(state).equal(State.STOPPED))
-        ticket = k.watch(caller + Mailbox.TICKET)
-        with k.when(2 * number < ticket % TICKET_STRIDE), k.claiming(mailbox, ticket):
-            k.run_share(
-                k.record(caller.load(Mailbox.CONTEXT)), k.record(caller.load(Mailbox.STEP)), number, number
-            )
+        ticket = _Ticket(word := k.watch(caller + Mailbox.TICKET))
+        with k.when(word.not_equal(latest.value) & (number < ticket.threads)):
+            latest.value = word
+            # In a step too short for pieces, looking at the others' shares would only slow them.
+            k.run_shares(caller, ticket, number, (ticket.pieces > 1).select(ticket.threads, 1))
             spins.value = k.index(0)
         isa.pause(k)
         spins.value += 1

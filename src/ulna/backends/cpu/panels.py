@@ -18,7 +18,8 @@ from ulna.loops import INDEX, Pointer, Value, Variable
 FEW_ROWS = 4
 _LEAST_NARROWED = 1 << 10
 _SAMPLED_VECTORS = 4
-_LEFTOVER_CYCLES = 1.15
+# What a leftover word costs, and the start and end of a tile's chains, in steps of the plain product.
+_LEFTOVER_STEPS, _SETUP_STEPS = 1.825, 4.76
 
 
 def as_words(weights: Array, lanes: int, depth: int) -> Array:
@@ -44,7 +45,7 @@ def integer_dot(isa: InstructionSet, weights: Array, rows: int) -> tuple[Dot, fl
             return (steps + 2 * leftovers) * dot.cycles
         chains = runs * math.ceil(steps / runs / dot.chain)
         chained = (steps + WIDENING_STEPS * chains) / (1 + WIDENING_STEPS / dot.chain) * dot.cycles
-        return chained + (leftovers * _LEFTOVER_CYCLES + 3) * isa.pairs.cycles / 0.63
+        return chained + (leftovers * _LEFTOVER_STEPS + _SETUP_STEPS) * isa.pairs.cycles
 
     candidates = [isa.pairs, *(dot for dot in isa.quads if not (dot.halves or dot.tile) or rows > FEW_ROWS)]
     return min(((dot, cycles(dot)) for dot in candidates), key=lambda choice: choice[1])

@@ -9,6 +9,7 @@ from ulna.backends.cpu.depthwise import DepthwiseConvolution
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.image import Image
 from ulna.backends.cpu.joined import Held, Joined, MemberFrame
+from ulna.backends.cpu.tiles import MOST_ROUNDS
 from ulna.graph import Graph, Node
 from ulna.kernels.span import Span
 from ulna.loops import Value
@@ -17,6 +18,8 @@ from ulna.primitives import Convolve, Depthwise, Primitive, View, axes_of
 _MOST_MEMBERS = 6
 # A line is a block of rows for a product, so a shorter one would waste the tiles.
 _LEAST_WIDTH = 24
+_MOST_REPEATED = 0.15
+"""The part of the lines that may be computed twice."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,13 @@ class Pipeline(Joined):
                 return None
             slots = max(slots, ahead + 1) if reads else slots
         return slots
+
+    def most_bands(self) -> int:
+        """Each band computes again the lines that it shares with the next."""
+        spans = map(self.lines, range(1, len(self.members)))
+        overlap = sum((span.reach(1) - 1) / span.extent for span in spans)
+        height = self.members[-1].output.shape[1]
+        return min(height, 1 + int(_MOST_REPEATED / overlap)) if overlap else height
 
     def accepts(self, position: int, view: View) -> bool:
         first = self.members[0].layer
@@ -71,11 +81,7 @@ def join_pipelines(graph: Graph, cache_bytes: int, threads: int, by_lines: Calla
             if inner[node.output] != reads[node.output] or (slots := pipeline.slots(number)) is None:
                 return False
             held += slots * node.output.info.nbytes // node.output.shape[1]
-        # Each thread computes again the lines that its band shares with the next.
-        overlap = sum(
-            (pipeline.lines(at).reach(1) - 1) / pipeline.lines(at).extent for at in range(1, len(members))
-        )
-        return held <= 0.8 * cache_bytes and (threads - 1) * overlap < 0.15
+        return held <= 0.8 * cache_bytes and threads <= pipeline.most_bands()
 
     nodes, start = [], 0
     while start < len(graph.nodes):
@@ -112,7 +118,8 @@ def pipeline(frame: CpuFrame) -> None:
     ]
     frame.cycles = sum(member.cycles for member in members)
     height = last.output.shape[1]
-    bands = min(frame.threads, height)
+    rounds = min(MOST_ROUNDS, primitive.most_bands() // frame.threads) if frame.threads > 1 else 1
+    bands = frame.threads * rounds
     with frame.tasks(bands) as band:
         firsts = [band * height // bands]
         for kernel in reversed(kernels[1:]):

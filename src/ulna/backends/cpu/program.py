@@ -26,6 +26,7 @@ class Step:
     kernel: str
     tasks: int
     threads: int
+    pieces: int
     table: Sequence[int]
 
 
@@ -113,6 +114,7 @@ class Runner(Executable):
                     address(table),
                     step.tasks,
                     min(step.threads, self._threads),
+                    step.pieces,
                 )
                 for step, table in rows
             ],

@@ -3,9 +3,11 @@
 Depth is counted in words. A word is 32 bits: one float, or the few integers that a `Dot` takes at once.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 
 from ulna.backends.cpu.isa.base import Dot, InstructionSet, Tile
 from ulna.core import ceil_divide
@@ -15,7 +17,11 @@ from ulna.loops import Kernel, Pointer, Value, Variable, join
 _MOST_ROWS = 10
 MANY = 840
 """Stands for any large number of rows or vectors. Every size of tile up to 8 divides it."""
+MOST_ROUNDS = 4
+"""How many tasks for each thread are enough for fast cores to relieve slow ones."""
 _LOADS_A_CYCLE = 2
+_STRAGGLING = 0.2
+"""Cores are uneven, so a step waits for its last task: for this much of one at each doubling of the threads."""
 _UNROLLED = 4
 _UNROLLED_PRODUCTS = 112
 
@@ -228,16 +234,14 @@ def divide_work(
     def cost(choice: tuple[int, int]) -> float:
         size, shares = choice
         rounds = ceil_divide(repeats * ceil_divide(units, size) * shares, threads)
-        return rounds * ((size + overhead) * ceil_divide(panels, shares) / panels + 0.03 * size)
+        return (rounds + _STRAGGLING * math.log2(threads)) * (
+            (size + overhead) * ceil_divide(panels, shares) / panels + 0.03 * size
+        )
 
     most = max(1, min(units, most))
     least_blocks = ceil_divide(units, most)
-    sizes = {ceil_divide(units, blocks) for blocks in range(least_blocks, least_blocks + 4 * threads + 8)}
-    return min(
-        (
-            (size, shares)
-            for size in sorted(sizes, reverse=True)
-            for shares in range(1, min(panels, threads) + 1)
-        ),
-        key=cost,
-    )
+    sizes = {
+        ceil_divide(units, blocks) for blocks in range(least_blocks, least_blocks + MOST_ROUNDS * threads + 8)
+    }
+    most_shares = min(panels, MOST_ROUNDS * threads) if threads > 1 else 1
+    return min(product(sorted(sizes, reverse=True), range(1, most_shares + 1)), key=cost)

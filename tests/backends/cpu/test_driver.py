@@ -1,0 +1,64 @@
+"""How the driver shares a step's tasks, seen through kernels that only keep count."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import ulna
+from tests import models
+from ulna.backends import Options
+from ulna.backends.cpu import abi, isa
+from ulna.backends.cpu.backend import Cpu
+from ulna.backends.cpu.compiler import machine_code
+from ulna.backends.cpu.program import Runner, Step
+from ulna.loops import INDEX, Kernel
+from ulna.loops.llvm import module, render
+
+THREADS = 5
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Runs steps of (tasks, threads, pieces), in which `write(k, counts, task)` is the whole of a task."""
+    monkeypatch.setattr("ulna.backends.cpu.backend.usable_cores", lambda: THREADS)
+    cpu, host = Cpu("cpu", Options(threads=THREADS, pool=ulna.MemoryPool())), isa.host()
+    real = cpu.prepare(ulna.optimize(models.convolutions(depth=1), backends=["cpu"]).parts[0]).program
+
+    def run(write, steps, counts):
+        k = Kernel()
+        _, bases, first, last = k.buffer(INDEX), k.buffer(INDEX), k.parameter(INDEX), k.parameter(INDEX)
+        with k.loop(last, first) as task:
+            write(k, k.pointer(bases.load(len(abi.Base)), INDEX), task)
+        objects = real.objects | {"count": machine_code(module({"count": render(k)}), host.triple)}
+        steps = [Step("count", *step, table=[]) for step in steps]
+        Runner(replace(real, objects=objects, constants=[], steps=steps, arrays=1), cpu).run(counts)
+        return counts.tolist()
+
+    yield run
+    cpu.close()
+
+
+def test_each_task_runs_once_however_its_step_is_shared(run):
+    noise = np.random.default_rng(0)
+    steps = noise.integers(1, [60, THREADS + 1, 9], (3000, 3)).tolist()
+
+    def count(k, counts, task):
+        with k.loop(task * 20):  # Uneven work, in which a second thread would lose an update.
+            counts.store(task, counts.load(task).pinned("r"))
+        counts.store(task, counts.load(task) + 1)
+
+    wanted = [sum(task < tasks for tasks, _, _ in steps) for task in range(60)]
+    assert run(count, steps, np.zeros(60, np.int64)) == wanted
+
+
+@pytest.mark.parametrize("stuck", [0, 4])
+def test_the_rest_of_a_stuck_threads_share_is_taken_by_another(run, stuck):
+    """The first task of one share waits for the last, which would be for ever if the share were its thread's alone."""
+
+    def wait(k, done, task):
+        with k.when(task.equal(stuck)), k.loop(1 << 35):
+            k.leave_if(k.effect("atomic_load", [(done + stuck + 3).address], INDEX).not_equal(0))
+        done.store(task, task.equal(stuck).select(done.load(stuck + 3), 1))
+
+    assert run(wait, [(8, 2, 4)], np.zeros(8, np.int64)) == [1] * 8
