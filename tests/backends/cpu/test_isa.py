@@ -1,3 +1,5 @@
+import re
+
 import llvmlite.binding as llvm
 import pytest
 
@@ -44,7 +46,7 @@ def test_a_target_is_chosen_by_name(target, cpu, expected):
 
 
 @pytest.mark.parametrize("architecture", isa.FAMILIES)
-def test_llvm_agrees_that_each_processor_has_its_instruction_set(architecture):
+def test_llvm_agrees_that_each_processor_has_its_instruction_set(architecture, capfd):
     """LLVM inlines a function only into one that has all its features."""
     triple = f"{architecture}-unknown-linux-gnu"
     targets = {name: isa.target(None, name) for name in PROCESSORS}
@@ -66,5 +68,7 @@ def test_llvm_agrees_that_each_processor_has_its_instruction_set(architecture):
     machine = llvm.Target.from_triple(triple).create_target_machine()
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes.getModulePassManager().run(module, passes)
-    assert len(targets) > 40
-    assert [name for name in targets if "call" in str(module.get_function(name))] == []
+    unknown = set(re.findall(r"'(.+)' is not a recognized processor", capfd.readouterr().err))
+    assert len(targets.keys() - unknown) > 40
+    assert not unknown or llvm.llvm_version_info < (22,)  # The newest processors came with that one.
+    assert {name for name in targets if "call" in str(module.get_function(name))} <= unknown

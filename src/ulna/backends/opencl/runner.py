@@ -60,9 +60,12 @@ class Runner(Executable):
         return kernel
 
     def move_in(self, memory: cl.Buffer | None) -> None:
-        self._bind("arena", memory)
+        if memory is None:
+            self._bound.pop("arena", None)  # A kernel's arguments keep nothing alive.
+        else:
+            self._bind("arena", memory)
 
-    def _bind(self, name: Hashable, buffer: cl.Buffer | None) -> None:
+    def _bind(self, name: Hashable, buffer: cl.Buffer) -> None:
         if self._bound.get(name) is not buffer:
             for kernel, position in self._users.get(name, ()):
                 kernel.set_arg(position, buffer)
