@@ -1,3 +1,4 @@
+import errno
 import gc
 import os
 import signal
@@ -99,6 +100,26 @@ def test_damage_under_a_running_network_does_not_reach_the_next(tmp_path, empty_
         assert answer(path, x) == answer(path, x) == wanted
 
 
+@pytest.mark.parametrize("other", [1, 512], ids=["in a row", "in a column"])
+def test_damage_that_leaves_a_sum_unchanged_is_found(empty_cache, other):
+    cache.save(key := cache.key(1), [np.arange(2048, dtype=np.uint64).tobytes()])
+    (entry,) = empty_cache.iterdir()
+    words = np.fromfile(entry, np.uint64)
+    words[[100, 100 + other]] = words[[100 + other, 100]]
+    words.tofile(entry)
+    assert cache.load(key) is None
+
+
+@on_posix
+@pytest.mark.parametrize("make", ["mkdir", "mkfifo"])
+def test_an_entry_that_is_no_file_only_costs_time(wanted, empty_cache, make):
+    answer()
+    for path in list(empty_cache.iterdir()):
+        path.unlink()
+        getattr(os, make)(path)
+    assert answer() == wanted
+
+
 def test_an_entry_under_another_name_is_not_used(empty_cache):
     first, second = cache.key(1), cache.key(2)
     cache.save(first, [b"code"])
@@ -112,6 +133,13 @@ def test_another_version_or_processor_has_its_own_entries(wanted, imports, monke
     answer()
     monkeypatch.setattr(changed, lambda: "another")
     assert [answer(), len(imports)] == [wanted, 2]
+
+
+@pytest.mark.skipif(not system._first_core(), reason="LLVM describes this processor")
+def test_an_emulated_processor_is_not_taken_for_the_real_one(monkeypatch):
+    real, features = system.processor(), system.__cpu_features__
+    monkeypatch.setitem(features, "AVX2", not features["AVX2"])
+    assert system.processor.__wrapped__() != real
 
 
 def test_options_that_change_the_code_have_their_own_entries(imports):
@@ -173,6 +201,17 @@ def test_a_full_disk_only_costs_time(wanted, empty_cache):
 def test_a_folder_that_cannot_be_written_only_costs_time(wanted, empty_cache):
     empty_cache.write_text("A file is in the way, which stops even root.")
     assert answer() == wanted
+
+
+def test_a_read_only_disk_serves_what_it_has(wanted, imports, monkeypatch):
+    def refuse(*given, **named):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    answer()
+    with monkeypatch.context() as patch:
+        for name in "open", "mkdir", "utime", "unlink":
+            patch.setattr(os, name, refuse)
+        assert [answer(), len(imports), answer(threads=7), len(imports)] == [wanted, 1, wanted, 2]
 
 
 @on_posix

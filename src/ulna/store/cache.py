@@ -20,7 +20,7 @@ from ulna.core import InputError
 
 ALIGNMENT = 64
 """Of an entry's contents in memory. The checksum fills the header up to it."""
-_BLOCK = 1 << 12
+_ROW_BYTES = 1 << 12
 _DEFAULT_MEGABYTES = 4096
 _LEAST_CHARGE = 1 << 16
 """What a small entry counts as, so that their number is bounded too."""
@@ -65,9 +65,12 @@ def _aligned(contents: bytes) -> memoryview:
 def _load(key: str) -> memoryview | None:
     path = folder() / f"{key}.entry"
     try:
+        if (
+            not _is_own(path.parent.stat(), 0o002) or not path.is_file()
+        ):  # Opening a pipe would wait for ever.
+            return None
         with path.open("rb") as stream:
-            status = os.fstat(stream.fileno())
-            if not _is_own(status, 0o022) or not _is_own(path.parent.stat(), 0o002):
+            if not _is_own(status := os.fstat(stream.fileno()), 0o022):
                 return None
             small = status.st_size < 1 << 16
             entry = memoryview(
@@ -137,10 +140,11 @@ def _is_own(status: os.stat_result, forbidden_modes: int) -> bool:
 
 
 def _checksum(key: str, contents: memoryview) -> bytes:
-    """Hashes a sum for each block, which finds damage at the speed of memory."""
-    whole = len(contents) // _BLOCK * _BLOCK
-    sums = np.frombuffer(contents[:whole], np.uint64).reshape(-1, _BLOCK // 8).sum(axis=1)
-    return hashlib.sha512(key.encode() + sums.tobytes() + contents[whole:]).digest()
+    """Hashes the sums of the rows and of the columns of its words, which finds damage at the speed of memory."""
+    whole = len(contents) // _ROW_BYTES * _ROW_BYTES
+    words = np.frombuffer(contents[:whole], np.uint64).reshape(-1, _ROW_BYTES // 8)
+    sums = words.sum(axis=0).tobytes() + words.sum(axis=1).tobytes()
+    return hashlib.sha512(key.encode() + sums + contents[whole:]).digest()
 
 
 def _evict(home: Path, most: int) -> None:

@@ -10,6 +10,8 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
 from ulna.backends.cpu.linker import link
 from ulna.core import DeviceError
 
@@ -22,7 +24,9 @@ def forced_instruction_set() -> str:
 def processor() -> str:
     """Tells apart processors that would get different code."""
     if sys.platform == "linux" and (description := _first_core()):
-        return platform.machine() + description
+        # Under an emulator, such as QEMU or Valgrind, Linux still describes the real one. NumPy asks the processor.
+        asked = [__cpu_features__.get(name) for name in ("AVX2", "AVX512F", "AVX512VNNI", "ASIMDDP")]
+        return f"{platform.machine()}{description}{asked}"
     from ulna.backends.cpu import toolchain
 
     triple, cpu, features = toolchain.host()
