@@ -8,6 +8,9 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from itertools import count
 
 import numpy as np
 import pytest
@@ -17,12 +20,13 @@ from tests.conftest import finish, start_python
 from tests.models import DIGITS, convolutions, doubling, uniform
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc, or forks")
+compiled = pytest.mark.parametrize("backend", ["cpu", "opencl"], indirect=True)
 FEEDS = [uniform(1, 32, 32, 16, seed=seed) for seed in range(4)]
 
 
-@pytest.fixture(scope="module")
-def answers():
-    with ulna.load(convolutions(), backends=["cpu"], threads=1) as network:
+@cache
+def _answers(backend):
+    with ulna.load(convolutions(), backends=[backend], threads=1) as network:
         return [network.run(x)["y"].tobytes() for x in FEEDS]
 
 
@@ -31,43 +35,69 @@ def _four_cores(monkeypatch):
     monkeypatch.setattr("ulna.backends.cpu.backend.usable_cores", lambda: 4)
 
 
-def _load(**options):
-    return ulna.load(convolutions(), backends=["cpu"], threads=2, **options)
+def _load(backend="cpu", **options):
+    return ulna.load(convolutions(), backends=[backend], threads=2, **options)
 
 
 def _workers():
     return {thread for thread in threading.enumerate() if thread.name == "ulna"}
 
 
+def _interrupt(action, handler, moment):
+    """Calls the handler at one of the places where Python might for a signal. False if there are fewer."""
+    places = count()
+
+    def watch(frame, event, _):
+        if event in ("call", "c_return") and "ulna" in frame.f_globals["__name__"] and next(places) == moment:
+            sys.setprofile(None)
+            handler()
+
+    sys.setprofile(watch)
+    try:
+        action()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.setprofile(None)
+    return next(places) > moment
+
+
 @on_linux
-def test_runs_and_loads_leak_nothing():
+@pytest.mark.parametrize(
+    ("backend", "runs", "loads"), [("cpu", 100_000, 150), ("opencl", 3000, 30)], indirect=["backend"]
+)
+def test_runs_and_loads_leak_nothing(backend, runs, loads):
     program = """
         import gc, os, sys, ulna
         from tests.models import DIGITS, accumulator, uniform
 
         def held():
             gc.collect()
+            sys._clear_type_cache()
             pages = int(open("/proc/self/statm").read().split()[1])
             counts = [len(os.listdir(f"/proc/self/{kind}")) for kind in ("fd", "task")]
             return pages * os.sysconf("SC_PAGESIZE"), sys.getallocatedblocks(), *counts
 
         def live(runs, loads):
             images, x = uniform(8, 1, 28, 28), uniform(3)
-            with ulna.load(accumulator(), backends=["cpu"]) as network:
+            model = DIGITS if sys.argv[1] == "cpu" else ulna.Graph()  # Only cpu has a warm start.
+            if model != DIGITS:
+                model.output(model.add(ulna.layers.Unary("relu"), model.input("image", images.shape)))
+            with ulna.load(accumulator(), backends=sys.argv[1]) as network:
                 for _ in range(runs):
                     network.run(x)
             for count in range(loads):
-                network = ulna.load(DIGITS, backends=["cpu"], threads=2, shapes={"image": images.shape})
+                network = ulna.load(model, backends=sys.argv[1], threads=2, shapes={"image": images.shape})
                 network.run(images)
                 if count % 2:
                     network.close()
 
         live(100, 5)
         before = held()
-        live(100_000, 150)
+        live(*map(int, sys.argv[2:]))
         print(*(after - first for after, first in zip(held(), before)))
     """
-    nbytes, blocks, handles, threads = map(int, finish(start_python(program)).split())
+    nbytes, blocks, handles, threads = map(int, finish(start_python(program, backend, runs, loads)).split())
     assert nbytes < 1 << 20
     assert blocks < 150
     assert handles == threads == 0
@@ -82,11 +112,11 @@ def test_threads_end_on_close_or_when_the_network_is_dropped():
     assert not _workers() - before
 
 
-def test_there_are_never_more_threads_than_cores(answers):
+def test_there_are_never_more_threads_than_cores():
     before = _workers()
     with ulna.load(convolutions(), backends=["cpu"], threads=64) as network:
         assert len(_workers() - before) == 3
-        assert network.run(FEEDS[0])["y"].tobytes() == answers[0]
+        assert network.run(FEEDS[0])["y"].tobytes() == _answers("cpu")[0]
 
 
 def test_threads_can_load_at_once(empty_cache):
@@ -112,14 +142,17 @@ def test_idle_threads_sleep():
         assert len(spent) < 200
 
 
+@compiled
 @pytest.mark.parametrize("sharing", ["one network", "clones", "one pool"])
-def test_threads_run_while_another_closes(answers, sharing):
+def test_threads_run_while_another_closes(backend, sharing):
     pool = ulna.MemoryPool()
-    first = _load(pool=pool)
-    another = {"one network": lambda: first, "clones": first.clone, "one pool": lambda: _load(pool=pool)}[
-        sharing
-    ]
-    networks, under_way = [first, *(another() for _ in FEEDS[1:])], threading.Barrier(len(FEEDS) + 1)
+    first = _load(backend, pool=pool)
+    ways = {
+        "one network": lambda: first,
+        "clones": first.clone,
+        "one pool": lambda: _load(backend, pool=pool),
+    }
+    networks, under_way = [first, *(ways[sharing]() for _ in FEEDS[1:])], threading.Barrier(len(FEEDS) + 1)
 
     def run_until_closed(network, x):
         seen = {network.run(x)["y"].tobytes() for _ in range(10)}
@@ -135,7 +168,71 @@ def test_threads_run_while_another_closes(answers, sharing):
         for network in networks:
             pool.release()
             network.close()
-        assert list(results) == [{answer} for answer in answers]
+        assert list(results) == [{answer} for answer in _answers(backend)]
+
+
+@compiled
+@pytest.mark.parametrize("earlier_runs", [0, 1])
+def test_a_signals_handler_may_close_the_network_that_is_running(backend, earlier_runs):
+    first = _load(backend)
+    for moment in count():
+        network, found = first.clone(), []
+        for _ in range(earlier_runs):
+            network.run(FEEDS[1])
+
+        def run(network=network, found=found):
+            with suppress(ulna.Error):
+                found.append(network.run(FEEDS[0])["y"].tobytes())
+
+        if not _interrupt(run, network.close, moment):
+            break
+        assert found in ([], _answers(backend)[:1])
+        with pytest.raises(ulna.Error, match="closed"):
+            network.run(FEEDS[0])
+    assert moment > 2
+
+
+@compiled
+def test_ctrl_c_at_any_moment_leaves_no_network_with_freed_memory(backend):
+    pool = ulna.MemoryPool()
+    networks = [_load(backend, pool=pool) for _ in range(2)]
+
+    def release_and_run():
+        pool.release()
+        networks[0].run(FEEDS[0])
+
+    for moment in count():
+        if not _interrupt(release_and_run, partial(signal.default_int_handler, signal.SIGINT, None), moment):
+            break
+        assert networks[1].run(FEEDS[1])["y"].tobytes() == _answers(backend)[1]
+        assert pool.nbytes
+        assert networks[0].run(FEEDS[0])["y"].tobytes() == _answers(backend)[0]
+    assert moment > 10
+
+
+@on_linux
+def test_a_fork_in_the_middle_of_another_threads_load_can_load():
+    program = """
+        import itertools, os, signal, threading, time, ulna
+        from tests.models import doubling
+
+        def load(size):
+            return ulna.load(doubling(size), backends=["cpu"], cache=False)
+
+        def keep_loading():
+            for size in itertools.count(3):
+                load(size).close()
+
+        load(1)
+        threading.Thread(target=keep_loading, daemon=True).start()
+        for _ in range(10):
+            time.sleep(0.01)
+            if not (child := os.fork()):
+                signal.alarm(15)
+                os._exit(int(load(2).run([1, 2])["y"].sum() != 6))
+            print(os.waitpid(child, 0)[1], flush=True)
+    """
+    assert finish(start_python(program)).split() == ["0"] * 10
 
 
 @on_linux
@@ -188,13 +285,14 @@ def test_a_network_can_be_sent_to_other_processes(method):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
-def test_ctrl_c_leaves_the_network_working_and_exit_needs_no_close():
+@compiled
+def test_ctrl_c_leaves_the_network_working_and_exit_needs_no_close(backend):
     program = """
-        import signal, threading, ulna
+        import signal, sys, threading, ulna
         from tests.models import convolutions, uniform
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        network, x = ulna.load(convolutions(), backends=["cpu"], threads=3), uniform(1, 32, 32, 16)
+        network, x = ulna.load(convolutions(), backends=sys.argv[1], threads=3), uniform(1, 32, 32, 16)
         wanted, twin = network.run(x)["y"], network.clone()
         threading.Thread(target=lambda: [twin.run(x) for _ in iter(int, 1)], daemon=True).start()
         try:
@@ -204,7 +302,7 @@ def test_ctrl_c_leaves_the_network_working_and_exit_needs_no_close():
         except KeyboardInterrupt:
             print((network.run(x)["y"] == wanted).all())
     """
-    process = start_python(program)
+    process = start_python(program, backend)
     assert process.stdout.readline() == "running\n"
     process.send_signal(signal.SIGINT)
     assert finish(process) == "True\n"

@@ -1,5 +1,6 @@
 import io
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import ulna
 from tests.conftest import finish, start_python
 from tests.models import DIGITS, SEVEN, convolutions, doubling, uniform, write_onnx
 from ulna.backends import options
+from ulna.tools.explain import explain
 
 
 def test_a_path_bytes_and_a_graph_give_the_same_answer():
@@ -81,6 +83,13 @@ def test_a_bad_option_says_what_would_work(given, message):
         ulna.load(doubling(2), **given)
 
 
+@pytest.mark.parametrize("use", [ulna.optimize, partial(ulna.support, backend="cpu"), explain])
+def test_what_only_plans_refuses_an_unknown_layer_too(use):
+    assert use(doubling(2), precision="float16", keep_float32=["double"])
+    with pytest.raises(ulna.InputError, match="'triple', which is no layer"):
+        use(doubling(2), precision="float16", keep_float32=["triple"])
+
+
 def test_shapes_resizes_a_fixed_input():
     network = ulna.load(DIGITS, shapes={"image": np.array([3, 1, 28, 28])})
     assert network.outputs[0].shape == (3, 10)
@@ -111,6 +120,21 @@ def test_a_containers_quota_bounds_the_default_threads(tmp_path, files, cores):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert options._quota(tmp_path) == cores
+
+
+@pytest.mark.parametrize(
+    ("listing", "groups"),
+    [
+        ("0::/\n", [""]),
+        ("1:cpu:/a\n", [""]),
+        (None, [""]),
+        ("1:cpu:/\n0::/a/b.service\n", ["a/b.service", "a", ""]),
+    ],
+)
+def test_a_service_is_held_to_the_quotas_of_all_its_groups(tmp_path, listing, groups):
+    if listing:
+        (tmp_path / "listing").write_text(listing)
+    assert options._control_groups(tmp_path, tmp_path / "listing") == [tmp_path / name for name in groups]
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity")

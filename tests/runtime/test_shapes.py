@@ -5,7 +5,7 @@ import pytest
 import ulna
 from tests.models import convolutions, doubling, uniform, write_onnx
 from ulna.backends.cpu.memory import Constant
-from ulna.runtime import stages
+from ulna.runtime import dispatch
 
 ROWS = "(float[rows, 3] x) => (float[rows, 2] y) { y = MatMul(x, w) }"
 QUARTERS = "(float[n] x) => (float[4, m] y) { y = Reshape(x, shape) }"
@@ -49,10 +49,14 @@ def test_a_model_that_cannot_take_a_size_of_one_waits_for_a_real_one(tmp_path):
 
 
 def test_a_bounded_number_of_shapes_is_kept(monkeypatch):
-    monkeypatch.setattr(stages, "MOST_STAGES", 3)
-    network, compiled, compile = ulna.load(doubling(1, open_axes=[0]), backends=["cpu"]), [], stages.stage_for
+    monkeypatch.setattr(dispatch, "MOST_STAGES", 3)
+    network, compiled, compile = (
+        ulna.load(doubling(1, open_axes=[0]), backends=["cpu"]),
+        [],
+        dispatch.stage_for,
+    )
     monkeypatch.setattr(
-        stages, "stage_for", lambda *given: compiled.append(*given[1]["x"]) or compile(*given)
+        dispatch, "stage_for", lambda *given: compiled.append(*given[1]["x"]) or compile(*given)
     )
     network.prepare(uniform(2))
     assert compiled == [2]
@@ -62,11 +66,11 @@ def test_a_bounded_number_of_shapes_is_kept(monkeypatch):
 
 
 def test_a_run_does_not_evict_its_own_stages(monkeypatch, tmp_path):
-    monkeypatch.setattr(stages, "MOST_STAGES", 1)
+    monkeypatch.setattr(dispatch, "MOST_STAGES", 1)
     text = "(float[3] x) => (int64[2, n] y) { at = NonZero(x) y = NonZero(at) }"
     network = ulna.load(write_onnx(tmp_path / "model.onnx", text), backends=["reference"])
     first = network.run([1, 0, 2])["y"]
-    monkeypatch.delattr(stages, "compile_stage")
+    monkeypatch.delattr(dispatch, "compile_stage")
     np.testing.assert_array_equal(network.run([1, 0, 2])["y"], first)
 
 

@@ -59,6 +59,13 @@ def branching():
     return graph
 
 
+def test_layers_kept_out_of_float16_must_exist_and_may_be_merged(quantized, tmp_path):
+    with pytest.raises(ulna.InputError, match="'trunk', which is no layer"):
+        quantized(branching(), precision="float16", keep_float32=["trunk"])
+    quantized(model := branching(), precision="float16", keep_float32=["softmax", model.nodes[1].name])
+    assert ulna.load(tmp_path / "q.ulna", backends="reference").run(SAMPLES[0])["y"].shape == (1, 5)
+
+
 def test_all_between_the_products_is_int8_and_the_ends_stay_float(quantized):
     graph, report = quantized(branching())
     floats = {name for name, type in types(graph).items() if type != "int8"}

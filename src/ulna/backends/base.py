@@ -48,6 +48,9 @@ class Part:
 class Executable(ABC):
     """A part, configured once and from then on only executed. Its callers take turns."""
 
+    takes_device_arrays: ClassVar[bool] = False
+    """Whether `run` also takes `pyopencl` arrays that were made with its backend's `command_queue`."""
+
     @abstractmethod
     def run(self, *arrays: Array) -> object:
         """Takes the part's inputs and then its outputs to fill, each dense and of the right shape and type."""
@@ -95,6 +98,10 @@ class Backend(ABC):
     @abstractmethod
     def prepare(self, part: Part) -> Executable:
         """Compiles a part's workloads, or takes its whole graph as one step."""
+
+    def command_queue(self) -> Any:
+        """Its `pyopencl.CommandQueue`, if a run's arrays can stay on its device."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Frees what its executables share."""

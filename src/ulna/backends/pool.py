@@ -1,15 +1,18 @@
 """Working memory that networks can share."""
 
+import atexit
 import os
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
+_EXIT_PATIENCE_SECONDS = 10
+
 
 class Tenant(Protocol):
     def move_in(self, memory: Any) -> None:
-        """Points its kernels at the arena's new memory, or at None while there is none."""
+        """Points its kernels at the arena's memory. Given None, it calls `Arena.acquire` before its next run."""
 
 
 class Arena:
@@ -35,15 +38,16 @@ class Arena:
     def acquire(self, least: int = 0) -> None:
         nbytes = max(1, least, *self._needs.values())
         if nbytes > self.nbytes:
-            self._replace(self._allocate(nbytes), nbytes)
+            self.release()
+            self._memory, self.nbytes = self._allocate(nbytes), nbytes
+        for tenant in list(self._needs):
+            tenant.move_in(self._memory)
 
     def release(self) -> None:
-        self._replace(None, 0)
-
-    def _replace(self, memory: Any, nbytes: int) -> None:
-        self._memory, self.nbytes = memory, nbytes
+        """The tenants leave first, so that Ctrl-C cannot leave one pointing at freed memory."""
         for tenant in list(self._needs):
-            tenant.move_in(memory)
+            tenant.move_in(None)
+        self._memory, self.nbytes = None, 0
 
 
 class MemoryPool:
@@ -71,6 +75,14 @@ class MemoryPool:
             for arena in self._arenas.values():
                 arena.acquire()
 
+    def hold_up_exit(self) -> None:
+        """For a backend whose library aborts the process if Python ends a daemon thread that is within it."""
+        _awaited.add(self)
+
+    def is_held(self) -> bool:
+        """Whether this very thread is in the middle of using one of its networks."""
+        return self.lock._is_owned()  # type: ignore[attr-defined]  # As `threading.Condition` asks.
+
     def arena(self, place: Hashable, allocate: Callable[[int], Any]) -> Arena:
         """For backends: the arena on the host or on one device."""
         return self._arenas.setdefault(place, Arena(allocate))
@@ -81,6 +93,14 @@ class MemoryPool:
 
 
 _pools: WeakSet[MemoryPool] = WeakSet()
+_awaited: WeakSet[MemoryPool] = WeakSet()
+
+
+@atexit.register
+def _end_runs() -> None:
+    """Waits for those that daemon threads have under way, and keeps the locks so that no other starts."""
+    for pool in list(_awaited):
+        pool.lock.acquire(timeout=_EXIT_PATIENCE_SECONDS)
 
 
 def _unlock_after_fork() -> None:

@@ -3,10 +3,10 @@
 import contextlib
 import hashlib
 import os
-from functools import cached_property
 from pathlib import Path
 
 from ulna.core.errors import ModelError
+from ulna.core.properties import cached_property
 
 
 class ModelFile:

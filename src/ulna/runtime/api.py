@@ -6,8 +6,8 @@ from ulna import backends
 from ulna.backends.options import Options
 from ulna.graph import Graph, Shapes
 from ulna.runtime.network import Network
+from ulna.runtime.planning import at_precision, plan_for
 from ulna.runtime.source import Model, Source, opened
-from ulna.runtime.stage import at_precision, plan_for
 
 if TYPE_CHECKING:
     from ulna.optimizer import Plan, Verdict
@@ -27,7 +27,7 @@ def read(model: Model, shapes: Shapes | None = None, signature: str | None = Non
 def optimize(graph: Model, **options: Any) -> "Plan":
     """Places the layers and plans their memory, as `load` would, and compiles nothing."""
     source, chosen = opened(graph, options)
-    return plan_for(source.typical_graph(chosen.shapes), backends.create(chosen))
+    return plan_for(source.typical_graph(chosen), backends.create(chosen))
 
 
 def support(graph: Model, backend: str, **options: Any) -> list["Verdict"]:
@@ -35,5 +35,5 @@ def support(graph: Model, backend: str, **options: Any) -> list["Verdict"]:
     from ulna.optimizer import verdicts
 
     source, chosen = opened(graph, {**options, "backends": [backend]})
-    layers = at_precision(source.typical_graph(chosen.shapes), chosen)
+    layers = at_precision(source.typical_graph(chosen), chosen)
     return list(verdicts(layers, backends.create(chosen)[0]))

@@ -14,9 +14,10 @@ from ulna.layers import ChannelsFirst, MatrixProduct, TransposeConvolution
 from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product
 from ulna.primitives import Primitive
+from ulna.runtime.dispatch import Dispatcher
+from ulna.runtime.planning import plan_for
 from ulna.runtime.source import Source
-from ulna.runtime.stage import Stage, plan_for, stage_of
-from ulna.runtime.stages import Stages
+from ulna.runtime.stage import Stage, stage_of
 from ulna.store import events
 
 
@@ -87,8 +88,8 @@ class Profile(Sequence[Event]):
         return "\n".join([f"microseconds{'operations':>16}  {'backend':10}{'kernel':14}layer", *rows])
 
 
-class TimedStages(Stages):
-    """A network's stages over again, with each part timed."""
+class TimedDispatcher(Dispatcher):
+    """Compiles a network's stages over again, with each part timed."""
 
     def __init__(self, source: Source, backends: Sequence[Backend]) -> None:
         super().__init__(source, backends)

@@ -9,14 +9,14 @@ import numpy as np
 
 from ulna.backends.base import Backend
 from ulna.core import DeviceError, InputError, TensorInfo
+from ulna.runtime.dispatch import Dispatcher
 from ulna.runtime.feed import checked_buffers, checked_inputs
-from ulna.runtime.stages import Stages
 
 
 def queue_of(backends: Sequence[Backend]) -> Any:
     for backend in backends:
-        if backend.name == "opencl":
-            return backend.queue  # type: ignore[attr-defined]
+        if (queue := backend.command_queue()) is not None:
+            return queue
     raise DeviceError("the network does not use opencl, so it has no queue; load it with backends=['opencl']")
 
 
@@ -35,14 +35,17 @@ class Call:
     """A run's arguments, checked. If an input is on the device, so are the outputs that `out` does not place."""
 
     def __init__(
-        self, stages: Stages, inputs: Sequence[TensorInfo], resizable: Sequence[str], feed: Any, out: Any
+        self,
+        dispatcher: Dispatcher,
+        inputs: Sequence[TensorInfo],
+        resizable: Sequence[str],
+        feed: Any,
+        out: Any,
     ) -> None:
-        from ulna.backends.opencl.runner import Runner
-
-        self.queue = queue_of(stages.backends)
+        self.queue = queue_of(dispatcher.backends)
         tensors = checked_inputs(_stand_ins(feed), inputs)
-        self.stage = stage = stages.first(tensors, resizable)[1]
-        if stage.remainder or stage.states or not isinstance(stage.executable, Runner):
+        self.stage = stage = dispatcher.first(tensors, resizable)[1]
+        if stage.remainder or stage.states or not stage.executable.takes_device_arrays:
             raise InputError(
                 "arrays can stay on the device only if opencl runs the whole model, and it has no state, control"
                 " flow or shapes that depend on data; give NumPy arrays instead"

@@ -17,7 +17,7 @@ def no_shortcut(feed: Any) -> None:
 
 
 def shortcut_to(stage: Stage, state: dict[str, Array]) -> Shortcut:
-    """It does what `Stages.run` would, with that stage alone, and keeps `state` current."""
+    """It does what `Dispatcher.run` would, with that stage alone, and keeps `state` current."""
     inputs = [(info.name, info.shape, info.dtype) for info in stage.inputs]
     outputs = [(info.name, info.shape, info.dtype) for info in stage.outputs]
     spare = {name: np.empty_like(initial) for name, initial in stage.states.items()}

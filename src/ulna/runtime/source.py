@@ -10,7 +10,8 @@ from typing import Any
 from ulna.backends.options import Options
 from ulna.core import InputError, ModelError, Shape, TensorInfo
 from ulna.core.files import ModelFile
-from ulna.graph import Graph, Shapes
+from ulna.graph import Graph, Shapes, every_node
+from ulna.runtime.planning import require_kept_layers
 from ulna.runtime.saved.model import SavedModel
 from ulna.store import hub
 
@@ -53,11 +54,16 @@ class Source:
 
         return importers.read(self.file, shapes, self._signature)
 
-    def typical_graph(self, shapes: Shapes) -> Graph:
+    def typical_graph(self, options: Options) -> Graph:
         """For looking at, not running: where the layers cannot take 1 for an open size, it guesses a better one."""
-        graph = self.graph(shapes)
-        if not graph.awaits_shapes:
-            return graph
+        graph = self.graph(options.shapes)
+        if graph.awaits_shapes:
+            graph = self._with_likely_shapes(graph, options.shapes)
+        if not graph.remainder:
+            require_kept_layers(options, (node.name for node in every_node(graph)))
+        return graph
+
+    def _with_likely_shapes(self, graph: Graph, shapes: Shapes) -> Graph:
         for guess in likely_shapes(x.info for x in graph.inputs.values()):
             with suppress(ModelError, InputError):
                 return self.graph({**shapes, **guess})
@@ -80,12 +86,6 @@ def opened(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:
     if isinstance(source.file, SavedModel):
         options = replace(options, tuning=options.tuning.carrying(source.file.records))
     return source, options
-
-
-def require_kept_layers(options: Options, names: Iterable[str]) -> None:
-    """Given the names of all the model's layers."""
-    if unknown := set(options.keep_float32).difference(names):
-        raise InputError(f"keep_float32 names {min(unknown)!r}, which is no layer; `ulna explain` lists them")
 
 
 def shapes_needed(graph: Graph) -> InputError:

@@ -1,20 +1,17 @@
 """A graph, compiled. Most networks have one; another shape or a `Remainder` makes another."""
 
-import sys
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from traceback import walk_stack
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ulna.backends.base import Backend, Executable, Part, named
-from ulna.backends.options import Options
 from ulna.core import Array, TensorInfo
-from ulna.core.placement import FallbackWarning, Placement
-from ulna.graph import Graph, Remainder, Value
+from ulna.core.placement import Placement
+from ulna.graph import Graph, Remainder
 from ulna.graph.ports import inputs_of, outputs_of
+from ulna.runtime.planning import plan_for
 
 if TYPE_CHECKING:
     from ulna.optimizer import Plan
@@ -34,42 +31,6 @@ class Stage:
 
     def clone(self, backends: Sequence[Backend]) -> "Stage":
         return replace(self, executable=self.executable.clone(backends))
-
-
-def at_precision(graph: Graph, options: Options) -> Graph:
-    if options.precision != "float16":
-        return graph
-    from ulna.rewrites.precision import to_float16
-
-    return to_float16(graph, set(options.keep_float32))
-
-
-def plan_for(graph: Graph, backends: Sequence[Backend]) -> "Plan":
-    from ulna.optimizer import make_plan
-    from ulna.optimizer.footprint import check_footprint
-
-    def states_last(ports: dict[str, Value]) -> dict[str, Value]:
-        return {
-            name: ports[name]
-            for name in [*(name for name in ports if name not in graph.states), *graph.states]
-        }
-
-    graph = graph.derive(graph.nodes, states_last(graph.outputs))
-    graph.inputs = states_last(graph.inputs)
-    with np.errstate(all="ignore"):  # NaN and infinity in a model's constants are values like any other.
-        plan = make_plan(at_precision(graph, backends[0].options), backends)
-    check_footprint(plan)
-    slow = [row for row in plan.placement if row.backend == "reference"]
-    if slow and backends[0].options.backends is None:
-        reasons = "".join(f"\n  {row.layer!r} ({row.kind}): {row.refusals.get('cpu')}" for row in slow[:10])
-        _warn_caller(FallbackWarning(f"{len(slow)} layer(s) run on the slow reference backend:{reasons}"))
-    return plan
-
-
-def _warn_caller(warning: Warning) -> None:
-    """Points at the user's own line, however deep this is."""
-    packages = (frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in walk_stack(sys._getframe()))
-    warnings.warn(warning, stacklevel=next((n for n, name in enumerate(packages, 1) if name != "ulna"), 1))
 
 
 def compile_stage(graph: Graph, backends: Sequence[Backend]) -> Stage:

@@ -11,8 +11,8 @@ from ulna.graph import Node, Value, every_node
 from ulna.graph.ports import final_outputs_of, inputs_of
 from ulna.optimizer import Plan
 from ulna.optimizer.placement import place
+from ulna.runtime.planning import at_precision, plan_for
 from ulna.runtime.source import Model, opened
-from ulna.runtime.stage import at_precision, plan_for
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Explanation:
 def explain(model: Model, **options: Any) -> Explanation:
     """Takes the options of `ulna.load`."""
     source, chosen = opened(model, options)
-    graph, candidates = source.typical_graph(chosen.shapes), backends.create(chosen)
+    graph, candidates = source.typical_graph(chosen), backends.create(chosen)
     try:
         plan, obstacle = plan_for(graph, candidates), None
     except UnsupportedError as error:

@@ -3,7 +3,6 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from ulna.backends.cpu import abi
 from ulna.backends.cpu.memory import Constant, address, aligned
 from ulna.backends.cpu.system import Code
 from ulna.core import Array, InputError
+from ulna.core.properties import cached_property
 
 if TYPE_CHECKING:
     from ulna.backends.cpu.backend import Cpu
@@ -160,7 +160,8 @@ class Runner(Executable):
             raise InputError(self.program.faults[first // 4])
 
     def profile(self, *arrays: Array) -> list[tuple[int, int]]:
-        self._arena.acquire()
+        if self._call is None:
+            self._arena.acquire()
         times = np.zeros(len(self._steps) + 1, np.int64)
         self._builtin(times)(*arrays)
         self._report_faults()

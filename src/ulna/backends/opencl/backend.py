@@ -27,6 +27,7 @@ class Opencl(Backend):
     def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, options)
         self._device = choose(options.device)
+        options.pool.hold_up_exit()
 
     @classmethod
     def devices(cls) -> list[dict[str, Any]]:
@@ -55,6 +56,9 @@ class Opencl(Backend):
         from ulna.backends.opencl.tuner import Tuner
 
         return Tuner(self.device, self.options.tuning)
+
+    def command_queue(self) -> "cl.CommandQueue":
+        return self.queue
 
     def lower(self, graph: Graph) -> Graph:
         if self._device is None:

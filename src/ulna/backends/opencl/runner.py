@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Runner(Executable):
+    takes_device_arrays = True
+
     def __init__(self, program: Program, backend: "Opencl") -> None:
         self.program = program
         self._name = backend.name
@@ -67,6 +69,7 @@ class Runner(Executable):
 
     def _bind(self, name: Hashable, buffer: cl.Buffer) -> None:
         if self._bound.get(name) is not buffer:
+            self._bound.pop(name, None)  # Ctrl-C may leave only some of the kernels bound.
             for kernel, position in self._users.get(name, ()):
                 kernel.set_arg(position, buffer)
             self._bound[name] = buffer

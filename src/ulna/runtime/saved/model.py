@@ -6,13 +6,13 @@ import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
-from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ulna.backends.options import Options
 from ulna.core import InputError, ModelError, UnsupportedError
 from ulna.core.files import ModelFile
+from ulna.core.properties import cached_property
 from ulna.graph import Graph, Shapes
 from ulna.graph.ports import inputs_of
 from ulna.runtime.saved.container import Container, Writer

@@ -9,8 +9,8 @@ from ulna.core import InputError
 from ulna.graph import Graph, every_node
 from ulna.graph.ports import inputs_of
 from ulna.runtime.feed import Feed
-from ulna.runtime.source import Model, opened, require_kept_layers
-from ulna.runtime.stage import at_precision
+from ulna.runtime.planning import at_precision, require_kept_layers
+from ulna.runtime.source import Model, opened
 from ulna.tools.compare.layers import Comparison, Pair, Side, restored
 from ulna.tools.compare.matching import matching_ports
 from ulna.tools.inputs import made_up
@@ -36,7 +36,7 @@ def compare(
     check_tolerance(tolerance)
     source, chosen = opened(model, options)
     graph = source.graph(chosen.shapes)
-    feeds = listed(samples) or [made_up(inputs_of(source.typical_graph(chosen.shapes)))]
+    feeds = listed(samples) or [made_up(inputs_of(source.typical_graph(chosen)))]
     graph = baseline = settled(feeds[0], graph)
     shared = {name: value for name, value in options.items() if name in ("threads", "cache", "device")}
     given = {name: value for name, value in (against_options or {}).items() if value is not None}

@@ -11,8 +11,8 @@ from ulna.graph import Movement, Node, every_node, excerpt
 from ulna.graph.ports import inputs_of
 from ulna.runtime.api import load
 from ulna.runtime.feed import Feed, checked_inputs
+from ulna.runtime.planning import at_precision
 from ulna.runtime.source import Model, opened
-from ulna.runtime.stage import at_precision
 from ulna.tools.compare.configurations import check_tolerance
 from ulna.tools.compare.difference import FLOAT16, Difference
 from ulna.tools.compare.layers import Pair, Side

@@ -14,8 +14,8 @@ from ulna.graph import Graph, every_node
 from ulna.graph.ports import inputs_of, outputs_of
 from ulna.layers import Debug
 from ulna.optimizer import Plan, verdicts
-from ulna.runtime.source import Model, opened, require_kept_layers, shapes_needed
-from ulna.runtime.stage import at_precision, plan_for
+from ulna.runtime.planning import at_precision, plan_for, require_kept_layers
+from ulna.runtime.source import Model, opened, shapes_needed
 from ulna.store.files import FileName, refuse_overwriting, replacing
 from ulna.tools.export.header import header
 from ulna.tools.export.program import Program

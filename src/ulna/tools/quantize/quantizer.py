@@ -4,19 +4,19 @@ import statistics
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 from ulna.backends.options import Options
 from ulna.core import Array, InputError, UnsupportedError, ceil_divide
-from ulna.graph import Graph, Node, Value
+from ulna.graph import Graph, Node, Value, every_node
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
+from ulna.runtime.planning import at_precision, require_kept_layers
 from ulna.runtime.saved.model import check_output, write
 from ulna.runtime.source import Model, opened
-from ulna.runtime.stage import at_precision
 from ulna.store.files import FileName, replacing
 from ulna.tools.compare import LayerError, OutputError
 from ulna.tools.compare.layers import Pair, Side
@@ -69,6 +69,7 @@ def quantize(
     declared = source.graph(chosen.shapes)
     check_output(output, [*source.paths, chosen.tuning.file])
     original = _quantizable(declared, feeds[0])
+    require_kept_layers(chosen, (node.name for node in every_node(original)))
     graph = merged(original)
     kept = _names_once_merged(graph, [keep_float] if isinstance(keep_float, str) else keep_float)
     weighted = {node.name for node in graph.nodes if has_weights(node)}
@@ -93,7 +94,9 @@ def quantize(
             kept.update(list(worst)[:keep_worst])
             result, layers, outputs = convert(len(feeds) + len(compared))
         seconds = _time([original, at_precision(result, chosen)], checked_sample(feeds, 0, graph), chosen)
-        int8_bytes = write(stream, result, chosen)
+        # A layer that was merged into another is gone, and a file that named it would not load.
+        left = sorted({node.name for node in every_node(result)}.intersection(chosen.keep_float32))
+        int8_bytes = write(stream, result, replace(chosen, keep_float32=left))
     return Quantized(
         outputs,
         layers,

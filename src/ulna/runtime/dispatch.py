@@ -1,4 +1,4 @@
-"""The stages that a network has compiled, and the path of a run through them."""
+"""Finds or compiles the stages that a run needs, and takes the run through them."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
@@ -16,8 +16,8 @@ from ulna.runtime.warm import stage_for
 MOST_STAGES = 32
 
 
-class Stages:
-    """One for each set of input shapes, and one more for each value that a `Remainder` has waited for."""
+class Dispatcher:
+    """Holds a stage for each set of input shapes, and one more for each value that a `Remainder` has waited for."""
 
     def __init__(self, source: Source, backends: Sequence[Backend]) -> None:
         self.source, self.backends = source, backends
@@ -76,8 +76,8 @@ class Stages:
             self._held.pop(next(iter(self._held))).executable.close()
         return stage
 
-    def clone(self, backends: Sequence[Backend]) -> "Stages":
-        twin = Stages(self.source, backends)
+    def clone(self, backends: Sequence[Backend]) -> "Dispatcher":
+        twin = Dispatcher(self.source, backends)
         twin._pauses = self._pauses
         twin._held = {key: stage.clone(backends) for key, stage in self._held.items()}
         return twin
