@@ -1,6 +1,6 @@
-"""Quantizes three classifiers from photographs and crops of them, and measures them on other crops.
+"""Quantizes ImageNet classifiers from photographs and crops of them, and measures them on other crops.
 
-    python -m benchmarks.quantize ../shared ~/.cache/ulna-large-models
+    python -m benchmarks.quantize MODEL... --images PHOTOGRAPH...
 
 The error is the norm of the difference from the float model's scores, over their norm. It exits 1 if a
 photograph's best class leaves the top five, if ONNX Runtime's quantizer comes closer, or if int8 is slower.
@@ -20,7 +20,6 @@ from PIL import Image
 import ulna
 from ulna.tools.quantize import quantize
 
-PHOTOGRAPHS = ("grace_hopper.jpg", "cat.png", "coffee.png")
 CROPS = 9
 
 
@@ -89,7 +88,7 @@ def measure(model: Path, photographs: list[Image.Image], folder: Path, peer: boo
     errors = [np.linalg.norm((x - right)[count:]) / np.linalg.norm(right[count:]) for x in found]
     ranks = [int((x >= x[best]).sum()) for x, best in zip(ours[:count], right.argmax(1), strict=False)]
     print(
-        f"| `{model.stem}` | {', '.join(map(str, ranks))} | {errors[0]:.1%} "
+        f"| {model.stem} | {', '.join(map(str, ranks))} | {errors[0]:.1%} "
         f"| {''.join(f'{x:.1%}' for x in errors[1:])} "
         f"| {report.float_bytes / 2**20:.1f} to {report.int8_bytes / 2**20:.1f} "
         f"| {report.float_seconds * 1e3:.2f} to {report.int8_seconds * 1e3:.2f} |",
@@ -102,23 +101,18 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("shared", type=Path)
-    parser.add_argument("large", type=Path)
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--images", nargs="+", type=Path, required=True)
     parser.add_argument("--no-peer", action="store_true", help="leave out ONNX Runtime")
-    parser.add_argument("--only", default="", help="a part of the name of the models to measure")
     arguments = parser.parse_args()
     onnxruntime.disable_telemetry_events()
-    models = [
-        arguments.shared / "models/mobilenet_v1_025_224_f32.tflite",
-        arguments.large / "mobilenet_v2_224_f32.tflite",
-        arguments.large / "resnet50_f32.onnx",
-    ]
-    models = [model for model in models if arguments.only in model.stem]
-    photographs = [Image.open(arguments.shared / "inputs" / name).convert("RGB") for name in PHOTOGRAPHS]
+    photographs = [Image.open(path).convert("RGB") for path in arguments.images]
     print(
         "| Model | Rank of the float model's best class | Error | ONNX Runtime's error | MiB | Milliseconds |"
     )
     print("| --- | --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
-        held = [measure(model, photographs, Path(folder), not arguments.no_peer) for model in models]
+        held = [
+            measure(model, photographs, Path(folder), not arguments.no_peer) for model in arguments.models
+        ]
     sys.exit(not all(held))
