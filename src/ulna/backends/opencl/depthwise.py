@@ -17,7 +17,7 @@ from ulna.kernels.span import Span
 from ulna.loops import F32, I32, Index, Value
 from ulna.primitives import Depthwise
 
-MOST_UNROLLED_TAPS = 25
+_MOST_UNROLLED_TAPS = 25
 
 
 class Patch(NamedTuple):
@@ -100,7 +100,7 @@ def depthwise(frame: OpenclFrame) -> None:
         image, top, left, channel = unravel(task, extents)
         top, left, channel = top * patch.lines, left * patch.pixels, channel * patch.lanes
         corner = filter.image.corner(image, top, left)
-        if filter.image.taps > MOST_UNROLLED_TAPS:
+        if filter.image.taps > _MOST_UNROLLED_TAPS:
             sums = {(0, 0): filter.pixel(corner, channel)}
         else:
             sums = filter.patch(corner, channel, patch.lines, patch.pixels)
@@ -124,7 +124,7 @@ def patches(workload: Workload, target: Target) -> list[Patch]:
     primitive, x = workload.node.layer, workload.node.inputs[0]
     assert isinstance(primitive, Depthwise)
     image, channels = Image.of(workload.inputs[0], primitive.window), x.shape[-1]
-    sizes = (1, 2, 4) if image.taps <= MOST_UNROLLED_TAPS else (1,)
+    sizes = (1, 2, 4) if image.taps <= _MOST_UNROLLED_TAPS else (1,)
     widest = math.gcd(channels, min(8, ALIGNMENT // x.dtype.itemsize))
 
     def registers(patch: Patch) -> int:

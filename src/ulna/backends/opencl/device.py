@@ -145,7 +145,7 @@ class Device:
 
     def build(self, sources: Mapping[str, Source], isa: InstructionSet, cached: bool) -> "cl.Program":
         """One program of all the kernels. A stored binary that the driver refuses is built again."""
-        text = program(sources, isa.functions, self.arithmetic)
+        text = program(sources, isa.functions, self.arithmetic, isa.enables)
         options = ["-w", f"-cl-std={isa.language}"]
         if self.arithmetic.rounds_exactly:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")

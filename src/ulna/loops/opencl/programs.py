@@ -1,6 +1,6 @@
 """The text of a whole program: its kernels, and the functions that they call."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -64,8 +64,13 @@ _FUNCTIONS = {
 _EXACT = {"quotient": "return x / y;", "square_root": "return sqrt(x);"}
 
 
-def program(sources: Mapping[str, Source], functions: Mapping[str, str], arithmetic: Arithmetic) -> str:
-    """Takes the sources by name. `functions` has bodies to replace the renderer's own."""
+def program(
+    sources: Mapping[str, Source],
+    functions: Mapping[str, str],
+    arithmetic: Arithmetic,
+    extensions: Sequence[str],
+) -> str:
+    """Takes the sources by name. `functions` has bodies to replace the renderer's own, which may need `extensions`."""
     definitions = "\n".join(
         f"__kernel __attribute__((reqd_work_group_size({size}, 1, 1))) void {name}{text}"
         if size
@@ -76,7 +81,7 @@ def program(sources: Mapping[str, Source], functions: Mapping[str, str], arithme
     lines = [
         "#pragma OPENCL FP_CONTRACT OFF",
         f"#define MULTIPLY_ADD(x, y, z) {'fma(x, y, z)' if arithmetic.fuses else '((x) * (y) + (z))'}",
-        *(f"#pragma OPENCL EXTENSION {name} : enable" for name in functions.get("extensions", "").split()),
+        *(f"#pragma OPENCL EXTENSION {name} : enable" for name in extensions),
         *(
             f"static {head} {{ {bodies.get(name, body)} }}"
             for name, (head, body) in _FUNCTIONS.items()

@@ -99,6 +99,8 @@ class InstructionSet:
     functions: Mapping[str, str] = field(default_factory=dict, hash=False)
     extension: str = ""
     """It is tried only on a device that lists this."""
+    enables: tuple[str, ...] = ()
+    """The extensions that its functions need a pragma for."""
     language: str = "CL1.2"
     registers: int = 128
     """The most that a work-item should use."""
