@@ -143,7 +143,7 @@ class Panels:
         constant = self.frame.constant
         return (
             constant(firsts.astype(np.int32)),
-            constant(np.asarray(offsets, np.int32)),
+            constant(np.asarray(offsets, np.int64)),
             constant(parts.leftovers.astype(np.int8)),
         )
 
