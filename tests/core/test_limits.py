@@ -2,19 +2,31 @@
 
 import re
 import tracemalloc
+from contextlib import contextmanager
 from dataclasses import fields
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ulna
+from tests.conftest import ROOT
+from tests.importers.onnx import building
 from tests.importers.tflite import subgraphs
 from tests.importers.tflite.builder import Model, constant, fixed, out, x
 from ulna import layers
 from ulna.core.limits import Limits
 
 MILLION = 10**6
+
+
+@contextmanager
+def little_memory():
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < 64 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def deep_tensor(model):
@@ -67,13 +79,11 @@ def huge_product(model):
 )
 def test_the_default_limits_refuse_at_load(build, limit, backend):
     data = bytes(subgraphs.built(build))
-    tracemalloc.start()
-    try:
-        with pytest.raises(ulna.ModelError, match=rf"past the limit .* raise ulna\.limits\.{limit}"):
-            ulna.load(data, backends=[backend])
-        assert tracemalloc.get_traced_memory()[1] < 64 << 20
-    finally:
-        tracemalloc.stop()
+    with (
+        little_memory(),
+        pytest.raises(ulna.ModelError, match=rf"past the limit .* raise ulna\.limits\.{limit}"),
+    ):
+        ulna.load(data, backends=[backend])
 
 
 def long_loop(model):
@@ -159,6 +169,36 @@ def test_calls_that_multiply_are_refused(monkeypatch):
         ulna.read(bytes(model))
 
 
+def test_functions_that_multiply_are_refused_but_one_use_of_each_is_free(monkeypatch):
+    def calling(times):
+        calls = "".join(f"t{i + 1} = local.F{{}}(t{i}) " for i in range(times))
+        functions = [
+            f"F{depth} (t0) => (t{times}) {{ {calls.replace('{}', str(depth + 1))} }}" for depth in range(9)
+        ]
+        text = ' <domain: "local"> '.join(
+            ["g (float[2] x) => (y) { y = local.F0(x) }", *functions, "F9 (a) => (b) { b = Neg(a) }"]
+        )
+        return building.written(text).model.SerializeToString()
+
+    monkeypatch.setattr(ulna.limits, "unrolling", 0)
+    assert len(ulna.read(calling(1)).nodes) == 1
+    monkeypatch.setattr(ulna.limits, "unrolling", 100)
+    with pytest.raises(ulna.ModelError, match="unrolling"):
+        ulna.read(calling(9))
+
+
+def test_short_loops_within_loops_are_not_all_unrolled(monkeypatch):
+    monkeypatch.setattr("ulna.importers.onnx.control._SHORT", 20)
+    monkeypatch.setattr(ulna.limits, "unrolling", 200)
+    body = "v0 = Add(u0, one)"
+    for depth in range(3):
+        body = f"""v{depth + 1} = Loop(n, , u{depth + 1}) <body = b (int64 i{depth}, bool c{depth}, u{depth})
+            => (d{depth}, v{depth}) {{ d{depth} = Identity(c{depth}) {body} }}>"""
+    constants = {"n": building.fixed(8), "one": building.fixed(1, np.float32)}
+    with building.load(building.written(f"g (float u3) => (v3) {{ {body} }}", **constants)) as network:
+        assert network.run(np.float32(0))["v3"] == 8**3
+
+
 def test_the_environment_raises_a_limit(monkeypatch):
     monkeypatch.setenv("ULNA_LIMIT_WORK", "5e13")
     monkeypatch.setenv("ULNA_LIMIT_RANK", "plenty")
@@ -173,7 +213,7 @@ def test_a_misspelled_limit_is_an_error():
 
 
 def test_the_docs_give_each_limit():
-    page = (Path(__file__).parents[2] / "docs" / "safety.md").read_text()
+    page = (ROOT / "docs" / "safety.md").read_text()
     stated = {
         name: int(value.replace(",", "")) for name, value in re.findall(r"\| `(\w+)` \| ([\d,]+)", page)
     }

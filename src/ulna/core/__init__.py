@@ -1,5 +1,6 @@
 """Data types, quantization, `TensorInfo`, errors and limits."""
 
+from ulna.core.budget import reserve_table
 from ulna.core.errors import DeviceError, Error, InputError, ModelError, Refusal, UnsupportedError, require
 from ulna.core.limits import limits
 from ulna.core.quantization import UNBOUNDED, Bounds, OutputStage, Quantization, Rounding
@@ -27,5 +28,6 @@ __all__ = [
     "limits",
     "normalize_axis",
     "require",
+    "reserve_table",
     "round_up",
 ]

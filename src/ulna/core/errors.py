@@ -1,7 +1,11 @@
 """Everything that a user's file, input or option can cause."""
 
-from collections.abc import Iterable
-from typing import Literal, Self
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Literal, ParamSpec, Self, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Error(Exception):
@@ -46,6 +50,19 @@ class Refusal(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.reason}"
+
+
+def needs_memory(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes its `MemoryError` a `DeviceError`: a model within the limits may need more than the process has."""
+
+    @wraps(function)
+    def guarded(*args: P.args, **keywords: P.kwargs) -> R:
+        try:
+            return function(*args, **keywords)
+        except MemoryError as error:
+            raise DeviceError(f"there is not enough memory for this model. {error}".rstrip()) from None
+
+    return guarded
 
 
 def require(condition: object, message: str) -> None:

@@ -5,6 +5,7 @@ import hashlib
 import os
 from pathlib import Path
 
+from ulna.core.budget import current_budget
 from ulna.core.errors import ModelError
 from ulna.core.properties import cached_property
 
@@ -57,6 +58,7 @@ class ModelFile:
         elif not target.is_file():  # Reading a pipe could wait for ever.
             raise ModelError(f"{self.name} keeps data in {location!r}, which is not a file")
         self.companions[location] = folder / location
+        current_budget().read(str(target), offset, max(length, 0))
         return self._read(folder / location, f"{location!r}, which {self.name} keeps data in", offset, length)
 
     def fetch_companion(self, location: str) -> None:

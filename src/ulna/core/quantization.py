@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ulna.core.errors import require
+from ulna.core.limits import limits
 from ulna.core.types import Array
 
 Rounding = Literal["float", "fixed_point"]
@@ -16,6 +17,8 @@ Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
 
 _FLOAT32 = np.finfo(np.float32)
+_BYTES_FOR_A_CHANNEL = 64
+"""A scale and a zero point, as Python holds them."""
 
 
 @dataclass(frozen=True, init=False)
@@ -27,6 +30,7 @@ class Quantization:
     axis: int | None
 
     def __init__(self, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None) -> None:
+        limits.check("tensor_bytes", _BYTES_FOR_A_CHANNEL * np.size(scale), "the size of its scales in bytes")
         with np.errstate(invalid="ignore"):
             scales, zero_points = np.ravel(scale).astype(np.float64), np.ravel(zero_point).astype(np.int64)
         valid = (scales >= _FLOAT32.smallest_subnormal) & (scales <= _FLOAT32.max)
@@ -76,9 +80,9 @@ class Quantization:
 
     def round(self, steps: Array, dtype: np.dtype[Any]) -> Array:
         """Rounds ties to even, adds the zero point and saturates. NaN becomes the lowest value."""
-        limits = np.iinfo(dtype)
+        held = np.iinfo(dtype)
         stored = np.rint(steps).astype(np.float64) + self.spread(np.ndim(steps))[1]
-        return np.asarray(np.fmin(np.fmax(stored, limits.min), limits.max)).astype(dtype)
+        return np.asarray(np.fmin(np.fmax(stored, held.min), held.max)).astype(dtype)
 
     def stored_bounds(self, bounds: Bounds, dtype: np.dtype[Any]) -> tuple[int, int]:
         """The stored values that a fused activation clamps to. Ties round away from zero, as in LiteRT."""

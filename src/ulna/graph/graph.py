@@ -23,6 +23,7 @@ from ulna.core import (
     limits,
     require,
 )
+from ulna.core.budget import current_budget
 from ulna.graph.layer import Layer, Types, as_tuple
 from ulna.graph.work import work_of
 
@@ -50,6 +51,12 @@ class Value:
     @property
     def rank(self) -> int:
         return self.info.rank
+
+    @property
+    def is_repeated(self) -> bool:
+        """Whether it is a constant that repeats its values along an axis, and holds them only once."""
+        strides = () if self.constant is None else self.constant.strides
+        return any(size > 1 and not stride for size, stride in zip(self.shape, strides, strict=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +88,11 @@ class Node:
                 return self.layer.evaluate_stored(self.types(rounding), inputs)
         except Error as error:
             raise type(error)(f"{self}: {error}") from None
+        except (TypeError, ValueError, OverflowError) as error:
+            if not any(x.dtype.hasobject for x in inputs):
+                raise
+            # Only Python knows what it can make of a piece of text, such as a number.
+            raise InputError(f"{self}: it cannot take this text: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -110,7 +122,7 @@ class Graph:
         self.remainder: Remainder | None = None
         self.source: Callable[[Shapes], Graph] | None = None
         """Imports the model again for other input shapes."""
-        self._folded_bytes = self._folding_work = 0
+        self._budget = current_budget()
 
     @property
     def awaits_shapes(self) -> bool:
@@ -208,13 +220,10 @@ class Graph:
 
     def _fold(self, node: Node, constants: Sequence[Array], rounding: Rounding) -> Sequence[Array]:
         work, size = work_of(node.layer, node.types()), sum(x.info.nbytes for x in node.outputs)
-        self._folding_work += work.by_definition
-        limits.check("work", self._folding_work, "the work on constants in multiply-adds")
-        needed = self._folded_bytes + size + work.temporary_bytes
-        limits.check("arena_bytes", needed, "the memory for computed constants in bytes")
+        self._budget.spend(size, work.temporary_bytes, work.by_definition)
         results = node.evaluate(constants, rounding)
-        if not all(np.may_share_memory(x, constants[0]) for x in results if constants):
-            self._folded_bytes += size
+        if all(np.may_share_memory(x, constants[0]) for x in results if constants):
+            self._budget.nbytes -= size  # They are only views.
         return results
 
     def resized(self, shapes: Shapes) -> "Graph":

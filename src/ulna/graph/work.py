@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import singledispatch
 
 from ulna.core import limits
+from ulna.core.budget import BYTES_TO_COMPUTE
 from ulna.graph.layer import Layer, Movement, Types
 
 
@@ -31,8 +32,7 @@ class Work:
 
     @property
     def temporary_bytes(self) -> int:
-        """A definition holds a few float64 arrays at a time."""
-        return 32 * self.largest
+        return BYTES_TO_COMPUTE * self.largest
 
 
 @singledispatch

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from ulna.core import InputError, ModelError
+from ulna.core.budget import one_budget
 from ulna.core.files import ModelFile
 from ulna.graph import Graph, Shapes
 
@@ -19,6 +20,7 @@ class Original:
         return read(self.file, shapes, self.signature)
 
 
+@one_budget()
 def read(file: ModelFile, shapes: Shapes | None = None, signature: str | None = None) -> Graph:
     """Imports a model for these input shapes, or else for the file's own."""
     kind = format_of(file)

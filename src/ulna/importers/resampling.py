@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ulna.core import Shape
+from ulna.core import Shape, reserve_table
 from ulna.graph import Graph, Value
 from ulna.layers import Gather, Resize
 
@@ -23,6 +23,7 @@ def resize_nearest(
     for axis, new in zip(axes, sizes, strict=True):
         old = x.shape[axis]
         scale = np.float32((old - 1) / (new - 1) if aligned and new > 1 else old / max(new, 1))
+        reserve_table(new)
         positions = (np.arange(new, dtype=np.float32) + 0.5 * centered) * scale
         sources[axis] = np.minimum(positions.astype(np.float64) + 0.5 * aligned, old - 1).astype(np.int32)
     if all(np.array_equal(taps[0], sources[axis]) for axis, (taps, _) in layer.taps(x.shape).items()):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ulna.core import Array, Error, InputError, ModelError, TensorInfo, UnsupportedError, require
+from ulna.core.budget import one_budget
 from ulna.graph import Graph, Remainder, Shapes, Value
 
 
@@ -159,6 +160,7 @@ def _pause(
             names[value] = f"<stage {stage}, tensor {len(names)}>"
             graph.output(value, names[value])
 
+    @one_budget()
     def resume(known: Mapping[str, Array]) -> Graph:
         following = Graph()
         for name, initial in graph.states.items():  # The last graph gives them their next values.

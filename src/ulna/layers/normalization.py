@@ -13,6 +13,9 @@ from ulna.graph import Layer, Order, Types
 from ulna.layers import portable
 from ulna.layers.checks import broadcast, require_per_tensor, require_real
 
+_STEPS_FOR_A_TAP = 16
+"""Lowering spells out each tap of a window, so a wide one is slow to compile."""
+
 
 @dataclass(frozen=True)
 class BatchNormalization(Layer):
@@ -152,7 +155,8 @@ class LocalResponseNormalization(Statistical):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require(self.size > 0, f"the size is {self.size}; it needs to be positive")
-        limits.check("unrolling", min(self.size, 2 * max(x.shape, default=0)), "the size of the window")
+        taps = min(self.size, 2 * max(x.shape, default=0))
+        limits.check("unrolling", _STEPS_FOR_A_TAP * taps, "the number of steps that sum its window")
         _require_channels(x)
         return x
 

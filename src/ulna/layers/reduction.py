@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, Bounds, TensorInfo, normalize_axis, require, round_up
+from ulna.core import UNBOUNDED, Array, Bounds, TensorInfo, normalize_axis, require, reserve_table, round_up
 from ulna.graph import Layer, Order, Types
 from ulna.layers import portable
 from ulna.layers.checks import require_bounds, require_numbers, require_per_tensor, require_real
@@ -68,14 +68,22 @@ class Pool(Layer):
         return Window.over(image, size, self.stride, self.dilation, self.padding).padding
 
     def reciprocal_counts(self, shape: Sequence[int]) -> Array:
-        """One over the number of pixels in each window, as float32 of [1, *positions, 1]."""
-        window, counted = self.window(shape), np.ones((1, *shape[1:-1], 1), np.float32)
-        if self.count_padding:
-            stated = self._stated(TensorInfo(shape, np.uint8))
-            counted = np.pad(counted, ((0, 0), *stated, (0, 0)), constant_values=1)
-            overhang = ((0, total[1] - own[1]) for total, own in zip(window.padding, stated, strict=True))
-            window = replace(window, padding=tuple(overhang))
-        return 1 / np.maximum(sum(seen for _, seen in window.slide(counted, 0)), np.float32(1))
+        """One over the number of pixels in each window, as float32 that broadcasts to [1, *positions, 1]."""
+        window, extents = self.window(shape), shape[1:-1]
+        counted = self._stated(TensorInfo(shape, np.uint8)) if self.count_padding else ((0, 0),) * window.rank
+        # Along an axis whose padding all counts, every window has the same number.
+        axes = zip(window.positions(extents), window.padding, counted, strict=True)
+        distinct = [1 if padding == margins else positions for positions, padding, margins in axes]
+        reserve_table(*distinct)
+        counts = np.ones((), np.float32)
+        for axis, (extent, (before, after)) in enumerate(zip(extents, counted, strict=True)):
+            starts = np.arange(distinct[axis]) * window.stride[axis] - window.padding[axis][0]
+            first, stop = (
+                np.clip(-((starts - edge) // window.dilation[axis]), 0, window.size[axis])
+                for edge in (-before, extent + after)
+            )
+            counts = np.multiply.outer(counts, (stop - first).astype(np.float32))
+        return 1 / np.maximum(counts[None, ..., None], np.float32(1))
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require(self.function in ("max", "average", "l2"), f"there is no pooling by {self.function!r}")

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
 
 from ulna.core import Array, Shape, TensorInfo, limits, normalize_axis, require
+from ulna.core.budget import BYTES_TO_COMPUTE
 from ulna.graph import Layer, Order
 from ulna.layers.checks import require_per_tensor, require_real
 
@@ -76,17 +78,29 @@ class Resize(Layer):
         require(all(x.shape[axis] for axis in axes), f"{x} has nothing to resample")
         for axis, size, scale in zip(axes, self.sizes, self.scales, strict=False):
             require(not size or scale * x.shape[axis] >= 0.5, f"the scale {scale} leaves nothing of {x}")
-        limits.check("tensor_bytes", 64 * max(self.sizes, default=0), "the size of its positions in bytes")
+        for count, size in zip(self.tap_counts(x.shape), self.sizes, strict=True):
+            limits.check(
+                "tensor_bytes", BYTES_TO_COMPUTE * count * size, "the memory to compute its taps in bytes"
+            )
         for axis, size in zip(axes, self.sizes, strict=True):  # Each step is held to the limits.
             x = x.with_shape(*x.shape[:axis], size, *x.shape[axis + 1 :])
         return x.with_shape(*x.shape)
 
+    def _scales(self, shape: Shape) -> tuple[float, ...]:
+        return self.scales or tuple(
+            max(new, 1) / shape[axis] for axis, new in zip(self.axes, self.sizes, strict=True)
+        )
+
+    def tap_counts(self, shape: Shape) -> list[int]:
+        """For each axis, how many inputs an output reads."""
+        pairs = zip(self._scales(shape), self.sizes, strict=True)
+        return [max(2 * self._radius(scale if new else 1), 1) for scale, new in pairs]
+
     def taps(self, shape: Shape) -> dict[int, tuple[Array, Array | None]]:
         """For each axis, the inputs that each output reads and their weights, as [taps, outputs]."""
         taps: dict[int, tuple[Array, Array | None]] = {}
-        for number, (axis, new) in enumerate(zip(self.axes, self.sizes, strict=True)):
+        for axis, new, scale in zip(self.axes, self.sizes, self._scales(shape), strict=True):
             old = shape[axis]
-            scale = self.scales[number] if self.scales else max(new, 1) / old
             # Stated scales are float32, and which pixel is nearest can turn on rounding as ONNX Runtime does.
             outputs = np.arange(new, dtype=np.float32 if self.scales else np.float64)
             positions = COORDINATES[self.coordinates](outputs, old, new, scale).astype(np.float64)
@@ -97,9 +111,12 @@ class Resize(Layer):
             taps[axis % len(shape)] = np.clip(sources, 0, old - 1).astype(np.int32), weights
         return taps
 
+    def _radius(self, scale: float) -> int:
+        return math.ceil(RADII[self.mode] / (min(scale, 1) if self.antialias else 1))
+
     def _weighted(self, positions: Array, old: int, scale: float) -> tuple[Array, Array]:
         shrink = min(scale, 1) if self.antialias and positions.size else 1
-        radius = math.ceil(RADII[self.mode] / shrink)
+        radius = self._radius(shrink)
         sources = np.floor(positions) + np.arange(1 - radius, radius + 1)[:, None]
         distances = np.minimum(np.abs(sources - positions) * shrink, RADII[self.mode])
         weights = 1 - distances
@@ -115,11 +132,11 @@ class Resize(Layer):
 
     def evaluate(self, x: Array) -> Array:
         for axis, (sources, weights) in self.taps(x.shape).items():
-            terms = [x.take(source, axis) for source in sources]
+            terms = map(partial(x.take, axis=axis), sources)
             if weights is not None:
                 spread = weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
-                terms = [term * weight for term, weight in zip(terms, spread, strict=True)]
-            x = sum(terms[1:], terms[0])
+                terms = map(np.multiply, terms, spread)
+            x = reduce(np.add, terms)
         return x
 
     def transposed(self, order: Order) -> Layer | None:

@@ -8,6 +8,7 @@ from ulna.graph import Layer, Types
 from ulna.graph.work import Work, work_of
 from ulna.layers.control import If, While
 from ulna.layers.detection import DetectionPostProcess, NonMaxSuppression, Suppression
+from ulna.layers.determinant import Determinant
 from ulna.layers.fourier import Fourier
 from ulna.layers.movement import ChannelsFirst
 from ulna.layers.normalization import LocalResponseNormalization
@@ -15,7 +16,11 @@ from ulna.layers.ordering import TopK
 from ulna.layers.product import Convolution, FullyConnected, MatrixProduct, TransposeConvolution
 from ulna.layers.recurrent import Recurrent
 from ulna.layers.reduction import Pool
+from ulna.layers.resize import Resize
 from ulna.layers.window import Window
+
+_LEAST_LANES = 8
+"""A vector of channels takes as long however few of them there are."""
 
 _one_pass = work_of.dispatch(Layer)
 
@@ -28,7 +33,8 @@ def _repeated(layer: Layer, types: Types, passes: int, each: int) -> Work:
 def _sliding(layer: Layer, types: Types, window: Window) -> Work:
     x = types.inputs[0]
     padded = x.shape[0] * math.prod(window.padded(x.shape[1:-1])) * x.shape[-1]
-    work = _repeated(layer, types, math.prod(window.size), types.output.size)
+    *pixels, channels = types.output.shape
+    work = _repeated(layer, types, math.prod(window.size), math.prod(pixels) * max(channels, _LEAST_LANES))
     return replace(work, largest=max(work.largest, padded))
 
 
@@ -72,6 +78,24 @@ def _recurrent(layer: Recurrent, types: Types) -> Work:
 def _local_response(layer: LocalResponseNormalization, types: Types) -> Work:
     x = types.output
     return _repeated(layer, types, min(layer.size, 2 * max(x.shape)), x.size)
+
+
+@work_of.register
+def _resize(layer: Resize, types: Types) -> Work:
+    work, shape = _one_pass(layer, types), list(types.inputs[0].shape)
+    for axis, size, taps in zip(
+        layer.axes, layer.sizes, layer.tap_counts(types.inputs[0].shape), strict=True
+    ):
+        shape[axis] = size
+        each = math.prod(shape)
+        work = Work(work.elements + taps * each, max(work.largest, each), passes=work.passes + taps)
+    return work
+
+
+@work_of.register
+def _determinant(layer: Determinant, types: Types) -> Work:
+    x = types.inputs[0]
+    return replace(_one_pass(layer, types), multiply_adds=x.size * x.shape[-1])
 
 
 @work_of.register

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from ulna.backends.base import Part
 from ulna.core import limits
-from ulna.graph import Graph, Value
+from ulna.graph import Graph, Node, Value
 from ulna.graph.work import work_of
 from ulna.optimizer.plan import Plan, Step
+from ulna.primitives import Compute, Scan
 
 _CALL = 1 << 20
 """The work of starting a part from Python."""
@@ -17,7 +18,7 @@ def check_footprint(plan: Plan) -> None:
     arenas = sum(part.arena_bytes for part in plan.parts)
     # A constant that repeats one value costs nothing in the file, or until a backend lays it out.
     read = {x for part in plan.parts for node in part.graph.nodes for x in node.inputs}
-    repeated = _bytes(x for x in read if x.constant is not None and 0 in x.constant.strides)
+    repeated = _bytes(x for x in read if x.is_repeated)
     limits.check(
         "arena_bytes", ports + arenas + repeated + _peak(plan), "the model's working memory in bytes"
     )
@@ -30,7 +31,18 @@ def work(plan: Plan) -> int:
     for part in plan.parts:
         each = [work_of(node.layer, node.types()) for node in part.graph.nodes]
         total += _CALL + sum(own.by_definition if part.interpreted else own.compiled for own in each)
+        total += sum(_untuned(workload.node) for workload in part.workloads)
     return total
+
+
+def _untuned(node: Node) -> int:
+    """Arithmetic outside the tuned products is many times slower. A scan that may end early is not counted."""
+    match node.layer:
+        case Compute():
+            return 16 * node.layer.operations(node)
+        case Scan(until=None):
+            return 4 * node.layer.operations(node)
+    return 0
 
 
 def _peak(plan: Plan) -> int:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from ulna import backends
 from ulna.backends.options import Options
+from ulna.core.errors import needs_memory
 from ulna.graph import Graph, Shapes
 from ulna.runtime.network import Network
 from ulna.runtime.planning import at_precision, plan_for
@@ -30,6 +31,7 @@ def optimize(graph: Model, **options: Any) -> "Plan":
     return plan_for(source.typical_graph(chosen), backends.create(chosen))
 
 
+@needs_memory
 def support(graph: Model, backend: str, **options: Any) -> list["Verdict"]:
     """Whether that backend takes each layer, and why not."""
     from ulna.optimizer import verdicts

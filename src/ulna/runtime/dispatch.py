@@ -7,6 +7,7 @@ import numpy as np
 
 from ulna.backends.base import Backend
 from ulna.core import Array, InputError, ModelError, limits
+from ulna.core.errors import needs_memory
 from ulna.graph import Graph, Remainder, Shapes
 from ulna.runtime.feed import Buffers, checked_buffers
 from ulna.runtime.source import Source
@@ -51,6 +52,7 @@ class Dispatcher:
         key = tuple((name, x.shape) for name, x in tensors.items())
         return key, self._find(key, compile)
 
+    @needs_memory
     def run(
         self, tensors: dict[str, Array], resizable: Sequence[str], state: dict[str, Array], out: Buffers
     ) -> tuple[dict[str, Array], list[Stage]]:

@@ -11,6 +11,7 @@ import numpy as np
 from ulna.backends.base import Backend
 from ulna.backends.options import Options
 from ulna.core import InputError
+from ulna.core.errors import needs_memory
 from ulna.core.placement import FallbackWarning
 from ulna.graph import Graph, Value
 
@@ -32,6 +33,7 @@ def at_precision(graph: Graph, options: Options) -> Graph:
     return to_float16(graph, set(options.keep_float32))
 
 
+@needs_memory
 def plan_for(graph: Graph, backends: Sequence[Backend]) -> "Plan":
     from ulna.optimizer import make_plan
     from ulna.optimizer.footprint import check_footprint

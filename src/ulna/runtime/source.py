@@ -9,6 +9,7 @@ from typing import Any
 
 from ulna.backends.options import Options
 from ulna.core import InputError, ModelError, Shape, TensorInfo
+from ulna.core.errors import needs_memory
 from ulna.core.files import ModelFile
 from ulna.graph import Graph, Shapes, every_node
 from ulna.runtime.planning import require_kept_layers
@@ -45,6 +46,7 @@ class Source:
                 f"the model is a {type(model).__name__}; it needs to be a path, bytes or a ulna.Graph"
             )
 
+    @needs_memory
     def graph(self, shapes: Shapes) -> Graph:
         if self.file is None:
             return self._graph.resized(shapes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ulna.backends.base import Backend, Executable, Part, named
 from ulna.core import Array, TensorInfo
+from ulna.core.errors import needs_memory
 from ulna.core.placement import Placement
 from ulna.graph import Graph, Remainder
 from ulna.graph.ports import inputs_of, outputs_of
@@ -37,6 +38,7 @@ def compile_stage(graph: Graph, backends: Sequence[Backend]) -> Stage:
     return stage_of(plan_for(graph, backends), lambda part: named(backends, part.backend).prepare(part))
 
 
+@needs_memory
 @np.errstate(all="ignore")
 def stage_of(plan: "Plan", prepare_part: Callable[[Part], Executable]) -> Stage:
     from ulna.runtime.execution import prepare

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulna.core import ModelError, Shape, limits, require
+from ulna.core import ModelError, Shape, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.armnn.operation import Operation, Translator, integers, padding, steps
 from ulna.importers.armnn.records import Constant
@@ -169,7 +169,7 @@ def _adjugate(op: Operation, x: Value) -> Value:
     require(
         x.shape[-2] == size > 1, f"an input is {x.info}; its adjoint needs square matrices of 2 or more rows"
     )
-    limits.check("tensor_bytes", 8 * size**4, "the size of a matrix's minors")
+    reserve_table(size, size, size, size)
     others = np.array([np.delete(np.arange(size), skipped) for skipped in range(size)])
     places = others[None, :, :, None] * size + others[:, None, None, :]
     minors = op.add(Gather(-1), op.reshape(op.add(Convert(), x), *x.shape[:-2], size * size), places)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import UnsupportedError, require
+from ulna.core import UnsupportedError, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.armnn.operation import Operation, Translator, integers, padding, steps
 from ulna.importers.builder import require_rank
@@ -64,6 +64,7 @@ def _instance_normalization(op: Operation) -> Value:
     options, x = op.options, op[0]
     require_rank(x, 4)
     channels = x.shape[1 if op.channels_first else -1]
+    reserve_table(2, channels)
     affine = (np.full(channels, number, np.float32) for number in (options.gamma, options.beta))
     return op.result(op.laid_out(InstanceNormalization(options.eps)), x, *affine)
 

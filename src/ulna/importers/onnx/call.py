@@ -56,6 +56,10 @@ class Call(Protocol):
     def outputs(self) -> int:
         """How many outputs the node lists."""
 
+    @property
+    def unrolled(self) -> int:
+        """How many steps loops and functions have added to the model so far."""
+
     def wants(self, output: int) -> bool:
         """Whether anything reads that output."""
 

@@ -18,7 +18,7 @@ from ulna.importers.walk import Undecided
 _NOT_STATIC = (Undecided, ModelError, InputError)
 """What stops a body from being one graph of fixed shapes. A real fault shows again once it is inlined."""
 _SHORT = 2_000
-"""A loop of up to this many nodes in all is unrolled even though it need not be."""
+"""A loop of up to this many nodes in all is unrolled even though it need not be, until two such have been."""
 
 
 def _tensors(items: Sequence[Item]) -> list[Tensor]:
@@ -85,14 +85,16 @@ class Loop:
             stacked = map(stack, rows) if trip else self._no_rows(call, [index, going, *carried], sources)
             return self._results(carried, list(stacked))
         known = trips.is_constant and going.is_constant
-        if self.may_roll and not (known and integer(trips) * len(self.body.steps) <= _SHORT):
+        short = (
+            known and integer(trips) * max(len(self.body.steps), 1) <= _SHORT and call.unrolled <= 2 * _SHORT
+        )
+        if self.may_roll and not short:
             with suppress(*_NOT_STATIC):
                 return self._rolled(call, trips, _tensors([index, going, *carried]), sources, rows)
             return Continue(
                 kept=(trips, going, *state), then=partial(replace(self, may_roll=False).step, trip)
             )
         decide(trips, going)
-        limits.check("unrolling", (trip + 1) * max(len(self.body.steps), 1), "the number of unrolled layers")
         kept: list[Item] = [trips, going, *sources, *rows]
         return Continue(
             self.body, self._feed(index, going, carried, sources), partial(self._next, trip), kept

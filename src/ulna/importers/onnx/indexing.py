@@ -12,6 +12,8 @@ from ulna.graph import Layer
 from ulna.importers.onnx.call import Call, Continue, Table, choose
 from ulna.importers.onnx.tensor import Tensor, concat, integer
 
+_STEPS_TO_SORT = 32
+"""A sort takes as long to load as so many plain layers."""
 _REDUCTIONS = {
     "none": "replace",
     "add": "add",
@@ -113,7 +115,7 @@ def unique(call: Call, x: Tensor, *, axis: int | None = None, sorted: int = 1) -
     x, axis = (x.flatten(), 0) if axis is None else (x, x.axis(axis))
     rows, order = x.move_axis(axis, 0).flatten(1), x.arange(x.shape[axis], np.int64)
     rows = rows.cast(np.uint8) if x.dtype == np.bool_ else rows
-    limits.check("unrolling", rows.shape[1], "the size of the slices to compare")
+    limits.check("unrolling", _STEPS_TO_SORT * rows.shape[1], "the number of steps that compare its slices")
     for column in reversed(range(rows.shape[1])):
         order = order.gather(_ascending(rows[:, column].gather(order)))
     rows = rows.gather(order)

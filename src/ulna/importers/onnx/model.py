@@ -12,6 +12,7 @@ import onnx
 from onnx import AttributeProto, TensorProto
 
 from ulna.core import Array, ModelError, TensorInfo, UnsupportedError, limits, require
+from ulna.core.budget import current_budget
 from ulna.core.files import ModelFile
 from ulna.importers.onnx import wire
 from ulna.importers.order import running_order
@@ -107,6 +108,10 @@ class Model:
         require(proto.graph.output, f"{file.name} has no graph with outputs; it is damaged or cut short")
         require(proto.opset_import, f"{file.name} names no operator set; it is damaged or cut short")
         self.functions = {(_domain(f.domain), _text(f.name), _text(f.overload)): f for f in proto.functions}
+        in_functions = sum(len(f.node) + _steps_within(f.node) for f in proto.functions)
+        self.inner_steps = _steps_within(proto.graph.node) + in_functions
+        """How many the file holds in its functions and subgraphs."""
+        limits.check("layers", len(proto.graph.node) + self.inner_steps, "the number of layers")
         self.body = self._graph(proto.graph, _opsets(proto.opset_import), {}, contents)
         # An input that has an initializer is a weight: old files list them all.
         self.inputs = [_declared(x) for x in proto.graph.input if _text(x.name) not in self.body.constants]
@@ -129,7 +134,6 @@ class Model:
         given: Attributes,
         contents: Sequence[memoryview | None] = (),
     ) -> Body:
-        limits.check("layers", len(proto.node), "the number of layers")
         constants = {
             _text(x.name): self._array(x, data) for x, data in zip_longest(proto.initializer, contents)
         }
@@ -190,12 +194,19 @@ class Model:
 
     def _sparse(self, proto: onnx.SparseTensorProto) -> Array:
         values, indices = self._array(proto.values), self._array(proto.indices)
-        dense = np.zeros(TensorInfo(proto.dims, values.dtype).shape, values.dtype)
+        info = TensorInfo(proto.dims, values.dtype)
+        current_budget().spend(info.nbytes)
+        dense = np.zeros(info.shape, info.dtype)
         try:
             dense[np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)] = values
         except (ValueError, TypeError, IndexError) as error:
             raise ModelError(f"the sparse constant {proto.values.name!r} cannot be read: {error}") from None
         return dense
+
+
+def _steps_within(nodes: Iterable[onnx.NodeProto]) -> int:
+    graphs = (x.g for node in nodes for x in node.attribute if x.type == AttributeProto.GRAPH)
+    return sum(len(graph.node) + _steps_within(graph.node) for graph in graphs)
 
 
 def _text(text: str | bytes) -> str:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ulna.core import TensorInfo, require
+from ulna.core import require, reserve_table
 from ulna.importers.onnx.call import Call, Continue, Table
 from ulna.importers.onnx.model import Ints
 from ulna.importers.onnx.tensor import Tensor, decide, integer, integers
@@ -34,8 +34,8 @@ def range_(
     first, last, step = (x.array.item() for x in (start, limit, delta))
     require(step, "its step is 0")
     count = -((first - last) // step) if start.dtype.kind in "iu" else math.ceil((last - first) / step)
-    info = TensorInfo([max(count, 0)], start.dtype)
-    return start.like(first + np.arange(info.size) * step)
+    reserve_table(count)
+    return start.like(first + np.arange(max(count, 0)) * step)
 
 
 def slice_(

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from ulna import layers
-from ulna.core import require
+from ulna.core import require, reserve_table
 from ulna.importers.onnx.call import Call, Continue, Table, choose
 from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.interpolation import MODES, Taps, spaced, taps_at, total, within
@@ -95,7 +95,9 @@ def region_align(
             sample = start.arange(samples, start.dtype)
             # For a maximum, a sample that is not needed repeats the last one instead.
             taken = sample if averaged else sample.binary("minimum", count - 1)
-            positions = start + step * np.arange(bins[axis])[:, None] + (taken + 0.5) * step / count
+            positions = (
+                start + step * step.arange(bins[axis], step.dtype).unsqueeze(1) + (taken + 0.5) * step / count
+            )
             kept = (positions >= -1) & (positions <= extent) & (taken < count) & (count > 0)
             shape = (images.size, *((bins[0], samples, 1, 1), (1, 1, bins[1], samples))[axis])
             taps = within(taps_at(positions.clip(0, extent - 1), "linear"), extent, "border")
@@ -183,6 +185,7 @@ def deformable_convolution(
     window, (batch, channels), extents = geometry.over(x, weights.shape[2:]), x.shape[:2], x.shape[2:]
     places, taps = window.positions(extents), math.prod(window.size)
     offsets = offsets.reshape(batch * offset_group, taps, window.rank, math.prod(places))
+    reserve_table(window.rank, taps, *places)
     in_window, origins = (np.indices(shape).reshape(window.rank, -1) for shape in (window.size, places))
     axes = []
     for axis, extent in enumerate(extents):

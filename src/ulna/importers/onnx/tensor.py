@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ulna import layers
-from ulna.core import Array, Shape, TensorInfo, normalize_axis, require
+from ulna.core import Array, Shape, TensorInfo, limits, normalize_axis, require, reserve_table
 from ulna.graph import Graph, Layer, Movement, Value
 from ulna.graph.layer import stored_type
 from ulna.importers.indices import Index, resolve
@@ -78,6 +78,7 @@ class Tensor:
 
     def arange(self, count: int, dtype: DTypeLike = np.int32) -> "Tensor":
         info = TensorInfo([count], dtype)
+        reserve_table(count)
         return self.constant(np.arange(info.size).astype(dtype))
 
     def plain(self) -> "Tensor":
@@ -241,6 +242,7 @@ def decide(*inputs: object) -> None:
 def integers(given: Tensor | Sequence[int] | None) -> Shape:
     """Numbers that decide shapes. Old opsets give them as an attribute, and new ones as an input."""
     if isinstance(given, Tensor):
+        limits.check("unrolling", given.size, "the length of a list of sizes")
         return tuple(map(int, given.array.ravel().tolist()))
     return tuple(given or ())
 

@@ -19,6 +19,17 @@ from ulna.importers.walk import Operator, Scope, walk
 
 
 @dataclass
+class Unrolling:
+    """The steps that functions and subgraphs have added, beyond one of each that the file holds."""
+
+    steps: int
+
+    def add(self, steps: int) -> None:
+        self.steps += steps
+        limits.check("unrolling", self.steps, "the number of layers that functions and loops add")
+
+
+@dataclass
 class Translation:
     """What all the frames of one model share."""
 
@@ -28,7 +39,11 @@ class Translation:
     """The values that more than one node reads."""
     absent: WeakSet[Hashable] = field(default_factory=WeakSet)
     """The optional inputs of functions that their callers leave out."""
-    inlined: WeakKeyDictionary[Graph, int] = field(default_factory=WeakKeyDictionary)
+    unrollings: WeakKeyDictionary[Graph, Unrolling] = field(default_factory=WeakKeyDictionary)
+    """A subgraph shares its stage's, and each stage that a run resumes starts anew."""
+
+    def unrolling(self, graph: Graph) -> Unrolling:
+        return self.unrollings.setdefault(graph, Unrolling(-self.model.inner_steps))
 
     def refusal(self, step: Step, opsets: Mapping[str, int]) -> str:
         """Why a node cannot be imported, as far as that is known without its shapes."""
@@ -85,10 +100,8 @@ class Frame:
         require(
             len(inputs) <= len(body.inputs), f"its body takes {len(body.inputs)} inputs, not {len(inputs)}"
         )
-        # The count is the graph's, so that it starts again for each stage that a run resumes.
-        inlined = self.translation.inlined
-        inlined[scope.graph] = inlined.get(scope.graph, 0) + (len(body.steps) + 1) * bool(self.depth)
-        limits.check("layers", inlined[scope.graph], "the number of layers that functions and loops add")
+        if self.depth:
+            self.translation.unrolling(scope.graph).add(max(len(body.steps), 1))
         for position, name in enumerate(body.inputs):
             if position < len(inputs) and (item := inputs[position]) is not None:
                 self.put(scope, name, item)
@@ -150,6 +163,10 @@ class Use:
     def outputs(self) -> int:
         return len(self.step.outputs)
 
+    @property
+    def unrolled(self) -> int:
+        return self.frame.translation.unrolling(self.graph).steps
+
     def wants(self, output: int) -> bool:
         return output < self.outputs and self.step.outputs[output] in self.frame.body.readers
 
@@ -168,6 +185,7 @@ class Use:
     def subgraph(
         self, graph: Graph, body: Body, inputs: Sequence[Tensor], captured: Sequence[Tensor]
     ) -> list[Item]:
+        self.frame.translation.unrollings[graph] = self.frame.translation.unrolling(self.graph)
         scope, stand_ins = Scope(graph, {}), iter(captured)
         for key, x in self._captured().items():
             _store(scope, key, x if isinstance(x, Tensor) and x.is_constant else next(stand_ins))

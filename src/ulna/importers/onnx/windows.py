@@ -145,9 +145,7 @@ def max_pool(
     if not call.wants(1):
         return (y,)
     extents, window = x.shape[2:], pool.window(_channels_last(x))
-    TensorInfo((*y.shape, *window.size), np.int64)  # It refuses taps that would be past the limits.
-    pixels = np.arange(math.prod(extents)).reshape(1, *extents, 1)
-    taps = np.stack([seen.ravel() for _, seen in window.slide(pixels, -1)], axis=-1)
+    taps = window.pixels(extents, -1).T
     # A tap in the padding repeats the window's first pixel, which cannot change the first maximum.
     first = np.take_along_axis(taps, (taps >= 0).argmax(axis=-1)[:, None], axis=-1)
     taps = np.where(taps < 0, np.maximum(first, 0), taps)
@@ -155,8 +153,8 @@ def max_pool(
     if storage_order:
         taps = np.ravel_multi_index(np.unravel_index(taps, extents), extents, order="F")
     within = call.constant(taps.ravel(), np.int64).gather(best + np.arange(len(taps)) * taps.shape[1])
-    planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], 1)
-    return y, (within + planes * pixels.size).reshape(*y.shape)
+    planes = x.arange(math.prod(x.shape[:2]), np.int64).reshape(*x.shape[:2], 1)
+    return y, (within + planes * math.prod(extents)).reshape(*y.shape)
 
 
 def max_unpool(
@@ -187,8 +185,7 @@ def columns_to_image(
     image = TensorInfo((1, *extents, 1), np.int32)
     window = Window.over(image, window.size, window.stride, window.dilation, window.padding)
     x = x.reshape(x.shape[0], -1, math.prod(window.size) * math.prod(window.positions(extents)))
-    pixels = np.arange(image.size, dtype=np.int32).reshape(image.shape)
-    targets = np.concatenate([seen.ravel() for _, seen in window.slide(pixels, image.size)])
+    targets = window.pixels(extents, image.size).ravel().astype(np.int32)
     canvas = x.full((*x.shape[:2], image.size + 1))  # Its last pixel takes what falls on the padding.
     summed = canvas.apply(layers.ScatterElements(2, "add"), call.constant(targets).broadcast(*x.shape), x)
     return summed[..., :-1].reshape(*x.shape[:2], *extents)

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ulna.core import TensorInfo, is_float, normalize_axis, require
+from ulna.core import TensorInfo, is_float, normalize_axis, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
 from ulna.importers.tflite.operation import (
@@ -118,7 +118,9 @@ def _reverse_sequences(op: Operation) -> Value:
     require(time != batch, f"axis {time} is both the sequence and the batch")
     require_integers(op[1], x.shape[batch])
     lengths = op.reshape(op.cast(op[1], np.int32), *(-1 if axis == batch else 1 for axis in range(x.rank)))
-    times = op.constant(np.indices(x.shape, np.int32, sparse=True)[time])
+    reserve_table(x.shape[time])
+    line = [size if axis == time else 1 for axis, size in enumerate(x.shape)]
+    times = op.constant(np.arange(x.shape[time], dtype=np.int32).reshape(line))
     mirrored = op.binary("subtract", op.binary("subtract", lengths, 1), times)
     sources = op.add(Select(), op.binary("less", times, lengths), mirrored, times)
     return op.add(GatherElements(time), x, op.add(Broadcast(x.shape), sources))
@@ -131,6 +133,7 @@ def _with_diagonal(op: Operation, x: Value, diagonal: Value) -> Value:
     )
     rows, columns = x.shape[-2:]
     line = op.reshape(diagonal, *x.shape[:-2], *((rows, 1) if rows <= columns else (1, columns)))
+    reserve_table(rows, columns)
     return op.add(Select(), np.eye(rows, columns, dtype=np.bool_), line, x)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, TensorInfo, UnsupportedError, limits, require
+from ulna.core import UNBOUNDED, TensorInfo, UnsupportedError, limits, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
 from ulna.importers.tflite.operation import Operation, Translator, bounds
@@ -79,6 +79,7 @@ def _unpool(op: Operation) -> Value:
     _, (_, _, width, height, _) = _structure(op, 5)
     output = x.info.with_shape(batch, rows * height, columns * width, channels)
     spread = (batch, rows, 1, columns, 1, channels)
+    reserve_table(height, width)
     taps = np.arange(height * width).reshape(height, 1, width, 1)
     chosen = op.binary("equal", op.reshape(op.cast(op[1], np.int32), *spread), taps)
     return op.reshape(op.add(Select(), chosen, op.reshape(x, *spread), np.float32(0)), *output.shape)
@@ -128,6 +129,7 @@ def _transform_image(op: Operation) -> Value:
     if options["mode"] != "bilinear":
         raise UnsupportedError(f"its mode is {options['mode']!r}, not 'bilinear'")
     grid = TensorInfo((1, options["output_height"], options["output_width"], 2))
+    reserve_table(*grid.shape)
     centers = np.indices(grid.shape[1:3], np.float32)[::-1].transpose(1, 2, 0)[None] + 0.5
     points = op.binary("subtract", _transformed(op, op.constant(centers), op[1]), 0.5)
     within = op.binary("minimum", op.add(Clip(0), points), np.subtract(image.shape[2:0:-1], 1))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, TensorInfo, normalize_axis, require
+from ulna.core import UNBOUNDED, TensorInfo, normalize_axis, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.tflite.operation import Operation, Translator, bounds, filled
 from ulna.layers import (
@@ -105,7 +105,7 @@ def padded(op: Operation, x: Value, widths: tuple[tuple[int, int], ...], filler:
     require(filler.dtype == x.dtype, f"{x.info} cannot be padded with {filler.info}")
     if filler.constant is not None:
         return op.add(Pad(widths, value=filler.info.dequantize(filler.constant).item()), x)
-    inside = op.add(Pad(widths), np.ones(x.shape, np.bool_))
+    inside = op.add(Pad(widths), np.broadcast_to(True, x.shape))
     return op.add(Select(), inside, op.add(Pad(widths), x), filler)
 
 
@@ -129,10 +129,10 @@ def _range(op: Operation) -> Value:
     with np.errstate(all="ignore"):
         count = np.ceil((limit - start) / step)
     require(0 <= count < np.inf, f"there is no range from {start} to {limit} in steps of {step}")
-    info = TensorInfo([int(count)], op[0].dtype)
-    steps = np.full(info.shape, step, info.dtype)
+    reserve_table(int(count))
+    steps = np.full(int(count), step, op[0].dtype)
     steps[:1] = start
-    return op.constant(np.cumsum(steps, dtype=info.dtype))  # LiteRT adds the step over and over.
+    return op.constant(np.cumsum(steps, dtype=steps.dtype))  # LiteRT adds the step over and over.
 
 
 def _numbers(op: Operation, numbers: int | Sequence[int]) -> Value:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, Bounds, ModelError, TensorInfo, UnsupportedError, require
+from ulna.core import UNBOUNDED, Array, Bounds, ModelError, TensorInfo, UnsupportedError, limits, require
 from ulna.graph import Graph, Layer, Value
 from ulna.importers.builder import Builder, Operand
 from ulna.importers.flatbuffer import Table
@@ -121,6 +121,7 @@ class Operation(Builder):
 
     def integers(self, position: int, count: int | None = None) -> tuple[int, ...]:
         require_integers(self[position], count)
+        limits.check("unrolling", self[position].info.size, "the length of a list of sizes")
         return tuple(self.known(position).ravel().tolist())
 
     def integer(self, position: int) -> int:

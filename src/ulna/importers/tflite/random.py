@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ulna.core import TensorInfo, ceil_divide, require
+from ulna.core import TensorInfo, ceil_divide, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
 from ulna.importers.tflite.operation import Operation, Translator
@@ -31,7 +31,8 @@ def _words(op: Operation, blocks: int, advance: int) -> list[Value]:
 
     first = op.scope[generator]
     op.scope.tensors[generator] = op.binary("add", first, advance)
-    numbers = op.binary("add", first, np.arange(TensorInfo((blocks, 4), np.int64).shape[0]))
+    reserve_table(blocks, 4)
+    numbers = op.binary("add", first, np.arange(blocks))
     words = [*halves(numbers), *halves(op.constant(np.int64(stream)))]
     for turn in range(10):
         keys = [((key >> 32 * half) + turn * step) & _WORD for half, step in enumerate(_KEY_STEPS)]

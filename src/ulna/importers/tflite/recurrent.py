@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Quantization, TensorInfo, UnsupportedError, require
+from ulna.core import UNBOUNDED, Quantization, TensorInfo, UnsupportedError, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
 from ulna.importers.tflite.operation import Operation, Translator, bounds, filled
@@ -87,6 +87,7 @@ def _lstm(op: Operation, options: Any, way: _Direction, diagonal: bool = False) 
         """A coupled input gate has no tensors, and it comes first."""
         gates = [weights_for(op, way.x.info, op[way.weights + i]) for i in range(first + coupled, last)]
         if diagonal and first == 4:
+            reserve_table(len(gates), cell.shape[1], cell.shape[1])
             gates = [op.binary("multiply", op.add(Convert(), g), np.eye(cell.shape[1])) for g in gates]
         return stack_gates(op.scope.graph, gates)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ulna.core import require
+from ulna.core import require, reserve_table
 from ulna.graph import Value
 from ulna.graph.nodes import producer
 from ulna.importers.indices import Entry, Masks
@@ -128,6 +128,7 @@ def _update_slice(op: Operation) -> Value:
     axes = np.flatnonzero(room)[-1] + 1
     starts = op.index(op.cast(op.reshape(op[2], -1), np.int64), np.s_[:axes])
     starts = op.binary("minimum", op.add(Clip(0), starts), room[:axes])
+    reserve_table(axes, *update.shape[:axes])
     positions = op.binary("add", starts, np.moveaxis(np.indices(update.shape[:axes]), 0, -1))
     return op.add(ScatterNd(), x, positions, update)
 

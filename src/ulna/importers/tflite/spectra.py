@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulna.core import Array, TensorInfo, require
+from ulna.core import Array, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
 from ulna.importers.tflite.operation import Operation, Translator
@@ -38,8 +38,8 @@ def _spectrogram(op: Operation) -> Value:
     require_rank(x, 2)
     require(2 <= size <= x.shape[0] and stride > 0, f"windows of {size}, {stride} apart, do not fit {x.info}")
     starts = range(0, x.shape[0] - size + 1, stride)
-    positions = TensorInfo((len(starts), size), np.int32)
-    samples = np.add.outer(starts, np.arange(size)).astype(positions.dtype)
+    reserve_table(len(starts), size)
+    samples = np.add.outer(np.arange(len(starts)) * starts.step, np.arange(size)).astype(np.int32)
     frames = op.add(Gather(1), op.add(Transpose((1, 0)), x), samples)
     frames = op.binary("multiply", frames, np.hanning(size + 1)[:-1])
     transform = Fourier(1 << (size - 1).bit_length(), onesided=True)
@@ -67,7 +67,7 @@ def _cepstrum(op: Operation) -> Value:
         0 < count <= channels and 0 <= low < high <= rate / 2 and x.shape[2] > 1,
         f"the options {options} at {rate} Hz do not fit {x.info}",
     )
-    TensorInfo((channels, max(count, x.shape[2])), np.float64)
+    reserve_table(channels, max(count, x.shape[2]))
     filters = _mel_filters(x.shape[2], rate, channels, low, high)
     energies = op.add(FullyConnected(), op.add(Unary("sqrt"), x), filters)
     cosines = np.cos(np.outer(np.arange(count), np.arange(channels) + 0.5) * np.pi / channels)

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ulna.core import Shape, TensorInfo, UnsupportedError, require
+from ulna.core import Shape, TensorInfo, UnsupportedError, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.tflite.elementwise import function_for
 from ulna.importers.tflite.movement import padded
@@ -80,7 +80,7 @@ def _reduce_windows(op: Operation) -> Value:
         if size > 1 or stride > 1:
             starts = range(0, x.shape[axis] - (size - 1) * gap, stride)
             require(starts, f"a window of {size} does not fit in axis {axis} of {x.info}")
-            TensorInfo((len(starts), size), np.int64)
+            reserve_table(len(starts), size)
             taps = np.add.outer(starts, range(0, size * gap, gap)).astype(np.int32)
             x = op.add(Reduce(_REDUCTIONS[function], (axis + 1,)), op.add(Gather(axis), x, taps))
     return op.binary(function_for(x, function), x, first)
@@ -121,6 +121,7 @@ def _coordinates(
     for axis, size in enumerate(window):
         place = places[kept.index(axis)] if axis in kept else None
         line = TensorInfo([size if each == place else 1 for each in range(rank)], np.int64)
+        reserve_table(size)
         offsets = op.constant(np.arange(size).reshape(line.shape))
         coordinates.append(
             op.binary("add", op.reshape(starts[axis], *spread), offsets) if axis in starts else offsets

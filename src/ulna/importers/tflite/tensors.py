@@ -5,7 +5,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ulna.core import Array, Quantization, Shape, TensorInfo, UnsupportedError, ceil_divide, require
+from ulna.core import (
+    Array,
+    Quantization,
+    Shape,
+    TensorInfo,
+    UnsupportedError,
+    ceil_divide,
+    require,
+    reserve_table,
+)
+from ulna.core.budget import current_budget
 from ulna.importers.flatbuffer import Table
 
 T = TypeVar("T")
@@ -59,6 +69,10 @@ def decode(tensor: Table, info: TensorInfo, data: Array) -> Array:
     bits = _PACKED_BITS.get(tensor.type, 8 * info.dtype.itemsize)
     size = ceil_divide(count * bits, 8)
     require(size <= data.size, f"the tensor {info.name!r} is {info}, but has only {data.size:,} bytes")
+    if (
+        bits < 8 or info.dtype == np.bool_ or positions is not None
+    ):  # Any number of tensors may share the bytes.
+        current_budget().spend(info.nbytes)
     values = data[:size] != 0 if info.dtype == np.bool_ else data[:size].view(info.dtype)
     if bits < 8:  # The first value is in the low bits. Shifting back down extends the sign.
         shifts = np.arange(8 - bits, -1, -bits, dtype=info.dtype)
@@ -76,6 +90,7 @@ def dequantize_blocks(stored: Array, block: int, scales: Array, zero_points: Arr
         stored.ndim and block > 0 and stored.shape[-1] % block == 0 and scales.size * block == stored.size,
         f"{scales.size} scales do not fit blocks of {block} in the shape {list(stored.shape)}",
     )
+    current_budget().spend(4 * stored.size)
     blocks = stored.reshape(-1, block).astype(np.float32)
     if zero_points is not None:
         require(zero_points.size == scales.size, f"{scales.size} scales, {zero_points.size} zero points")
@@ -103,6 +118,7 @@ def _sparse_positions(sparsity: Table, shape: Shape) -> Array:
     positions = np.zeros(1, np.int64)
     for axis, level in zip(order, levels, strict=True):
         if not level.compressed:
+            reserve_table(len(positions), extents[axis])
             positions = np.add.outer(positions, np.arange(extents[axis]) * strides[axis]).ravel()
             continue
         require(all(x and x.kind.endswith("Indices") for x in (level.segments, level.indices)), damaged)

@@ -13,8 +13,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna.core import Refusal, Rounding
+from ulna.core import Refusal, Rounding, reserve_table
 from ulna.graph import Graph, Layer, Node, Value
+from ulna.layers.movement import inner_layer
+from ulna.layers.product import Product
+from ulna.layers.recurrent import Recurrent
 from ulna.loops import Type
 from ulna.loops.types import STORABLE
 from ulna.rewrites.lowering import (  # noqa: F401
@@ -42,7 +45,16 @@ def expand(graph: Graph) -> Graph:
         for x in node.inputs + node.outputs:
             if Type.of(x.dtype) not in STORABLE:
                 raise Refusal("type", f"generated kernels do not compute with {x.dtype}")
+        _reserve_repeated(node)
     return Rewriter(expansions, recursive=True).rewrite(graph)
+
+
+def _reserve_repeated(node: Node) -> None:
+    """A constant that repeats a few values costs a file nothing, but weights are converted and packed in full."""
+    has_weights = isinstance(inner_layer(node.layer), Product | Recurrent)
+    for x in node.inputs:
+        if x.is_repeated and (has_weights or x.info.quantization):
+            reserve_table(*x.shape)
 
 
 def lower(graph: Graph, rounding: Rounding) -> Graph:

@@ -27,6 +27,9 @@ from ulna.rewrites.lowering.storage import Indices, look_up, real, restored, sto
 from ulna.rewrites.lowering.tables import expansions, lowerings
 from ulna.rewrites.rewriter import Rewriter
 
+# Past this, a table of every row's source would take longer to make than it saves.
+_MOST_LISTED_ROWS = 1 << 24
+
 
 def _is_within(indices: Value, size: int) -> bool:
     """Whether they are known to be valid at load time."""
@@ -147,9 +150,9 @@ def _scatter(r: Rewriter, layer: ScatterNd | ScatterElements, node: Node) -> Val
 def _last_writers(layer: ScatterNd | ScatterElements, node: Node, depth: int) -> Array | None:
     """For constant indices, the update that ends up in each row, or -1."""
     x, indices, updates = node.inputs
-    if indices.constant is None:
-        return None
     places = updates.shape[: updates.rank - (x.rank - depth)]
+    if indices.constant is None or max(math.prod(places), math.prod(x.shape[:depth])) > _MOST_LISTED_ROWS:
+        return None
     numbers = np.arange(math.prod(places), dtype=np.int32).reshape(places)
     try:
         return layer.evaluate(np.full(x.shape[:depth], -1, np.int32), indices.constant, numbers).ravel()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ulna.core import reserve_table
 from ulna.graph import Layer, Node, Value
 from ulna.graph.layer import stored_type
 from ulna.layers import (
@@ -68,9 +69,10 @@ def _pad(r: Rewriter, layer: Pad, node: Node) -> Value:
     if layer.mode != "constant":
 
         def source(axis: int, index: Expression) -> Expression:
-            widths = layer.widths[axis]
-            positions = np.pad(np.arange(x.shape[axis], dtype=np.int32), widths, layer.mode)
-            return look_up(positions, index) if any(widths) else index
+            if not any(widths := layer.widths[axis]):
+                return index
+            reserve_table(info.shape[axis])
+            return look_up(np.pad(np.arange(x.shape[axis], dtype=np.int32), widths, layer.mode), index)
 
         return r.compute(info, lambda *at: load(x, list(map(source, range(x.rank), at))))
 

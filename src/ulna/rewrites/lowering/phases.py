@@ -16,6 +16,9 @@ from ulna.layers import Broadcast, Concat, Convolution, Slice, Transpose, Transp
 from ulna.rewrites.lowering.tables import expansions
 from ulna.rewrites.rewriter import Rewriter
 
+# Past these, laying out and compiling the phases would take longer than one kernel that follows the definition.
+_MOST_PHASES, _MOST_CONVOLUTIONS = 1 << 16, 128
+
 
 @dataclass(frozen=True)
 class _Phases:
@@ -49,6 +52,8 @@ def _by_phases(r: Rewriter, layer: TransposeConvolution, node: Node) -> Value | 
     window, quantization = layer.window(weights.info), weights.info.quantization
     if x.rank > 5 or (quantization and quantization.axis not in (None, 0)):
         return None
+    if max(*window.size, *window.stride) > _MOST_PHASES or math.prod(window.stride) > _MOST_PHASES:
+        return None
     spans, crops = [], []
     for reach, step, (before, _), old, new in zip(
         window.reach, window.stride, window.padding, x.shape[1:-1], node.output.shape[1:-1], strict=True
@@ -57,6 +62,8 @@ def _by_phases(r: Rewriter, layer: TransposeConvolution, node: Node) -> Value | 
         spans.append(range(first, last + 1))
         crops.append(slice(before - first * step, before - first * step + new))
     choices = list(itertools.product(*map(_phases, window.size, window.stride, window.dilation)))
+    if len(choices) > _MOST_CONVOLUTIONS:
+        return None
     y, *others = (_convolved(r, layer, node, choice, spans) for choice in choices)
     if others:
         origins = tuple((0, *(at for own in choice for at in (0, own.first)), 0, 0) for choice in choices)

@@ -127,7 +127,7 @@ def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: i
     if stage and not x.dtype.itemsize == weights.dtype.itemsize == 1:
         return None
     depthwise = groups > 1 and weights.shape[-1] == 1 and math.prod(window.size[:-2]) == 1
-    if depthwise and _is_too_wide(window, x.shape):
+    if (depthwise and _is_too_wide(window, x.shape)) or math.prod(window.size[:-2]) > _MOST_UNROLLED_TAPS:
         return None
     total = sums(I32 if stage else F32)
     if not stage:

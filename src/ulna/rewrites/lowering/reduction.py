@@ -103,7 +103,10 @@ def _pool(r: Rewriter, layer: Pool, node: Node) -> Value:
             value = _summand(x, pixel, math.prod(window.size), power)
             return value * value if power == 2 else value
 
-        reciprocal = look_up(layer.reciprocal_counts(x.shape)[0, ..., 0], *at[1:-1])
+        table = layer.reciprocal_counts(x.shape)
+        reciprocal = look_up(
+            table, *(i if size > 1 else i.like(0) for i, size in zip(at, table.shape, strict=True))
+        )
         result = over_window(at, "sum", term).cast(F32) * reciprocal
         result = result.sqrt() if power == 2 else result
         result = result * x.info.quantization.scale if x.info.quantization else result

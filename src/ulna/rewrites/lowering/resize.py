@@ -8,11 +8,14 @@ import numpy as np
 from ulna.core import Array, TensorInfo
 from ulna.graph import Node, Value
 from ulna.layers import Resize
-from ulna.primitives import Expression, load
+from ulna.primitives import Expression, load, reduction
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.storage import look_up, real, stored
 from ulna.rewrites.lowering.tables import lowerings
 from ulna.rewrites.rewriter import Rewriter
+
+# Antialiasing takes more taps the more that an axis shrinks.
+_MOST_UNROLLED_TAPS = 16
 
 
 @lowerings.on(Resize)
@@ -29,11 +32,19 @@ def _resize(r: Rewriter, layer: Resize, node: Node) -> Value:
 def _resample(
     r: Rewriter, x: Value, axis: int, sources: Array, weights: Array | None, info: TensorInfo
 ) -> Value:
-    def result(*at: Expression) -> Expression:
+    def looped(*at: Expression) -> Expression:
+        def term(tap: Expression) -> Expression:
+            assert weights is not None
+            source = look_up(sources, tap, at[axis])
+            return real(x, (*at[:axis], source, *at[axis + 1 :])) * look_up(weights, tap, at[axis])
+
+        return stored(reduction("sum", [len(sources)], term), info)
+
+    def unrolled(*at: Expression) -> Expression:
         taps = [(*at[:axis], look_up(source, at[axis]), *at[axis + 1 :]) for source in sources]
         if weights is None:
             return load(x, taps[0])
         terms = (real(x, tap) * look_up(weight, at[axis]) for tap, weight in zip(taps, weights, strict=True))
         return stored(reduce(add, terms), info)
 
-    return r.compute(info, result)
+    return r.compute(info, looped if len(sources) > _MOST_UNROLLED_TAPS else unrolled)

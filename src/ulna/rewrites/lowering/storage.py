@@ -75,7 +75,9 @@ def stored(x: Expression, info: TensorInfo, indices: Indices = ()) -> Expression
     if not quantization:
         return x.cast(type)
     with np.errstate(over="ignore"):
-        steps = x * _by_channel(quantization, 1 / np.array(quantization.scales, np.float32), indices)
+        steps = x.cast(F32) * _by_channel(
+            quantization, 1 / np.array(quantization.scales, np.float32), indices
+        )
     if quantization.axis is None and type.bits <= 16:
         return steps.quantize(type, quantization.zero_point, *type.limits)
     zero_point = _by_channel(quantization, np.array(quantization.zero_points, np.int64), indices)

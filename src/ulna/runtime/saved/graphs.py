@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from ulna import layers
 from ulna.core import Array, ModelError, Quantization, TensorInfo, UnsupportedError, limits, require
+from ulna.core.budget import current_budget, one_budget
 from ulna.graph import Graph, Layer, Value
 from ulna.runtime.saved.container import Container, Span, Writer
 
@@ -150,6 +151,7 @@ class Decoder:
     def __init__(self, file: Container) -> None:
         self._file = file
 
+    @one_budget()
     def graph(self, record: Record, depth: int = 0) -> Graph:
         limits.check("nesting", depth, "the depth of nested graphs")
         graph, tensors = Graph(), record["tensors"]
@@ -160,7 +162,7 @@ class Decoder:
             if "constant" in tensor
         }
         for port in record["inputs"]:
-            name, info = str(port["name"]), infos[port["tensor"]]
+            name, info = _text(port["name"]), infos[port["tensor"]]
             values[port["tensor"]] = graph.input(
                 name, info.shape, info.dtype, info.quantization, port["open_axes"]
             )
@@ -171,14 +173,14 @@ class Decoder:
             outputs = graph.add_many(
                 self._layer(node, depth),
                 *(values[number] for number in node["inputs"]),
-                name=str(node["name"]),
+                name=_text(node["name"]),
                 stored=[(info.dtype, info.quantization) for info in wanted],
             )
             if [x.info for x in outputs] != wanted:
                 raise ValueError(f"layer {node['name']!r} does not give the tensors that are stored for it")
             values.update(zip(node["outputs"], outputs, strict=True))
         for port in record["outputs"]:
-            graph.output(values[port["tensor"]], str(port["name"]), port["open_axes"])
+            graph.output(values[port["tensor"]], _text(port["name"]), port["open_axes"])
         require(graph.states.keys() <= graph.outputs.keys(), f"{self._file.name} has a state with no output")
         return graph
 
@@ -195,13 +197,15 @@ class Decoder:
 
     def _array(self, record: Record, info: TensorInfo) -> Array:
         if info.dtype.hasobject:  # Never from the file's bytes, which would be taken for addresses.
-            return np.array(list(map(str, record["strings"])), object).reshape(info.shape)
+            return np.array(list(map(_text, record["strings"])), object).reshape(info.shape)
         offset, strides = record["offset"], record["strides"]
         stored = {"float16": np.dtype(np.float16)}[record["dtype"]] if "dtype" in record else info.dtype
         reaches = [(size - 1) * stride for size, stride in zip(info.shape, strides, strict=True)]
         if info.size:  # NumPy checks this too, but its arithmetic can overflow.
             first = offset + sum(min(reach, 0) for reach in reaches)
             self._file.block((first, sum(map(abs, reaches)) + stored.itemsize))
+        if stored != info.dtype:
+            current_budget().spend(info.nbytes)
         whole = np.frombuffer(self._file.data, np.uint8)
         return np.ndarray(info.shape, stored, whole, offset, strides).astype(info.dtype, copy=False)
 
@@ -250,7 +254,15 @@ def _fits(x: Any, annotation: Any) -> bool:
     return isinstance(x, annotation)
 
 
+def _text(text: object) -> str:
+    """JSON can spell half of a character, which nothing else can then write."""
+    return str(text).encode(errors="replace").decode()
+
+
 def _dtype(name: str) -> np.dtype[Any]:
     if name not in np.sctypeDict:
         import ml_dtypes  # noqa: F401  # It gives NumPy the names of its types.
-    return np.dtype(np.sctypeDict[name])
+    dtype = np.dtype(np.sctypeDict[name])
+    if not dtype.itemsize or dtype.kind in "mM":
+        raise TypeError(f"a tensor cannot hold {name}")
+    return dtype
