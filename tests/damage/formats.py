@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -11,21 +12,29 @@ import numpy as np
 import ulna
 from tests import models
 from tests.conftest import SHARED, finish, start_python
-from tests.damage import mutation
-from tests.graphs.guards import guarded_array, guarded_backends
+from tests.damage import changes, mutation
+from tests.guards import guarded_array, guarded_backends
 
 
 def run_model(path, backends):
     """In guarded memory, so that a kernel that strays ends the process."""
     with guarded_backends(at_end=True), ulna.load(path, backends=backends, threads=1) as network:
-        network.run({port.name: _ones(port) for port in network.inputs})
+        if any(port.dtype.kind == "i" and not port.quantization for port in network.inputs):
+            for extreme in (np.iinfo(np.int32).max, -1):  # As indices, sizes, trips and divisors.
+                with suppress(ulna.Error):
+                    network.run({port.name: _filled(port, extreme) for port in network.inputs})
+        network.run({port.name: _filled(port, 1) for port in network.inputs})
 
 
-def _ones(port):
+def _filled(port, value):
     """Images and sounds need more than the size of 1 that stands in for an open axis."""
     shape = [64 if axis and axis in port.open_axes else size for axis, size in enumerate(port.shape)]
     ulna.TensorInfo(shape, port.dtype)  # Those sizes are held to the limits too.
-    return np.ones(shape, object) if port.dtype.hasobject else guarded_array(shape, port.dtype, True, 1)
+    if port.dtype.hasobject:
+        return np.full(shape, "text", object)
+    return guarded_array(
+        shape, port.dtype, True, np.array(value if port.dtype.kind == "i" else 1).astype(port.dtype)
+    )
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class Format:
     made: Callable
     """Gives functions that each make a small file."""
     with_a_field_changed: Callable
-    with_bytes_changed: Callable = mutation.with_bytes_changed
+    with_bytes_changed: Callable = changes.with_bytes_changed
     use: Callable = run_model
 
     def sound_file(self, rng):

@@ -11,7 +11,7 @@ from tests.layers.case import QUANTIZED, REAL, fitted
 from ulna import layers
 from ulna.core import UNBOUNDED
 from ulna.layers.checks import is_real
-from ulna.layers.elementwise import COMPARISONS
+from ulna.layers.elementwise import BITWISE, COMPARISONS
 from ulna.layers.indexing import UPDATES
 
 MOVES = []
@@ -103,6 +103,20 @@ def matrix_product(s, x):
     s.add(layers.MatrixProduct(), x, y, rounds=True, gain=gain)
 
 
+@move(1)
+def attention(s, x):
+    """Two products with a softmax between them, which a backend may run a few rows at a time."""
+    need(2 <= x.rank <= 4 and x.dtype.kind == "f" and x.info.size)
+    batches, length = x.shape[:-2], s.pick(67, 48, 131)
+    queries = s.add(layers.Tile((*[1] * len(batches), -(-50 // x.shape[-2]), 1)), x)
+    keys, values = (
+        s.random((*batches, *shape), x.dtype.name, low=-0.5, high=0.5)
+        for shape in ((x.shape[-1], length), (length, s.pick(*CHANNELS)))
+    )
+    scores = s.add(layers.MatrixProduct(), queries, keys, rounds=True, gain=math.sqrt(x.shape[-1]))
+    s.add(layers.MatrixProduct(), s.add(layers.Softmax(), scores, rounds=True, gain=2), values, rounds=True)
+
+
 @move(3)
 def pool(s, x):
     function = s.pick("max", "average", "l2")
@@ -163,6 +177,14 @@ def binary(s, x):
     s.add(layer, *s.pick((x, y), (y, x)), gain=gain if function in steady else None)
 
 
+@move(3)
+def integer_arithmetic(s, x):
+    """Processors trap on some divisors, and differ on shifts that are past the width."""
+    need(x.dtype.kind in "iu" and not x.info.quantization)
+    function = s.pick("divide", "floor_divide", "remainder", "floor_modulo", "power", *BITWISE)
+    s.add(layers.Binary(function), *s.draw(st.permutations([x, s.like(x, broadcasting(s, x))])), gain=None)
+
+
 @move(1)
 def select(s, x):
     condition = s.like(s.given(False, constant=True), broadcasting(s, x))
@@ -172,7 +194,11 @@ def select(s, x):
 @move(3)
 def convert(s, x):
     if not is_real(x.info) or s.rarely(8):
-        s.add(layers.Cast(s.pick("float32", "int32", "int64", "bool")), x, gain=None)
+        s.add(
+            layers.Cast(s.pick("float32", "int32", "int64", "bool", "uint8", "int16", "uint32", "uint64")),
+            x,
+            gain=None,
+        )
         return
     type, real = s.pick(*REAL), np.clip(x.info.dequantize(s.known[x].values), -1e4, 1e4)
     s.add(

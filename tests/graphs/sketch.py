@@ -11,7 +11,9 @@ from ulna.core import Quantization, TensorInfo
 from ulna.graph import Graph, Value
 from ulna.layers.checks import is_real
 
-TYPES = ("float32", "int8", "uint8", "float32", "int8", *EVERY)
+PLAIN = ("plain int8", "plain uint8", "plain int16", "uint16", "uint32", "uint64")
+"""With int32 and int64, the integers that have no quantization."""
+TYPES = (*4 * ("float32", "int8", "uint8", "float32", "int8"), *3 * EVERY, *PLAIN)
 SIDES = (3, 1, 2, 4, 5, 6, 7, 9, 12, 14, 23)
 CHANNELS = (5, 1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 19, 24, 31, 32, 33, 48, 64, 67)
 MOST_ELEMENTS = 40_000
@@ -45,7 +47,7 @@ class Sketch:
 
     def __post_init__(self):
         self.special = self.rarely(6)
-        """Whether floats include NaN and infinity."""
+        """Whether floats include NaN and infinity, and plain integers the ends of their range."""
         self.rounding = "fixed_point" if self.rarely(5) else "float"
 
     def __str__(self):
@@ -59,7 +61,7 @@ class Sketch:
             )
         outputs = ", ".join(names.get(x, "constant") for x in self.graph.outputs.values())
         return "\n".join(
-            [*lines, f"outputs {outputs}; rounding {self.rounding}; NaN and infinity {self.special}"]
+            [*lines, f"outputs {outputs}; rounding {self.rounding}; special values {self.special}"]
         )
 
     def pick(self, *choices):
@@ -105,17 +107,22 @@ class Sketch:
         if type in QUANTIZED:
             quantization = fitted(np.array([low, high]) * self.rng.uniform(0.7, 1.1), type)
             return self.given(quantization.quantize(real, type), quantization, constant)
-        if self.special and not constant and real.size and "float" in type:
-            real.flat[self.rng.integers(real.size, size=3)] = self.rng.choice(SPECIAL, 3)
-        real = real > 0.5 if type == "bool" else real if "float" in type else np.rint(real * 3)
-        return self.given(real.astype(type), constant=constant)
+        dtype = np.dtype(type.removeprefix("plain "))
+        if dtype.kind == "b":
+            return self.given(real > 0.5, constant=constant)
+        whole = dtype.kind in "iu"
+        stored = np.asarray(np.rint(real * 3).astype(np.int64) if whole else real).astype(dtype)
+        if self.special and stored.size and (whole or not constant):
+            special = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 0] if whole else SPECIAL, dtype)
+            stored.flat[self.rng.integers(stored.size, size=3)] = self.rng.choice(special, 3)
+        return self.given(stored, constant=constant)
 
     def like(self, x, shape):
         """Another operand of that kind and shape: often an earlier tensor, which makes a branch."""
         earlier = [y for y in self.tensors if (y.shape, y.dtype) == (tuple(shape), x.dtype)]
         if earlier and not self.rarely(4):
             return self.pick(*earlier)
-        return self.random(shape, x.dtype.name, self.flag())
+        return self.random(shape, x.dtype.name if x.info.quantization else f"plain {x.dtype}", self.flag())
 
     def indices(self, shape, size):
         need(np.min(size, initial=1) > 0)
@@ -167,10 +174,9 @@ class Sketch:
         for y, values in zip(outputs, results, strict=True):
             own = slack * (gain or 0)
             if y.dtype.kind == "f" and (rounds or slack):
-                # A float16 that is a little off may round to the next one.
-                own += 1e-5 * max(largest(values), self.largest(inputs[0]), 1) + 1e-3 * largest(values) * (
-                    y.dtype == "float16"
-                )
+                own += 1e-5 * max(largest(values), self.largest(inputs[0]), 1)
+                if y.dtype == "float16":  # One that is a little off may round to the next.
+                    own += 1e-3 * largest(values)
             self.known[y] = Known(np.asarray(values), own)
         self.tensors += outputs
         return outputs[0]

@@ -2,13 +2,11 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.graphs.guards import guarded
-
-ROOT = Path(__file__).resolve().parents[2]
+from tests.conftest import ROOT
+from tests.guards import guarded
 
 
 def python(*arguments):
@@ -25,4 +23,4 @@ def test_random_graphs_match_their_definitions(backend, count):
 def test_guarded_memory_is_garbage_and_ends_a_process_that_strays(at_end, offset):
     assert (guarded(128, at_end=at_end) == 255).all()
     stray = f"x = guarded(128, at_end={at_end}); ctypes.string_at(x.ctypes.data + {offset}, 1)"
-    assert python("-c", f"import ctypes; from tests.graphs.guards import guarded; {stray}").returncode < 0
+    assert python("-c", f"import ctypes; from tests.guards import guarded; {stray}").returncode < 0

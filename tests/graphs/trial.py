@@ -6,8 +6,8 @@ import hypothesis
 import numpy as np
 
 import ulna
-from tests.graphs.guards import guarded_array, guarded_backends
 from tests.graphs.moves import sketches
+from tests.guards import guarded_array, guarded_backends
 from ulna.graph import Graph
 
 HAND = 8
