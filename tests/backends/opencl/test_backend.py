@@ -9,6 +9,7 @@ from tests.models import convolutions, doubling, uniform
 from ulna import layers
 from ulna.backends.opencl import compiler, isa, presence, replay, transfer
 from ulna.backends.opencl.device import Device
+from ulna.backends.opencl.reductions import split_reductions
 
 X = np.arange(3, dtype=np.float32)
 
@@ -248,10 +249,35 @@ def test_a_channels_first_image_is_read_where_it_lies():
     np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
-def test_winograd_needs_fast_math():
+def test_winograd_needs_fast_math_and_room(monkeypatch):
     def kernels(**options):
         plan = ulna.optimize(convolutions(side=40, channels=32, depth=1), backends=["opencl"], **options)
         return [workload.recipe.kernel for workload in plan.parts[0].workloads]
 
     assert kernels() == ["winograd_input", "convolve", "winograd_output"]
     assert kernels(fast_math=False) == ["convolve"]
+    monkeypatch.setattr(ulna.limits, "tensor_bytes", 400_000)  # Twice the image.
+    assert kernels() == ["convolve"]
+    monkeypatch.undo()
+    monkeypatch.setenv("ULNA_OPENCL_LIMITS", "buffer_bytes=400000")
+    assert kernels() == ["convolve"]
+
+
+def test_the_parts_of_a_split_reduction_take_little_memory():
+    graph = ulna.Graph()
+    x, y = graph.input("x", (200, 1 << 20), np.int32), graph.input("y", (1 << 20, 200), np.int32)
+    graph.output(graph.add(layers.MatrixProduct(), x, y))
+    (node,) = (workload.node for workload in ulna.optimize(graph, backends=["opencl"]).parts[0].workloads)
+    parts, _ = split_reductions(node, units=256)
+    assert 1 << 20 < parts.output.info.size < 1 << 23
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_weights_that_would_be_too_large_once_packed_are_refused(monkeypatch, outputs):
+    graph, groups = ulna.Graph(), 1000
+    filters = uniform(groups * outputs, 3, 3, outputs)
+    x = graph.input("x", (1, 3, 3, groups * outputs))
+    graph.output(graph.add(layers.Convolution(groups=groups), x, filters))
+    monkeypatch.setattr(ulna.limits, "arena_bytes", int(2.5 * filters.nbytes))
+    with pytest.raises(ulna.Error, match="packing a layer's weights"):
+        load(graph)

@@ -9,12 +9,17 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ulna.backends.opencl.driver import cl, translating
-from ulna.core import Array, round_up
+from ulna.core import Array, limits, round_up
 
 if TYPE_CHECKING:
     from ulna.backends.opencl.device import Device
 
 _POOL_ALIGNMENT = 256
+
+
+def require_memory_to_pack(nbytes: int) -> None:
+    """Packed weights can be many times as large as the model's, and three copies exist while they are made."""
+    limits.check("arena_bytes", 3 * nbytes, "the memory for packing a layer's weights in bytes")
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ulna.backends.base import Workload
+from ulna.backends.opencl.constants import require_memory_to_pack
 from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Corner, Image, Padded
@@ -34,16 +35,16 @@ class Filter:
         primitive = frame.node.layer
         weights, bias = (np.asarray(x.constant) for x in frame.node.inputs[1:3])
         assert isinstance(primitive, Depthwise)
-        self.k = frame.k
+        self.k, self.lanes, self.channels = frame.k, lanes, len(weights)
         self.x = Padded(frame, primitive.zero_point)
-        self.lanes = lanes
-        zero_point = primitive.zero_point
-        self.image, self.channels = Image.of(frame.inputs[0], primitive.window), len(weights)
+        self.image = Image.of(frame.inputs[0], primitive.window)
         self.type = F32 if frame.input(0).element.is_float else I32
-        weights = weights.reshape(self.channels, -1) - np.reshape(primitive.weights_zero_points, (-1, 1))
-        # Padding is read as the zero point, so what that adds to every sum comes off the bias.
-        bias = bias - zero_point * weights.sum(axis=1) if zero_point else bias
-        self._numbers = frame.constant(np.vstack([bias, weights.T]).astype(self.type.dtype, order="C"))
+        require_memory_to_pack(weights.size * self.type.bytes)
+        zero_points = np.array(primitive.weights_zero_points, self.type.dtype)
+        by_tap = weights.reshape(self.channels, -1).T.astype(self.type.dtype) - zero_points
+        if primitive.zero_point:  # Padding is read as that, so what it adds to every sum comes off the bias.
+            bias = bias - primitive.zero_point * by_tap.sum(axis=0, dtype=np.int64)
+        self._numbers = frame.constant(np.vstack([bias.astype(self.type.dtype), by_tap]))
 
     def bias(self, channel: Value) -> Value:
         return self._numbers.load(channel, self.lanes)

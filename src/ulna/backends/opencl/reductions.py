@@ -8,6 +8,8 @@ from ulna.primitives.expression import identity
 
 # A reduction this long is split into parts of about that length, if it has no more results for a compute unit.
 _LEAST_LENGTH, _PART_LENGTH, _MOST_RESULTS = 512, 32, 256
+# Of all the results together. More would fill memory, and keep a GPU no busier.
+_MOST_PARTS = 1 << 22
 
 
 def _length(part: Expression) -> int:
@@ -23,7 +25,8 @@ def split_reductions(node: Node, units: int) -> list[Node]:
     whole = max(outermost, key=_length, default=None)
     if whole is None or _length(whole) < _LEAST_LENGTH:
         return [node]
-    (own, term), most = whole.args, max(1, _PART_LENGTH // _length(whole.args[1]))
+    own, term = whole.args
+    most = max(_PART_LENGTH // _length(term), ceil_divide(own.extent * node.output.info.size, _MOST_PARTS))
     each = next((size for size in range(most, most // 2, -1) if own.extent % size == 0), most)
     parts = Value(TensorInfo((ceil_divide(own.extent, each), *shape), whole.type.dtype))
     number, *shifted = axes_of(parts.shape)

@@ -6,6 +6,7 @@ from ulna.backends.opencl.product.separable import joined
 from ulna.backends.opencl.reductions import split_reductions
 from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.winograd import by_winograd
+from ulna.core import limits
 from ulna.graph import Graph, Node
 from ulna.primitives import Convolve, ConvolveColors, Depthwise
 
@@ -18,7 +19,8 @@ def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
     if target.is_gpu:
         nodes = [own for node in _separable(graph, target) for own in split_reductions(node, target.units)]
     if fast_math:
-        nodes = [own for node in nodes for own in by_winograd(node) or [node]]
+        most_bytes = min(limits.tensor_bytes, target.limits.buffer_bytes)
+        nodes = [own for node in nodes for own in by_winograd(node, most_bytes) or [node]]
     return graph.derive(list(map(_by_colors, nodes)))
 
 

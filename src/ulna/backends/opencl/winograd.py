@@ -54,36 +54,34 @@ def _tiles(shape: Shape) -> tuple[int, int, int]:
     return math.prod(shape[:-3]), ceil_divide(shape[-3], _SIZE), ceil_divide(shape[-2], _SIZE)
 
 
-def by_winograd(node: Node) -> list[Node] | None:
+def by_winograd(node: Node, most_bytes: int) -> list[Node] | None:
+    """Its tensors are larger than the convolution's, so it is taken only if all of them fit in `most_bytes`."""
     layer = node.layer
-    if (
-        type(layer) is not Convolve
-        or layer.groups > 1
-        or (layer.window.size, layer.window.reach) != ((3, 3),) * 2
-    ):
+    if type(layer) is not Convolve or layer.groups > 1:
         return None
-    x, weights, bias = node.inputs[:3]
-    tiles = math.prod(_tiles(node.output.shape))
-    outputs = node.output.shape[-1]
-    filled = node.output.info.size / max(tiles * outputs * _SIZE**2, 1)
+    (x, weights, bias), window = node.inputs[:3], layer.window
+    if (window.size, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1)):
+        return None
+    tiles, places = math.prod(_tiles(node.output.shape)), _SPAN**2
+    channels, outputs = x.shape[-1], node.output.shape[-1]
+    transformed = places * (tiles * (channels + outputs) + channels * outputs)
     if (
-        layer.window.stride != (1, 1)
-        or not x.dtype == weights.dtype == np.float32
-        or min(x.shape[-1], outputs) < _LEAST_CHANNELS
+        not x.dtype == weights.dtype == np.float32
+        or min(channels, outputs) < _LEAST_CHANNELS
         or tiles < _LEAST_TILES
-        or filled < 0.5
+        or node.output.info.size < tiles * outputs * _SIZE**2 / 2
+        or x.info.nbytes + node.output.info.nbytes + transformed * F32.bytes > most_bytes
     ):
         return None
     taps = np.einsum(
         "ai,bj,oijc->aboc", *[_TRANSFORM.weights] * 2, np.asarray(weights.constant), optimize=True
     )
-    places = _SPAN**2
     spread, products = (
-        Tensor(TensorInfo((tiles, places * count), np.float32)) for count in (x.shape[-1], outputs)
+        Tensor(TensorInfo((tiles, places * count), np.float32)) for count in (channels, outputs)
     )
     constants = map(_constant, (taps.reshape(places * outputs, -1), np.zeros(places * outputs)))
     return [
-        Node(WinogradInput(layer.window), (x,), (spread,), node.name, node.origins),
+        Node(WinogradInput(window), (x,), (spread,), node.name, node.origins),
         Convolve(sums(F32), Window(), places).node([spread, *constants], products, node.name, node.origins),
         WinogradOutput(layer.expression).node([products, bias], node.output, node.name, node.origins),
     ]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ulna.backends.opencl.constants import require_memory_to_pack
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.image import Image, Padded
 from ulna.backends.opencl.product.tiles import Tiling
@@ -108,8 +109,11 @@ class Weights(Columns):
         weights, number = weights.reshape(groups, tiling.problem.columns, -1), group * blocks + block
         type: Type = multiplier.element if multiplier.element.is_float else I8
 
+        shape = groups, blocks * tiling.width, tiling.depth
+        require_memory_to_pack(math.prod(shape) * type.bytes)
+
         def by_column(numbers: Array, dtype: Any) -> Array:
-            padded = np.zeros((groups, blocks * tiling.width), dtype)
+            padded = np.zeros(shape[:2], dtype)
             padded[:, : weights.shape[1]] = np.broadcast_to(numbers, bias.shape).reshape(groups, -1)
             return padded
 
@@ -117,14 +121,14 @@ class Weights(Columns):
         if type == I8:
             # With x padded by its zero point, the sum of (x - a)(w - b) is that of xw - bx - a(w - b).
             sign = 128 if weights.dtype == np.uint8 else 0
-            weights = weights.astype(np.int16) - sign
+            weights = (weights ^ sign).view(np.int8) if sign else weights
             zero_points = np.subtract(primitive.weights_zero_points, sign)
             centered = weights.sum(axis=2, dtype=np.int64).ravel() - zero_points * weights.shape[2]
             bias = bias - (primitive.zero_point - multiplier.shift) * centered
             if zero_points.any():
                 self.zero_points = frame.constant(by_column(zero_points, np.int32)) + number * tiling.width
         self.bias = frame.constant(by_column(bias, multiplier.total.dtype)) + number * tiling.width
-        padded = np.empty((groups, blocks * tiling.width, tiling.depth), type.dtype)
+        padded = np.empty(shape, type.dtype)
         padded[...] = by_column(zero_points, type.dtype)[..., None]
         padded[:, : weights.shape[1], : weights.shape[2]] = weights
         packed = self._pack(padded).view(multiplier.word.dtype)
