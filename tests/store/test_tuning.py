@@ -22,7 +22,7 @@ def test_wrong_settings_are_named(given):
         (SOUND[:-20], "damaged"),
         (b"\xff\xfe\x00", "damaged"),
         (b"[1]", "damaged"),
-        (SOUND.replace(b'"rows": 2', b'"rows": "2"'), "wrong type"),
+        (SOUND.replace(b'"rows": 2', b'"rows": "2"'), "'rows' has the wrong type: \"2\" is not a whole"),
         (SOUND.replace(b'"driver"', b'"pilot"'), "lacks 'driver'"),
         (SOUND.replace(b'"version": 1', b'"version": 7'), "version 7"),
     ],

@@ -142,13 +142,16 @@ def decode(contents: bytes, name: str) -> Records:
 
 def _record(row: Any) -> tuple[Key, Record]:
     key, record = Key(*(row[name] for name in Key._fields)), Record(*(row[name] for name in Record._fields))
-    if not (
-        all(type(text) is str for text in key)
-        and all(type(number) is int for number in record.schedule.values())
-        and record.level in LEVELS
-        and all(type(time) in (int, float) for time in record[2:])
+    for values, types, wanted in (
+        (key._asdict(), [str], "text"),
+        (record.schedule, [int], "a whole number"),
+        ({name: row[name] for name in Record._fields[2:]}, [int, float], "a number"),
     ):
-        raise ValueError("a record has a value of the wrong type")
+        for name, value in values.items():
+            if type(value) not in types:
+                raise ValueError(f"{name!r} has the wrong type: {json.dumps(value):.40} is not {wanted}")
+    if record.level not in LEVELS:
+        raise ValueError(f"'level' is {json.dumps(record.level):.40}, not one of {', '.join(LEVELS)}")
     return key, record
 
 
