@@ -49,6 +49,7 @@ def test_a_row_has_its_layers_work_and_share_of_the_peak():
     assert (second.limit, second.of_peak) == ("memory", pytest.approx(second.bytes / 1e10 / second.seconds))
     assert sum(x.share for x in report.workloads) == pytest.approx(1)
     assert sum(x.seconds for x in report.workloads) == pytest.approx(report.workload_seconds)
+    assert report.overhead_seconds == max(report.seconds - report.workload_seconds, 0)
     assert report.runs == 2 and [x.row for x in report.arena] == [0, 1]
     for a, b in combinations(report.arena, 2):
         assert a.end > b.start and (a.offset + a.bytes <= b.offset or b.offset + b.bytes <= a.offset)
@@ -90,6 +91,7 @@ def test_the_command(tmp_path, command):
     common = "profile", model, x, "--runs", 1, "--backends", "reference"
     printed = command(*common).out
     assert "[bold]\\x1b[2J" in printed and "\x1b" not in printed
+    assert "(outside the workloads)" in printed
     assert json.loads(command(*common, "--json").out)["workloads"][2]["layer"] == HOSTILE
     before = model.read_bytes()
     for flags in (["--trace", model], ["--html", x], ["--html", tmp_path / "p", "--trace", tmp_path / "p"]):

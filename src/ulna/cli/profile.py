@@ -13,6 +13,7 @@ from ulna.tools.inputs import feed_or_made_up, files_of
 
 # TensorFlow joins the names of all that it has fused, into hundreds of characters.
 _LONGEST_NAME = 64
+_HEADINGS = ">#,>time,>share,>operations,>bytes,>of peak,limit,backend,kernel,kind,layers".split(",")  # noqa: SIM905
 
 
 def profile(
@@ -44,22 +45,9 @@ def profile(
         terminal.show_json(report)
         return
     rows = list(enumerate(report.workloads))
-    terminal.show_table(
-        [
-            ">#",
-            ">time",
-            ">share",
-            ">operations",
-            ">bytes",
-            ">of peak",
-            "limit",
-            "backend",
-            "kernel",
-            "kind",
-            "layers",
-        ],
-        map(_cells, sorted(rows, key=lambda row: -row[1].seconds)[:top] if top else rows),
-    )
+    listed = sorted(rows, key=lambda row: -row[1].seconds)[:top] if top else rows
+    overhead = {">time": terminal.duration(report.overhead_seconds), "layers": "(outside the workloads)"}
+    terminal.show_table(_HEADINGS, [*map(_cells, listed), [overhead.get(x, "") for x in _HEADINGS]])
     terminal.show(
         f"\nA run takes {terminal.duration(report.seconds)}, and its {len(rows)} workloads "
         f"{terminal.duration(report.workload_seconds)} ({report.workload_seconds / report.seconds:.0%}). "

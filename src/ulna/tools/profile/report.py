@@ -80,6 +80,8 @@ class Report:
     seconds: float
     """Of `Network.run`, with nothing being timed within it."""
     workload_seconds: float
+    overhead_seconds: float
+    """The rest of a run: the call itself, Python between parts, and a device's copies and final wait."""
     workloads: list[Row]
     peaks: dict[str, Peak]
     calls: list[Call]
@@ -106,12 +108,14 @@ def measure(
         for group, own, backend, after in zip(groups, planned, backends, _dependencies(planned), strict=True)
     ]
     arena = _arena(planned, [calls[at] for at, *_ in groups])
+    seconds = float(np.percentile(plain, 25))
     return Report(
         name,
         options.threads,
         len(plain),
-        float(np.percentile(plain, 25)),
+        seconds,
         total,
+        max(seconds - total, 0),
         rows,
         measured,
         calls,
