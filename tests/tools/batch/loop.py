@@ -12,5 +12,5 @@ def stand_in_for_ray(monkeypatch):
         run = worker(*arguments)
         return (run(pa.Table.from_pylist([chunk])) for chunk in chunks)
 
-    monkeypatch.setattr(cluster, "connected", lambda address, cores: nullcontext(1))
+    monkeypatch.setattr(cluster, "connected", lambda address, cores: nullcontext([1]))
     monkeypatch.setattr(cluster, "results", results)

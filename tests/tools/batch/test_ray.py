@@ -6,6 +6,8 @@ import sys
 import tempfile
 
 import pytest
+import ray
+from ray._private import node, ray_constants
 
 import ulna
 from tests import models
@@ -26,10 +28,39 @@ def test_an_address_with_no_cluster_is_refused_at_once():
                 pass
 
 
+@pytest.fixture
+def no_start(monkeypatch):
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda patch: patch.delattr(node.Node, "start_api_server"),
+        lambda patch: patch.delattr(ray_constants, "ENABLE_RAY_CLUSTER"),
+        lambda patch: patch.setattr(
+            node.Node, "start_head_processes", lambda self: self.start_another_server()
+        ),
+        lambda patch: patch.setattr(ray.util, "get_node_ip_address", lambda: "192.0.2.1"),
+    ],
+    ids=["no method", "no constant", "method unused", "constant unused"],
+)
+def test_a_release_that_cannot_be_kept_on_loopback_is_not_started(no_start, monkeypatch, change):
+    change(monkeypatch)
+    with pytest.raises(ulna.DeviceError, match="does not start it"), connected(None, 1):
+        pass
+
+
+def test_rays_own_variable_cannot_make_auto_start_a_cluster(no_start, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    with pytest.raises(ulna.InputError, match="leave it out"), connected("auto", 1):
+        pass
+
+
 def test_a_local_ray_stays_on_loopback_and_runs_the_predictor(tmp_path):
     model = models.write_onnx(tmp_path / "m.onnx", "(float[1, 3] x) => (float[1, 3] y) { y = Add(x, x) }")
     program = """
-        import ipaddress, sys, numpy, psutil, ray, ulna.ray
+        import ipaddress, signal, sys, numpy, psutil, ray, ulna.ray
         from ulna.tools.batch.cluster import connected
 
         with connected(None, 1):
@@ -45,7 +76,7 @@ def test_a_local_ray_stays_on_loopback_and_runs_the_predictor(tmp_path):
             ends = [end.ip for x in psutil.net_connections() if x.pid in family for end in (x.laddr, x.raddr) if end]
             assert ends and all(ipaddress.ip_address(x.removeprefix("::ffff:")).is_loopback for x in ends), ends
             assert not any("dashboard/dashboard.py" in command for command in family.values())
-        assert not ray.is_initialized()
+        assert not ray.is_initialized() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     """
     (token := tmp_path / "token").write_text("for-this-test-alone")
     with tempfile.TemporaryDirectory() as short:  # A socket's path has room for about 100 characters.

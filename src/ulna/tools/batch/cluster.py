@@ -2,21 +2,27 @@
 
 import logging
 import os
+import signal
 import socket
+import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from ipaddress import ip_address
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
 import ray.data
-from ray._private import node, ray_constants
+from ray.data.exceptions import ExecutionTimeoutError
 
 from ulna.core import DeviceError, InputError
 
 _STORE_BYTES, _STORE_BYTES_FOR_A_CORE = 128 << 20, 48 << 20
+_MOST_STORE_BYTES = 8 << 30
+"""From 10 GB, Ray refuses to start unless shared memory has room for it."""
 _PATIENCE_SECONDS = 15
+_FAILURES = OSError, RuntimeError, ValueError, ray.exceptions.RayError
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
@@ -28,18 +34,32 @@ def on_loopback() -> Iterator[None]:
     told that there are no clusters, and its API server asks the clouds' metadata hosts where it is running,
     even with the dashboard and the usage reports off. Ray Data does not need that server.
     """
-    settings = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    with (
-        mock.patch.dict(os.environ, settings),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(node.Node, "start_api_server"),
-    ):
+    with ExitStack() as stack:
+        try:
+            from ray._private import node, ray_constants
+
+            settings = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
+            stack.enter_context(mock.patch.dict(os.environ, settings))
+            stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            stack.enter_context(mock.patch.object(node.Node, "start_api_server"))
+            # Names that are still there are of no use unless Ray still goes by them.
+            confined = (
+                "start_api_server" in node.Node.start_head_processes.__code__.co_names
+                and ip_address(ray.util.get_node_ip_address()).is_loopback
+            )
+        except (ImportError, AttributeError, ValueError):
+            confined = False
+        if not confined:
+            raise DeviceError(
+                f"Ulna cannot keep Ray {ray.__version__} from reaching beyond this machine, so it does not start it. "
+                "Install ray[data]==2.61.*, or start a cluster yourself and give its address"
+            )
         yield
 
 
 @contextmanager
-def connected(address: str | None, cores: int) -> Iterator[float]:
-    """Gives the cluster's processors. A connection that the caller has made is used, and left open."""
+def connected(address: str | None, cores: int) -> Iterator[list[float]]:
+    """Gives each node's processors. A connection that the caller has made is used, and left open."""
     with ExitStack() as stack:
         if ray.is_initialized() and address:
             raise InputError(f"this process is connected to Ray already, so it cannot join {address}")
@@ -47,19 +67,37 @@ def connected(address: str | None, cores: int) -> Iterator[float]:
             # Ray's core would tell the user of Ray Data's own ways, as errors.
             level = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
             stack.enter_context(mock.patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL=level))
+            on_main_thread = threading.current_thread() is threading.main_thread()
+            if on_main_thread and (handler := signal.getsignal(signal.SIGTERM)) is not None:
+                stack.callback(
+                    signal.signal, signal.SIGTERM, handler
+                )  # Ray puts its own there, and leaves it.
             stack.callback(ray.shutdown)
             if address:
                 _join(address)
             else:
                 stack.enter_context(on_loopback())
-                store = _STORE_BYTES + cores * _STORE_BYTES_FOR_A_CORE
-                ray.init(
-                    "local", num_cpus=cores, object_store_memory=store, include_dashboard=False, **_QUIET
-                )
-        yield ray.cluster_resources().get("CPU", 0)
+                _start(cores)
+        yield [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
+
+
+def _start(cores: int) -> None:
+    try:
+        ray.init(
+            "local",
+            num_cpus=cores,
+            resources={"TPU": 0},  # Ray would ask a metadata host about any that it found.
+            object_store_memory=min(_STORE_BYTES + cores * _STORE_BYTES_FOR_A_CORE, _MOST_STORE_BYTES),
+            include_dashboard=False,
+            **_QUIET,
+        )
+    except _FAILURES as error:
+        raise DeviceError(f"cannot start Ray on this machine: {error}") from None
 
 
 def _join(address: str) -> None:
+    if address == "auto":  # As Ray itself goes on, but in time for the checks.
+        address = os.environ.get("RAY_ADDRESS") or address
     if address == "local":  # Ray's word for a new cluster, which would be open to the network.
         raise InputError("the address is 'local'; leave it out to start Ray on this machine")
     if "://" in address:
@@ -70,7 +108,7 @@ def _join(address: str) -> None:
         if (place := urlsplit(f"//{address}")).port:  # Ray would go on trying for many minutes.
             socket.create_connection((place.hostname, place.port), _PATIENCE_SECONDS).close()
         ray.init(address, **_QUIET)
-    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+    except _FAILURES as error:
         raise DeviceError(f"cannot join the Ray cluster at {address}: {error}") from None
 
 
@@ -78,10 +116,15 @@ def results(
     chunks: Sequence[dict[str, Any]], worker: type, arguments: Sequence[Any], workers: int, threads: int
 ) -> Generator[Any, None, None]:
     """The table that `worker(*arguments)` gives for each chunk, once each and in any order."""
-    context = ray.data.DataContext.get_current().copy()
-    context.enable_progress_bars = context.print_on_execution_start = False
+    # A caller's own pipelines may let Ray drop the blocks that fail, which here would lose rows.
+    settings: dict[str, Any] = {
+        "enable_progress_bars": False,
+        "print_on_execution_start": False,
+        "max_errored_blocks": 0,
+    }
+    context = ray.data.DataContext.get_current()
     logger = logging.getLogger("ray.data")
-    with ray.data.DataContext.current(context), mock.patch.object(logger, "level", logging.CRITICAL):
+    with mock.patch.multiple(context, **settings), mock.patch.object(logger, "level", logging.CRITICAL):
         dataset = ray.data.from_items(list(chunks), override_num_blocks=len(chunks)).map_batches(
             worker,
             fn_constructor_args=arguments,
@@ -92,6 +135,6 @@ def results(
         )
         try:
             yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")
-        except ray.exceptions.RayError as error:
+        except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
             reason = str(error).strip().splitlines()[-1]
             raise DeviceError(f"the batch stopped: {reason}\nThe same command resumes it.") from error

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
@@ -89,6 +89,8 @@ def batch(
         raise InputError(f"columns and a key are for a Parquet data set, and {source} is a folder of files")
     options = options | {"threads": 1 if options.get("threads") is None else options["threads"]}
     origin, chosen = opened(model, options)
+    if chosen.tuning.file:  # A cluster's workers have another working folder.
+        options["tuning"] = replace(chosen.tuning, file=chosen.tuning.path.absolute())
     if not (file := origin.file):
         raise InputError("a batch needs its model as a file; write one with Network.save")
     # Loading it here finds a fault before Ray starts, and fills the cache for this machine's workers.
@@ -140,10 +142,13 @@ def _spread(
     from ulna.tools.batch import cluster, worker
 
     threads = int(arguments[1]["threads"])
-    with cluster.connected(
-        address, threads * workers if workers else max(Options().threads, threads)
-    ) as cpus:
-        workers = workers or max(1, int(cpus // threads))
+    cores = threads * workers if workers else max(Options().threads, threads)
+    with cluster.connected(address, cores) as nodes:
+        if 0 < max(nodes) < threads:  # Ray would wait for a larger node for ever.
+            raise InputError(
+                f"threads is {threads}, but the cluster's largest node has {max(nodes):g} CPU(s)"
+            )
+        workers = workers or max(1, sum(int(cpus // threads) for cpus in nodes))
         share = sum(len(members) for _, members in groups) // (workers * _CHUNKS_FOR_A_WORKER)
         size = max(1, min(_MOST_ROWS, _MOST_BYTES // max(row_bytes, 1), share))
         chunks = [
