@@ -1,4 +1,7 @@
+import json
+import os
 import struct
+import zipfile
 
 import numpy as np
 import pytest
@@ -59,6 +62,29 @@ def test_gray_transparent_paletted_and_deep_images_become_rgb(read):
         np.testing.assert_array_equal(read(image, shape), gray)
 
 
+@pytest.mark.parametrize("shape", [(6, 8, 1), (6, 8, 3)])
+def test_the_images_of_printers_and_instruments_keep_their_brightness(read, shape):
+    colors = Image.fromarray(GRAY).convert("RGB")
+    for image in (
+        GRAY / np.float32(255),
+        GRAY.astype(">u2") * 257,
+        colors.convert("CMYK"),
+        colors.convert("LAB"),
+    ):
+        found = read(image, shape, saving={"format": "TIFF"})
+        np.testing.assert_allclose(found, np.dstack([GRAY] * shape[2]), atol=2)
+    for image in GRAY.astype(np.float32), GRAY.astype(np.int32) - 1000:
+        with pytest.raises(ulna.InputError, match="white is unknown"):
+            read(image, shape, saving={"format": "TIFF"})
+
+
+@pytest.mark.parametrize("alpha", [0, 255])
+def test_it_says_when_transparency_is_dropped(tmp_path, alpha):
+    Image.new("RGBA", (8, 6), (0, 0, 0, alpha)).save(tmp_path / "drawing.png")
+    read_input(tmp_path / "drawing.png", TensorInfo((6, 8)), note=(notes := []).append)
+    assert ("without its transparency" in notes[0]) == (alpha == 0)
+
+
 def test_exif_rotation_is_undone(read):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -103,8 +129,8 @@ def test_an_image_that_cannot_fit_is_refused(read, given, message):
         read(PIXELS, **given)
 
 
-def wav(path, data, bits=16, encoding=1, channels=1, rate=16_000, extensible=False):
-    width = channels * bits // 8
+def wav(path, data, bits=16, encoding=1, channels=1, rate=16_000, extensible=False, padding=0):
+    width = channels * bits // 8 + padding
     header = struct.pack(
         "<HHIIHH", 0xFFFE if extensible else encoding, channels, rate, rate * width, width, bits
     )
@@ -147,6 +173,19 @@ def test_sound_is_resampled_without_aliasing(tmp_path):
     assert "resampled from 44100 Hz" in notes[0]
 
 
+def zip_of(path, name):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(name, "no array")
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+@pytest.mark.parametrize("form", [np.asfortranarray, lambda x: x.astype(">i4")])
+def test_arrays_are_read_however_they_were_saved(tmp_path, save, form):
+    with open(tmp_path / "array", "wb") as stream:
+        save(stream, form(PIXELS.astype(np.int32)))
+    np.testing.assert_array_equal(read_input(tmp_path / "array", TensorInfo(PIXELS.shape, np.int32)), PIXELS)
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [
@@ -166,6 +205,10 @@ def test_sound_is_resampled_without_aliasing(tmp_path):
         (lambda path: path.write_bytes(b"RIFF\0\0\0\0WAVEfmt "), "cut short"),
         (lambda path: wav(path, b""), "holds no sound"),
         (lambda path: wav(path, b"ab", 8, encoding=7), "plain PCM or float"),
+        (lambda path: wav(path, bytes(12), 24, padding=1), "pads its samples"),
+        (lambda path: Image.fromarray(PIXELS).save(path, "EPS"), "is not an image"),
+        (lambda path: zip_of(path, "cat.png"), "'cat.png' in it is no NumPy array; unpack it"),
+        (lambda path: os.mkfifo(path) if hasattr(os, "mkfifo") else None, "is a pipe|No such file"),
     ],
 )
 def test_an_unreadable_file_is_named(tmp_path, write, message):
@@ -191,3 +234,24 @@ def test_made_up_indices_are_within_any_table():
 def test_labels_are_read_however_they_were_saved(tmp_path, encoding, newline):
     (tmp_path / "labels").write_bytes(newline.join(["café ", "", "a, b", "", ""]).encode(encoding))
     assert read_labels(tmp_path / "labels") == ["café", "", "a, b"]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        ["cat", "dog"],
+        {"1": "dog", "0": "cat"},
+        {"0": ["n01", "cat"], "1": ["n02", "dog"]},
+        {"id2label": {"0": "cat", "1": "dog"}, "hidden_size": 8},
+    ],
+)
+def test_labels_may_be_json(tmp_path, document):
+    (tmp_path / "labels").write_text(json.dumps(document, indent=1))
+    assert read_labels(tmp_path / "labels") == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("document", [[], [1], {"cat": 0}, {"1": "cat", "2": "dog"}, {"id2label": 3}])
+def test_other_json_is_not_taken_for_lines_of_labels(tmp_path, document):
+    (tmp_path / "labels").write_text(json.dumps(document, indent=1))
+    with pytest.raises(ulna.InputError, match="is JSON, but not like"):
+        read_labels(tmp_path / "labels")

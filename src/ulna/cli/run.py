@@ -18,7 +18,8 @@ def run(
     preprocessing: Reading,
     inputs: Inputs = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="A class name on each line. Prints the best five.")
+        Path | None,
+        Option(metavar="FILE", help="A class name on each line, or in JSON. Prints the best five."),
     ] = None,
     output: Annotated[Path | None, Option(metavar="FILE.npz", help="Saves the outputs.")] = None,
     as_json: Json = False,

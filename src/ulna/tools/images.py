@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -15,10 +16,10 @@ _LAYOUTS = {5: ("NTHWC", "NCTHW"), 4: ("NHWC", "NCHW"), 3: ("NHW", "HWC", "CHW")
 
 
 def read(
-    path: str, info: TensorInfo, mean: Numbers, std: Numbers, bgr: bool, multiple: int
+    stream: BinaryIO, name: str, info: TensorInfo, mean: Numbers, std: Numbers, bgr: bool, multiple: int
 ) -> tuple[Array, str]:
     """The array, and what was done to make it."""
-    image, layout = _open(path), _layout(info, path)
+    image, layout = _open(stream, name), _layout(info, name)
     sizes = dict(zip(layout, info.shape, strict=True))
     own = {"C": 3, "H": _round(image.height, multiple), "W": _round(image.width, multiple)}
     for axis in info.open_axes:
@@ -31,6 +32,8 @@ def read(
     colors = "gray" if channels == 1 else _MODES[channels]
     if bgr and channels > 1:
         pixels, colors = pixels[..., [2, 1, 0, 3][:channels]], colors.replace("RGB", "BGR")
+    if channels < 4 and image.mode == "RGBA" and image.getchannel("A").getextrema() != (255, 255):
+        colors += " without its transparency"
     values, scaling = _scaled(pixels, info, mean, std)
     if layout.find("C") == layout.count("N") and "C" in layout:
         values = values.transpose(2, 0, 1)
@@ -43,22 +46,42 @@ def _round(size: int, multiple: int) -> int:
     return max(1, round(size / multiple)) * multiple
 
 
-def _open(path: str) -> Image.Image:
+def _open(stream: BinaryIO, name: str) -> Image.Image:
     """Upright, and with 8 bits for each channel."""
     try:
-        with Image.open(path) as file:
+        with Image.open(stream) as file:
+            if file.format == "EPS":  # It is a program, which Pillow would give to Ghostscript to run.
+                raise UnidentifiedImageError
             image = ImageOps.exif_transpose(file)
+        assert image
+        if image.mode[0] in "IF":
+            return _eight_bits(np.asarray(image), name)
+        return (
+            image
+            if image.mode in _MODES.values()
+            else image.convert("RGB" if image.mode == "LAB" else "RGBA")
+        )
     except UnidentifiedImageError:
-        raise InputError(f"{path} is not an image, a WAV file, or NumPy's .npy or .npz") from None
+        raise InputError(
+            f"{name} is not an image, a WAV file, or NumPy's .npy or .npz; "
+            "convert other formats, such as HEIC, SVG, MP3 or CSV, to one of those"
+        ) from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the image {path}: {error}") from None
-    assert image
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them.
-        return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    return image.convert("RGBA") if image.mode in ("P", "LA") else image
+        raise InputError(f"cannot read the image {name}: {error}") from None
 
 
-def _layout(info: TensorInfo, path: str) -> str:
+def _eight_bits(gray: Array, name: str) -> Image.Image:
+    """Pillow's own conversion clips, where 16 bits and floats need to be scaled."""
+    white = 1 if gray.dtype.kind == "f" else 65535
+    if not 0 <= gray.min() <= gray.max() <= white:
+        raise InputError(
+            f"{name} has {gray.dtype} pixels from {gray.min():g} to {gray.max():g}, not within 0 to {white}, so "
+            "white is unknown; save it with 8 or 16 bits, or as a .npy file"
+        )
+    return Image.fromarray((np.rint(gray * 255) if white == 1 else gray >> 8).astype(np.uint8))
+
+
+def _layout(info: TensorInfo, name: str) -> str:
     def fits(letter: str, axis: int) -> bool:
         size, is_open = info.shape[axis], axis in info.open_axes
         if letter == "P":
@@ -70,7 +93,7 @@ def _layout(info: TensorInfo, path: str) -> str:
     layouts = [x for x in _LAYOUTS.get(info.rank, ()) if all(map(fits, x, range(info.rank)))]
     if not layouts or not (info.dtype.kind in "iu" or is_float(info.dtype)):
         raise InputError(
-            f"{path} is an image, but input {info.name!r} is {info}, which has no room for a height, a width "
+            f"{name} is an image, but input {info.name!r} is {info}, which has no room for a height, a width "
             "and 1, 3 or 4 channels; give it a .npy file"
         )
     # A fixed number of channels decides. Failing that, only ONNX's exporters leave it open, and they put it first.

@@ -1,12 +1,14 @@
 """From files to the arrays that a model takes."""
 
 import os
+import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from tokenize import TokenError
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -20,6 +22,7 @@ Note = Callable[[str], object]
 
 # Convolutional networks halve an image up to five times, and many then need the halves to be whole.
 _USUAL_MULTIPLE = 32
+_DAMAGE = OSError, ValueError, EOFError, MemoryError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error
 
 
 def _unheard(sentence: str) -> None:
@@ -78,19 +81,30 @@ def read_input(
     multiple: int = 1,
 ) -> Array:
     """A file of any kind, known by its contents. An image's open sizes are rounded to `multiple`."""
+    with _opened(name := os.fspath(path)) as stream:
+        return read_stream(stream, name, info, preprocessing or Preprocessing(), note, multiple)
+
+
+def read_stream(
+    stream: BinaryIO,
+    name: str,
+    info: TensorInfo,
+    preprocessing: Preprocessing,
+    note: Note = _unheard,
+    multiple: int = 1,
+) -> Array:
+    """The same for a file that is open, or in memory. `name` is for the messages."""
     from ulna.tools import images, sound
 
-    name, preprocessing = os.fspath(path), preprocessing or Preprocessing()
-    kind = _kind(name)
-    if kind == "npy":
-        return _load(name, lambda array: array)
-    if kind == "npz":
-        return _load(name, lambda archive: archive[_member(archive.files, info, name)])
+    kind = _kind(stream, name)
+    if kind in ("npy", "npz"):
+        with _loaded(stream, name) as loaded:
+            return loaded if kind == "npy" else _member(loaded, info, name)
     if kind == "wav":
-        array, how = sound.read(name, info, preprocessing.sample_rate)
+        array, how = sound.read(stream, name, info, preprocessing.sample_rate)
     else:
         array, how = images.read(
-            name, info, preprocessing.mean, preprocessing.std, preprocessing.bgr, multiple
+            stream, name, info, preprocessing.mean, preprocessing.std, preprocessing.bgr, multiple
         )
     note(f"{name} -> {info.name}, {array.dtype} {list(array.shape)}: {how}")
     return array
@@ -152,7 +166,7 @@ def _assign(arguments: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str,
     files: dict[str, str] = {}
     unnamed = []
     for given, path in (_split(argument, names) for argument in arguments):
-        members = _load(path, lambda archive: archive.files) if given is None and _kind(path) == "npz" else []
+        members = _members(path) if given is None else []
         served = [name for name in names if name == given or name in members]
         for name in served:
             if name in files:
@@ -168,37 +182,47 @@ def _assign(arguments: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str,
     return files | {info.name: path for info, path in zip(left, unnamed, strict=True)}
 
 
-def _kind(path: str) -> str:
+@contextmanager
+def _opened(path: str) -> Iterator[BinaryIO]:
     try:
+        if stat.S_ISFIFO(os.stat(path).st_mode):
+            raise InputError(f"{path} is a pipe, which can be read only once; save it as a file")
         with open(path, "rb") as stream:
-            start = stream.read(12)
+            yield stream
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if not start:
-        raise InputError(f"{path} is empty; it needs to hold an array, an image or sound")
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def _kind(stream: BinaryIO, name: str) -> str:
+    if not (start := stream.read(12)):
+        raise InputError(f"{name} is empty; it needs to hold an array, an image or sound")
+    stream.seek(0)
     kinds = {b"\x93NUMPY": "npy", b"PK": "npz"}
     return next((kinds[x] for x in kinds if start.startswith(x)), "wav" if start[8:] == b"WAVE" else "image")
 
 
-def _load(path: str, take: Callable[[Any], Any]) -> Any:
-    damage = (
-        OSError,
-        ValueError,
-        EOFError,
-        MemoryError,
-        RuntimeError,
-        TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-    )
+@contextmanager
+def _loaded(stream: BinaryIO, name: str) -> Iterator[Any]:
+    """An array, or an archive whose arrays can be read within the block."""
     try:
-        with open(path, "rb") as stream:
-            return take(np.load(stream, allow_pickle=False))
-    except damage as error:
-        raise InputError(f"cannot read {path} ({error}); it needs to be numbers that NumPy saved") from None
+        yield np.load(stream, allow_pickle=False)
+    except _DAMAGE as error:
+        raise InputError(f"cannot read {name} ({error}); it needs to be numbers that NumPy saved") from None
 
 
-def _member(members: Sequence[str], info: TensorInfo, path: str) -> str:
-    if info.name not in members and len(members) != 1:
-        raise InputError(f"{path} holds {list(members)}; it needs one array, or one named {info.name!r}")
-    return info.name if info.name in members else members[0]
+def _members(path: str) -> list[str]:
+    """The names in it, if it is an archive."""
+    with _opened(path) as stream:
+        if _kind(stream, path) != "npz":
+            return []
+        with _loaded(stream, path) as archive:
+            return archive.files
+
+
+def _member(archive: Any, info: TensorInfo, name: str) -> Array:
+    if info.name not in archive.files and len(archive.files) != 1:
+        raise InputError(f"{name} holds {archive.files}; it needs one array, or one named {info.name!r}")
+    member = info.name if info.name in archive.files else archive.files[0]
+    if not isinstance(array := archive[member], np.ndarray):
+        raise InputError(f"{name} is a ZIP archive, and {member!r} in it is no NumPy array; unpack it")
+    return array

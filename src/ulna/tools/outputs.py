@@ -3,8 +3,10 @@
 import json
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +58,7 @@ class Class:
 
 
 def read_labels(path: FileName) -> list[str]:
-    """One on each line. A blank line within the file keeps its place."""
+    """One on each line, where a blank line keeps its place, or else a list or a table of them in JSON."""
     try:
         data = Path(path).read_bytes()
         text = data.decode(json.detect_encoding(data))
@@ -66,7 +68,21 @@ def read_labels(path: FileName) -> list[str]:
         raise InputError(f"{path} is not Unicode text at byte {error.start}; save it as UTF-8") from None
     if not text.strip() or "\0" in text:
         raise InputError(f"{path} holds no labels; it needs to be text, with a class name on each line")
+    with suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(text), list | dict):
+            return _labels_in(document, path)
     return [line.strip() for line in text.replace("\r\n", "\n").replace("\r", "\n").rstrip().split("\n")]
+
+
+def _labels_in(document: Any, path: FileName) -> list[str]:
+    """A table is {index: name}, or {index: [code, name]} as Keras has it, or within a Hugging Face config."""
+    if isinstance(document, dict):
+        table = document.get("id2label", document)
+        document = [table.get(str(at)) for at in range(len(table))] if isinstance(table, dict) else []
+    labels = [x[-1] if isinstance(x, list) and x else x for x in document]
+    if not labels or not all(isinstance(x, str) for x in labels):
+        raise InputError(f'{path} is JSON, but not like ["cat", "dog"] or {{"0": "cat", "1": "dog"}}')
+    return labels
 
 
 def top_classes(

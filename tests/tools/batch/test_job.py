@@ -3,13 +3,15 @@
 import json
 import os
 import shutil
+from contextlib import nullcontext
 
 import filelock
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from ray.data.extensions import ArrowTensorArray
+from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
 import ulna
 from tests import models
@@ -68,7 +70,7 @@ def test_each_file_is_a_row_with_its_outputs_or_its_error(tmp_path, command):
     assert (again["rows"], again["resumed"], again["failed"], again["ignored"]) == (6, 6, 3, 1)
 
 
-def test_a_stopped_job_resumes_and_takes_new_files(doubler, arrays, tmp_path):
+def test_a_stopped_job_resumes_and_takes_new_files(doubler, arrays, tmp_path, monkeypatch):
     def stop(done, total):
         if done >= 6:
             raise KeyboardInterrupt
@@ -77,6 +79,7 @@ def test_a_stopped_job_resumes_and_takes_new_files(doubler, arrays, tmp_path):
         run(doubler, arrays, output := tmp_path / "output", progress=stop)
     (output / ".0123.draft").write_bytes(b"half")
     np.save(arrays / "20.npy", np.full((2, 3), 20, np.float32))
+    monkeypatch.setattr("ulna.tools.batch.cluster.connected", lambda address, cores: nullcontext([2]))
     summary, rows = run(doubler, arrays, output, threads=2)
     assert summary.resumed == 6 and not list(output.glob(".*"))
     assert [(row["key"], row["y"][0]) for row in rows] == [(f"{n:02}.npy", 2 * n) for n in range(21)]
@@ -141,8 +144,11 @@ def test_a_parquet_data_set_with_repeated_keys_bad_rows_and_a_bad_file(doubler, 
         lambda x: pa.array(x.reshape(2, 6).tolist(), pa.list_(pa.float32(), 6)),
         lambda x: pa.FixedShapeTensorArray.from_numpy_ndarray(x),
         ArrowTensorArray.from_numpy,
+        lambda x: pa.array(x.tolist(), pa.large_list(pa.list_(pa.float64(), 3))),
+        lambda x: pa.array([{"data": row.ravel(), "shape": row.shape} for row in x]),
+        lambda x: ArrowVariableShapedTensorArray.from_numpy(list(x)),
     ],
-    ids=["nested", "flat", "tensor", "ray"],
+    ids=["nested", "flat", "tensor", "ray", "large", "struct", "ray varying"],
 )
 def test_kinds_of_array_column(tmp_path, column):
     model, x = models.write_identity(tmp_path / "m.onnx", "float[1, 2, 3]"), models.uniform(2, 2, 3)
@@ -151,6 +157,25 @@ def test_kinds_of_array_column(tmp_path, column):
     assert [(row["key"], row["y"]) for row in rows] == [
         (f"x.parquet:{n}", x[n].ravel().tolist()) for n in range(2)
     ]
+
+
+def test_the_index_that_pandas_saves_is_no_column(doubler, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    pd.DataFrame({"values": [[1.0, 2, 3]] * 3}, [5, 9, 6]).to_parquet(source / "x.parq")
+    assert [row["y"] for row in run(doubler, source, tmp_path / "output")[1]] == [[2, 4, 6]] * 3
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("cat.png", "a file's bytes in place of its name"), ({"a": 1}, "a struct of ['a']")]
+)
+def test_a_cell_that_holds_no_input_says_what_would(doubler, tmp_path, cell, message):
+    pq.write_table(pa.table({"x": [cell]}), tmp_path / "x.parquet")
+    assert message in run(doubler, tmp_path / "x.parquet", tmp_path / "output")[1][0]["error"]
+
+
+def test_a_worker_must_fit_on_a_node(doubler, arrays, tmp_path):
+    with pytest.raises(ulna.InputError, match="largest node has 1 CPU"):
+        run(doubler, arrays, tmp_path / "output", threads=2)
 
 
 def test_a_column_of_encoded_images(tmp_path, command):
@@ -206,3 +231,6 @@ def test_the_predictor_keeps_other_columns_and_drops_the_batch_axis(doubler):
     assert list(result) == ["id", "y"] and np.array_equal(result["y"], 2 * x)
     with pytest.raises(ulna.InputError, match="no column 'values'"):
         predictor({"id": np.arange(4)})
+    assert np.array_equal(predictor(pd.DataFrame({"values": list(x)}))["y"], 2 * x)
+    with pytest.raises(ulna.InputError, match="default batch_format"):
+        predictor(pa.table({"values": x.tolist()}))

@@ -1,8 +1,8 @@
 """Runs a model on the rows of a table. This needs neither Ray nor PyArrow."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ulna.core import Array, InputError, TensorInfo, is_float
 from ulna.runtime.api import load
 from ulna.runtime.network import Network
 from ulna.runtime.source import Model
-from ulna.tools.inputs import Preprocessing, read_input
+from ulna.tools.inputs import Preprocessing, read_stream
 from ulna.tools.samples import with_batch_axis
 
 
@@ -34,6 +34,10 @@ class Predictor:
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Gives the columns that the model did not read, and one for each output, without its batch axis of 1."""
+        if not isinstance(batch, Mapping) and not hasattr(batch, "to_numpy"):
+            raise InputError(
+                f"the batch is a {type(batch).__name__}, not {{column: array}}; use map_batches' default batch_format"
+            )
         columns = columns_for(self.network.inputs, list(batch), self._columns)
         cells = zip(*(batch[column] for column in columns.values()), strict=True)
         rows = [
@@ -74,10 +78,18 @@ def run_row(network: Network, cells: Mapping[str, Any], preprocessing: Preproces
 
 def _fitted(cell: Any, info: TensorInfo, preprocessing: Preprocessing) -> Array:
     """A cell is an array, flat or with no batch axis if need be, or else the bytes of a file."""
-    cell = cell.get("bytes", cell) if isinstance(cell, Mapping) else cell  # As Hugging Face stores media.
+    if isinstance(cell, Mapping):
+        cell = _unwrapped(cell, info)
     if cell is None:
         raise InputError(f"input {info.name!r} is null")
-    array = _decoded(cell, info, preprocessing) if isinstance(cell, bytes) else _dense(cell, info)
+    if isinstance(cell, bytes):
+        array = read_stream(BytesIO(cell), f"the cell for {info.name!r}", info, preprocessing)
+    else:
+        array = _dense(cell, info)
+    if array.dtype.kind == "U" and info.dtype.kind not in "OUS":
+        raise InputError(
+            f"input {info.name!r} is text; it needs numbers, or a file's bytes in place of its name"
+        )
     if array.ndim <= 1 and array.size == info.size and set(info.open_axes) <= {0}:
         array = array.reshape(info.shape)
     # Tables hold 64-bit numbers unless their writer took care.
@@ -91,6 +103,17 @@ def _fitted(cell: Any, info: TensorInfo, preprocessing: Preprocessing) -> Array:
     return with_batch_axis(array, info)
 
 
+def _unwrapped(cell: Mapping[str, Any], info: TensorInfo) -> Any:
+    """A struct: a file as Hugging Face stores it, or one of Arrow's or Ray's tensors of varying shape."""
+    if "bytes" in cell:
+        return cell["bytes"]
+    with suppress(KeyError, TypeError, ValueError):
+        return np.reshape(cell["data"], cell["shape"])
+    raise InputError(
+        f"input {info.name!r} is a struct of {list(cell)}; it needs 'bytes', or 'data' and its 'shape'"
+    )
+
+
 def _dense(cell: Any, info: TensorInfo) -> Array:
     def lists(x: Any) -> Any:
         return list(map(lists, x)) if isinstance(x, np.ndarray) and x.dtype == object and x.ndim else x
@@ -101,12 +124,3 @@ def _dense(cell: Any, info: TensorInfo) -> Array:
         raise InputError(
             f"input {info.name!r} has rows of different lengths; the model takes {info}"
         ) from None
-
-
-def _decoded(contents: bytes, info: TensorInfo, preprocessing: Preprocessing) -> Array:
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "cell")).write_bytes(contents)
-        try:
-            return read_input(path, info, preprocessing)
-        except InputError as error:
-            raise InputError(str(error).replace(str(path), f"the cell for {info.name!r}")) from None

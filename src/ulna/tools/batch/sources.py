@@ -76,9 +76,11 @@ class DataSet:
         """The first file that can be read settles the columns."""
         for name in names:
             try:
-                present = pq.read_schema(path / name).names
+                schema = pq.read_schema(path / name)
             except (OSError, pa.ArrowException):
                 continue
+            # pandas adds a column of that name for an index that is not simply 0, 1, 2.
+            present = [x for x in schema.names if x == key or not x.startswith("__index_level_")]
             if key is not None and key not in present:
                 raise InputError(f"there is no column {key!r} for the key; {name} has {present}")
             key = "key" if key is None and "key" in present else key
@@ -156,6 +158,8 @@ def survey(source: Path) -> tuple[Path, list[str], bool, int]:
     names = list(files_in(source, skip=lambda folder: (folder / RECORD).exists()))
     if files := list(filter(is_input, names)):
         return source, files, False, len(names) - len(files)
-    if files := [x for x in names if x.lower().endswith((".parquet", ".pq")) and "/_" not in f"/{x}"]:
+    if files := [
+        x for x in names if x.lower().endswith((".parquet", ".parq", ".pq")) and "/_" not in f"/{x}"
+    ]:
         return source, files, True, sum("/_" not in f"/{x}" for x in names) - len(files)
     raise InputError(f"{source} holds no images, WAV, .npy, .npz or Parquet files")
