@@ -66,10 +66,11 @@ def _tflite_models():
 
 @cache
 def _onnx_models():
-    from tests.importers.onnx import test_control, test_operators, test_quantization
+    from tests.importers.onnx import test_control, test_quantization
+    from tests.importers.onnx.cases import CASES
 
     cases = [
-        *test_operators.CASES,
+        *CASES,
         *test_quantization.CASES,
         *3 * [case for case, _ in test_control.CASES],
     ]

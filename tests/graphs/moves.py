@@ -11,7 +11,7 @@ from tests.layers.case import QUANTIZED, REAL, fitted
 from ulna import layers
 from ulna.core import UNBOUNDED
 from ulna.layers.checks import is_real
-from ulna.layers.elementwise import BITWISE, COMPARISONS
+from ulna.layers.functions import BITWISE, COMPARISONS
 from ulna.layers.indexing import UPDATES
 
 MOVES = []

@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 from tests.importers.tflite.builder import x
-from tests.importers.tflite.cases import SEQUENCE, integer_lstm, lstm
+from tests.importers.tflite.cases.recurrent import SEQUENCE, integer_lstm, lstm
 from tests.importers.tflite.test_operators import check
 
 TRAITS = ("coupled", "peephole", "projection", "normalized")

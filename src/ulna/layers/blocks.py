@@ -7,10 +7,9 @@ import numpy as np
 
 from ulna.core import Array, Shape, TensorInfo, normalize_axis, require
 from ulna.graph import Layer, Movement, Order
-from ulna.layers.checks import require_alike, require_per_tensor
-from ulna.layers.movement import inverse
-
-Pairs = tuple[tuple[int, int], ...]
+from ulna.layers.checks import distinct_axes, require_alike, require_per_tensor
+from ulna.layers.movement import before_transpose
+from ulna.layers.window import Pairs
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Tile(Movement):
         return np.tile(x, self.repeats)
 
     def transposed(self, order: Order) -> Layer | None:
-        return Tile(tuple(self.repeats[axis] for axis in inverse(order)))
+        return Tile(before_transpose(order, self.repeats))
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Reverse(Movement):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require_per_tensor(x)
-        distinct = {normalize_axis(axis, x.rank) for axis in self.axes}
+        distinct = distinct_axes(self.axes, x.rank)
         require(len(distinct) == len(self.axes), f"the axes {list(self.axes)} name one axis twice")
         return x
 

@@ -1,8 +1,11 @@
 """Validation that many layers share."""
 
-import numpy as np
+from collections.abc import Iterable
 
-from ulna.core import Bounds, ModelError, Shape, TensorInfo, is_float, require
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ulna.core import Bounds, ModelError, Shape, TensorInfo, is_float, normalize_axis, require
 
 
 def is_real(x: TensorInfo) -> bool:
@@ -38,6 +41,16 @@ def require_per_tensor(x: TensorInfo) -> None:
 
 def require_bounds(bounds: Bounds) -> None:
     require(bounds[0] <= bounds[1], f"the bounds {bounds} are not in order")
+
+
+def require_within_limits(shape: Iterable[int], dtype: DTypeLike) -> None:
+    """For a tensor that a layer makes on the way to its result."""
+    TensorInfo(shape, dtype)
+
+
+def distinct_axes(axes: Iterable[int], rank: int) -> Shape:
+    """In order, and counted from the first."""
+    return tuple(sorted({normalize_axis(axis, rank) for axis in axes}))
 
 
 def broadcast(*shapes: Shape) -> Shape:

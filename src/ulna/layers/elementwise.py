@@ -1,7 +1,7 @@
 """Layers that treat each element by itself."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike
 
 from ulna.core import UNBOUNDED, Array, Bounds, Quantization, TensorInfo, is_float, require
 from ulna.graph import Layer, Order, Types
-from ulna.layers import portable
 from ulna.layers.checks import (
     broadcast,
     is_real,
@@ -19,114 +18,7 @@ from ulna.layers.checks import (
     require_numbers,
     require_real,
 )
-
-
-def _erf(x: Array) -> Array:
-    return np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype)
-
-
-def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
-
-
-def _truncated_quotient(x: Array, y: Array) -> Array:
-    return x / y if x.dtype.kind in "fc" else (x - np.fmod(x, y)) // y
-
-
-def _power(x: Array, y: Array) -> Array:
-    if x.dtype.kind == "f":
-        return np.power(x, y)
-    return np.where(y < 0, np.where(np.abs(x) == 1, np.power(x, y & 1), 0), np.power(x, np.maximum(y, 0)))
-
-
-# Each takes x, alpha and beta.
-ANY_NUMBER: dict[str, Callable[[Array, Any, Any], Array]] = {
-    "abs": lambda x, a, b: np.abs(x),
-    "negate": lambda x, a, b: -x,
-    "sign": lambda x, a, b: np.sign(x),
-    "square": lambda x, a, b: x * x,
-    "relu": lambda x, a, b: np.maximum(x, 0),
-}
-REAL: dict[str, Callable[[Array, Any, Any], Array]] = {
-    "floor": lambda x, a, b: np.floor(x),
-    "ceil": lambda x, a, b: np.ceil(x),
-    "round": lambda x, a, b: np.rint(x),
-    "reciprocal": lambda x, a, b: 1 / x,
-    "sqrt": lambda x, a, b: np.sqrt(x),
-    "rsqrt": lambda x, a, b: 1 / np.sqrt(x),
-    "exp": lambda x, a, b: np.exp(x),
-    "log": lambda x, a, b: np.log(x),
-    "log1p": lambda x, a, b: np.log1p(x),
-    "erf": lambda x, a, b: _erf(x),
-    "sin": lambda x, a, b: np.sin(x),
-    "cos": lambda x, a, b: np.cos(x),
-    "tan": lambda x, a, b: np.tan(x),
-    "asin": lambda x, a, b: np.arcsin(x),
-    "acos": lambda x, a, b: np.arccos(x),
-    "atan": lambda x, a, b: np.arctan(x),
-    "sinh": lambda x, a, b: np.sinh(x),
-    "cosh": lambda x, a, b: np.cosh(x),
-    "tanh": lambda x, a, b: np.tanh(x),
-    "asinh": lambda x, a, b: np.arcsinh(x),
-    "acosh": lambda x, a, b: np.arccosh(x),
-    "atanh": lambda x, a, b: np.arctanh(x),
-    "sigmoid": lambda x, a, b: _sigmoid(x),
-    "softplus": lambda x, a, b: np.logaddexp(x, 0),
-    "softsign": lambda x, a, b: x / (1 + np.abs(x)),
-    "thresholded_relu": lambda x, a, b: np.where(x > a, x, 0),
-    "linear": lambda x, a, b: a * x + b,
-    "scaled_tanh": lambda x, a, b: a * np.tanh(b * x),
-    "leaky_relu": lambda x, a, b: np.where(x < 0, a * x, x),
-    "elu": lambda x, a, b: np.where(x < 0, a * np.expm1(x), x),
-    "hard_sigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
-    "hard_swish": lambda x, a, b: x * np.clip(x * (1 / 6) + 0.5, 0, 1),
-    "gelu": lambda x, a, b: 0.5 * x * (1 + _erf(x * math.sqrt(0.5))),
-    "gelu_tanh": lambda x, a, b: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
-}
-TESTS: dict[str, Callable[[Array, Any, Any], Array]] = {
-    "is_nan": lambda x, a, b: np.isnan(x),
-    "is_infinite": lambda x, a, b: np.isinf(x),
-}
-UNARY = ANY_NUMBER | REAL | TESTS | {"not": lambda x, a, b: ~x}
-
-ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
-    "add": np.add,
-    "subtract": np.subtract,
-    "multiply": np.multiply,
-    "divide": _truncated_quotient,
-    "floor_divide": lambda x, y: np.floor(x / y) if x.dtype.kind == "f" else x // y,
-    "remainder": np.fmod,
-    "floor_modulo": np.mod,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "power": _power,
-    "squared_difference": lambda x, y: (x - y) * (x - y),
-    "prelu": lambda x, y: np.where(x < 0, x * y, x),
-    "atan2": np.arctan2,
-}
-COMPARISONS: dict[str, Callable[[Array, Array], Array]] = {
-    "equal": np.equal,
-    "not_equal": np.not_equal,
-    "less": np.less,
-    "less_equal": np.less_equal,
-    "greater": np.greater,
-    "greater_equal": np.greater_equal,
-}
-BITWISE: dict[str, Callable[[Array, Array], Array]] = {
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "shift_left": np.left_shift,
-    "shift_right": np.right_shift,
-}
-BINARY = ARITHMETIC | COMPARISONS | BITWISE
-PORTABLE: dict[str, Callable[[Array, Array], Array]] = {
-    "power": portable.power,
-    "atan2": portable.atan2,
-    "remainder": portable.remainder,
-    "floor_modulo": portable.floor_modulo,
-}
-"""What stands in for a device's own function where the result is quantized."""
+from ulna.layers.functions import ANY_NUMBER, ARITHMETIC, BINARY, BITWISE, COMPARISONS, PORTABLE, TESTS, UNARY
 
 
 class Elementwise(Layer):
@@ -339,6 +231,16 @@ def clamp(x: Array, bounds: Bounds) -> Array:
     return np.clip(x, *(integer_bounds(bounds, x.dtype) if x.dtype.kind in "iu" else map(float, bounds)))
 
 
+def clamp_of(layer: Layer) -> Bounds | None:
+    """The bounds of an activation that only clamps, which the layer before it can take as its own."""
+    match layer:
+        case Unary(function="relu"):
+            return 0.0, math.inf
+        case Clip(low, high):
+            return low, high
+    return None
+
+
 def integer_bounds(bounds: Bounds, dtype: np.dtype[Any]) -> tuple[int, int]:
     limits = np.iinfo(dtype)
     low, high = (int(min(max(bound, limits.min), limits.max)) for bound in bounds)
@@ -357,13 +259,3 @@ def _require_bits(x: TensorInfo) -> None:
 
 def _title(function: str) -> str:
     return function.title().replace("_", "")
-
-
-def clamp_of(layer: Layer) -> Bounds | None:
-    """The bounds of an activation that only clamps, which the layer before it can take as its own."""
-    match layer:
-        case Unary(function="relu"):
-            return 0.0, np.inf
-        case Clip(low, high):
-            return low, high
-    return None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ulna.layers.checks import require_alike, require_indices, require_numbers, 
 T = TypeVar("T")
 
 Update = Literal["replace", "add", "subtract", "multiply", "maximum", "minimum"]
-UPDATES = ("replace", "add", "subtract", "multiply", "maximum", "minimum")
+UPDATES = get_args(Update)
 
 
 class Lookup(Movement):

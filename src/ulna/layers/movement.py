@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from ulna.core import Array, Quantization, Shape, TensorInfo, normalize_axis, re
 from ulna.graph import Layer, Movement, Order, Types
 from ulna.graph.layer import as_tuple
 from ulna.layers.checks import broadcast, require_alike, require_per_tensor
+from ulna.layers.window import Pairs
+
+T = TypeVar("T")
+PadMode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 
 
 def inverse(order: Order) -> Order:
@@ -18,7 +22,7 @@ def inverse(order: Order) -> Order:
     return tuple(order.index(axis) for axis in range(len(order)))
 
 
-def _before(order: Order, by_axis: Sequence[int]) -> Shape:
+def before_transpose(order: Order, by_axis: Sequence[T]) -> tuple[T, ...]:
     """Parameters for each axis after `Transpose(order)`, rearranged for the axes before it."""
     return tuple(by_axis[axis] for axis in inverse(order))
 
@@ -31,8 +35,7 @@ class Reshape(Movement):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require_per_tensor(x)
-        known = math.prod(size for size in self.shape if size != -1)
-        shape = [x.size // max(known, 1) if size == -1 else size for size in self.shape]
+        shape = self._holding(x.size)
         require(
             list(self.shape).count(-1) <= 1 and math.prod(shape) == x.size,
             f"{x} cannot take the shape {list(self.shape)}",
@@ -40,7 +43,11 @@ class Reshape(Movement):
         return x.with_shape(*shape)
 
     def evaluate(self, x: Array) -> Array:
-        return x.reshape(self.infer(TensorInfo(x.shape, np.uint8)).shape)
+        return x.reshape(self._holding(x.size))
+
+    def _holding(self, count: int) -> Shape:
+        known = math.prod(size for size in self.shape if size != -1)
+        return tuple(count // max(known, 1) if size == -1 else size for size in self.shape)
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,9 @@ class Slice(Movement):
 
     def transposed(self, order: Order) -> Layer | None:
         return Slice(
-            _before(order, self.starts), _before(order, self.sizes), self.steps and _before(order, self.steps)
+            before_transpose(order, self.starts),
+            before_transpose(order, self.sizes),
+            self.steps and before_transpose(order, self.steps),
         )
 
 
@@ -140,7 +149,9 @@ class Splitter(Movement):
         return tuple(part.evaluate(x) for part in self.slices)
 
     def transposed(self, order: Order) -> Layer | None:
-        return Splitter(*(tuple(_before(order, row) for row in rows) for rows in (self.origins, self.shapes)))
+        return Splitter(
+            *(tuple(before_transpose(order, row) for row in rows) for rows in (self.origins, self.shapes))
+        )
 
 
 @dataclass(frozen=True)
@@ -191,7 +202,7 @@ class Concat(Movement):
 
     def transposed(self, order: Order) -> Layer | None:
         if self.origins:
-            return Concat(origins=tuple(_before(order, origin) for origin in self.origins))
+            return Concat(origins=tuple(before_transpose(order, origin) for origin in self.origins))
         return Concat(order[self.axis])
 
 
@@ -199,13 +210,13 @@ class Concat(Movement):
 class Pad(Layer):
     """Adds (before, after) elements to each axis. `value` is the real value that "constant" fills with."""
 
-    widths: tuple[tuple[int, int], ...]
-    mode: Literal["constant", "reflect", "symmetric", "edge", "wrap"] = "constant"
+    widths: Pairs
+    mode: PadMode = "constant"
     value: float = 0
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require_per_tensor(x)
-        modes = ("constant", "reflect", "symmetric", "edge", "wrap")
+        modes = get_args(PadMode)
         require(self.mode in modes, f"the mode is {self.mode!r}, not one of {modes}")
         require(
             len(self.widths) == x.rank and all(len(pair) == 2 and min(pair) >= 0 for pair in self.widths),
@@ -225,7 +236,7 @@ class Pad(Layer):
         return np.pad(x, self.widths, self.mode)
 
     def transposed(self, order: Order) -> Layer | None:
-        return replace(self, widths=tuple(self.widths[axis] for axis in inverse(order)))
+        return replace(self, widths=before_transpose(order, self.widths))
 
 
 @dataclass(frozen=True)
@@ -269,14 +280,14 @@ class ChannelsFirst(Layer):
         outputs = self.layer.infer(self.to_last(x.rank).infer(x), *others)
         return tuple(self.to_first(y.rank).infer(y) for y in as_tuple(outputs))
 
+    def inner_types(self, types: Types) -> Types:
+        """As `layer` sees them."""
+        x, *outputs = (self.to_last(info.rank).infer(info) for info in (types.inputs[0], *types.outputs))
+        return Types((x, *types.inputs[1:]), tuple(outputs), types.rounding)
+
     def evaluate_stored(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array]:
-        to_last = self.to_last(inputs[0].ndim)
-        inner = Types(
-            (to_last.infer(types.inputs[0]), *types.inputs[1:]),
-            tuple(self.to_last(y.rank).infer(y) for y in types.outputs),
-            types.rounding,
-        )
-        outputs = self.layer.evaluate_stored(inner, [to_last.evaluate(inputs[0]), *inputs[1:]])
+        x = self.to_last(inputs[0].ndim).evaluate(inputs[0])
+        outputs = self.layer.evaluate_stored(self.inner_types(types), [x, *inputs[1:]])
         return [self.to_first(y.ndim).evaluate(y) for y in outputs]
 
 

@@ -8,10 +8,10 @@ from functools import reduce
 
 import numpy as np
 
-from ulna.core import Array, Quantization, Shape, TensorInfo, limits, normalize_axis, require
+from ulna.core import Array, Quantization, Shape, TensorInfo, limits, require
 from ulna.graph import Layer, Order, Types
 from ulna.layers import portable
-from ulna.layers.checks import broadcast, require_per_tensor, require_real
+from ulna.layers.checks import broadcast, distinct_axes, require_per_tensor, require_real
 
 _STEPS_FOR_A_TAP = 16
 """Lowering spells out each tap of a window, so a wide one is slow to compile."""
@@ -73,21 +73,18 @@ class LayerNormalization(Statistical):
     def kind(self) -> str:
         return "RmsNormalization" if self.rms else "LayerNormalization"
 
-    def reduced(self, rank: int) -> Shape:
-        return tuple(sorted({normalize_axis(axis, rank) for axis in self.axes}))
-
     def infer(
         self, x: TensorInfo, scale: TensorInfo | None = None, bias: TensorInfo | None = None
     ) -> TensorInfo:
         require_per_tensor(x)
-        self.reduced(x.rank)
+        distinct_axes(self.axes, x.rank)
         for operand in filter(None, (x, scale, bias)):
             require_real(operand)
             require(broadcast(x.shape, operand.shape) == x.shape, f"{operand} does not broadcast to {x}")
         return x
 
     def normalized(self, x: Array, step: float | None) -> Array:
-        axes = self.reduced(x.ndim)
+        axes = distinct_axes(self.axes, x.ndim)
         if self.rms:
             x, variance = _real(x, step), _sum_of_squares(x, axes, step) * _share(x, axes)
         else:

@@ -10,7 +10,7 @@ import numpy as np
 from ulna.core import UNBOUNDED, Array, Bounds, OutputStage, Shape, TensorInfo, require
 from ulna.graph import Layer, Types
 from ulna.layers.checks import broadcast, is_real, require_bounds, require_numbers, require_per_tensor
-from ulna.layers.window import Padding, Steps, Window, for_each_axis
+from ulna.layers.window import Padding, Pairs, Steps, Window, for_each_axis
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,8 +96,8 @@ class Convolution(Product):
     groups: int = 1
 
     def window(self, x: TensorInfo | Array, weights: TensorInfo | Array) -> Window:
-        image = TensorInfo(x.shape, np.uint8)
-        return Window.over(image, weights.shape[1:-1], self.stride, self.dilation, self.padding)
+        window = Window.over(x.shape, weights.shape[1:-1], self.stride, self.dilation, self.padding)
+        return window.fitting(x.shape)
 
     def infer(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None) -> TensorInfo:
         _require_filters(x, weights, self.groups)
@@ -117,7 +117,7 @@ class TransposeConvolution(Product):
     """
 
     stride: Steps = 1
-    padding: tuple[tuple[int, int], ...] = ()
+    padding: Pairs = ()
     dilation: Steps = 1
     groups: int = 1
 

@@ -8,10 +8,26 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, Bounds, TensorInfo, normalize_axis, require, reserve_table, round_up
+from ulna.core import (
+    UNBOUNDED,
+    Array,
+    Bounds,
+    Shape,
+    TensorInfo,
+    normalize_axis,
+    require,
+    reserve_table,
+    round_up,
+)
 from ulna.graph import Layer, Order, Types
 from ulna.layers import portable
-from ulna.layers.checks import require_bounds, require_numbers, require_per_tensor, require_real
+from ulna.layers.checks import (
+    distinct_axes,
+    require_bounds,
+    require_numbers,
+    require_per_tensor,
+    require_real,
+)
 from ulna.layers.elementwise import clamp
 from ulna.layers.window import Padding, Steps, Window
 
@@ -47,30 +63,21 @@ class Pool(Layer):
     def kind(self) -> str:
         return f"{self.function.title()}Pool"
 
-    def window(self, shape: Sequence[int]) -> Window:
+    def window(self, shape: Shape) -> Window:
         """With the overhang as more padding."""
-        image = TensorInfo(shape, np.uint8)
-        if not self.ceil:
-            return Window.over(image, self.size, self.stride, self.dilation, self.padding)
-        steps = Window.over(image, 1, self.stride, 1, "valid").stride
-        spans = Window.over(image, self.size, 1, self.dilation, "same").reach
-        padding = []
-        for extent, step, span, (before, after) in zip(
-            shape[1:-1], steps, spans, self._stated(image), strict=True
-        ):
-            last = round_up(before + extent + after - span, step)
-            last -= step * (last >= before + extent)
-            padding.append((before, max(after, last + span - before - extent)))
-        return Window.over(image, self.size, self.stride, self.dilation, tuple(padding))
+        window = self._stated(shape)
+        if self.ceil:
+            axes = map(_with_overhang, shape[1:-1], window.stride, window.reach, window.padding)
+            window = replace(window, padding=tuple(axes))
+        return window.fitting(shape)
 
-    def _stated(self, image: TensorInfo) -> tuple[tuple[int, int], ...]:
-        size = self.size if self.padding == "same" else 1
-        return Window.over(image, size, self.stride, self.dilation, self.padding).padding
+    def _stated(self, shape: Shape) -> Window:
+        return Window.over(shape, self.size, self.stride, self.dilation, self.padding)
 
-    def reciprocal_counts(self, shape: Sequence[int]) -> Array:
+    def reciprocal_counts(self, shape: Shape) -> Array:
         """One over the number of pixels in each window, as float32 that broadcasts to [1, *positions, 1]."""
         window, extents = self.window(shape), shape[1:-1]
-        counted = self._stated(TensorInfo(shape, np.uint8)) if self.count_padding else ((0, 0),) * window.rank
+        counted = self._stated(shape).padding if self.count_padding else ((0, 0),) * window.rank
         # Along an axis whose padding all counts, every window has the same number.
         axes = zip(window.positions(extents), window.padding, counted, strict=True)
         distinct = [1 if padding == margins else positions for positions, padding, margins in axes]
@@ -112,11 +119,18 @@ class Pool(Layer):
         quantization, x = types.inputs[0].quantization, inputs[0]
         if self.function == "max" or not quantization:
             return super().evaluate_stored(types, inputs)
-        means = self._sums(quantization.center(x).astype(np.int64)).astype(
-            np.float32
-        ) * self.reciprocal_counts(x.shape)
+        sums = self._sums(quantization.center(x).astype(np.int64))
+        means = sums.astype(np.float32) * self.reciprocal_counts(x.shape)
         steps = np.sqrt(means) if self.function == "l2" else means
         return [types.output.quantize(clamp(steps * np.float32(quantization.scale), self.bounds))]
+
+
+def _with_overhang(extent: int, step: int, span: int, padding: tuple[int, int]) -> tuple[int, int]:
+    before, after = padding
+    last = round_up(before + extent + after - span, step)
+    if last >= before + extent:
+        last -= step
+    return before, max(after, last + span - before - extent)
 
 
 REDUCTIONS: dict[str, Callable[[Array, tuple[int, ...]], Array]] = {
@@ -140,14 +154,11 @@ class Reduce(Layer):
     def kind(self) -> str:
         return "Mean" if self.function == "mean" else f"Reduce{self.function.title()}"
 
-    def reduced(self, rank: int) -> tuple[int, ...]:
-        return tuple(sorted({normalize_axis(axis, rank) for axis in self.axes}))
-
     def infer(self, x: TensorInfo) -> TensorInfo:
         require(self.function in REDUCTIONS, f"there is no reduction {self.function!r}")
         require(self.function in ("max", "min") or x.dtype != np.bool_, "bools have only a max and a min")
         require_per_tensor(x)
-        axes = self.reduced(x.rank)
+        axes = distinct_axes(self.axes, x.rank)
         kept = (
             1 if axis in axes else size
             for axis, size in enumerate(x.shape)
@@ -156,7 +167,7 @@ class Reduce(Layer):
         return x.with_shape(*kept)
 
     def evaluate(self, x: Array) -> Array:
-        axes = self.reduced(x.ndim)
+        axes = distinct_axes(self.axes, x.ndim)
         # Integers have no NaN for the mean of nothing.
         function = "sum" if self.function == "mean" and x.dtype.kind in "iu" and not x.size else self.function
         result = np.asarray(REDUCTIONS[function](x, axes)).astype(x.dtype)
@@ -165,14 +176,18 @@ class Reduce(Layer):
     def step(self, x: TensorInfo) -> np.float32:
         """What one unit of a quantized input adds to its sum or mean."""
         assert x.quantization
-        count = math.prod(x.shape[axis] for axis in self.reduced(x.rank)) if self.function == "mean" else 1
+        count = (
+            math.prod(x.shape[axis] for axis in distinct_axes(self.axes, x.rank))
+            if self.function == "mean"
+            else 1
+        )
         return np.float32(x.quantization.scale / max(count, 1))
 
     def evaluate_stored(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array]:
         """Sums are exact integers, and are scaled in float32. Products take their factors in order."""
         info = types.inputs[0]
         if self.function == "product" and info.quantization and info.size:
-            axes = self.reduced(info.rank)
+            axes = distinct_axes(self.axes, info.rank)
             factors = np.moveaxis(info.dequantize(inputs[0]), axes, range(len(axes)))
             products = np.cumprod(factors.reshape(-1, *types.output.shape), 0)
             return [types.output.quantize(products[-1])]

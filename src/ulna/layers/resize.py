@@ -11,7 +11,7 @@ import numpy as np
 from ulna.core import Array, Shape, TensorInfo, limits, normalize_axis, require
 from ulna.core.budget import BYTES_TO_COMPUTE
 from ulna.graph import Layer, Order
-from ulna.layers.checks import require_per_tensor, require_real
+from ulna.layers.checks import require_per_tensor, require_real, require_within_limits
 
 # Where output positions lie in the input, given the input's size, the output's, and the scale.
 COORDINATES: dict[str, Callable[[Array, int, int, float], Array]] = {
@@ -82,9 +82,11 @@ class Resize(Layer):
             limits.check(
                 "tensor_bytes", BYTES_TO_COMPUTE * count * size, "the memory to compute its taps in bytes"
             )
-        for axis, size in zip(axes, self.sizes, strict=True):  # Each step is held to the limits.
-            x = x.with_shape(*x.shape[:axis], size, *x.shape[axis + 1 :])
-        return x.with_shape(*x.shape)
+        shape = list(x.shape)
+        for axis, size in zip(axes, self.sizes, strict=True):
+            shape[axis] = size
+            require_within_limits(shape, x.dtype)
+        return x.with_shape(*shape)
 
     def _scales(self, shape: Shape) -> tuple[float, ...]:
         return self.scales or tuple(

@@ -3,17 +3,20 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from ulna.core import Array, Shape, TensorInfo, ceil_divide, require, reserve_table
+from ulna.core import Array, Shape, ceil_divide, require, reserve_table
+from ulna.layers.checks import require_within_limits
 
 Steps = int | tuple[int, ...]
 """One number for every spatial axis, or one for each."""
-Padding = Literal["valid", "same"] | tuple[tuple[int, int], ...]
-"""(before, after) for each spatial axis. "same" puts an odd pixel after."""
+Pairs = tuple[tuple[int, int], ...]
+"""(before, after) for each axis."""
+Padding = Literal["valid", "same"] | Pairs
+"""Of the spatial axes. "same" puts an odd pixel after."""
 
 
 @dataclass(frozen=True)
@@ -23,37 +26,40 @@ class Window:
     size: Shape = ()
     stride: Shape = ()
     dilation: Shape = ()
-    padding: tuple[tuple[int, int], ...] = ()
+    padding: Pairs = ()
 
     @classmethod
-    def over(cls, x: TensorInfo, size: Steps, stride: Steps, dilation: Steps, padding: Padding) -> "Window":
+    def over(cls, shape: Shape, size: Steps, stride: Steps, dilation: Steps, padding: Padding) -> "Window":
         """Checks and resolves a layer's parameters, for an input of [batch, *spatial, channels]."""
-        require(x.rank >= 3, f"the input is {x}; it needs a batch axis, spatial axes and channels")
-        extents = x.shape[1:-1]
-        size, stride, dilation = (
-            for_each_axis(name, steps, len(extents))
-            for name, steps in (("size", size), ("stride", stride), ("dilation", dilation))
+        require(
+            len(shape) >= 3, f"the input is {list(shape)}; it needs a batch axis, spatial axes and channels"
         )
-        reach = cls(size, stride, dilation).reach
+        extents = shape[1:-1]
+        window = cls(
+            for_each_axis("size", size, len(extents)),
+            for_each_axis("stride", stride, len(extents)),
+            for_each_axis("dilation", dilation, len(extents)),
+        )
         if isinstance(padding, str):
             require(padding in ("same", "valid"), f"the padding is {padding!r}, not 'same', 'valid' or pairs")
-            missing = [
-                max(0, (ceil_divide(extent, step) - 1) * step + span - extent) if padding == "same" else 0
-                for extent, step, span in zip(extents, stride, reach, strict=True)
-            ]
-            padding = tuple((total // 2, total - total // 2) for total in missing)
+            totals = window.shortfall(extents) if padding == "same" else [0] * len(extents)
+            padding = tuple((total // 2, total - total // 2) for total in totals)
         pairs = tuple((int(before), int(after)) for before, after in padding)
         require(
             len(pairs) == len(extents) and min(map(min, pairs)) >= 0,
             f"the padding is {list(pairs)}; it needs {len(extents)} pairs that are not negative",
         )
-        window = cls(size, stride, dilation, pairs)
-        padded = x.with_type(x.dtype).with_shape(x.shape[0], *window.padded(extents), x.shape[-1])
+        return replace(window, padding=pairs)
+
+    def fitting(self, shape: Shape) -> "Window":
+        """Itself, if it has a position in an input of that shape."""
+        padded = self.padded(shape[1:-1])
+        require_within_limits((shape[0], *padded, shape[-1]), np.uint8)
         require(
-            all(extent >= span for extent, span in zip(padded.shape[1:-1], reach, strict=True)),
-            f"a window of {list(reach)} does not fit in {list(padded.shape[1:-1])}",
+            all(extent >= span for extent, span in zip(padded, self.reach, strict=True)),
+            f"a window of {list(self.reach)} does not fit in {list(padded)}",
         )
-        return window
+        return self
 
     @property
     def rank(self) -> int:
@@ -67,6 +73,13 @@ class Window:
     @property
     def pads(self) -> bool:
         return any(map(any, self.padding))
+
+    def shortfall(self, extents: Sequence[int]) -> Shape:
+        """The padding that each axis needs in all, for a position at every stride of the input."""
+        return tuple(
+            max(0, (ceil_divide(extent, step) - 1) * step + span - extent)
+            for extent, step, span in zip(extents, self.stride, self.reach, strict=True)
+        )
 
     def padded(self, extents: Sequence[int]) -> Shape:
         return tuple(extent + sum(pair) for extent, pair in zip(extents, self.padding, strict=True))

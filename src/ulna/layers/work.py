@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-from ulna.core import TensorInfo
 from ulna.graph import Layer, Types
 from ulna.graph.work import Work, work_of
 from ulna.layers.control import If, While
@@ -135,8 +134,4 @@ def _control(layer: If | While, types: Types) -> Work:
 
 @work_of.register
 def _channels_first(layer: ChannelsFirst, types: Types) -> Work:
-    def last(x: TensorInfo) -> TensorInfo:
-        return layer.to_last(x.rank).infer(x)
-
-    inputs = (last(types.inputs[0]), *types.inputs[1:])
-    return work_of(layer.layer, Types(inputs, tuple(map(last, types.outputs))))
+    return work_of(layer.layer, layer.inner_types(types))

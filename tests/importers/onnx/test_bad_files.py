@@ -7,8 +7,9 @@ import onnx
 import pytest
 
 import ulna
-from tests.importers.onnx import test_control, test_operators, test_quantization
+from tests.importers.onnx import test_control, test_quantization
 from tests.importers.onnx.building import assert_same, fixed, node, oracle, real, weights, written
+from tests.importers.onnx.cases import CASES
 from ulna.importers.onnx import supported_operators
 
 X = real(2, 3)
@@ -93,7 +94,7 @@ def test_a_file_that_is_cut_short_is_a_model_error():
 
 def test_damaged_files_give_only_ulna_errors(monkeypatch):
     monkeypatch.setattr(ulna.limits, "tensor_bytes", 1 << 20)
-    cases = [*test_operators.CASES, *test_quantization.OTHERS, *(case for case, _ in test_control.CASES)]
+    cases = [*CASES, *test_quantization.OTHERS, *(case for case, _ in test_control.CASES)]
     dice, refused = random.Random(0), 0
     for case in cases * 4:
         data = bytearray(case.model.SerializeToString())

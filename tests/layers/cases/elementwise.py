@@ -21,7 +21,7 @@ from tests.layers.case import (
 )
 from ulna.core import Quantization
 from ulna.layers import Binary, Cast, Clip, Convert, FakeQuantization, Reinterpret, Select, Unary
-from ulna.layers.elementwise import ARITHMETIC, COMPARISONS, UNARY
+from ulna.layers.functions import ARITHMETIC, COMPARISONS, UNARY
 
 inf, nan = math.inf, math.nan
 SHAPE = (3, 19)

@@ -9,7 +9,7 @@ import pytest
 import ulna
 from tests.layers.batch import difference
 from tests.runtime.saved.specimens import FOLDER
-from ulna.layers.elementwise import BINARY, UNARY
+from ulna.layers.functions import BINARY, UNARY
 from ulna.layers.reduction import REDUCTIONS
 from ulna.runtime.saved.container import VERSION
 from ulna.runtime.saved.graphs import LAYERS

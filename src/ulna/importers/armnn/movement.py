@@ -31,6 +31,7 @@ from ulna.layers import (
 )
 from ulna.layers.indexing import Update
 from ulna.layers.movement import inverse
+from ulna.layers.window import Pairs
 
 _UPDATES: dict[str, Update] = {
     "Update": "replace",
@@ -42,7 +43,7 @@ _UPDATES: dict[str, Update] = {
 }
 
 
-def _pairs(numbers: Any) -> tuple[tuple[int, int], ...]:
+def _pairs(numbers: Any) -> Pairs:
     flat = integers(np.ravel(numbers))
     require(len(flat) % 2 == 0, f"{list(flat)} are not pairs")
     return tuple(zip(flat[::2], flat[1::2], strict=True))

@@ -11,6 +11,7 @@ from ulna.importers.armnn.records import Declared, Record, Slot
 from ulna.importers.builder import Builder, Operand
 from ulna.importers.walk import Undecided
 from ulna.layers import ChannelsFirst
+from ulna.layers.window import Pairs
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ def integers(numbers: Iterable[Any]) -> Shape:
     return tuple(map(int, numbers))
 
 
-def padding(options: Any, rank: int) -> tuple[tuple[int, int], ...]:
+def padding(options: Any, rank: int) -> Pairs:
     """A descriptor's, for each of the last `rank` of depth, height and width."""
     sides = (("front", "back"), ("top", "bottom"), ("left", "right"))[-rank:]
     return tuple((getattr(options, f"pad_{low}"), getattr(options, f"pad_{high}")) for low, high in sides)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import reduce
+from operator import add
 from typing import Literal
 
 import numpy as np
@@ -68,4 +69,4 @@ def within(taps: Taps, extent: int, padding: str, corners: bool = False) -> Taps
 
 
 def total(terms: Iterator[Tensor]) -> Tensor:
-    return reduce(Tensor.__add__, terms)
+    return reduce(add, terms)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ulna import layers
-from ulna.core import Array, Shape, TensorInfo, reserve_table
+from ulna.core import Array, Shape, reserve_table
 from ulna.importers.onnx.call import Call, Table
 from ulna.importers.onnx.model import Ints, element_type
 from ulna.importers.onnx.tensor import Tensor
@@ -23,9 +23,7 @@ def _drawn(
     shape, usual = (like.shape, like.dtype) if isinstance(like, Tensor) else (like, np.dtype(np.float32))
     reserve_table(*shape)
     generator = np.random.default_rng(zlib.crc32(str(call.name if seed is None else seed).encode()))
-    return call.constant(
-        draw(generator, TensorInfo(shape, np.float64).shape), element_type(dtype) if dtype else usual
-    )
+    return call.constant(draw(generator, shape), element_type(dtype) if dtype else usual)
 
 
 def normal(

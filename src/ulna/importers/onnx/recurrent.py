@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import add
 from typing import Any
 
 from ulna import layers
@@ -108,7 +109,7 @@ def rnn(
     def layer(functions: Sequence[layers.Unary], **options: Any) -> Layer:
         return layers.Rnn(functions[0], **options)
 
-    parameters = weights, recurrent, Tensor.__add__(*_biases(weights, bias))
+    parameters = weights, recurrent, add(*_biases(weights, bias))
     return recurrence.run(layer, ("tanh",), x, lengths, [hidden], parameters)
 
 
@@ -152,7 +153,7 @@ def lstm(
     require(
         weights.shape[1] == recurrent.shape[1] == 4 * units, f"{weights} and {recurrent} are not four gates"
     )
-    parameters = [reordered(p, order) for p in (weights, recurrent, Tensor.__add__(*_biases(weights, bias)))]
+    parameters = [reordered(p, order) for p in (weights, recurrent, add(*_biases(weights, bias)))]
     parameters += [] if peephole is None else [reordered(peephole, [gate for gate in order if gate != 3])]
     layer = partial(layers.Lstm, derived="forget" if input_forget else None, peephole=peephole is not None)
     return recurrence.run(layer, ("sigmoid", "tanh", "tanh"), x, lengths, [hidden, cell], parameters)

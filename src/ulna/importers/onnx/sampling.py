@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from operator import mul
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def _samples(x: Tensor, images: Tensor, axes: Sequence[Taps]) -> Iterator[Tensor
         index = images
         for (pixel, _), extent in zip(combination, x.shape[2:], strict=True):
             index = index * extent + pixel
-        weight = reduce(Tensor.__mul__, (weight for _, weight in combination))
+        weight = reduce(mul, (weight for _, weight in combination))
         yield pixels.gather(index) * weight.unsqueeze(-1)
 
 

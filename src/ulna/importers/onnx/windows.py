@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -52,9 +53,7 @@ class Geometry:
         window = self.window(size)
         if not self.same:
             return window
-        axes = zip(x.shape[2:], window.stride, window.reach, strict=True)
-        totals = ((ceil_divide(extent, step) - 1) * step + span - extent for extent, step, span in axes)
-        return replace(window, padding=tuple(map(self.halves, totals)))
+        return replace(window, padding=tuple(map(self.halves, window.shortfall(x.shape[2:]))))
 
 
 def convolution(
@@ -99,7 +98,7 @@ def transposed_convolution(
     return x.apply(layers.ChannelsFirst(layer), weights, bias)
 
 
-def _pool(x: Tensor, geometry: Geometry, ceil_mode: int) -> layers.Pool:
+def _pool(function: Literal["average", "max"], x: Tensor, geometry: Geometry, ceil_mode: int) -> layers.Pool:
     """As in ONNX Runtime, a window may be larger than the image by less than its stride. It is cut to fit."""
     window, sizes = geometry.over(x, geometry.kernel_shape), []
     for extent, pads, size, span, step, gap in zip(
@@ -108,7 +107,7 @@ def _pool(x: Tensor, geometry: Geometry, ceil_mode: int) -> layers.Pool:
         room = extent + sum(pads)
         sizes.append(ceil_divide(room, gap) if 0 < room < span < room + step and not ceil_mode else size)
     return layers.Pool(
-        "average", tuple(sizes), window.stride, window.padding, window.dilation, bool(ceil_mode)
+        function, tuple(sizes), window.stride, window.padding, window.dilation, bool(ceil_mode)
     )
 
 
@@ -119,7 +118,7 @@ def _channels_last(x: Tensor) -> Shape:
 def average_pool(
     call: Call, x: Tensor, *, geometry: Geometry, ceil_mode: int = 0, count_include_pad: int = 0
 ) -> Tensor:
-    pool = replace(_pool(x, geometry, ceil_mode), count_padding=bool(count_include_pad))
+    pool = replace(_pool("average", x, geometry, ceil_mode), count_padding=bool(count_include_pad))
     if count_include_pad and max(geometry.dilations, default=1) > 1:
         # The standard counts what overhangs the padding, and PyTorch, which has no dilation here, does not.
         pool = replace(pool, padding=pool.window(_channels_last(x)).padding, ceil=False)
@@ -131,7 +130,7 @@ def average_pool(
 
 
 def lp_pool(call: Call, x: Tensor, *, geometry: Geometry, ceil_mode: int = 0, p: int = 2) -> Tensor:
-    pool = _pool(x, geometry, ceil_mode)
+    pool = _pool("average", x, geometry, ceil_mode)
     means = x.unary("abs").binary("power", p).apply(layers.ChannelsFirst(pool))
     counts = np.rint(1 / pool.reciprocal_counts(_channels_last(x)))[0, ..., 0]
     return (means * counts).binary("power", 1 / p)
@@ -140,7 +139,7 @@ def lp_pool(call: Call, x: Tensor, *, geometry: Geometry, ceil_mode: int = 0, p:
 def max_pool(
     call: Call, x: Tensor, *, geometry: Geometry, ceil_mode: int = 0, storage_order: int = 0
 ) -> tuple[Tensor, ...]:
-    pool = replace(_pool(x, geometry, ceil_mode), function="max")
+    pool = _pool("max", x, geometry, ceil_mode)
     y = x.apply(layers.ChannelsFirst(pool))
     if not call.wants(1):
         return (y,)
@@ -181,10 +180,11 @@ def columns_to_image(
 ) -> Tensor:
     """Adds each column where a convolution's window would have read it."""
     decide(image_shape, block_shape)
-    extents, window = integers(image_shape), geometry.window(integers(block_shape))
+    extents, stated = integers(image_shape), geometry.window(integers(block_shape))
     image = TensorInfo((1, *extents, 1), np.int32)
-    window = Window.over(image, window.size, window.stride, window.dilation, window.padding)
-    x = x.reshape(x.shape[0], -1, math.prod(window.size) * math.prod(window.positions(extents)))
+    window = Window.over(image.shape, stated.size, stated.stride, stated.dilation, stated.padding)
+    positions = window.fitting(image.shape).positions(extents)
+    x = x.reshape(x.shape[0], -1, math.prod(window.size) * math.prod(positions))
     targets = window.pixels(extents, image.size).ravel().astype(np.int32)
     canvas = x.full((*x.shape[:2], image.size + 1))  # Its last pixel takes what falls on the padding.
     summed = canvas.apply(layers.ScatterElements(2, "add"), call.constant(targets).broadcast(*x.shape), x)

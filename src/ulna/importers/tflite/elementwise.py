@@ -11,6 +11,7 @@ from ulna.graph import Layer, Value
 from ulna.importers.tflite.operation import Operation, Translator, bounds, filled
 from ulna.importers.tflite.spectra import parts
 from ulna.layers import Binary, Cast, Clip, Convert, FakeQuantization, Reduce, Reinterpret, Select, Unary
+from ulna.layers.functions import ON_BOOLS
 
 _UNARY: dict[str, Layer] = {
     "ABS": Unary("abs"),
@@ -70,8 +71,7 @@ _FUSING_OPTIONS = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide":
 
 def function_for(x: Value, function: str) -> str:
     """StableHLO does arithmetic on bools."""
-    logical = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
-    return logical.get(function, function) if x.dtype == np.bool_ else function
+    return ON_BOOLS.get(function, function) if x.dtype == np.bool_ else function
 
 
 def _unary(layer: Layer, op: Operation) -> Value:

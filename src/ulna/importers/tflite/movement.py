@@ -23,6 +23,7 @@ from ulna.layers import (
     Transpose,
 )
 from ulna.layers.checks import broadcast
+from ulna.layers.window import Pairs
 
 
 def _reshape(op: Operation) -> Value:
@@ -96,7 +97,7 @@ def _split(op: Operation) -> Sequence[Value]:
     return _parts(op, x, axis, [rest if size == -1 else size for size in sizes])
 
 
-def padded(op: Operation, x: Value, widths: tuple[tuple[int, int], ...], filler: Value | None) -> Value:
+def padded(op: Operation, x: Value, widths: Pairs, filler: Value | None) -> Value:
     if not any(map(any, widths)):
         return x
     if filler is None:

@@ -14,6 +14,7 @@ from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite.model import Subgraph, options_of
 from ulna.importers.tflite.tensors import entry
 from ulna.importers.walk import Operator, Scope, Undecided
+from ulna.layers.window import Pairs
 
 _BOUNDS: dict[str, Bounds] = {
     "none": UNBOUNDED,
@@ -127,7 +128,7 @@ class Operation(Builder):
     def integer(self, position: int) -> int:
         return self.integers(position, 1)[0]
 
-    def pairs(self, position: int, count: int) -> tuple[tuple[int, int], ...]:
+    def pairs(self, position: int, count: int) -> Pairs:
         flat = self.integers(position, 2 * count)
         return tuple(zip(flat[::2], flat[1::2], strict=True))
 

@@ -8,7 +8,7 @@ from ulna.core import Array
 from ulna.graph import Layer, Node, Value
 from ulna.graph.layer import stored_type
 from ulna.layers import Binary, Cast, Clip, Convert, FakeQuantization, Reinterpret, Select, Unary
-from ulna.layers.elementwise import PORTABLE
+from ulna.layers.functions import PORTABLE
 from ulna.loops import BOOL, Type
 from ulna.primitives import Expression, Fusing, element
 from ulna.rewrites.lowering import functions

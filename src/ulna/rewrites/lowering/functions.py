@@ -1,4 +1,4 @@
-"""The functions of `layers.elementwise`, under the same names, as expressions."""
+"""The functions of `layers.functions`, under the same names, as expressions."""
 
 import math
 import operator

@@ -18,6 +18,7 @@ from ulna.layers import (
     Slice,
 )
 from ulna.layers.checks import is_real
+from ulna.layers.functions import ON_BOOLS
 from ulna.loops import BOOL, I32, I64, INDEX
 from ulna.primitives import Expression, literal, load
 from ulna.rewrites.lowering import functions
@@ -174,9 +175,6 @@ def _replaced(r: Rewriter, old: Value, sources: Array, new: Value) -> Value:
     return r.compute(old.info, element)
 
 
-_ON_BOOLS = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
-
-
 def _updated(r: Rewriter, old: Value, numbers: Value, new: Value, reduction: str) -> Value:
     scan = ScanBuilder(r, 1, numbers.info.size)
     rows = scan.tensor(old.shape, old.dtype)
@@ -186,7 +184,7 @@ def _updated(r: Rewriter, old: Value, numbers: Value, new: Value, reduction: str
     def update(column: Expression) -> dict[Expression, Expression]:
         place, value = load(rows, [load(numbers, [scan.step]), column]), load(new, [scan.step, column])
         if reduction != "replace":
-            value = functions.BINARY[_ON_BOOLS[reduction] if value.type == BOOL else reduction](place, value)
+            value = functions.BINARY[ON_BOOLS[reduction] if value.type == BOOL else reduction](place, value)
         return {place: value}
 
     scan.assign(old.shape[1:], update)

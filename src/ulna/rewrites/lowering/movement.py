@@ -27,7 +27,7 @@ from ulna.rewrites.rewriter import Rewriter
 @expansions.on(ChannelsFirst)
 def _channels_first(r: Rewriter, layer: ChannelsFirst, node: Node) -> list[Value]:
     x, *others = node.inputs
-    like = [layer.to_last(y.rank).infer(y.info) for y in node.outputs]
+    like = layer.inner_types(node.types()).outputs
     outputs = r.add_many(layer.layer, r.add(layer.to_last(x.rank), x), *others, like=like)
     return [r.add(layer.to_first(y.rank), y) for y in outputs]
 

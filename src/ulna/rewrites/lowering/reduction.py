@@ -10,6 +10,7 @@ import numpy as np
 from ulna.core import UNBOUNDED, Bounds, Shape, TensorInfo
 from ulna.graph import Node, Value
 from ulna.layers import Cumulative, Pool, Reduce, Slice, Softmax, Transpose, portable
+from ulna.layers.checks import distinct_axes
 from ulna.layers.window import Window
 from ulna.loops import BOOL, F32, I32, I64, INDEX, mathematics
 from ulna.primitives import Expression, element, literal, load, reduction
@@ -127,7 +128,7 @@ def _keep_axes(r: Rewriter, layer: Reduce, node: Node) -> Value | None:
 @lowerings.on(Reduce)
 def _reduce(r: Rewriter, layer: Reduce, node: Node) -> Value:
     x, info = node.inputs[0], node.output.info
-    axes = layer.reduced(x.rank)
+    axes = distinct_axes(layer.axes, x.rank)
     count = math.prod(x.shape[axis] for axis in axes)
     if layer.function == "product" and x.info.quantization and count > 1:
         # Rounding makes the order of the factors matter to the bytes.
