@@ -35,7 +35,7 @@ class Reshape(Movement):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require_per_tensor(x)
-        shape = self._holding(x.size)
+        shape = self._holding(x.shape)
         require(
             list(self.shape).count(-1) <= 1 and math.prod(shape) == x.size,
             f"{x} cannot take the shape {list(self.shape)}",
@@ -43,11 +43,13 @@ class Reshape(Movement):
         return x.with_shape(*shape)
 
     def evaluate(self, x: Array) -> Array:
-        return x.reshape(self._holding(x.size))
+        return x.reshape(self._holding(x.shape))
 
-    def _holding(self, count: int) -> Shape:
-        known = math.prod(size for size in self.shape if size != -1)
-        return tuple(count // max(known, 1) if size == -1 else size for size in self.shape)
+    def _holding(self, old: Shape) -> Shape:
+        """Where both shapes are empty, what is left follows from the sizes that are not zero."""
+        count = math.prod(filter(None, old) if 0 in self.shape else old)
+        known = math.prod(size for size in self.shape if size > 0)
+        return tuple(count // known if size == -1 else size for size in self.shape)
 
 
 @dataclass(frozen=True)

@@ -62,10 +62,6 @@ def size_of(call: Call, x: Tensor) -> Tensor:
 
 def reshape(call: Call, x: Tensor, shape: Tensor | Ints, *, allowzero: int = 0) -> Tensor:
     sizes = [size if size or allowzero else x.shape[axis] for axis, size in enumerate(integers(shape))]
-    if -1 in sizes and not x.size:
-        # With nothing to divide, the open size follows from the sizes that are not zero.
-        others = math.prod(size for size in sizes if size > 0)
-        sizes[sizes.index(-1)] = math.prod(filter(None, x.shape)) // others if 0 in sizes else 0
     return x.reshape(*sizes)
 
 

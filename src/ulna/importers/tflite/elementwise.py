@@ -51,8 +51,6 @@ _BINARY = {
     "LESS_EQUAL": "less_equal",
     "LOGICAL_AND": "and",
     "LOGICAL_OR": "or",
-    "MAXIMUM": "maximum",
-    "MINIMUM": "minimum",
     "NOT_EQUAL": "not_equal",
     "POW": "power",
     "PRELU": "prelu",
@@ -82,6 +80,10 @@ def _binary(function: str, op: Operation) -> Value:
     fusing = _FUSING_OPTIONS.get(function)
     clamp = bounds(op.options(fusing).activation) if fusing else UNBOUNDED
     return op.result(Binary(function_for(op[0], function), clamp), op[0], op[1])
+
+
+def _extreme(function: str, op: Operation) -> Value:
+    return op.add(Binary(function_for(op[0], function)), op.as_output(op[0]), op.as_output(op[1]))
 
 
 def _multiply(op: Operation) -> Value:
@@ -119,7 +121,7 @@ def _select(op: Operation) -> Value:
     condition, x = op[0], op[1]
     if condition.rank == 1 and x.rank > 1:
         condition = op.reshape(condition, *condition.shape, *[1] * (x.rank - 1))
-    return op.result(Select(), condition, x, op[2])
+    return op.add(Select(), condition, op.as_output(x), op.as_output(op[2]))
 
 
 def _bucketize(op: Operation) -> Value:
@@ -166,8 +168,10 @@ OPERATORS: dict[str, Translator] = {
     "FAKE_QUANT": _fake_quantization,
     "GELU": lambda op: op.result(Unary("gelu_tanh" if op.options("Gelu").approximate else "gelu"), op[0]),
     "LEAKY_RELU": lambda op: op.result(Unary("leaky_relu", op.options("LeakyRelu").alpha), op[0]),
+    "MAXIMUM": partial(_extreme, "maximum"),
+    "MINIMUM": partial(_extreme, "minimum"),
     "MUL": _multiply,
     "QUANTIZE": _convert,
     "SELECT": _select,
-    "SELECT_V2": lambda op: op.result(Select(), op[0], op[1], op[2]),
+    "SELECT_V2": lambda op: op.add(Select(), op[0], op.as_output(op[1]), op.as_output(op[2])),
 }

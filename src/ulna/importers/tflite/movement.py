@@ -111,12 +111,12 @@ def padded(op: Operation, x: Value, widths: Pairs, filler: Value | None) -> Valu
 
 
 def _pad(op: Operation) -> Value:
-    return padded(op, op[0], op.pairs(1, op[0].rank), op.optional(2))
+    return padded(op, op.as_output(op[0]), op.pairs(1, op[0].rank), op.optional(2))
 
 
 def _space_to_batch(op: Operation) -> Value:
     block = op.integers(1)
-    return op.add(SpaceToBatch(block, op.pairs(2, len(block))), op[0])
+    return op.add(SpaceToBatch(block, op.pairs(2, len(block))), op.as_output(op[0]))
 
 
 def _batch_to_space(op: Operation) -> Value:

@@ -164,6 +164,10 @@ class Operation(Builder):
         info = self.subgraph.info(int(self.table.outputs[position]))
         return info.with_type(np.finfo(info.dtype).dtype) if info.dtype.kind == "c" else info
 
+    def as_output(self, x: Value) -> Value:
+        """For the kernels of LiteRT's that work on stored values, whatever their scales are said to be."""
+        return self.relabel(x, self.declared())
+
     def result(self, layer: Layer, *inputs: Operand, like: TensorInfo | None = None) -> Value:
         """Adds a layer whose result is stored as the file declares the first output, or else `like`."""
         like = like or self.declared()

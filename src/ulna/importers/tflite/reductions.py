@@ -29,10 +29,19 @@ _REDUCTIONS = {
 }
 
 
+def _pixels(op: Operation) -> Value:
+    """The first input as real numbers, even if it is plain integers that a model takes as they are."""
+    x = op.as_output(op[0])
+    if x.dtype.kind in "iu" and not x.info.quantization:
+        return op.relabel(x, x.info.with_type(x.dtype, Quantization(1)))
+    return x
+
+
 def _pool(function: Literal["max", "average", "l2"], op: Operation) -> Value:
     options = op.options("Pool2D")
     size, stride = (options.height, options.width), (options.stride_h, options.stride_w)
-    return op.result(Pool(function, size, stride, options.padding, bounds=bounds(options.activation)), op[0])
+    layer = Pool(function, size, stride, options.padding, bounds=bounds(options.activation))
+    return op.add(layer, _pixels(op))
 
 
 def _reduce(function: str, op: Operation) -> Value:
@@ -48,10 +57,7 @@ def _resize_linear(op: Operation) -> Value:
         "it has both aligned corners and half-pixel centers",
     )
     coordinates = coordinates_of(options.align_corners, options.half_pixel_centers)
-    x = op[0]
-    if x.dtype.kind in "iu" and not x.info.quantization:  # Pixels that a model takes as they are.
-        x = op.relabel(x, x.info.with_type(x.dtype, Quantization(1)))
-    return op.add(Resize(op.integers(1, 2), "linear", coordinates), x)
+    return op.add(Resize(op.integers(1, 2), "linear", coordinates), _pixels(op))
 
 
 def _resize_nearest(op: Operation) -> Value:

@@ -20,6 +20,7 @@ WIDTHS = fixed([[1, 0], [2, 1], [0, 3]])
 SHAPES = [
     *cases("RESHAPE", ANY, [CUBE, fixed([5, -1, 2])]),
     *cases("RESHAPE", FLOAT, [CUBE], None, "Reshape", newShape=[-1, 6]),
+    *cases("RESHAPE", FLOAT, [x(2, 0, 3), fixed([0, -1])]),
     *cases("SQUEEZE", ANY, [x(1, 3, 1, 5, 1)], None, "Squeeze", squeezeDims=[0, -1]),
     *cases("SQUEEZE", FLOAT, [x(1, 3, 1, 5, 1)], None, "Squeeze"),
     *cases("EXPAND_DIMS", ANY, [CUBE, fixed(-2)]),
@@ -31,6 +32,7 @@ SHAPES = [
     *cases("SPLIT", NUMBERS, [fixed(-2), CUBE], [out()] * 2, "Split", numSplits=2),
     *cases("SPLIT_V", NUMBERS, [CUBE, fixed([1, -1, 2]), fixed(2)], [out()] * 3, "SplitV", numSplits=3),
     *cases("PAD", NUMBERS, [CUBE, WIDTHS]),
+    *cases("PAD", "uint8", [CUBE, WIDTHS], WIDE),
     *cases("PADV2", NUMBERS, [CUBE, WIDTHS, constant(1)]),
     *cases("PADV2", BYTES, [CUBE, WIDTHS, x()]),
     *cases("MIRROR_PAD", NUMBERS, [CUBE, WIDTHS], None, "MirrorPad"),

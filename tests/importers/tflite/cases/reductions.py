@@ -10,6 +10,7 @@ from tests.importers.tflite.case import (
     PROBABILITIES,
     REAL,
     RELU,
+    RELU6,
     STRIDES,
     UNIT_RANGE,
     VALID,
@@ -24,6 +25,8 @@ SAMPLINGS = ({}, {"alignCorners": True}, {"halfPixelCenters": True})
 REDUCTIONS = [
     *cases("AVERAGE_POOL_2D", REAL, [IMAGE], None, "Pool2D", 1, fusedActivationFunction=RELU, **WINDOW),
     *cases("MAX_POOL_2D", REAL, [IMAGE], None, "Pool2D", padding=VALID, **WINDOW),
+    *cases("AVERAGE_POOL_2D", "uint8", [PIXELS], out(quantization=()), "Pool2D", 1, **WINDOW),
+    *cases("MAX_POOL_2D", "uint8", [IMAGE], WIDE, "Pool2D", fusedActivationFunction=RELU6, **WINDOW),
     *cases("L2_POOL_2D", FLOAT, [IMAGE], None, "Pool2D", **WINDOW),
     *cases("MEAN", NUMBERS, [IMAGE, fixed([1, -2])], out(low=-1, high=2), "Reducer", 1, keepDims=True),
     *cases("SUM", NUMBERS, [IMAGE, fixed([-1, 0, 3])], WIDE, "Reducer", 1),
