@@ -20,7 +20,8 @@ from ulna.core import InputError
 
 ALIGNMENT = 64
 """Of an entry's contents in memory. The checksum fills the header up to it."""
-_ROW_BYTES = 1 << 12
+_ROW_BYTES, _SLAB_ROWS = 1 << 12, 512
+"""A slab is still in the processor's cache when it is summed the second way."""
 _DEFAULT_MEGABYTES = 4096
 _LEAST_CHARGE = 1 << 16
 """What a small entry counts as, so that their number is bounded too."""
@@ -143,7 +144,8 @@ def _checksum(key: str, contents: memoryview) -> bytes:
     """Hashes the sums of the rows and of the columns of its words, which finds damage at the speed of memory."""
     whole = len(contents) // _ROW_BYTES * _ROW_BYTES
     words = np.frombuffer(contents[:whole], np.uint64).reshape(-1, _ROW_BYTES // 8)
-    sums = words.sum(axis=0).tobytes() + words.sum(axis=1).tobytes()
+    slabs = (words[at : at + _SLAB_ROWS] for at in range(0, len(words), _SLAB_ROWS))
+    sums = b"".join(slab.sum(axis).tobytes() for slab in slabs for axis in (0, 1))
     return hashlib.sha512(key.encode() + sums + contents[whole:]).digest()
 
 
