@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache, partial
 from itertools import count
@@ -140,6 +140,27 @@ def test_idle_threads_sleep():
         with open(f"/proc/self/task/{worker.native_id}/stat") as status:
             assert status.read().rpartition(")")[2].split()[0] == "S"
         assert len(spent) < 200
+
+
+def test_a_clone_runs_at_the_same_time_and_a_pools_networks_take_turns():
+    pool, started, may_end = ulna.MemoryPool(), threading.Event(), threading.Event()
+    first, second = (ulna.load(doubling(1), backends=["cpu"], pool=pool) for _ in range(2))
+    clone = first.clone()
+
+    class Slow:
+        def __array__(self, *_, **__):
+            started.set()
+            may_end.wait(60)
+            return np.float32([1])
+
+    with ThreadPoolExecutor(3) as threads:
+        runs = [threads.submit(first.run, Slow())]
+        started.wait(60)
+        runs += [threads.submit(network.run, [2]) for network in (first, second)]
+        assert clone.run([3])["y"] == 6
+        assert not wait(runs, 0.05).done
+        may_end.set()
+        assert [run.result()["y"] for run in runs] == [2, 4, 4]
 
 
 @compiled

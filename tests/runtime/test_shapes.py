@@ -4,6 +4,7 @@ import pytest
 
 import ulna
 from tests.models import convolutions, doubling, uniform, write_onnx
+from ulna.backends.cpu import toolchain
 from ulna.backends.cpu.memory import Constant
 from ulna.runtime import dispatch
 
@@ -63,6 +64,15 @@ def test_a_bounded_number_of_shapes_is_kept(monkeypatch):
     for size in (2, 1, 3, 2, 4, 2, 1):
         np.testing.assert_array_equal(network.run(uniform(size))["y"], 2 * uniform(size))
     assert compiled == [2, 3, 4, 1]
+
+
+def test_a_new_shape_compiles_only_the_kernels_that_change(monkeypatch):
+    graph = doubling(1, 7, open_axes=[0])
+    graph.output(graph.add(ulna.layers.Unary("abs"), graph.input("fixed", (5,))), "z")
+    network, compiled, compile = ulna.load(graph, backends=["cpu"]), [], toolchain.object_file
+    monkeypatch.setattr(toolchain, "object_file", lambda *x, **y: compiled.append(1) or compile(*x, **y))
+    assert network.run({"x": uniform(143, 7), "fixed": [-1] * 5})["z"].sum() == 5
+    assert len(compiled) == 1
 
 
 def test_a_run_does_not_evict_its_own_stages(monkeypatch, tmp_path):

@@ -33,6 +33,11 @@ def test_a_model_is_fetched_with_its_external_data(fetched, suffix, revision):
     assert fetched == [("owner/name", f"onnx/model.{kind}", revision) for kind in ("onnx", "data")]
 
 
+def test_a_command_takes_an_address(fetched, command, tmp_path):
+    np.save(x := tmp_path / "x.npy", np.float32([2]))
+    assert command("run", "hf://owner/name/onnx/model.onnx", x).out.split()[-1] == "6"
+
+
 @pytest.mark.parametrize(
     ("address", "message"),
     [

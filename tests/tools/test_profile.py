@@ -93,6 +93,7 @@ def test_the_command(tmp_path, command):
     assert "[bold]\\x1b[2J" in printed and "\x1b" not in printed
     assert "(outside the workloads)" in printed
     assert json.loads(command(*common, "--json").out)["workloads"][2]["layer"] == HOSTILE
+    assert "it is made up" in command(*common[:2], *common[3:]).err
     before = model.read_bytes()
     for flags in (["--trace", model], ["--html", x], ["--html", tmp_path / "p", "--trace", tmp_path / "p"]):
         assert "file" in command(*common, *flags, status=1).err

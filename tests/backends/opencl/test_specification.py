@@ -54,6 +54,15 @@ def test_a_device_is_asked_about_all_that_is_optional(traits, words):
     assert words in found if words else found is None
 
 
+@pytest.mark.parametrize(("kinds", "default"), [("CPU GPU GPU", 1), ("other CPU", 0)])
+def test_the_default_device_is_the_first_gpu_or_else_the_first(device, monkeypatch, kinds, default):
+    found = [Device(index, device.handle) for index in range(len(kinds.split()))]
+    for each, kind in zip(found, kinds.split(), strict=True):
+        each.kind = kind
+    monkeypatch.setattr(devices, "devices", lambda: found)
+    assert devices.choose(None) is found[default]
+
+
 def test_an_unusable_gpu_is_passed_over_unless_it_is_named(device, monkeypatch):
     old = Device(0, device.handle)
     old.name, old.kind, old.shortcoming = "Antique", "GPU", "is big-endian"

@@ -69,6 +69,16 @@ def test_signatures():
         ulna.load(bytes(model), signature="SIN")
 
 
+def test_names_and_order_are_the_subgraphs_and_not_the_signatures():
+    model = Model()
+    main = model.main
+    main.gives(main.add("SUB", [main.tensor(x(2), "b"), main.tensor(x(2), "a")]))
+    aliases = [schema.TensorMapT(name, at) for name, at in (("first", 1), ("second", 0))]
+    model.table.signatureDefs.append(schema.SignatureDefT(aliases, [], "serve", main.index))
+    with ulna.load(bytes(model), backends=["reference"], signature="serve") as network:
+        assert [info.name for info in network.inputs] == ["b:0", "a:1"]
+
+
 def test_open_axes_follow_the_input():
     model = Model()
     main = model.main

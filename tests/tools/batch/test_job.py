@@ -193,6 +193,7 @@ def test_a_column_of_encoded_images(tmp_path, command):
 
 def test_an_output_folder_serves_one_job(doubler, arrays, tmp_path):
     run(doubler, arrays, output := tmp_path / "output")
+    assert all(path.suffix == ".parquet" or path.name.startswith("_") for path in output.iterdir())
     other = models.write_identity(tmp_path / "other.onnx", "float[1, 3]")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     for arguments, options, message in [
