@@ -33,9 +33,8 @@ def word_pieces(sentence: str, vocabulary: dict[str, int]) -> Iterator[str]:
 
 
 def tokenize(sentences: list[str]) -> dict[str, np.ndarray]:
-    vocabulary = json.loads(Path(hf_hub_download(REPOSITORY, "tokenizer.json")).read_bytes())["model"][
-        "vocab"
-    ]
+    tokenizer = json.loads(Path(hf_hub_download(REPOSITORY, "tokenizer.json")).read_bytes())
+    vocabulary = tokenizer["model"]["vocab"]
     rows = [["[CLS]", *[*word_pieces(text, vocabulary)][: MOST_TOKENS - 2], "[SEP]"] for text in sentences]
     # Each new length is compiled once, so rounding lengths up keeps their number small.
     length = -(-max(map(len, rows)) // 16) * 16

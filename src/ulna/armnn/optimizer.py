@@ -70,10 +70,8 @@ class IOptimizedNetwork(Borrowed):
     def SerializeToDot(self, fileName: FileName) -> None:
         """Writes the layers, their shapes and their backends for Graphviz."""
         lines = dot_lines(self._bound, self._network.placement)
-        try:
-            Path(text(fileName, "the file name")).write_text("".join(f"{x}\n" for x in lines), "utf-8")
-        except OSError as error:
-            raise RuntimeError(f"cannot write {fileName}: {error.strerror}") from None
+        with runtime_errors(), replacing(text(fileName, "the file name")) as stream:
+            stream.writelines(f"{line}\n".encode() for line in lines)
 
 
 def Optimize(

@@ -118,10 +118,8 @@ def batch(
         # Each node fetches a hub's model for itself.
         shared = model if isinstance(model, str) and model.startswith(hub.SCHEME) else file.path or model
         if total > summary.rows:
-            with _spread(groups, (shared, options, reader), row_bytes, address, workers) as (
-                summary.workers,
-                tables,
-            ):
+            spreading = _spread(groups, (shared, options, reader), row_bytes, address, workers)
+            with spreading as (summary.workers, tables):
                 for table in tables:
                     written.add(table)
                     summary.count(table)

@@ -31,19 +31,9 @@ from ulna.tools.quantize.calibration import Observer
 
 # Squares, roots, exponentials and quotients span too many magnitudes for 8 bits, so they are not here.
 _TAME = {
-    *("add", "subtract", "multiply", "maximum", "minimum", "prelu", "abs", "negate", "linear", "relu"),
-    *(
-        "leaky_relu",
-        "elu",
-        "softplus",
-        "sigmoid",
-        "hard_sigmoid",
-        "hard_swish",
-        "tanh",
-        "erf",
-        "gelu",
-        "gelu_tanh",
-    ),
+    *("add", "subtract", "multiply", "maximum", "minimum", "abs", "negate", "linear"),
+    *("relu", "leaky_relu", "prelu", "elu", "softplus", "gelu", "gelu_tanh"),
+    *("sigmoid", "hard_sigmoid", "hard_swish", "tanh", "erf"),
 }
 # It leaves the other half of an int32 for the sum of products.
 _LARGEST_BIAS = 2**30
@@ -140,14 +130,13 @@ class Conversion:
         self.result.source = None
         for node in graph.nodes:
             self._names.update(dict.fromkeys(node.outputs, node.name))
-            add = (
-                self._weighted
-                if node in weighted
-                else self._follower
-                if node in self._followers
-                else self._float
-            )
-            self._new.update(zip(node.outputs, add(node), strict=True))
+            if node in weighted:
+                outputs = self._weighted(node)
+            elif node in self._followers:
+                outputs = self._follower(node)
+            else:
+                outputs = self._float(node)
+            self._new.update(zip(node.outputs, outputs, strict=True))
         self.result.outputs = {name: self._as_before(x) for name, x in graph.outputs.items()}
 
     def _add(self, node: Node, inputs: list[Value], quantization: Quantization | None) -> tuple[Value, ...]:
