@@ -47,6 +47,18 @@ COUNTED = """counted (float[3,4] x, int64 trips) => (y, rows) {
         r = Gather(w, i)
     }>
 }"""
+VECTORS = """vectors (float[3,4] x, int64[1] trips) => (y, rows) {
+    y, rows = Loop(trips, yes, x) <body = b (int64[1] i, bool[1] go, float[3,4] v) => (bool[1] on, float[3,4] w, r) {
+        on = Identity(go)
+        w = Tanh(v)
+        r = Gather(w, i)
+    }>
+}"""
+MAPPED = """mapped (float[3,4] x) => (y) {
+    parts = SplitToSequence(x)
+    each = SequenceMap(parts, x) <body = b (float[1,4] p, float[3,4] q) => (float[3,4] r) { r = Mul(p, q) }>
+    y = ConcatFromSequence<axis = 1>(each)
+}"""
 GROWING = """growing (float[3,4] x) => (y) {
     y = Loop(trips, yes, x) <body = b (int64 i, bool go, float[?,4] v) => (bool on, float[?,4] w) {
         w = Concat<axis = 0>(v, x)
@@ -100,6 +112,8 @@ CASES = [
         [{"most": FLOAT(99)}, {"most": FLOAT(-9)}],
     ),
     (written(COUNTED, x=X, trips=2, yes=YES), [{"trips": 0}, {"trips": 3}]),
+    (written(VECTORS, x=X, trips=[2], yes=fixed([True])), []),
+    (written(MAPPED, x=X), []),
     (written(GROWING, x=abs(X), yes=YES, trips=fixed(9), most=fixed(20, FLOAT)), [{"x": abs(X) * 2}]),
     (written(SCAN, start=real(3), x=real(3, 4)), [{"x": real(3, 1000)}]),
     (written(SEQUENCES, x=X, which=1, yes=YES, zero=fixed(0, FLOAT)), [{"x": -X, "which": -1}]),

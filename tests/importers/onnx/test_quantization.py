@@ -134,6 +134,20 @@ OTHERS = [
         bits=4,
         block_size=16,
     ),
+    *(
+        node(
+            "MatMulBnb4",
+            real(2, 21),
+            fixed(unsigned(32)),
+            weights(4),
+            domain=CONTRIB,
+            K=21,
+            N=3,
+            block_size=16,
+            quant_type=kind,
+        )
+        for kind in (0, 1)
+    ),
     node(
         "QAttention",
         *(unsigned(1, 3, 8), fixed(signed(8, 24)), weights(24), F32(0.01), fixed(0.005, F32), None, U8(99)),

@@ -65,7 +65,8 @@ def _self_attention(
     q, k, v = (_heads(x, heads.num_heads) for x in packed.split(2, sizes or [packed.shape[2] // 3] * 3))
     if past is not None:
         k, v = concat([past[0], k], 2), concat([past[1], v], 2)
-    return heads.attend(q, k, v, mask, bias), *([stack([k, v])] if k.shape == v.shape else [])
+    y = heads.attend(q, k, v, mask, bias)
+    return (y, stack([k, v])) if k.shape == v.shape else (y,)
 
 
 def attention(
@@ -161,6 +162,17 @@ def rotary_embedding(
     return y if x.rank == 4 else _merged(y)
 
 
+@dataclass(frozen=True)
+class Variants:
+    """What GroupQueryAttention can also do. ONNX Runtime writes these into a model even when they are off."""
+
+    causal: int = 1
+    k_quant_type: str = "NONE"
+    v_quant_type: str = "NONE"
+    qk_output: int = 0
+    sliding_window_cache: int = 0
+
+
 def group_query_attention(
     call: Call,
     q: Tensor,
@@ -184,8 +196,14 @@ def group_query_attention(
     rotary_interleaved: int = 0,
     local_window_size: int = -1,
     smooth_softmax: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    variants: Variants,
 ) -> tuple[Tensor, ...]:
-    """`last` is the position of each sequence's last token, and the caches grow to `total` at least."""
+    """`last` is the position of each sequence's last token, and the caches grow to `total` at least.
+
+    `qk_norm_epsilon` concerns only later inputs than these.
+    """
+    support(variants == Variants(), f"it has {variants}; Ulna takes {Variants()}")
     if k is None or v is None:
         size = q.shape[2] // (num_heads + 2 * kv_num_heads)
         q, k, v = q.split(2, [num_heads * size, kv_num_heads * size, kv_num_heads * size])

@@ -64,7 +64,9 @@ class Loop:
         self, index: Tensor, going: Tensor, carried: Sequence[Item], sources: Sequence[Tensor]
     ) -> list[Item]:
         if not self.sources:
-            return [index, going, *carried]
+            # Converters from TensorFlow declare the first two as vectors, and ONNX Runtime gives them so.
+            pairs = zip((index, going), self.body.ranks, strict=False)
+            return [*(x.reshape(1) if rank else x for x, rank in pairs), *carried]
         return [*carried, *(x[integer(index)] if index.is_constant else x.gather(index) for x in sources)]
 
     def _parts(self, going: Tensor, outputs: Sequence[Item]) -> tuple[Tensor, Sequence[Item], list[Tensor]]:

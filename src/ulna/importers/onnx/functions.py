@@ -104,4 +104,8 @@ def _type(item: Item | None) -> onnx.TypeProto:
         return onnx.helper.make_tensor_type_proto(
             onnx.helper.np_dtype_to_tensor_dtype(item.dtype), item.shape
         )
-    return onnx.TypeProto()
+    if item is None:
+        return onnx.TypeProto()
+    # A sequence's tensors may differ in shape, and an empty one has no type to tell.
+    code = onnx.helper.np_dtype_to_tensor_dtype(item[0].dtype) if item else onnx.TensorProto.UNDEFINED
+    return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(code, None))

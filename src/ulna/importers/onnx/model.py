@@ -64,6 +64,8 @@ class Body:
     constants: Mapping[str, Array]
     steps: Sequence[Step]
     opsets: Mapping[str, int]
+    ranks: Ints = ()
+    """Of a graph's inputs, as the file declares them."""
 
     @cached_property
     def defined(self) -> set[str]:
@@ -138,10 +140,12 @@ class Model:
             _text(x.name): self._array(x, data) for x, data in zip_longest(proto.initializer, contents)
         }
         constants |= {_text(x.values.name): self._sparse(x) for x in proto.sparse_initializer}
-        inputs = tuple(name for x in proto.input if (name := _text(x.name)) not in constants)
+        declared = [x for x in proto.input if _text(x.name) not in constants]
+        inputs = tuple(_text(x.name) for x in declared)
+        ranks = tuple(len(x.type.tensor_type.shape.dim) for x in declared)
         outputs = tuple(_text(x.name) for x in proto.output)
         steps = _ordered([self._step(node, opsets, given) for node in proto.node], outputs)
-        return Body(inputs, outputs, constants, steps, opsets)
+        return Body(inputs, outputs, constants, steps, opsets, ranks)
 
     def _step(self, node: onnx.NodeProto, opsets: Mapping[str, int], given: Attributes) -> Step:
         protos = {

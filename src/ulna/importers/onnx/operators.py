@@ -4,6 +4,7 @@ import onnx
 
 from ulna.importers.onnx import (
     attention,
+    blocks,
     control,
     elementwise,
     fused,
@@ -30,6 +31,7 @@ from ulna.importers.onnx.functions import is_function
 
 _FAMILIES = (
     attention,
+    blocks,
     control,
     elementwise,
     fused,

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from ulna.core import Quantization, is_float
 from ulna.importers.onnx import elementwise
-from ulna.importers.onnx.call import Call, Table, support
+from ulna.importers.onnx.call import Call, Table
 from ulna.importers.onnx.model import element_type
 from ulna.importers.onnx.pairs import Quantizer, labeled
 from ulna.importers.onnx.tensor import Tensor
@@ -100,79 +100,10 @@ def centered(x: Tensor, zero: Zero, axis: int, dtype: DTypeLike = np.int32, bloc
     return x.cast(dtype) if zero is None else x.cast(dtype) - spread(zero.cast(dtype), x, axis, block_size)
 
 
-def unpacked(packed: Tensor, bits: int) -> Tensor:
-    """The fields of each byte along the last axis, lowest first."""
-    support(bits in (2, 4, 8) and packed.dtype == np.uint8, f"it packs {bits} bits in {packed.dtype}")
-    fields = packed.unsqueeze(-1).binary("shift_right", np.arange(0, 8, bits)) & (2**bits - 1)
-    return fields.flatten(packed.rank - 1)
-
-
-def narrow_product(
-    call: Call,
-    x: Tensor,
-    weights: Tensor,
-    scales: Tensor,
-    zeros: Zero = None,
-    groups: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: int = 0,
-) -> Tensor:
-    """`accuracy_level` only permits less precision than this has."""
-    support(not weight_prepacked, "its weights are packed for CUDA")
-    scales = scales.reshape(N, -1)
-    if zeros is None:
-        zeros = scales.full(scales.shape, 2 ** (bits - 1))
-    zeros = zeros.reshape(N, -1) if is_float(zeros.dtype) else unpacked(zeros.reshape(N, -1), bits)
-    groups = x.arange(K) / block_size if groups is None else groups[:K]
-    stored = unpacked(weights.reshape(N, -1), bits)[:, :K].cast(x.dtype)
-    steps = stored - zeros.cast(x.dtype).gather(groups, 1)
-    y = x @ (steps * scales.gather(groups, 1)).transpose(1, 0)
-    return y if bias is None else y + bias
-
-
-def narrow_gather(
-    call: Call,
-    table: Tensor,
-    indices: Tensor,
-    scales: Tensor,
-    zeros: Zero = None,
-    *,
-    bits: int = 4,
-    block_size: int = 128,
-    gather_axis: int = 0,
-    quantize_axis: int = 1,
-) -> Tensor:
-    if table.dtype == np.uint8:
-        table = unpacked(table, bits)
-        zeros = table.like(2 ** (bits - 1)) if zeros is None else unpacked(zeros, bits)
-    elif table.dtype.kind == "V":  # Generated code has no types narrower than a byte.
-        table = table.cast(np.float32 if is_float(table.dtype) else np.int8)
-        zeros = None if zeros is None else zeros.cast(table.dtype)
-    along, blocked = table.axis(gather_axis), table.axis(quantize_axis)
-    block_size = block_size or table.shape[blocked]
-    if along == blocked:
-        return dequantize(call, table, scales, zeros, axis=blocked, block_size=block_size).gather(
-            indices, along
-        )
-    # Only the rows that are asked for are converted.
-    table, scales = (x.gather(indices, along) if x.size > 1 else x for x in (table, scales))
-    zeros = zeros.gather(indices, along) if zeros is not None and zeros.size > 1 else zeros
-    blocked += (indices.rank - 1) * (blocked > along)
-    return dequantize(call, table, scales, zeros, axis=blocked, block_size=block_size)
-
-
 OPERATORS: Table = {
     "QuantizeLinear": quantize,
     "DequantizeLinear": dequantize,
     "DynamicQuantizeLinear": dynamic_quantize,
     "com.microsoft.QuantizeLinear": quantize,
     "com.microsoft.DequantizeLinear": dequantize,
-    "com.microsoft.MatMulNBits": narrow_product,
-    "com.microsoft.GatherBlockQuantized": narrow_gather,
 }

@@ -124,6 +124,15 @@ ATTENTION = [
         num_heads=2,
     ),
     node(
+        "MultiHeadAttention",
+        TOKENS,
+        real(2, 5, 16),
+        real(2, 5, 16),
+        domain=CONTRIB,
+        num_heads=2,
+        unidirectional=1,
+    ),
+    node(
         "RotaryEmbedding", TOKENS, np.array([2]), weights(9, 4), weights(9, 4), domain=CONTRIB, interleaved=1
     ),
     node(
@@ -164,6 +173,8 @@ ATTENTION = [
         outputs=3,
         num_heads=2,
         kv_num_heads=1,
+        qk_output=0,
+        k_quant_type="NONE",
         do_rotary=1,
     ),
 ]
