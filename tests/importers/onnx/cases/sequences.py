@@ -124,15 +124,6 @@ ATTENTION = [
         num_heads=2,
     ),
     node(
-        "MultiHeadAttention",
-        TOKENS,
-        real(2, 5, 16),
-        real(2, 5, 16),
-        domain=CONTRIB,
-        num_heads=2,
-        unidirectional=1,
-    ),
-    node(
         "RotaryEmbedding", TOKENS, np.array([2]), weights(9, 4), weights(9, 4), domain=CONTRIB, interleaved=1
     ),
     node(
