@@ -63,6 +63,12 @@ def test_weights_that_repeat_one_value_count_in_full():
         ulna.load(graph, backends=["cpu"])
 
 
+def test_the_reference_is_charged_for_a_function_that_python_computes():
+    text = "g (float[75000000] x) => (y) { a = Erf(x) b = Erf(a) c = Erf(b) y = Erf(c) }"
+    with pytest.raises(ulna.ModelError, match=r"limits\.work"):
+        ulna.load(file_of(written(text)), backends=["reference"])
+
+
 def test_scales_are_held_to_the_limits():
     with pytest.raises(ulna.ModelError, match="tensor_bytes"):
         ulna.Quantization(huge(100 * MILLION), 0, 0)

@@ -199,6 +199,16 @@ def test_short_loops_within_loops_are_not_all_unrolled(monkeypatch):
         assert network.run(np.float32(0))["v3"] == 8**3
 
 
+def test_a_sequence_that_grows_with_each_trip_counts_for_its_length(monkeypatch):
+    monkeypatch.setattr(ulna.limits, "unrolling", 2000)
+    text = """g (float[1] x) => (y) { none = SequenceEmpty() all = Loop(n, , none) <body = b (int64 i, bool go, v)
+        => (go, w) { w = SequenceInsert(v, x) }> y = ConcatFromSequence<axis = 0>(all) }"""
+    short, long = (building.written(text, n=building.fixed(n)).model.SerializeToString() for n in (100, 1200))
+    assert ulna.read(short).outputs["y"].shape == (100,)
+    with pytest.raises(ulna.ModelError, match="unrolling"):
+        ulna.read(long)
+
+
 def test_the_environment_raises_a_limit(monkeypatch):
     monkeypatch.setenv("ULNA_LIMIT_WORK", "5e13")
     monkeypatch.setenv("ULNA_LIMIT_RANK", "plenty")

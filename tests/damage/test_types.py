@@ -1,5 +1,6 @@
 """Types that a damaged file gave to layers which were not written with them in mind."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -23,6 +24,30 @@ def test_text_that_is_no_number_is_an_input_error():
         assert network.run(["1.5"])["output"] == 1.5
         with pytest.raises(ulna.InputError, match="cannot take this text"):
             network.run(["one"])
+
+
+def test_a_type_that_numpy_cannot_compute_with_is_unsupported():
+    graph, type = ulna.Graph(), ml_dtypes.int4
+    graph.output(graph.add(layers.Reduce("max", (0,)), graph.input("x", (2,), type)))
+    with (
+        ulna.load(graph, backends=["reference"]) as network,
+        pytest.raises(ulna.UnsupportedError, match="int4"),
+    ):
+        network.run(np.ones(2, type))
+
+
+def test_a_layer_that_passes_bytes_on_cannot_be_stored_in_another_type():
+    """A branch would write float32 past the end of a buffer of float16."""
+    branch, graph = ulna.Graph(), ulna.Graph()
+    branch.output(branch.add(layers.Unary("abs"), branch.input("x", (1, 99))))
+    x, flag = graph.input("x", (1, 99)), graph.input("flag", (), bool)
+    for layer, *inputs in (
+        (layers.If(branch, branch), flag, x),
+        (layers.Cast(np.float32), x),
+        (layers.ChannelsFirst(layers.Reinterpret(np.float32)), x),
+    ):
+        with pytest.raises(ulna.ModelError, match="cannot be stored as float16"):
+            graph.add(layer, *inputs, dtype=np.float16)
 
 
 @pytest.fixture

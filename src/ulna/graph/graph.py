@@ -19,6 +19,7 @@ from ulna.core import (
     Rounding,
     Shape,
     TensorInfo,
+    UnsupportedError,
     is_float,
     limits,
     require,
@@ -89,10 +90,12 @@ class Node:
         except Error as error:
             raise type(error)(f"{self}: {error}") from None
         except (TypeError, ValueError, OverflowError) as error:
-            if not any(x.dtype.hasobject for x in inputs):
-                raise
-            # Only Python knows what it can make of a piece of text, such as a number.
-            raise InputError(f"{self}: it cannot take this text: {error}") from None
+            # Only by trying is it known what NumPy can make of text, or of one of `ml_dtypes`' narrow types.
+            if any(x.dtype.hasobject for x in inputs):
+                raise InputError(f"{self}: it cannot take this text: {error}") from None
+            if rare := [x.dtype for x in self.inputs + self.outputs if x.dtype.kind not in "biuf"]:
+                raise UnsupportedError(f"{self}: it cannot compute with {rare[0]}: {error}") from None
+            raise
 
 
 @dataclass(frozen=True)
@@ -205,7 +208,7 @@ class Graph:
             limits.check("layers", len(self.nodes) + 1, "the number of layers")
             infos = list(_infer(layer, [x.info for x in values]))
             for position, (info, choice) in enumerate(zip(infos, stored, strict=False)):
-                infos[position] = _stored_as(info, *choice) if choice else info
+                infos[position] = _stored_as(layer, info, *choice) if choice else info
         except Error as error:
             raise type(error)(f"layer {name!r} ({layer.kind}): {error}") from None
         return self.append(Node(layer, values, tuple(map(Value, infos)), name))
@@ -305,9 +308,14 @@ def _infer(layer: Layer, inputs: list[TensorInfo]) -> tuple[TensorInfo, ...]:
     return as_tuple(layer.infer(*inputs))
 
 
-def _stored_as(info: TensorInfo, dtype: DTypeLike | None, quantization: Quantization | None) -> TensorInfo:
+def _stored_as(
+    layer: Layer, info: TensorInfo, dtype: DTypeLike | None, quantization: Quantization | None
+) -> TensorInfo:
     stored = info.with_type(info.dtype if dtype is None else dtype, quantization)
     keeps_type = stored.dtype == info.dtype and (quantization or not info.quantization)
     both_real = all(x.quantization or is_float(x.dtype) for x in (info, stored))
-    require(keeps_type or both_real, f"its result is {info}, which cannot be stored as {stored}")
+    require(
+        keeps_type or (both_real and layer.converts),
+        f"its result is {info}, which cannot be stored as {stored}",
+    )
     return stored

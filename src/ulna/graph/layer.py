@@ -47,6 +47,11 @@ class Layer:
         return type(self).__name__
 
     @property
+    def converts(self) -> bool:
+        """Whether a real result may be stored in another type than `infer` gives. Some layers pass bytes on."""
+        return True
+
+    @property
     def subgraphs(self) -> tuple["Graph", ...]:
         """The graphs that it holds, as If and While do."""
         return ()

@@ -21,6 +21,7 @@ class Work:
     """The size of the largest array that its definition computes with."""
     multiply_adds: int = 0
     passes: int = 1
+    python_calls: int = 0
 
     @property
     def compiled(self) -> int:
@@ -28,7 +29,7 @@ class Work:
 
     @property
     def by_definition(self) -> int:
-        return 2 * self.multiply_adds + 512 * self.elements + (self.passes << 22)
+        return 2 * self.multiply_adds + 512 * self.elements + (self.python_calls << 13) + (self.passes << 22)
 
     @property
     def temporary_bytes(self) -> int:

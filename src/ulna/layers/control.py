@@ -38,6 +38,8 @@ class If(Layer):
     then: Graph
     otherwise: Graph
 
+    converts = False
+
     @property
     def subgraphs(self) -> tuple[Graph, ...]:
         return self.then, self.otherwise
@@ -63,6 +65,8 @@ class While(Layer):
 
     condition: Graph
     body: Graph
+
+    converts = False
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:

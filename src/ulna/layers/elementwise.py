@@ -159,6 +159,8 @@ class Cast(Elementwise):
     dtype: DTypeLike
     quantization: Quantization | None = None
 
+    converts = False
+
     def infer(self, x: TensorInfo) -> TensorInfo:
         return x.with_type(self.dtype, self.quantization)
 
@@ -182,6 +184,8 @@ class Reinterpret(Layer):
     """Reads the same bits as another type of the same width."""
 
     dtype: DTypeLike
+
+    converts = False
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         y = x.with_type(self.dtype)

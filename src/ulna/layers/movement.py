@@ -269,6 +269,10 @@ class ChannelsFirst(Layer):
     def kind(self) -> str:
         return self.layer.kind
 
+    @property
+    def converts(self) -> bool:
+        return self.layer.converts
+
     @staticmethod
     def to_last(rank: int) -> Transpose:
         return Transpose((0, *range(2, rank), 1))

@@ -8,6 +8,7 @@ from ulna.graph.work import Work, work_of
 from ulna.layers.control import If, While
 from ulna.layers.detection import DetectionPostProcess, NonMaxSuppression, Suppression
 from ulna.layers.determinant import Determinant
+from ulna.layers.elementwise import Unary
 from ulna.layers.fourier import Fourier
 from ulna.layers.movement import ChannelsFirst
 from ulna.layers.normalization import LocalResponseNormalization
@@ -35,6 +36,13 @@ def _sliding(layer: Layer, types: Types, window: Window) -> Work:
     *pixels, channels = types.output.shape
     work = _repeated(layer, types, math.prod(window.size), math.prod(pixels) * max(channels, _LEAST_LANES))
     return replace(work, largest=max(work.largest, padded))
+
+
+@work_of.register
+def _unary(layer: Unary, types: Types) -> Work:
+    """NumPy has no `erf`, so the definition calls Python's for each element."""
+    work = _one_pass(layer, types)
+    return replace(work, python_calls=types.output.size) if layer.function in ("erf", "gelu") else work
 
 
 @work_of.register
@@ -129,6 +137,7 @@ def _control(layer: If | While, types: Types) -> Work:
         max((part.largest for part in parts), default=0),
         sum(part.multiply_adds for part in parts),
         sum(part.passes for part in parts),
+        sum(part.python_calls for part in parts),
     )
 
 

@@ -36,11 +36,14 @@ def work(plan: Plan) -> int:
 
 
 def _untuned(node: Node) -> int:
-    """Arithmetic outside the tuned products is many times slower. A scan that may end early is not counted."""
+    """Arithmetic outside the tuned products is slower, most of all where each step waits for the last.
+
+    A scan that may end early is not counted.
+    """
     match node.layer:
-        case Compute():
+        case Compute(expression) if expression.find("reduce"):
             return 16 * node.layer.operations(node)
-        case Scan(until=None):
+        case Compute() | Scan(until=None):
             return 4 * node.layer.operations(node)
     return 0
 

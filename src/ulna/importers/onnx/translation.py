@@ -17,6 +17,8 @@ from ulna.importers.onnx.model import Body, Model, Step
 from ulna.importers.onnx.tensor import Tensor
 from ulna.importers.walk import Operator, Scope, walk
 
+_COPIES_FOR_A_STEP = 256
+
 
 @dataclass
 class Unrolling:
@@ -224,6 +226,8 @@ class Use:
         for item in rest.kept:
             keys.append(Key(self.name))
             _store(self.scope, keys[-1], item)
+            if isinstance(item, list):  # Each trip of a loop copies it, and it may grow with each.
+                self.frame.translation.unrolling(self.graph).add(len(item) // _COPIES_FOR_A_STEP)
         reads = [*filter(None, keys), *self.frame.reads(self.step.reads)]
         resume = partial(_resume, self.frame, self.step, rest.then, keys)
         return [*operators, Operator(self.name, self.step.kind, reads, resume)]
