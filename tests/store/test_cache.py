@@ -137,8 +137,8 @@ def test_another_version_or_processor_has_its_own_entries(wanted, imports, monke
 
 @pytest.mark.skipif(not system._first_core(), reason="LLVM describes this processor")
 def test_an_emulated_processor_is_not_taken_for_the_real_one(monkeypatch):
-    real, features = system.processor(), system.__cpu_features__
-    monkeypatch.setitem(features, "AVX2", not features["AVX2"])
+    real = system.processor()
+    monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": {"found": []}})
     assert system.processor.__wrapped__() != real
 
 

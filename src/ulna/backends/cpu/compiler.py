@@ -94,25 +94,20 @@ class Assembly:
         """A base's number, and an offset from it in bytes."""
         if isinstance(argument, Constant):
             return len(abi.Base) + self.constants.setdefault(argument, len(self.constants)), 0
-        node, position = workload.node, argument.position
+        node = workload.node
         if argument.role == "fault":
             self.faults.append(fault_message(node))
             return abi.Base.FAULTS, 4 * (len(self.faults) - 1)
-        value, view = (
-            (node.inputs[position], workload.inputs[position])
-            if argument.role == "input"
-            else (node.outputs[position], workload.outputs[position])
-        )
-        buffer, offset = view.buffer, view.offset * value.dtype.itemsize
+        view = argument.among(workload.inputs, workload.outputs)
+        buffer, offset = view.buffer, view.offset * argument.among(node.inputs, node.outputs).dtype.itemsize
         if buffer.constant is not None:
             if buffer not in self._buffers:
                 self._buffers[buffer] = Constant.of(buffer.constant)
             return self._locate(self._buffers[buffer], workload)[0], offset
         if buffer.kind == "arena":
             return abi.Base.ARENA, buffer.place + offset
-        return buffer.place - (
-            self.arrays if buffer.kind == "input" else len(self.part.graph.outputs)
-        ), offset
+        from_the_end = self.arrays if buffer.kind == "input" else len(self.part.graph.outputs)
+        return buffer.place - from_the_end, offset
 
 
 def _sharing(frame: CpuFrame) -> tuple[int, int]:

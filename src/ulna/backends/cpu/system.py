@@ -10,7 +10,7 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+import numpy as np
 
 from ulna.backends.cpu.linker import link
 from ulna.core import DeviceError
@@ -25,7 +25,7 @@ def processor() -> str:
     """Tells apart processors that would get different code."""
     if sys.platform == "linux" and (description := _first_core()):
         # Under an emulator, such as QEMU or Valgrind, Linux still describes the real one. NumPy asks the processor.
-        asked = [__cpu_features__.get(name) for name in ("AVX2", "AVX512F", "AVX512VNNI", "ASIMDDP")]
+        asked = np.show_config("dicts").get("SIMD Extensions")
         return f"{platform.machine()}{description}{asked}"
     from ulna.backends.cpu import toolchain
 
