@@ -1,12 +1,64 @@
 """Types that a damaged file gave to layers which were not written with them in mind."""
 
+import random
+from contextlib import suppress
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import ulna
 from tests.damage.mutation import ulna_with_its_graph_changed
+from tests.layers.batch import Batch
+from tests.layers.cases import CASES
 from ulna import layers
+
+SCALED = ulna.Quantization(0.1)
+TYPES = [(type, None) for type in ("float16", "float64", "int8", "int32", "uint64", "bool")]
+TYPES += [("int8", SCALED), ("uint16", SCALED), ("int32", SCALED), ("int64", SCALED)]
+
+
+def retyped(node, places, dtype, quantization):
+    """A graph of that node, with another type for the inputs at those places. With none, for the outputs."""
+
+    def scales(x):
+        by_channel = quantization is SCALED and dtype == "int8" and x.rank and x.shape[-1]
+        return ulna.Quantization([0.1] * x.shape[-1], 0, x.rank - 1) if by_channel else quantization
+
+    graph, inputs = ulna.Graph(), []
+    for place, x in enumerate(node.inputs):
+        type, own = (dtype, scales(x)) if place in places else (x.dtype, x.info.quantization)
+        if x.constant is None:
+            inputs.append(graph.input(str(place), x.shape, type, own))
+        else:
+            inputs.append(graph.constant(np.ones(x.shape, type), own))
+    stored = [] if places else [(dtype, scales(y)) for y in node.outputs]
+    for place, y in enumerate(graph.add_many(node.layer, *inputs, stored=stored)):
+        graph.output(y, str(place))
+    return graph
+
+
+def test_every_layer_runs_or_is_refused_in_other_types():
+    rng, planned = random.Random(0), 0
+    one_of_each = {(case.layer.kind, case.type == "int32"): case for case in CASES}
+    for case in one_of_each.values():
+        for node in Batch.of([case]).graph.nodes[-1:]:
+            choices = [[rng.randrange(len(node.inputs))], range(len(node.inputs)), []]
+            trials = [(places, *rng.choice(TYPES)) for places in choices]
+            for trial in (*trials, ([], "int8", SCALED), ([], "int32", SCALED)):
+                with suppress(ulna.Error):
+                    graph = retyped(node, *trial)
+                    ulna.load(graph, backends=["reference"]).run(
+                        {name: np.ones(x.shape, x.dtype) for name, x in graph.inputs.items()}
+                    )
+                    planned += bool(ulna.optimize(graph, backends=["cpu"]))
+    assert planned > len(one_of_each)
+
+
+def test_a_product_of_plain_integers_has_one_type():
+    graph = ulna.Graph()
+    with pytest.raises(ulna.ModelError, match="types differ"):
+        graph.add(layers.FullyConnected(), graph.input("x", (1, 2), np.int32), np.ones((2, 2), np.uint64))
 
 
 @pytest.mark.parametrize("layer", [layers.Unary("abs"), layers.Reduce("sum", (0,))])

@@ -9,7 +9,14 @@ import numpy as np
 
 from ulna.core import UNBOUNDED, Array, Bounds, OutputStage, Shape, TensorInfo, require
 from ulna.graph import Layer, Types
-from ulna.layers.checks import broadcast, is_real, require_bounds, require_numbers, require_per_tensor
+from ulna.layers.checks import (
+    broadcast,
+    is_real,
+    require_alike,
+    require_bounds,
+    require_numbers,
+    require_per_tensor,
+)
 from ulna.layers.window import Padding, Pairs, Steps, Window, for_each_axis
 
 
@@ -32,6 +39,8 @@ class Product(Layer):
         require_numbers(x)
         require_per_tensor(x)
         require(is_real(x) == is_real(weights), f"the input is {x}, but the weights are {weights}")
+        if not is_real(x):
+            require_alike(x, weights, bias or x)
         axis = weights.quantization and weights.quantization.axis
         require(
             not x.quantization or axis in (None, self.channel_axis % weights.rank),
@@ -40,7 +49,8 @@ class Product(Layer):
         if bias:
             require(bias.shape == shape[-1:], f"the bias is {bias}; it needs the shape [{shape[-1]}]")
             require(
-                is_real(bias) == is_real(x) or (x.quantization and weights.quantization),
+                is_real(bias) == is_real(x)
+                or (x.quantization and weights.quantization and bias.dtype.kind in "iu"),
                 f"the input is {x}, but the bias is {bias}",
             )
         return x.with_shape(*shape)

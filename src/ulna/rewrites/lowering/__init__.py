@@ -15,6 +15,8 @@ import numpy as np
 
 from ulna.core import Refusal, Rounding, reserve_table
 from ulna.graph import Graph, Layer, Node, Value
+from ulna.graph.layer import as_tuple
+from ulna.layers.checks import is_real
 from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product
 from ulna.layers.recurrent import Recurrent
@@ -45,8 +47,19 @@ def expand(graph: Graph) -> Graph:
         for x in node.inputs + node.outputs:
             if Type.of(x.dtype) not in STORABLE:
                 raise Refusal("type", f"generated kernels do not compute with {x.dtype}")
+        _refuse_scaled_counts(node)
         _reserve_repeated(node)
     return Rewriter(expansions, recursive=True).rewrite(graph)
+
+
+def _refuse_scaled_counts(node: Node) -> None:
+    """Kernels give sizes, counts and indices as plain integers."""
+    if any(y.info.quantization and y.dtype.itemsize > 2 for y in node.outputs):
+        natural = as_tuple(node.layer.infer(*node.types().inputs))
+        if any(
+            y.info.quantization and not is_real(own) for y, own in zip(node.outputs, natural, strict=True)
+        ):
+            raise Refusal("type", "generated kernels do not quantize a result that is a plain integer")
 
 
 def _reserve_repeated(node: Node) -> None:

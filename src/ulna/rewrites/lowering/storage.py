@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, Bounds, Quantization, Shape, TensorInfo
+from ulna.core import UNBOUNDED, Array, Bounds, Quantization, Refusal, Shape, TensorInfo
 from ulna.graph import Value
 from ulna.graph.layer import stored_type
 from ulna.layers.elementwise import integer_bounds
@@ -43,6 +43,8 @@ def tabulate(x: Expression, function: Callable[[Array], Array]) -> Expression:
 
 
 def _by_channel(quantization: Quantization, numbers: Array, indices: Indices) -> Expression:
+    if quantization.axis is not None and not indices:
+        raise Refusal("type", f"this layer's kernel takes one scale for a tensor, not {quantization}")
     return look_up(numbers, *([] if quantization.axis is None else [indices[quantization.axis]]))
 
 
