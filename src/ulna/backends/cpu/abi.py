@@ -8,6 +8,8 @@ import ctypes
 import sys
 from enum import IntEnum, auto
 
+from ulna.backends.cpu.system import yielding_function
+
 
 class _Fields(IntEnum):
     @staticmethod
@@ -33,7 +35,7 @@ class Context(_Fields):
     MAILBOXES = auto()
     TIMES = auto()
     """Where to note the clock before and after each step, or 0."""
-    PYTHON = auto()
+    FUNCTIONS = auto()
 
 
 class Step(_Fields):
@@ -71,7 +73,7 @@ class State(_Fields):
 
 
 CLOCK_RETURNS_TIME = sys.version_info < (3, 13)
-PYTHON_FUNCTIONS = {
+_PYTHON_FUNCTIONS = {
     "get_buffer": "PyObject_GetBuffer",
     "release_buffer": "PyBuffer_Release",
     "save_thread": "PyEval_SaveThread",
@@ -81,7 +83,11 @@ PYTHON_FUNCTIONS = {
     "release_lock": "PyThread_release_lock",
     "clock": "_PyTime_GetPerfCounter" if CLOCK_RETURNS_TIME else "PyTime_PerfCounterRaw",
 }
-"""All that the driver calls. Python's own locks and clock work on every system, and without the GIL."""
-PYTHON_TABLE = (ctypes.c_void_p * len(PYTHON_FUNCTIONS))(
-    *(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in PYTHON_FUNCTIONS.values())
+"""Python's own locks and clock work on every system, and without the GIL."""
+FUNCTIONS = {name: getattr(ctypes.pythonapi, own) for name, own in _PYTHON_FUNCTIONS.items()} | {
+    "yield_core": yielding_function()
+}
+"""All that the driver calls."""
+FUNCTION_TABLE = (ctypes.c_void_p * len(FUNCTIONS))(
+    *(ctypes.cast(x, ctypes.c_void_p) for x in FUNCTIONS.values())
 )

@@ -8,8 +8,8 @@ that is asleep, has no core, or was lost in a fork.
 
 from ulna.backends.cpu.abi import (
     CLOCK_RETURNS_TIME,
+    FUNCTIONS,
     MAILBOX_WORDS,
-    PYTHON_FUNCTIONS,
     RADIX,
     Context,
     Mailbox,
@@ -22,6 +22,8 @@ from ulna.loops.kernel import VOID
 
 # About a third of a millisecond: longer than the gaps within a run, or between runs in a loop.
 _SPINS = 1 << 13
+_WORKERS_PATIENCE, _CALLERS_PATIENCE = 512, 1024
+"""Spins between offers of the core. Others do the work of a worker that loses its own, but not the caller's."""
 _NAP_MICROSECONDS = 50
 _BUFFER_WORDS = 16
 
@@ -43,8 +45,8 @@ class _Driver(Kernel):
     def call(self, function: Value, *args: Index, result: Type = VOID) -> Value:
         return self.effect("call", [function, *map(self.index, args)], result)
 
-    def python(self, name: str, *args: Index, result: Type = VOID) -> Value:
-        return self.call(self.functions.load(list(PYTHON_FUNCTIONS).index(name)), *args, result=result)
+    def library(self, name: str, *args: Index, result: Type = VOID) -> Value:
+        return self.call(self.functions.load(list(FUNCTIONS).index(name)), *args, result=result)
 
     def record(self, address: Value) -> Pointer:
         return self.pointer(address, INDEX)
@@ -83,8 +85,14 @@ class _Driver(Kernel):
                 self.run_tasks(context, step, first, last, thread)
                 self.effect("atomic_add", [progress.address, self.index(1)], INDEX)
 
+    def spin(self, spins: Value, patience: int) -> None:
+        """One turn of a wait. With more threads than cores, the one that has the work may need this very core."""
+        self.isa.pause(self)
+        with self.when((spins % patience).equal(patience - 1)):
+            self.library("yield_core")
+
     def wait_on_lock(self, mailbox: Pointer, microseconds: int) -> None:
-        self.python("acquire_lock", mailbox.load(Mailbox.LOCK), microseconds, self.literal(0, I32))
+        self.library("acquire_lock", mailbox.load(Mailbox.LOCK), microseconds, self.literal(0, I32))
 
 
 def run(isa: InstructionSet) -> Kernel:
@@ -92,19 +100,19 @@ def run(isa: InstructionSet) -> Kernel:
     k = _Driver(isa)
     owner, arguments, count = k.parameter(INDEX), k.buffer(INDEX), k.parameter(INDEX)
     context = k.record(owner + (bytes.__basicsize__ - 1))
-    k.functions = k.record(context.load(Context.PYTHON))
+    k.functions = k.record(context.load(Context.FUNCTIONS))
     arrays, view = k.record(context.load(Context.ARRAYS)), k.array(INDEX, _BUFFER_WORDS)
     failed = k.variable(k.literal(False, BOOL))
     with k.loop(count) as position:
         failed.value = (
-            k.python("get_buffer", arguments.load(position), view.address, k.literal(0, I32), result=I32) < 0
+            k.library("get_buffer", arguments.load(position), view.address, k.literal(0, I32), result=I32) < 0
         )
         k.leave_if(failed.value)
         arrays.store(position, view.load())
-        k.python("release_buffer", view.address)  # The caller keeps the array alive.
+        k.library("release_buffer", view.address)  # The caller keeps the array alive.
     result = k.variable(k.index(0))
     with k.when(~failed.value):
-        thread = k.python("save_thread", result=INDEX)
+        thread = k.library("save_thread", result=INDEX)
         _note_time(k, context, 0)
         with k.loop(context.load(Context.STEP_COUNT)) as number:
             step = k.record(context.load(Context.STEPS)) + number * len(Step)
@@ -113,8 +121,8 @@ def run(isa: InstructionSet) -> Kernel:
             with k.otherwise():
                 k.run_tasks(context, step, 0, step.load(Step.TASKS), 0)
             _note_time(k, context, number + 1)
-        k.python("restore_thread", thread)
-        result.value = k.python("make_bool", 1, result=INDEX)
+        k.library("restore_thread", thread)
+        result.value = k.library("make_bool", 1, result=INDEX)
     k.result = result.value
     return k
 
@@ -123,9 +131,9 @@ def _note_time(k: _Driver, context: Pointer, position: Index) -> None:
     with k.when((times := context.load(Context.TIMES)).not_equal(0)):
         place = k.record(times) + position
         if CLOCK_RETURNS_TIME:
-            place.store(0, k.python("clock", result=INDEX))
+            place.store(0, k.library("clock", result=INDEX))
         else:
-            k.python("clock", place.address)
+            k.library("clock", place.address)
 
 
 def _share(k: _Driver, context: Pointer, step: Pointer) -> None:
@@ -137,17 +145,17 @@ def _share(k: _Driver, context: Pointer, step: Pointer) -> None:
     with k.loop(threads, start=1) as thread:
         state = (mailbox := own + thread * MAILBOX_WORDS) + Mailbox.STATE
         with k.when(k.watch(state).equal(State.ASLEEP)), k.when(k.change(state, State.ASLEEP, State.AWAKE)):
-            k.python("release_lock", mailbox.load(Mailbox.LOCK))
+            k.library("release_lock", mailbox.load(Mailbox.LOCK))
     k.run_shares(own, ticket := _Ticket(word), 0, threads)
     with k.loop(threads) as thread, k.loop(None) as spins:
         k.leave_if(k.watch(own + thread * MAILBOX_WORDS + Mailbox.PROGRESS).equal(ticket.end))
-        k.isa.pause(k)
-        with k.when(spins > _SPINS):  # The worker may be waiting for this very core.
+        k.spin(spins, _CALLERS_PATIENCE)
+        with k.when(spins > _SPINS):
             k.wait_on_lock(own, _NAP_MICROSECONDS)
 
 
 def work(isa: InstructionSet) -> Kernel:
-    """A worker's life, given its mailbox and the table of Python's functions."""
+    """A worker's life, given its mailbox and the table of functions."""
     k = _Driver(isa)
     mailbox, k.functions = k.buffer(INDEX), k.buffer(INDEX)
     spins, number, state = k.variable(k.index(_SPINS)), mailbox.load(Mailbox.NUMBER), mailbox + Mailbox.STATE
@@ -160,7 +168,7 @@ def work(isa: InstructionSet) -> Kernel:
             # In a step too short for pieces, looking at the others' shares would only slow them.
             k.run_shares(caller, ticket, number, (ticket.pieces > 1).select(ticket.threads, 1))
             spins.value = k.index(0)
-        isa.pause(k)
+        k.spin(spins.value, _WORKERS_PATIENCE)
         spins.value += 1
         with k.when(spins.value > _SPINS), k.when(k.change(state, State.AWAKE, State.ASLEEP)):
             k.wait_on_lock(mailbox, -1)
@@ -173,5 +181,5 @@ def stop(isa: InstructionSet) -> Kernel:
     k = _Driver(isa)
     mailbox, k.functions = k.buffer(INDEX), k.buffer(INDEX)
     with k.when(k.exchange(mailbox + Mailbox.STATE, State.STOPPED).equal(State.ASLEEP)):
-        k.python("release_lock", mailbox.load(Mailbox.LOCK))
+        k.library("release_lock", mailbox.load(Mailbox.LOCK))
     return k

@@ -144,7 +144,7 @@ class Runner(Executable):
         context[field.SCRATCH_BYTES] = program.scratch_bytes
         context[field.MAILBOXES] = address(self._workers.mailboxes)
         context[field.TIMES] = 0 if times is None else address(times)
-        context[field.PYTHON] = ctypes.addressof(abi.PYTHON_TABLE)
+        context[field.FUNCTIONS] = ctypes.addressof(abi.FUNCTION_TABLE)
         return _make_builtin(ctypes.addressof(_driver(program)[1]), context.tobytes(), None)
 
     def run(self, *arrays: Array) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,11 @@ def arm_features() -> set[str] | None:
         return None
     read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", _libc()))
     return {name for name, (word, bit) in _ARM_FEATURES.items() if read(word) >> bit & 1}
+
+
+def yielding_function() -> Any:
+    """The C function by which a thread offers its core to any other that is ready to run."""
+    return ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else _libc().sched_yield
 
 
 class Code:

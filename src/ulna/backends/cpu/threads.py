@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulna.backends.cpu.abi import MAILBOX_WORDS, PYTHON_TABLE, Mailbox, State
+from ulna.backends.cpu.abi import FUNCTION_TABLE, MAILBOX_WORDS, Mailbox, State
 from ulna.backends.cpu.memory import address, aligned
 from ulna.backends.cpu.system import Code
 from ulna.core import Array, DeviceError
@@ -62,7 +62,7 @@ class Workers:
 
 
 def _call(driver: Code, function: str, mailbox: Array) -> None:
-    _WORKER(driver.addresses[function])(address(mailbox), PYTHON_TABLE)
+    _WORKER(driver.addresses[function])(address(mailbox), FUNCTION_TABLE)
 
 
 def _stop(driver: Code, mailboxes: Array, threads: list[threading.Thread]) -> None:
