@@ -1,15 +1,17 @@
 """Elementary functions of float32 as plain arithmetic, so that they vectorize and need no library.
 
-Each is within a few units in the last place, and gives NaN and infinity where NumPy does. The polynomials
-and ratios are least-squares fits at Chebyshev nodes, weighted for relative error, with the highest power first.
+Each is within a few units in the last place unless it says otherwise, and gives NaN and infinity where NumPy does.
+The polynomials and ratios are least-squares fits at Chebyshev nodes, weighted for relative error, with the highest
+power first.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 from ulna.loops.operand import Operand
-from ulna.loops.types import F32, I32
+from ulna.loops.types import F32, I32, U32, U64
 
 X = TypeVar("X", bound=Operand)
 
@@ -38,6 +40,12 @@ ROUNDER = 1.5 * 2**23
 # Constants in parts, of which the first have so few bits that their multiples are exact.
 _LN2 = (0.693145751953125, math.log(2) - 0.693145751953125)
 _HALF_PI = (1.5703125, 4.837512969970703e-4, math.pi / 2 - 1.5703125 - 4.837512969970703e-4)
+_LARGE_ANGLE = 8192
+"""From here on, the multiples of those parts would be rounded."""
+_TURNS_A_RADIAN = (0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410)
+"""1 / 2 pi in words of 32 bits, from the one before the point."""
+_SPARE_BITS = 64 - 24
+"""How far a float's digits can shift within 64 bits."""
 
 
 def polynomial(x: X, coefficients: Sequence[float]) -> X:
@@ -54,6 +62,13 @@ def _size(x: X) -> X:
 def copy_sign(x: X, source: X) -> X:
     """`x`, which is not negative, with the sign of `source`."""
     return (x.reinterpret(I32) | source.reinterpret(I32) & -(2**31)).reinterpret(F32)
+
+
+def _apart(x: X) -> tuple[X, X]:
+    """The size of x as a whole number of 24 bits, and its biased exponent, which is 1 for a subnormal number."""
+    bits = _size(x).reinterpret(U32)
+    exponent = (bits >> 23).maximum(1)
+    return bits - (exponent - 1 << 23), exponent
 
 
 def _reduce(x: X, unit: float, parts: Sequence[float]) -> tuple[X, X]:
@@ -133,8 +148,35 @@ def gelu(x: X) -> X:
     return x * (x < 0).select(tail, 1 - tail)
 
 
+def _turns(x: X) -> X:
+    """What is left of a large angle beyond whole turns, in 32 bits of fixed point.
+
+    As Payne and Hanek saw, only a few bits of 1 / 2 pi count for that, and the exponent says which.
+    """
+    digits, exponent = _apart(x)
+    shift = exponent - 118  # The last digit counts 2^(exponent - 150), and the result 2^-32.
+
+    def word(offset: int) -> X:
+        chosen = digits.like(_TURNS_A_RADIAN[offset])
+        for number in range(1, 5):
+            chosen = (shift >= 32 * number).select(_TURNS_A_RADIAN[offset + number], chosen)
+        return chosen
+
+    whole, fraction = (
+        first << (shift & 31) | second >> 1 >> (~shift & 31)
+        for first, second in pairwise(map(word, range(3)))
+    )
+    carried = digits.reinterpret(I32).cast(F32) * (fraction >> 8).reinterpret(I32).cast(F32) * 2.0**-24
+    turns = digits * whole + carried.cast(I32).reinterpret(U32)
+    return (x < 0).select(-turns, turns)
+
+
 def _wave(x: X, quarter_turns: int) -> X:
+    """Near its zeros, the error is absolute."""
     multiple, rest = _reduce(x, math.pi / 2, _HALF_PI)
+    turns, large = _turns(x), _size(x) >= _LARGE_ANGLE
+    multiple = large.select((turns + (1 << 29) >> 30).reinterpret(I32), multiple)
+    rest = large.select((turns << 2).reinterpret(I32).cast(F32) * (math.pi / 2**33), rest)
     quadrant, square = multiple + quarter_turns, (rest * rest).minimum(1)
     result = (
         (quadrant & 1).equal(0).select(rest.clamp(-1, 1) * polynomial(square, _SIN), polynomial(square, _COS))
@@ -143,7 +185,6 @@ def _wave(x: X, quarter_turns: int) -> X:
 
 
 def sin(x: X) -> X:
-    """The error grows with x, from about 10,000 on."""
     return _wave(x, 0)
 
 
@@ -160,7 +201,20 @@ def atan2(y: X, x: X) -> X:
     return copy_sign((x.reinterpret(I32) < 0).select(math.pi - angle, angle), y)
 
 
+def remainder(x: X, y: X) -> X:
+    """With the sign of x. It is exact, by long division of the digits."""
+    (digits, exponent), (divisor, divisors_exponent) = _apart(x), _apart(y)
+    rest, places = digits.cast(U64), exponent.maximum(divisors_exponent) - divisors_exponent
+    for _ in range(math.ceil(254 / _SPARE_BITS)):
+        step = places.minimum(_SPARE_BITS)
+        rest, places = (rest << step.cast(U64)) % divisor.maximum(1).cast(U64), places - step
+    size = rest.cast(I32).cast(F32) * 2.0**-23 * (divisors_exponent << 23).reinterpret(F32)
+    defined = (_size(x) < math.inf) & (_size(y) > 0)
+    return defined.select((_size(x) < _size(y)).select(x, copy_sign(size, x)), math.nan)
+
+
 def power(x: X, y: X) -> X:
+    """The error grows with the logarithm of the result, to about 1e-5."""
     size = _size(x).equal(1).select(1, exp(y * log(_size(x))))
     whole = y.floor().equal(y)
     odd = whole & (y * 0.5).floor().not_equal(y * 0.5)

@@ -24,7 +24,7 @@ def _asinh(size: Expression) -> Expression:
 
 def _acosh(x: Expression) -> Expression:
     near = m.log1p(x - 1 + ((x - 1) * (x + 1)).sqrt())
-    return (abs(x) > 1e4).select(m.log(x) + math.log(2), near)
+    return (x < 1).select(math.nan, (x > 1e4).select(m.log(x) + math.log(2), near))
 
 
 def _half_exp(size: Expression) -> Expression:
@@ -101,14 +101,7 @@ def _quotient(x: Expression, y: Expression) -> Expression:
 
 
 def _remainder(x: Expression, y: Expression) -> Expression:
-    if not x.type.is_float:
-        return y.equal(0).select(0, x - _quotient(x, y) * y)
-    size, unit = abs(x), abs(y)
-    rest = size
-    for _ in range(2):  # A float32 quotient has 24 bits, so each pass takes off that many.
-        rest = (rest / unit).floor().multiply_add(-unit, rest)
-    # The quotient may have rounded up to a whole number.
-    return (size < unit).select(x, m.copy_sign((rest < 0).select(rest + unit, rest), x))
+    return m.remainder(x, y) if x.type.is_float else y.equal(0).select(0, x - _quotient(x, y) * y)
 
 
 def _falls_short(x: Expression, y: Expression) -> Expression:
