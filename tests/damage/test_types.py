@@ -69,6 +69,22 @@ def test_plain_integers_may_give_a_quantized_result(layer):
         assert network.run(np.int8([[3, 100]]))["output"].ravel().tolist() == [7, 127]
 
 
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    ("layer", "inputs", "wanted"),
+    [
+        (layers.Reduce("mean", (1,)), [np.uint64([[2**63 + 2, 4]])], 2**62 + 3),
+        (layers.Reduce("mean", (1,)), [np.int64([[-(2**60) - 3, 0]])], -(2**59) - 1),
+        (layers.Binary("power"), [np.uint16([3]), np.uint16([1001])], 3**65 % 2**16),
+    ],
+)
+def test_large_integers_give_one_answer(layer, inputs, wanted, backend):
+    graph, feed = ulna.Graph(), dict(zip("xy", inputs, strict=False))
+    graph.output(graph.add(layer, *(graph.input(name, x.shape, x.dtype) for name, x in feed.items())))
+    with ulna.load(graph, backends=[backend]) as network:
+        assert network.run(feed)["output"].tolist() == [wanted]
+
+
 def test_text_that_is_no_number_is_an_input_error():
     graph = ulna.Graph()
     graph.output(graph.add(layers.Cast(np.float32), graph.input("x", (1,), object)))

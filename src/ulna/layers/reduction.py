@@ -133,9 +133,18 @@ def _with_overhang(extent: int, step: int, span: int, padding: tuple[int, int]) 
     return before, max(after, last + span - before - extent)
 
 
+def _mean(x: Array, axes: tuple[int, ...]) -> Array:
+    """Integers are summed in 64 bits and truncated, and have no NaN for the mean of nothing."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    if x.dtype.kind not in "iu":
+        return np.asarray(x.sum(axes, np.float64, keepdims=True) / count)
+    total = x.sum(axes, np.dtype(f"{x.dtype.kind}8"), keepdims=True)
+    return np.asarray((total - np.fmod(total, max(count, 1))) // max(count, 1))
+
+
 REDUCTIONS: dict[str, Callable[[Array, tuple[int, ...]], Array]] = {
     "sum": lambda x, axes: x.sum(axes, np.float64 if x.dtype.kind == "f" else x.dtype, keepdims=True),
-    "mean": lambda x, axes: x.sum(axes, np.float64, keepdims=True) / math.prod(x.shape[a] for a in axes),
+    "mean": _mean,
     "product": lambda x, axes: x.prod(axes, x.dtype, keepdims=True),
     "max": lambda x, axes: x.max(axes, keepdims=True, initial=lowest(x.dtype)),
     "min": lambda x, axes: x.min(axes, keepdims=True, initial=highest(x.dtype)),
@@ -168,9 +177,7 @@ class Reduce(Layer):
 
     def evaluate(self, x: Array) -> Array:
         axes = distinct_axes(self.axes, x.ndim)
-        # Integers have no NaN for the mean of nothing.
-        function = "sum" if self.function == "mean" and x.dtype.kind in "iu" and not x.size else self.function
-        result = np.asarray(REDUCTIONS[function](x, axes)).astype(x.dtype)
+        result = np.asarray(REDUCTIONS[self.function](x, axes)).astype(x.dtype)
         return result if self.keep_axes else result.squeeze(axes)
 
     def step(self, x: TensorInfo) -> np.float32:

@@ -12,7 +12,7 @@ from ulna.graph import Node, Value
 from ulna.layers import Cumulative, Pool, Reduce, Slice, Softmax, Transpose, portable
 from ulna.layers.checks import distinct_axes
 from ulna.layers.window import Window
-from ulna.loops import BOOL, F32, I32, I64, INDEX, mathematics
+from ulna.loops import BOOL, F32, I32, I64, INDEX, U64, mathematics
 from ulna.primitives import Expression, element, literal, load, reduction
 from ulna.primitives.expression import identity
 from ulna.rewrites.lowering.storage import (
@@ -146,9 +146,9 @@ def _reduce(r: Rewriter, layer: Reduce, node: Node) -> Value:
         if layer.function == "product":
             return stored(along("product", x.shape, axes, at, lambda i: real(x, i)), info)
         if layer.function == "mean" and x.dtype.kind in "iu" and not x.info.quantization:
-            return stored(
-                along("sum", x.shape, axes, at, lambda i: load(x, i).cast(I64)) // max(count, 1), info
-            )
+            wide = U64 if x.dtype == np.uint64 else I64
+            total = along("sum", x.shape, axes, at, lambda i: load(x, i).cast(wide))
+            return stored(total // max(count, 1), info)
         total = along("sum", x.shape, axes, at, lambda i: _summand(x, i, count))
         if x.info.quantization:
             return stored(total.cast(F32) * float(layer.step(x.info)), info)
