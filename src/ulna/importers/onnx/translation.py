@@ -17,7 +17,7 @@ from ulna.importers.onnx.model import Body, Model, Step
 from ulna.importers.onnx.tensor import Tensor
 from ulna.importers.walk import Operator, Scope, walk
 
-_COPIES_FOR_A_STEP = 256
+_COPIES_FOR_A_STEP = 64
 
 
 @dataclass
