@@ -74,8 +74,18 @@ class Evaluator:
                 pending += part.args
 
     def __call__(self, expression: Expression) -> Value:
-        if expression not in self._values:
-            self._values[expression] = getattr(self, f"_{expression.op}", self._arithmetic)(expression)
+        """A long chain of fused layers is too deep for recursion, so plain arithmetic keeps its own stack."""
+        pending = [expression]
+        while pending:
+            part = pending.pop()
+            if part in self._values:
+                continue
+            if special := getattr(self, f"_{part.op}", None):
+                self._values[part] = special(part)
+            elif missing := [arg for arg in part.args if arg not in self._values]:
+                pending += part, *reversed(missing)
+            else:
+                self._values[part] = self._arithmetic(part)
         return self._values[expression]
 
     def strided(self, offset: Expression) -> tuple[Value, int]:
@@ -91,7 +101,7 @@ class Evaluator:
         return sum(parts, self.k.index(constant)), stride
 
     def _arithmetic(self, part: Expression) -> Value:
-        args = list(map(self, part.args))
+        args = [self._values[arg] for arg in part.args]
         if part.op == "select":
             return args[0].select(*args[1:])
         if part.op == "cast":
