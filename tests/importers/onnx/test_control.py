@@ -138,6 +138,26 @@ def test_control_flow_of_fixed_shapes_needs_no_second_graph(number, kind):
     assert kind in [node.layer.kind for node in graph.nodes]
 
 
+def test_a_short_loop_is_not_unrolled_round_a_long_one():
+    case = written(
+        """nested (float[2] x) => (y) {
+            y = Loop(few, , x) <body = outer (int64 i, bool go, v) => (on, w) {
+                on = Identity(go)
+                w = Loop(many, , v) <body = inner (int64 j, bool still, p) => (more, q) {
+                    more = Identity(still)
+                    q = Add(p, x)
+                }>
+            }>
+        }""",
+        x=np.float32([1, 2]),
+        few=fixed(np.int64(3)),
+        many=fixed(np.int64(1500)),
+    )
+    graph = ulna.read(case.model.SerializeToString())
+    assert [node.layer.kind for node in graph.nodes].count("While") == 1
+    assert ulna.load(graph, backends=["cpu"]).run(case.feed)["y"].tolist() == [4501, 9002]
+
+
 def test_shape_arithmetic_and_constant_branches_fold():
     case = written(
         """folded (float[3,4] x) => (y) {

@@ -37,6 +37,10 @@ def _finished(graph: Graph, outputs: Sequence[Item]) -> Graph:
     return graph.derive(graph.nodes)
 
 
+def _holds_a_loop(body: Body) -> bool:
+    return any(step.kind in ("Loop", "Scan") or any(map(_holds_a_loop, step.bodies)) for step in body.steps)
+
+
 def branch(call: Call, condition: Tensor, *, then_branch: Body, else_branch: Body) -> Result:
     if not condition.is_constant:
         with suppress(*_NOT_STATIC):
@@ -86,11 +90,7 @@ class Loop:
         if (trips.is_constant and integer(trips) <= trip) or (going.is_constant and not integer(going)):
             stacked = map(stack, rows) if trip else self._no_rows(call, [index, going, *carried], sources)
             return self._results(carried, list(stacked))
-        known = trips.is_constant and going.is_constant
-        short = (
-            known and integer(trips) * max(len(self.body.steps), 1) <= _SHORT and call.unrolled <= 2 * _SHORT
-        )
-        if self.may_roll and not short:
+        if self.may_roll and not self._is_short(call, trips, going):
             with suppress(*_NOT_STATIC):
                 return self._rolled(call, trips, _tensors([index, going, *carried]), sources, rows)
             return Continue(
@@ -101,6 +101,12 @@ class Loop:
         return Continue(
             self.body, self._feed(index, going, carried, sources), partial(self._next, trip), kept
         )
+
+    def _is_short(self, call: Call, trips: Tensor, going: Tensor) -> bool:
+        """A loop within it could become a While, which would be compiled again for each trip."""
+        if not (trips.is_constant and going.is_constant) or _holds_a_loop(self.body):
+            return False
+        return integer(trips) * max(len(self.body.steps), 1) <= _SHORT and call.unrolled <= 2 * _SHORT
 
     def _next(self, trip: int, call: Call, *items: Item) -> Result:
         outputs, kept = items[: len(self.body.outputs)], items[len(self.body.outputs) :]
