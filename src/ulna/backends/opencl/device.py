@@ -1,7 +1,6 @@
 """The OpenCL devices of this machine. Each has one context, which all networks share."""
 
 import os
-import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -43,17 +42,18 @@ class Device:
         """Why it cannot be used, if it cannot."""
         self.constants = Constants(self)
         self._probed: dict[str, InstructionSet] = {}
-        self._lock = threading.Lock()
-        self._context: cl.Context | None = None
+        self._contexts: list[cl.Context] = []
 
     def __str__(self) -> str:
         return f"{self.index}: {self.name} ({self.platform})"
 
     @property
     def context(self) -> "cl.Context":
-        with translating(f"open {self.name}"), self._lock:
-            self._context = self._context or cl.Context([self.handle])
-            return self._context
+        """If threads race to make one, all use the first. From Python 3.14, Ctrl-C could leave a lock held."""
+        if not self._contexts:
+            with translating(f"open {self.name}"):
+                self._contexts.append(cl.Context([self.handle]))
+        return self._contexts[0]
 
     @cached_property
     def shares_host_memory(self) -> bool:
