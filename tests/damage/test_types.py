@@ -75,7 +75,7 @@ def test_plain_integers_may_give_a_quantized_result(layer):
     [
         (layers.Reduce("mean", (1,)), [np.uint64([[2**63 + 2, 4]])], 2**62 + 3),
         (layers.Reduce("mean", (1,)), [np.int64([[-(2**60) - 3, 0]])], -(2**59) - 1),
-        (layers.Binary("power"), [np.uint16([3]), np.uint16([1001])], 3**65 % 2**16),
+        (layers.Binary("power"), [np.uint16([3]), np.uint16([1001])], 3**1001 % 2**16),
     ],
 )
 def test_large_integers_give_one_answer(layer, inputs, wanted, backend):

@@ -29,9 +29,7 @@ def _truncated_quotient(x: Array, y: Array) -> Array:
 def _power(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f":
         return np.power(x, y)
-    # Past 64, only whether the exponent is odd matters to a result that has not overflowed.
-    exponent = np.where(y > 64, (y & 1) + 64, np.maximum(y, 0))
-    return np.where(y < 0, np.where(np.abs(x) == 1, np.power(x, y & 1), 0), np.power(x, exponent))
+    return np.where(y < 0, np.where(np.abs(x) == 1, np.power(x, y & 1), 0), np.power(x, np.maximum(y, 0)))
 
 
 ANY_NUMBER: UnaryTable = {

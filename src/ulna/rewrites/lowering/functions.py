@@ -119,10 +119,9 @@ def _power(x: Expression, y: Expression) -> Expression:
         return math.prod([x] * int(y.known - 1), start=x)
     if x.type.is_float:
         return x.sqrt() if y.known == 0.5 else m.power(x, y)
-    # Past 64, only whether the exponent is odd matters to a result that has not overflowed.
-    exponent, result, square = (abs(y) > 64).select((y & 1) + 64, abs(y)), x.like(1), x
-    for bit in range(7):
-        result, square = (exponent & 1 << bit).equal(0).select(result, result * square), square * square
+    result, square = x.like(1), x
+    for bit in range(x.type.bits):
+        result, square = (y >> bit & 1).equal(0).select(result, result * square), square * square
     return ((y < 0) & abs(x).not_equal(1)).select(0, result)
 
 
