@@ -171,7 +171,7 @@ def test_a_kill_in_the_middle_of_a_write_leaves_no_entry(empty_cache, monkeypatc
     program = """
         import os, signal
         from ulna.store import cache
-        cache.save(cache.key(1), (os.kill(os.getpid(), signal.SIGKILL) if at else bytes(99_999) for at in (0, 1)))
+        cache.save(cache.key(1), (os.kill(os.getpid(), signal.SIGKILL) if at else bytes(999_999) for at in (0, 1)))
     """
     finish(start_python(program), -signal.SIGKILL)
     (draft,) = empty_cache.iterdir()

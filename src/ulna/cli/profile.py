@@ -13,7 +13,9 @@ from ulna.tools.inputs import feed_or_made_up, files_of
 
 # TensorFlow joins the names of all that it has fused, into hundreds of characters.
 _LONGEST_NAME = 64
-_HEADINGS = ">#,>time,>share,>operations,>bytes,>of peak,limit,backend,kernel,kind,layers".split(",")  # noqa: SIM905
+_HEADINGS = (
+    ">#", ">time", ">share", ">operations", ">bytes", ">of peak", "limit", "backend", "kernel", "kind", "layers",
+)  # fmt: skip
 
 
 def profile(

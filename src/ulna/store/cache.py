@@ -66,9 +66,8 @@ def _aligned(contents: bytes) -> memoryview:
 def _load(key: str) -> memoryview | None:
     path = folder() / f"{key}.entry"
     try:
-        if (
-            not _is_own(path.parent.stat(), 0o002) or not path.is_file()
-        ):  # Opening a pipe would wait for ever.
+        # Opening a pipe would wait for ever.
+        if not _is_own(path.parent.stat(), 0o002) or not path.is_file():
             return None
         with path.open("rb") as stream:
             if not _is_own(status := os.fstat(stream.fileno()), 0o022):

@@ -87,10 +87,8 @@ def test_a_local_ray_stays_on_loopback_and_runs_the_predictor(tmp_path):
 def test_two_nodes_survive_a_killed_driver_and_a_killed_worker(tmp_path):
     graph = models.convolutions(side=96, channels=3, depth=1)
     x = graph.outputs.pop("y")
-    for weights in (
-        models.uniform(64, 3, 3, 3),
-        *[models.uniform(64, 3, 3, 64) / 8] * 2,
-    ):  # Time for the kills to land.
+    # Enough work for the kills to land.
+    for weights in (models.uniform(64, 3, 3, 3), *[models.uniform(64, 3, 3, 64) / 8] * 2):
         x = graph.add(ulna.layers.Convolution(), x, weights)
     graph.output(graph.add(ulna.layers.Reduce("mean", (1, 2)), x))
     with ulna.load(graph, backends="reference") as network:

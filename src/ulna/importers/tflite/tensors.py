@@ -69,9 +69,8 @@ def decode(tensor: Table, info: TensorInfo, data: Array) -> Array:
     bits = _PACKED_BITS.get(tensor.type, 8 * info.dtype.itemsize)
     size = ceil_divide(count * bits, 8)
     require(size <= data.size, f"the tensor {info.name!r} is {info}, but has only {data.size:,} bytes")
-    if (
-        bits < 8 or info.dtype == np.bool_ or positions is not None
-    ):  # Any number of tensors may share the bytes.
+    # These are unpacked anew for each tensor, and any number of tensors may share the bytes.
+    if bits < 8 or info.dtype == np.bool_ or positions is not None:
         current_budget().spend(info.nbytes)
     values = data[:size] != 0 if info.dtype == np.bool_ else data[:size].view(info.dtype)
     if bits < 8:  # The first value is in the low bits. Shifting back down extends the sign.

@@ -69,9 +69,8 @@ def connected(address: str | None, cores: int) -> Iterator[list[float]]:
             stack.enter_context(mock.patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL=level))
             on_main_thread = threading.current_thread() is threading.main_thread()
             if on_main_thread and (handler := signal.getsignal(signal.SIGTERM)) is not None:
-                stack.callback(
-                    signal.signal, signal.SIGTERM, handler
-                )  # Ray puts its own there, and leaves it.
+                # Ray puts its own there, and leaves it.
+                stack.callback(signal.signal, signal.SIGTERM, handler)
             stack.callback(ray.shutdown)
             if address:
                 _join(address)
