@@ -61,3 +61,16 @@ def test_a_pipeline_gives_the_definitions_answer_at_any_thread_count(network, me
     )
     assert not difference(one, wanted)
     assert one.tobytes() == two.tobytes() == many.tobytes()
+
+
+def test_float16_halves_the_arena_when_only_float32_outgrows_the_cache(monkeypatch):
+    between = replace(isa.host(), level2_bytes=192 << 10)
+    monkeypatch.setattr(isa, "host", lambda: between)
+    builder = Builder("float32")
+    builder.graph.output(builder.convolve(builder.bottleneck(), 2, stride=2), "y")
+    whole, half = (
+        ulna.optimize(builder.graph, backends=["cpu"], threads=1, precision=precision).parts[0]
+        for precision in (None, "float16")
+    )
+    assert [own.recipe.kernel for own in half.workloads] == [own.recipe.kernel for own in whole.workloads]
+    assert half.arena_bytes <= whole.arena_bytes / 2 + 64

@@ -71,7 +71,9 @@ def join_pipelines(graph: Graph, cache_bytes: int, threads: int, by_lines: Calla
         )
 
     def links(first: Node, second: Node) -> bool:
-        large = first.output.info.nbytes > threads * cache_bytes // 3
+        # float16 joins wherever float32 would. Left whole, its images could take more room than float32's lines.
+        x = first.output.info
+        large = (4 * x.size if x.dtype.kind == "f" else x.nbytes) > threads * cache_bytes // 3
         return second.inputs[:1] == first.outputs and large and can_join(first) and can_join(second)
 
     def fits(members: Sequence[Node]) -> bool:
