@@ -55,6 +55,17 @@ def test_a_row_has_its_layers_work_and_share_of_the_peak():
         assert a.end > b.start and (a.offset + a.bytes <= b.offset or b.offset + b.bytes <= a.offset)
 
 
+def test_the_rows_add_up_though_each_run_is_disturbed_in_another_place(monkeypatch):
+    durations = np.concatenate([1 + np.eye(4), np.full((4, 4), 9)])
+    monkeypatch.setattr(
+        "ulna.tools.profile.report._time",
+        lambda network, feed, *_: (network.profile(feed), durations.sum(1).tolist(), durations.tolist()),
+    )
+    report = profile(mixed(), backends="cpu,reference", fast_math=False)
+    assert [x.seconds for x in report.workloads] == [1.25] * 4
+    assert report.workload_seconds == report.seconds == 5
+
+
 def test_a_loop_is_one_row_and_many_events(tmp_path):
     feed = control_flow(graph := ulna.Graph())
     report = profile(graph, feed, runs=3, trace=tmp_path / "trace.json", backends="reference")

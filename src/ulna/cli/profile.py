@@ -53,7 +53,7 @@ def profile(
     terminal.show(
         f"\nA run takes {terminal.duration(report.seconds)}, and its {len(rows)} workloads "
         f"{terminal.duration(report.workload_seconds)} ({report.workload_seconds / report.seconds:.0%}). "
-        f"Each is the lower quartile of {report.runs} runs on {report.threads} thread(s)."
+        f"Each is a mean over the faster half of {report.runs} runs on {report.threads} thread(s)."
     )
     for backend, peak in report.peaks.items():
         rates = [f"{rate / 1e9:,.0f} billion {type} operations" for type, rate in peak.operations.items()]

@@ -30,7 +30,7 @@ def write_page(report: Report, path: FileName) -> None:
         model=escape(report.model),
         summary=f"A run takes {report.seconds * 1e3:,.3f} ms, and its {len(report.workloads)} workloads "
         f"{report.workload_seconds * 1e3:,.3f} ms. "
-        f"Each time is the lower quartile of {report.runs} runs on {report.threads} thread(s).",
+        f"Each time is a mean over the faster half of {report.runs} runs on {report.threads} thread(s).",
         backends="".join(
             f'<span class="key" style="border-color: {color}">{escape(backend)}</span>'
             for backend, color in plots.colors(report).items()

@@ -9,7 +9,7 @@ import numpy as np
 
 from ulna.backends.base import Part, Workload
 from ulna.backends.options import Options
-from ulna.core import Shape
+from ulna.core import Shape, ceil_divide
 from ulna.primitives import Buffer, View
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
@@ -72,7 +72,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Report:
-    """Each time is the lower quartile of `runs`, which leaves out those that other work disturbed."""
+    """Each time is the mean over the faster half of `runs`, which leaves out those that other work disturbed."""
 
     model: str
     threads: int
@@ -92,7 +92,7 @@ def measure(
     name: str, network: Network, options: Options, feed: Feed, runs: int | None, progress: Progress
 ) -> Report:
     first, plain, durations = _time(network, feed, runs, progress)
-    times = np.percentile(durations, 25, axis=0).tolist()
+    times = _undisturbed(durations)
     calls, groups = _calls(first, times)
     types = [_type(first.parts[at]) for at, *_ in groups]
     backends = [first[at].backend for at, *_ in groups]
@@ -108,7 +108,7 @@ def measure(
         for group, own, backend, after in zip(groups, planned, backends, _dependencies(planned), strict=True)
     ]
     arena = _arena(planned, [calls[at] for at, *_ in groups])
-    seconds = float(np.percentile(plain, 25))
+    (seconds,) = _undisturbed([[x] for x in plain])
     return Report(
         name,
         options.threads,
@@ -139,11 +139,17 @@ def _time(
         network.run(feed)
         plain.append(time.perf_counter() - before)
         network.reset()
+        network.profile(feed)  # It has code and weights of its own, which the plain runs have pushed out.
         durations.append(_durations(network.profile(feed)))
         spent = min((time.perf_counter() - start) / _SECONDS, len(plain) / _LEAST_RUNS)
         done = len(plain) / runs if runs else max(spent, len(plain) / _MOST_RUNS)
         progress(min(done, 1), 1)
     return first, plain, durations
+
+
+def _undisturbed(runs: Sequence[Sequence[float]]) -> list[float]:
+    """Whole runs are chosen: each workload's own best times would add up to less than any run took."""
+    return np.mean(sorted(runs, key=sum)[: ceil_divide(len(runs), 2)], axis=0).tolist()
 
 
 def _durations(run: Profile) -> list[float]:
