@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
 
 from ulna.loops.kernel import VOID, Branch, Kernel, Loop, Statement
@@ -99,6 +99,12 @@ def _literal(x: Value) -> str:
     return scalar if x.lanes == 1 else f"splat ({_spell(x.type)} {scalar})"
 
 
+@lru_cache(maxsize=1024)
+def _mask(picks: tuple[int, ...]) -> str:
+    lanes = ", ".join(f"i32 {'poison' if pick < 0 else pick}" for pick in picks)
+    return f"<{len(picks)} x i32> <{lanes}>"
+
+
 def _assigned(body: list[Statement]) -> Iterator[Variable]:
     for statement in body:
         if isinstance(statement, Loop):
@@ -122,12 +128,17 @@ def _extreme(choice: Value) -> tuple[str, Value, Value] | None:
     return (name, rest, other) if name else None
 
 
+@cache
+def _handler(op: str) -> Callable[["_Renderer", Value], str]:
+    return getattr(_Renderer, f"op_{op}", _Renderer.arithmetic)
+
+
 class _Renderer:
     def __init__(self, extremes: bool) -> None:
         self.extremes = extremes
         self.lines: list[str] = []
         self.names: dict[Value, str] = {}
-        self.declarations: set[str] = set()
+        self.declarations: dict[str, str] = {}
         self.numbers = count()
         self.label = "entry"
         self.variables: _Bindings = {}
@@ -143,7 +154,7 @@ class _Renderer:
         result = "void" if kernel.result is None else _spell(kernel.result.type)
         self.lines.append(f"ret {'void' if kernel.result is None else self.typed(kernel.result)}")
         head = f"({', '.join(map(self.typed, kernel.parameters))}) #0 {{\nentry:"
-        return Function(result, "\n".join([head, *self.lines, "}"]), frozenset(self.declarations))
+        return Function(result, "\n".join([head, *self.lines, "}"]), frozenset(self.declarations.values()))
 
     def name(self, x: Value) -> str:
         return self.names.get(x) or self.names.setdefault(x, _literal(x))
@@ -155,7 +166,7 @@ class _Renderer:
         return f"{prefix}{next(self.numbers)}"
 
     def put(self, instruction: str) -> str:
-        name = self.fresh()
+        name = f"%v{next(self.numbers)}"
         self.lines.append(f"{name} = {instruction}")
         return name
 
@@ -165,13 +176,12 @@ class _Renderer:
 
     def block(self, body: list[Statement]) -> None:
         for statement in body:
-            if isinstance(statement, Loop):
+            if isinstance(statement, Value):
+                self.names[statement] = _handler(statement.op)(self, statement)
+            elif isinstance(statement, Loop):
                 self.loop(statement)
-            elif isinstance(statement, Branch):
-                self.branch(statement)
             else:
-                handler: Callable[[Value], str] = getattr(self, f"op_{statement.op}", self.arithmetic)
-                self.names[statement] = handler(statement)
+                self.branch(statement)
 
     def edge(self) -> tuple[str, _Bindings]:
         return self.label, dict(self.variables)
@@ -215,7 +225,9 @@ class _Renderer:
         self.open(head)
         phis_at = len(self.lines)
         self.lines.append("")
-        carried = {variable: self.fresh() for variable in _assigned(loop.body) if variable in before}
+        # An outer loop seldom has a variable to carry, and its body is long to search.
+        assigned = dict.fromkeys(_assigned(loop.body)) if before else {}
+        carried = {variable: self.fresh() for variable in assigned if variable in before}
         self.variables.update(carried)
         counter = self.names[loop.counter] = self.fresh()
         self.exits.append((end, edges))
@@ -255,9 +267,9 @@ class _Renderer:
         return self.put(", ".join([f"{instruction} {self.typed(first)}", *map(self.name, others)]))
 
     def call(self, function: str, x: Value) -> str:
-        types = ", ".join(_spell(arg.type, arg.lanes) for arg in x.args)
-        if function.startswith("llvm."):
-            self.declarations.add(f"declare {_spell(x.type, x.lanes)} @{function}({types})")
+        if function.startswith("llvm.") and function not in self.declarations:
+            types = ", ".join(_spell(arg.type, arg.lanes) for arg in x.args)
+            self.declarations[function] = f"declare {_spell(x.type, x.lanes)} @{function}({types})"
         return self.invoke(f"@{function}", x, x.args)
 
     def invoke(self, callee: str, x: Value, args: tuple[Value, ...]) -> str:
@@ -323,8 +335,7 @@ class _Renderer:
         return self.shuffle(self.typed(first), self.typed(second), x.data)
 
     def shuffle(self, first: str, second: str, picks: tuple[int, ...]) -> str:
-        mask = ", ".join(f"i32 {'poison' if pick < 0 else pick}" for pick in picks)
-        return self.put(f"shufflevector {first}, {second}, <{len(picks)} x i32> <{mask}>")
+        return self.put(f"shufflevector {first}, {second}, {_mask(picks)}")
 
     def op_vector(self, x: Value) -> str:
         return self.gather(_spell(x.type, x.lanes), list(map(self.typed, x.args)))
@@ -380,7 +391,7 @@ class _Renderer:
         return ""
 
     def op_prefetch(self, x: Value) -> str:
-        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.declarations["llvm.prefetch.p0"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
         self.lines.append(f"call void @llvm.prefetch.p0({self.typed(x.args[0])}, i32 0, i32 3, i32 1)")
         return ""
 

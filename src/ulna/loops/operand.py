@@ -1,7 +1,7 @@
 """Arithmetic on things that stand for numbers computed later."""
 
 import operator
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self, cast
 
@@ -26,12 +26,13 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 }
 
 
-class Operand(ABC):
+class Operand:
     """Operators build operations instead of doing them. Both sides have one type; a number takes the other's.
 
     Each float operation rounds as IEEE 754 says, and none is reordered or fused, except `multiply_add`.
     """
 
+    # It has no `ABC` for a base, which would slow `isinstance` at every instruction of every kernel.
     __slots__ = ()
     op: str
     args: tuple[Any, ...]
@@ -207,23 +208,24 @@ class Operand(ABC):
 
 def _simplify(op: str, type: Type, x: Operand, y: Operand) -> Operand | None:
     """Keeps addresses in the form `variable + constant`, so that unrolled accesses share their arithmetic."""
-    if x.known is not None and y.known is not None and op in _FOLDS:
-        return x.literal(_FOLDS[op](x.known, y.known), type)
-    if x.known is not None and op in ("add", "multiply", "and", "or"):
+    left, right = x.known, y.known
+    if left is not None and right is not None and op in _FOLDS:
+        return x.literal(_FOLDS[op](left, right), type)
+    if left is not None and op in ("add", "multiply", "and", "or"):
         return x.like(y).apply(op, x)
     if x.type == BOOL:
-        return None if y.known is None or op not in ("and", "or") else x if y.known == (op == "and") else y
-    if (op, y.known) in (("add", 0), ("multiply", 1), ("divide", 1)):
+        return None if right is None or op not in ("and", "or") else x if right == (op == "and") else y
+    if (op, right) in (("add", 0), ("multiply", 1), ("divide", 1)):
         return x
-    if (op, y.known) in (("multiply", 0), ("remainder", 1)):
+    if (op, right) in (("multiply", 0), ("remainder", 1)):
         return x.like(0)
-    if op == "subtract" and y.known is not None:
-        return x + -y.known
+    if op == "subtract" and right is not None:
+        return x + -right
     if op == "add" and y.op == "add" and y.args[1].known is not None:
         return x + y.args[0] + y.args[1]
     if x.op == "add" and (constant := x.args[1].known) is not None:
         if op == "add":
-            return x.args[0] + y + constant if y.known is None else x.args[0] + (y.known + constant)
-        if op == "multiply" and y.known is not None:
-            return x.args[0] * y + constant * y.known
+            return x.args[0] + y + constant if right is None else x.args[0] + (right + constant)
+        if op == "multiply" and right is not None:
+            return x.args[0] * y + constant * right
     return None

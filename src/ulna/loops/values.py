@@ -31,7 +31,7 @@ class Value(Operand):
         return cast(Self, self.kernel.literal(number, type, self.lanes))
 
     def emit(self, op: str, args: Sequence[Self], type: Type, data: Any = None) -> Self:
-        lanes = max(x.lanes for x in args)
+        lanes = max([x.lanes for x in args])
         if op == "reinterpret":
             return cast(Self, self.kernel.pure(op, args, type, lanes * self.type.bits // type.bits))
         # One condition may choose between whole vectors.
@@ -42,7 +42,8 @@ class Value(Operand):
     def apply(self, op: str, *others: Self | Number, type: Type | None = None) -> Self:
         lanes = self.lanes
         for other in others:
-            lanes = max(lanes, getattr(other, "lanes", 1))
+            if isinstance(other, Value) and other.lanes > lanes:
+                lanes = other.lanes
         return Operand.apply(self.splat(lanes), op, *others, type=type)
 
     def splat(self, lanes: int) -> Self:
@@ -66,11 +67,11 @@ class Value(Operand):
         )
 
     def part(self, start: int, lanes: int = 1) -> "Value":
-        return self.shuffle(range(start, start + lanes))
+        return self if (start, lanes) == (0, self.lanes) else self.shuffle(range(start, start + lanes))
 
     def widened(self, lanes: int) -> "Value":
         """With more lanes, whose values do not matter."""
-        return self.shuffle(lane if lane < self.lanes else -1 for lane in range(lanes))
+        return self if lanes == self.lanes else self.shuffle([*range(self.lanes), *[-1] * lanes][:lanes])
 
     def pinned(self, register_class: str) -> "Value":
         """This value, in a register at this point. LLVM moves no memory access past it, and cannot see through it."""

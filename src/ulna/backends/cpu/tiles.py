@@ -40,7 +40,7 @@ class Tiler:
     def words(self, row: Pointer, step: int) -> Value:
         """What a row gives each lane at that step."""
         words = row.reinterpret(self.dot.sums).load(step * self.fold, self.fold)
-        return words.shuffle(lane % self.fold for lane in range(self.isa.lanes))
+        return words.shuffle([*range(self.fold)] * (self.isa.lanes // self.fold))
 
     @property
     def tile(self) -> type[Tile] | None:

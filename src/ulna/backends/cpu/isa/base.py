@@ -148,5 +148,7 @@ class InstructionSet:
         registers, rest = divmod(vector.lanes * vector.type.bytes, self.vector_bytes)
         if rest or not self.register_class:
             return vector
+        if registers == 1:
+            return vector.pinned(self.register_class)
         lanes = vector.lanes // registers
         return join([vector.part(at * lanes, lanes).pinned(self.register_class) for at in range(registers)])
