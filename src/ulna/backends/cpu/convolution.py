@@ -9,7 +9,7 @@ from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.image import Image, Staging, centered_weights
 from ulna.backends.cpu.isa.base import FLOAT
 from ulna.backends.cpu.panels import Panels, best_fold, integer_dot
-from ulna.backends.cpu.tiles import MANY, Tiler, divide_work, for_each_panel, for_each_tile
+from ulna.backends.cpu.tiles import MANY, Heights, Tiler, divide_work, for_each_panel, for_each_tile, turn_of
 from ulna.core import ceil_divide
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
@@ -140,7 +140,7 @@ class Convolution:
     def _block(self, block: _Block) -> None:
         k, width = self.k, self.panels.width
 
-        def heights(columns: int) -> list[tuple[int, int]]:
+        def heights(columns: int) -> Heights:
             return self.panels.heights(self.rows, columns)
 
         def across(row: Value, height: int) -> None:
@@ -150,12 +150,13 @@ class Convolution:
             for_each_panel(k, self.columns, width, block.share, self.shares, panel)
 
         def down(column: Value, columns: int) -> None:
-            for_each_tile(
-                k, heights(columns), lambda row, height: self._tile(block, row, height, column, columns)
-            )
+            def tile(row: Value, height: int) -> None:
+                self._tile(block, row, height, column, columns)
+
+            for_each_tile(k, self.rows, heights(columns), tile)
 
         if self.resident:
-            for_each_tile(k, heights(width), across)
+            for_each_tile(k, self.rows, heights(width), across)
         else:
             for_each_panel(k, self.columns, width, block.share, self.shares, down)
 
@@ -172,8 +173,7 @@ class Convolution:
                 columns,
                 self.frame.isa.level2_bytes,
             )
-        tiles = ceil_divide(self.rows, height)
-        turn = None if self.resident or tiles == 1 else (row // height, tiles)
+        turn = None if self.resident or height == self.rows else turn_of(row, height, self.rows)
         totals = self.panels.multiply(rows, block.group, column, columns, turn)
         with self.frame.finishing():
             for i, total in enumerate(totals):

@@ -55,7 +55,7 @@ def multiply_block(
             for i, total in enumerate(sums):
                 epilogue.store(number * rows + first + row + i, column, total.part(0, count))
 
-        for_each_tile(k, tiler.heights(height, vectors), tile)
+        for_each_tile(k, height, tiler.heights(height, vectors), tile)
 
     for_each_panel(k, columns, width, share, shares, panel)
 

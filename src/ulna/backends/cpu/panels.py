@@ -10,7 +10,7 @@ import numpy as np
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet
 from ulna.backends.cpu.splitting import Split, chain_starts, split
-from ulna.backends.cpu.tiles import Tiler, Walk
+from ulna.backends.cpu.tiles import Heights, Tiler, Walk
 from ulna.core import Array, ceil_divide
 from ulna.loops import INDEX, Pointer, Value, Variable
 
@@ -123,7 +123,7 @@ class Panels:
     def _vectors(self, columns: int) -> int:
         return ceil_divide(columns * self.tiler.fold, self.lanes)
 
-    def heights(self, rows: int, columns: int) -> list[tuple[int, int]]:
+    def heights(self, rows: int, columns: int) -> Heights:
         return self.tiler.heights(rows, self._vectors(columns))
 
     def _pack(self, words: Array, dtype: np.dtype[np.generic]) -> Array:

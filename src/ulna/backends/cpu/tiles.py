@@ -24,9 +24,16 @@ _STRAGGLING = 0.2
 """Cores are uneven, so a step waits for its last task: for this much of one at each doubling of the threads."""
 _UNROLLED = 4
 _UNROLLED_PRODUCTS = 112
+# A first load takes as long as its code is large, so these two spend code only where it buys speed.
+_TRIP_PRODUCTS = 40
+"""Enough to hide a loop's own instructions."""
+_SECOND_HEIGHT_GAIN = 1.02
+"""How much faster two heights of tile must be than one, for they take twice the code."""
 
 Walk = Sequence[tuple[int, int]]
 """Nested loops over a row of x: the count of each and its stride in elements. The last steps word by word."""
+Heights = list[tuple[int, int]]
+"""How many tiles there are of each height, tallest first."""
 Loader = Callable[[Value, int], Value]
 
 
@@ -51,9 +58,24 @@ class Tiler:
         free = self.isa.registers - self.dot.spare_registers - vectors - 1
         return min(_MOST_ROWS, self.tile.tallest(vectors) if self.tile else free // vectors)
 
-    def heights(self, rows: int, vectors: int) -> list[tuple[int, int]]:
-        """How many tiles of which height cover the rows. The heights differ by one at most, so none is starved."""
-        if self.tile and self.tile.rows > 1:  # Several odd heights would each waste a row.
+    def heights(self, rows: int, vectors: int) -> Heights:
+        """The tiles that cover the rows. If they have one height, the last may overlap the one before."""
+        exact = self._exact_heights(rows, vectors)
+        if len(exact) == 1 or self._pairs_rows:
+            return exact
+        tallest = exact[0][1]
+        uniform = ([(ceil_divide(rows, height), height)] for height in range(tallest, tallest * 2 // 3, -1))
+        best = min(uniform, key=lambda heights: self._cycles(heights, vectors))
+        near = self._cycles(best, vectors) <= _SECOND_HEIGHT_GAIN * self._cycles(exact, vectors)
+        return best if near else exact
+
+    @property
+    def _pairs_rows(self) -> bool:
+        return self.tile is not None and self.tile.rows > 1
+
+    def _exact_heights(self, rows: int, vectors: int) -> Heights:
+        """They differ by one at most, so no tile is starved."""
+        if self._pairs_rows:  # Several odd heights would each waste a row.
             whole, rest = divmod(rows, self.tallest(vectors))
             return [tiles for tiles in ((whole, self.tallest(vectors)), (1, rest)) if all(tiles)]
         tiles = ceil_divide(rows, self.tallest(vectors))
@@ -61,11 +83,15 @@ class Tiler:
         return [(count, height) for count, height in ((taller, short + 1), (tiles - taller, short)) if count]
 
     def cycles(self, rows: int, vectors: int) -> float:
-        """For one word of depth: bound by the multiplies, the loads, or the wait for the last sum."""
+        """For one word of depth."""
+        return self._cycles(self._exact_heights(rows, vectors), vectors)
+
+    def _cycles(self, heights: Heights, vectors: int) -> float:
+        """A tile is bound by the multiplies, the loads, or the wait for the last sum."""
         row_loads = 0.25 if self.tile else 1
         return sum(
             count * (max(height * vectors * self.dot.cycles, loads, self.dot.latency) + 0.25 * loads)
-            for count, height in self.heights(rows, vectors)
+            for count, height in heights
             for loads in [(height * row_loads + vectors) / _LOADS_A_CYCLE]
         )
 
@@ -107,9 +133,7 @@ class Tiler:
                 for total, column in zip(sums[row], columns, strict=True):
                     total.value = self.isa.pinned(self.dot.accumulate(total.value, x, column))
 
-        run = walk[-1][0]
-        small = run * len(rows) * len(initial) <= _UNROLLED_PRODUCTS
-        self._walk(rows[0].kernel, walk, run if small else _UNROLLED, steps)
+        self._walk(rows[0].kernel, walk, _trip_words(walk[-1][0], len(rows) * len(initial)), steps)
         return [join([total.value for total in row]) for row in sums]
 
     def _multiply_in(
@@ -200,13 +224,26 @@ class Tiler:
                 piece(k.index(pieces), rest)
 
 
-def for_each_tile(k: Kernel, heights: list[tuple[int, int]], tile: Callable[[Value, int], None]) -> None:
+def _trip_words(run: int, products: int) -> int:
+    """How many words of a run one trip of the loop takes, in a tile with so many products for each."""
+    if run * products <= _UNROLLED_PRODUCTS:
+        return run
+    return 2 if 2 * products >= _TRIP_PRODUCTS else _UNROLLED
+
+
+def turn_of(row: Value, height: int, rows: int) -> tuple[Value, int]:
+    """Which tile starts at that row, and of how many, if all were as tall."""
+    return (row + (height - 1)) // height, ceil_divide(rows, height)
+
+
+def for_each_tile(k: Kernel, rows: int, heights: Heights, tile: Callable[[Value, int], None]) -> None:
     """Calls `tile(first row, height)` inside a loop for each height."""
     start = 0
     for count, height in heights:
-        with k.loop(start + count * height, start, height) as row:
-            tile(row, height)
-        start += count * height
+        stop = start + count * height
+        with k.loop(stop, start, height) as row:
+            tile(row.minimum(rows - height) if stop > rows else row, height)
+        start = stop
 
 
 def for_each_panel(

@@ -15,7 +15,7 @@ from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.image import Image, centered_weights, for_each_vector
 from ulna.backends.cpu.isa.base import FLOAT, InstructionSet
 from ulna.backends.cpu.panels import Panels, best_fold, integer_dot
-from ulna.backends.cpu.tiles import Tiler, divide_work, for_each_panel, for_each_tile
+from ulna.backends.cpu.tiles import Tiler, divide_work, for_each_panel, for_each_tile, turn_of
 from ulna.core import ceil_divide, round_up
 from ulna.graph import Node
 from ulna.kernels.formula import Epilogue
@@ -209,11 +209,11 @@ class _Winograd:
 
         def tile(row: Value, height: int) -> None:
             rows = [source + (row + i) * self.row_in for i in range(height)]
-            turn = row // height, ceil_divide(self.block, height)
+            turn = turn_of(row, height, self.block)
             for i, total in enumerate(self.panels.multiply(rows, place, column, columns, turn)):
                 target.store((row + i) * self.row_out, total)
 
-        for_each_tile(self.k, self.panels.heights(self.block, columns), tile)
+        for_each_tile(self.k, self.block, self.panels.heights(self.block, columns), tile)
 
     def _gather(self, tile: list[Value], source: Pointer, column: Value, columns: int) -> None:
         k, down, across, image = self.k, self.down.transform, self.across.transform, self.image
