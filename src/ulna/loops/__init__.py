@@ -6,13 +6,14 @@ memory spaces are explicit. The same kernel can be rendered as LLVM IR or as Ope
 
 from ulna.loops.kernel import Kernel
 from ulna.loops.operand import Number, Operand
-from ulna.loops.types import BOOL, F16, F32, I8, I16, I32, I64, INDEX, U8, U16, U32, U64, Type
+from ulna.loops.types import BOOL, F16, F32, F64, I8, I16, I32, I64, INDEX, U8, U16, U32, U64, Type
 from ulna.loops.values import Index, Pointer, Value, Variable, join, zipped
 
 __all__ = [
     "BOOL",
     "F16",
     "F32",
+    "F64",
     "I8",
     "I16",
     "I32",

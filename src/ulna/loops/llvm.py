@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from itertools import count
 
 from ulna.loops.kernel import VOID, Branch, Kernel, Loop, Statement
-from ulna.loops.types import BOOL, F32, Type
+from ulna.loops.types import BOOL, F16, F32, F64, POINTER, Type
 from ulna.loops.values import Value, Variable
 
 # An operation's instruction for floats, signed integers, unsigned ones and indices. @ marks an intrinsic.
@@ -78,8 +78,8 @@ def blank(name: str, marker: bytes, nbytes: int) -> str:
 
 @cache
 def _spell(type: Type, lanes: int = 1) -> str:
-    named = {"b": "i1", "p": "ptr", "v": "void", "f": "half" if type.bits == 16 else "float"}
-    scalar = named.get(type.kind, f"i{type.bits}")
+    named = {BOOL: "i1", POINTER: "ptr", VOID: "void", F16: "half", F32: "float", F64: "double"}
+    scalar = named.get(type, f"i{type.bits}")
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self, cast
 
-from ulna.loops.types import BOOL, I32, INDEX, Type
+from ulna.loops.types import BOOL, F16, F32, F64, I32, INDEX, Type
 
 Number = int | float
 
@@ -195,7 +195,19 @@ class Operand:
             return self
         if self.known is not None and (type.is_float or not self.type.is_float):
             return self.literal(self.known, type)
+        if (self.type, type) == (F64, F16):
+            return self._rounded_to_odd().cast(F16)
         return self.not_equal(0) if type == BOOL else self.emit("cast", (self,), type)
+
+    def _rounded_to_odd(self) -> Self:
+        """float64 as the float32 neighbor whose last bit is set, unless it is exact, so it can be rounded again.
+
+        Few devices have an instruction that goes straight to float16.
+        """
+        nearest = self.cast(F32)
+        size, rounded = abs(self), abs(nearest.cast(F64))
+        truncated = nearest.reinterpret(I32) - (rounded > size).cast(I32)
+        return (truncated | rounded.not_equal(size).cast(I32)).reinterpret(F32)
 
     def narrow(self, type: Type) -> Self:
         """To a smaller integer type, saturating."""

@@ -54,7 +54,7 @@ class Type(NamedTuple):
 BOOL = Type("b", 8)
 F16 = Type("f", 16)
 """For storage: it is loaded, stored, selected and cast, and has no arithmetic."""
-F32 = Type("f", 32)
+F32, F64 = Type("f", 32), Type("f", 64)
 I8, I16, I32, I64 = (Type("i", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (Type("u", bits) for bits in (8, 16, 32, 64))
 INDEX = Type("x", 64)

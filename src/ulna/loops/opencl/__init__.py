@@ -2,7 +2,7 @@
 
 A vector is a list of scalar expressions, one for each lane, which is how GPUs compute and makes every shuffle
 free. Only memory accesses and plain float arithmetic use the language's vectors. An index has 32 bits, and a
-float16 is held as its bits, so no extension is needed. Beside the common operations there are these:
+float16 is held as its bits, so only float64 needs an extension. Beside the common operations there are these:
 
     work_item   the "global", "local" or "group" id along the first dimension
     barrier     waits for the work-group, and orders its "local" or "global" memory

@@ -78,6 +78,7 @@ def program(
         for name, (text, size) in sources.items()
     )
     bodies = {**(_EXACT if arithmetic.rounds_exactly else {}), **functions}
+    extensions = [*extensions, *["cl_khr_fp64"] * ("double" in definitions)]
     lines = [
         "#pragma OPENCL FP_CONTRACT OFF",
         f"#define MULTIPLY_ADD(x, y, z) {'fma(x, y, z)' if arithmetic.fuses else '((x) * (y) + (z))'}",

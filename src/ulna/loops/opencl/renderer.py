@@ -6,7 +6,7 @@ from itertools import count
 
 from ulna.loops.kernel import VOID, Branch, Kernel, Loop, Statement
 from ulna.loops.opencl.spelling import components, literal, pointer_to, register, spell, stored, vector
-from ulna.loops.types import BOOL, F16, F32, INDEX, POINTER, U32, Type
+from ulna.loops.types import BOOL, F16, F32, F64, INDEX, POINTER, U32, Type
 from ulna.loops.values import Value, Variable
 
 _OPERATORS = {
@@ -36,6 +36,8 @@ _OPERATORS = {
     "round_to_integer": "convert_int_rte({})",
     "multiply_add": "MULTIPLY_ADD({}, {}, {})",
 }
+# Wherever there is float64, it has a fused multiply and add, and division and `sqrt` round correctly.
+_FOR_DOUBLES = {**_OPERATORS, "sqrt": "sqrt({})", "multiply_add": "fma({}, {}, {})"}
 _WRAPPING = ("add", "subtract", "multiply", "shift_left")
 _ON_VECTORS = ("add", "subtract", "multiply", "multiply_add")
 _WIDEST_ACCESS = 16
@@ -203,7 +205,8 @@ class _Renderer:
         return self.statement("; ".join(map("{} = {}".format, names, self.lanes(value))))
 
     def arithmetic(self, x: Value) -> list[str]:
-        type, form = x.args[0].type, _OPERATORS[x.op]
+        type = x.args[0].type
+        form = (_FOR_DOUBLES if type == F64 else _OPERATORS)[x.op]
         if _is_native(x) and x.op in _ON_VECTORS:
             return self.put_vector(x.type, x.lanes, form.format(*map(self.whole, x.args)))
         if x.type == INDEX and x.op in ("multiply", "add", "subtract", "remainder", "min", "max"):

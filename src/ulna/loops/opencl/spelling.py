@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna.loops.types import BOOL, F16, F32, I32, INDEX, POINTER, U8, Type
+from ulna.loops.types import BOOL, F16, F32, F64, I32, INDEX, POINTER, U8, Type
 from ulna.loops.values import Value
 
 
 def spell(type: Type, lanes: int = 1) -> str:
     integer = {8: "char", 16: "short", 32: "int", 64: "long"}[type.bits]
-    named = {BOOL: "bool", F32: "float", F16: "ushort", INDEX: "int"}
+    named = {BOOL: "bool", F32: "float", F64: "double", F16: "ushort", INDEX: "int"}
     return named.get(type, "u" * (type.kind == "u") + integer) + str(lanes) * (lanes > 1)
 
 
@@ -27,8 +27,12 @@ def pointer_to(element: Type, space: str, lanes: int = 1) -> str:
 def literal(x: Value) -> str:
     if x.type == F16:
         return f"(ushort){np.float16(x.data).view(np.uint16)}"
-    if x.type == F32:
-        text = "NAN" if math.isnan(x.data) else "INFINITY" if math.isinf(x.data) else f"{abs(x.data):.9e}f"
+    if x.type.is_float:
+        size = abs(x.data)
+        if math.isfinite(size):
+            text = f"{size:.9e}f" if x.type == F32 else f"{size:.17e}"
+        else:
+            text = "(double)" * (x.type == F64) + ("NAN" if math.isnan(size) else "INFINITY")
         return f"(-{text})" if math.copysign(1, x.data) < 0 else text
     if x.type in (I32, INDEX) and abs(x.data) < 2**31:
         return str(x.data) if x.data >= 0 else f"({x.data})"
