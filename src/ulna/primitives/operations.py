@@ -84,6 +84,8 @@ class Convolve(Fusing):
     groups: int = 1
     zero_point: int = 0
     weights_zero_points: tuple[int, ...] = (0,)
+    scaled: bool = False
+    """Whether float weights are the levels of quantized ones, whose scales the epilogue applies."""
     operands = 3
 
     def operations(self, node: Node) -> int:
