@@ -6,7 +6,7 @@ from ulna.core.limits import limits
 from ulna.core.quantization import UNBOUNDED, Bounds, OutputStage, Quantization, Rounding
 from ulna.core.sizes import ceil_divide, round_up
 from ulna.core.tensor import TensorInfo
-from ulna.core.types import Array, Shape, is_float, normalize_axis
+from ulna.core.types import Array, Shape, arithmetic_type, is_float, normalize_axis
 
 __all__ = [
     "UNBOUNDED",
@@ -23,6 +23,7 @@ __all__ = [
     "Shape",
     "TensorInfo",
     "UnsupportedError",
+    "arithmetic_type",
     "ceil_divide",
     "is_float",
     "limits",

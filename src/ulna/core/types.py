@@ -16,6 +16,11 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
+def arithmetic_type(*stored: np.dtype[Any]) -> np.dtype[Any]:
+    """The floats that real values stored in those types are computed with: float32, unless one is float64."""
+    return np.dtype(np.float64 if any(dtype == np.float64 for dtype in stored) else np.float32)
+
+
 def normalize_axis(axis: int, rank: int) -> int:
     """Counts a negative axis from the end."""
     require(-rank <= axis < rank, f"axis {axis} is outside a tensor of rank {rank}")
