@@ -60,6 +60,10 @@ class Device:
         return bool(self.handle.host_unified_memory)
 
     @cached_property
+    def has_float64(self) -> bool:
+        return "cl_khr_fp64" in self.handle.extensions.split()
+
+    @cached_property
     def _reported(self) -> Limits:
         own = self.handle
         return Limits(
