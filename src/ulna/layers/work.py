@@ -14,6 +14,7 @@ from ulna.layers.movement import ChannelsFirst
 from ulna.layers.normalization import LocalResponseNormalization
 from ulna.layers.ordering import TopK
 from ulna.layers.product import Convolution, FullyConnected, MatrixProduct, TransposeConvolution
+from ulna.layers.random import ROUNDS, Philox
 from ulna.layers.recurrent import Recurrent
 from ulna.layers.reduction import Pool
 from ulna.layers.resize import Resize
@@ -114,6 +115,11 @@ def _top(layer: TopK, types: Types) -> Work:
 @work_of.register
 def _fourier(layer: Fourier, types: Types) -> Work:
     return _repeated(layer, types, layer.length.bit_length(), types.output.size)
+
+
+@work_of.register
+def _philox(layer: Philox, types: Types) -> Work:
+    return _repeated(layer, types, ROUNDS, types.output.size)
 
 
 @work_of.register

@@ -33,6 +33,7 @@ from ulna.rewrites.lowering import (  # noqa: F401
     ordering,
     phases,
     product,
+    random,
     recurrent,
     reduction,
     resize,
