@@ -36,7 +36,6 @@ TABLES = {
     "range": file_of(node("Range", fixed(0, F32), fixed(2**28, F32), fixed(1, F32))),
     "tflite range": bytes(subgraphs.built(tflite_range)),
     "window": file_of(node("HannWindow", fixed(2**28))),
-    "noise": file_of(node("RandomNormal", shape=[2**27])),
     "mirror": file_of(node("Pad", huge(4, dtype=np.uint8), fixed([0, 10**9]), mode="reflect")),
     "counts": file_of(node("AveragePool", huge(1, 1, 200 * MILLION), kernel_shape=[3], pads=[1, 1])),
     "indices": file_of(node("MaxPool", huge(1, 1, 100 * MILLION), outputs=2, kernel_shape=[2])),

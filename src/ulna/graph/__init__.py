@@ -4,8 +4,10 @@ from ulna.graph.graph import Graph, Node, Remainder, Shapes, Value
 from ulna.graph.interpreter import interpret
 from ulna.graph.layer import Layer, Movement, Order, Types
 from ulna.graph.nodes import every_node, excerpt
+from ulna.graph.ports import ENTROPY
 
 __all__ = [
+    "ENTROPY",
     "Graph",
     "Layer",
     "Movement",

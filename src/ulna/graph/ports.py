@@ -5,6 +5,9 @@ from ulna.graph.graph import Graph, Value
 
 Ports = tuple[tuple[Value, ...], tuple[Value, ...]]
 
+ENTROPY = "<entropy>"
+"""The state that keys the random operators with no seed: one int64, which the system fills anew for each run."""
+
 
 def ports_of(graph: Graph) -> Ports:
     """All its inputs and all its outputs, with the states."""

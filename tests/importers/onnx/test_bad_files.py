@@ -43,7 +43,6 @@ def test_one_error_lists_every_layer_that_cannot_run():
         (node("Relu", X, opset=999), ulna.UnsupportedError, "opset is 999"),
         (node("PRelu", X, weights(3), opset=6), ulna.UnsupportedError, "opset 7 or later"),
         (node("Relu", X, domain="elsewhere"), ulna.UnsupportedError, "'elsewhere'"),
-        (node("Dropout", X, fixed(0.5, np.float32), fixed(True)), ulna.UnsupportedError, "training"),
         (written("g (seq(float[2]) x) => (y) { y = SequenceLength(x) }"), ulna.UnsupportedError, "sequence"),
         (node("Add", X), ulna.ModelError, "'tested'.*no 'y'"),
         (node("Relu", X, X), ulna.UnsupportedError, "at most 1"),
