@@ -1,0 +1,117 @@
+"""What a model says of how its pixels are scaled.
+
+For each input the first of these decides: the record in a `.ulna` file, the model's metadata, a
+`preprocessor_config.json` beside it, and the range of a quantizer on the input.
+"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ulna import importers
+from ulna.core import InputError, ModelError, TensorInfo, is_float
+from ulna.core.pixels import USUAL_SCALINGS, PixelScaling
+from ulna.graph import Graph, Shapes
+from ulna.importers.pixels import scalings_in_metadata
+from ulna.importers.preprocessor import scaling_in_config
+from ulna.runtime.saved.model import SavedModel
+from ulna.runtime.source import Source
+
+_SLACK = 0.02
+"""The share of its width by which a calibrated range may miss either end of a usual one."""
+
+
+def is_scaled(info: TensorInfo) -> bool:
+    """Whether an input holds real values. Plain integers take the pixels themselves."""
+    return bool(info.quantization) or is_float(info.dtype)
+
+
+def model_scalings(source: Source, inputs: Sequence[TensorInfo], shapes: Shapes) -> dict[str, PixelScaling]:
+    """For each input of which anything is said."""
+    scalings = _written_scalings(source, inputs)
+    unknown = [info for info in inputs if is_scaled(info) and info.name not in scalings]
+    graph = None if all(info.quantization for info in unknown) else source.graph(shapes)
+    for info in unknown:
+        quantizers = [info] if info.quantization or not graph else _quantizers_on(graph, info.name)
+        found = {_scaling_of_range(x) for x in quantizers if info.quantization or not _is_ambiguous(x)}
+        if len(found) == 1:
+            scalings[info.name] = found.pop()
+    return scalings
+
+
+def pixel_records(
+    source: Source, inputs: Sequence[TensorInfo], given: Mapping[str, PixelScaling] | None = None
+) -> dict[str, Any]:
+    """What a `.ulna` file records: the scalings that are given, or else written somewhere that it leaves behind."""
+    given = given or {}
+    try:
+        written = _written_scalings(source, [info for info in inputs if info.name not in given])
+    except ModelError as error:  # It is no obstacle to running the model on arrays.
+        warnings.warn(f"the file will not say how its pixels are scaled, since {error}", stacklevel=3)
+        written = {}
+    return {name: asdict(scaling) for name, scaling in {**written, **given}.items()}
+
+
+def _written_scalings(source: Source, inputs: Sequence[TensorInfo]) -> dict[str, PixelScaling]:
+    names, file = [info.name for info in inputs if is_scaled(info)], source.file
+    if file is None and isinstance(original := source.graph({}).source, importers.Original):
+        file = original.file
+    if file is None or not names:
+        return {}
+    scalings = _recorded_in(file) if isinstance(file, SavedModel) else scalings_in_metadata(file, names)
+    if not scalings and (configured := scaling_in_config(file)):
+        return dict.fromkeys(names, configured)
+    return scalings
+
+
+def _recorded_in(file: SavedModel) -> dict[str, PixelScaling]:
+    with file.parsing():
+        try:
+            return {name: PixelScaling(**record) for name, record in file.header.get("pixels", {}).items()}
+        except InputError as error:
+            raise ValueError(error) from None
+
+
+def _quantizers_on(graph: Graph, name: str) -> list[TensorInfo]:
+    """The quantized forms of a float input, past any layers that only rearrange it or change its width."""
+    from ulna.layers import Cast, Convert, Reshape, Transpose
+
+    same, quantized = {graph.inputs[name]}, []
+    for node in graph.nodes:
+        if isinstance(node.layer, Cast | Convert | Reshape | Transpose) and node.inputs[0] in same:
+            if is_float(node.output.dtype):
+                same.add(node.output)
+            elif isinstance(node.layer, Convert):
+                quantized.append(node.output.info)
+    return quantized
+
+
+def _is_ambiguous(info: TensorInfo) -> bool:
+    """Whether it is the symmetric quantizer that calibration gives to both 0..1 and -1..1."""
+    assert info.quantization
+    highest = np.multiply(info.quantization.scales, np.iinfo(info.dtype).max)
+    return _is_symmetric(info) and np.allclose(highest, 1, rtol=1e-4)
+
+
+def _is_symmetric(info: TensorInfo) -> bool:
+    """Such a quantizer is as wide on both sides of zero as its values are on the wider one."""
+    assert info.quantization
+    return info.dtype.kind == "i" and not any(info.quantization.zero_points)
+
+
+def _scaling_of_range(info: TensorInfo) -> PixelScaling:
+    """The usual scaling that has a quantizer's range, or else the one that takes black and white to its ends."""
+    assert info.quantization
+    stored = np.iinfo(info.dtype)
+    scales, zeros = np.array(info.quantization.scales), np.array(info.quantization.zero_points)
+    lows, highs = scales * (stored.min - zeros), scales * (stored.max - zeros)
+    for scaling in USUAL_SCALINGS.values():
+        low, high = scaling.extent
+        ends = (-high, high) if _is_symmetric(info) else (low, high)
+        matches = np.allclose((lows.min(), highs.max()), ends, rtol=0, atol=_SLACK * (high - low))
+        if matches and len(scaling.mean) in (1, *info.shape):
+            return scaling
+    return PixelScaling.onto(lows, highs)
