@@ -1,9 +1,10 @@
 """A small file can ask for any amount of memory or time. Each is refused before it is spent."""
 
 import re
+import resource
 import tracemalloc
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import asdict, astuple, fields
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tests.importers.onnx import building
 from tests.importers.tflite import subgraphs
 from tests.importers.tflite.builder import Model, constant, fixed, out, x
 from ulna import layers
+from ulna.core import resources
 from ulna.core.limits import Limits
 
 MILLION = 10**6
@@ -77,7 +79,7 @@ def huge_product(model):
         (huge_product, "(work|arena_bytes)"),
     ],
 )
-def test_the_default_limits_refuse_at_load(build, limit, backend):
+def test_the_limits_refuse_at_load(build, limit, backend):
     data = bytes(subgraphs.built(build))
     with (
         little_memory(),
@@ -225,6 +227,59 @@ def test_a_misspelled_limit_is_an_error():
 def test_the_docs_give_each_limit():
     page = (ROOT / "docs" / "safety.md").read_text()
     stated = {
-        name: int(value.replace(",", "")) for name, value in re.findall(r"\| `(\w+)` \| ([\d,]+)", page)
+        name: int(value.replace(",", "")) for name, value in re.findall(r"\| `(\w+)` \| ([\d,]+) ", page)
     }
-    assert stated == {limit.name: limit.default for limit in fields(Limits)}
+    assert stated == {limit.name: limit.default for limit in fields(Limits) if limit.default}
+
+
+@pytest.mark.parametrize("kind", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
+def test_the_limits_on_bytes_follow_a_resource_limit_and_the_caches_key_does_not(kind, monkeypatch):
+    monkeypatch.setattr(resources, "_granted_memory", lambda: 1 << 50)
+    limits, before = Limits(), resource.getrlimit(kind)
+    key = astuple(limits)
+    resource.setrlimit(kind, (4 << 40, before[1]))
+    try:
+        assert limits.tensor_bytes == limits.arena_bytes == 3 << 40
+        assert astuple(limits) == key
+        limits.tensor_bytes *= 2
+        assert (limits.tensor_bytes, limits.arena_bytes) == (6 << 40, 3 << 40)
+        assert astuple(limits) != key
+    finally:
+        resource.setrlimit(kind, before)
+
+
+@pytest.mark.parametrize(
+    ("listing", "files", "expected"),
+    [
+        ("0::/a/b\n", {"a/b/memory.max": "max\n", "a/memory.max": "700\n", "c/memory.max": "5\n"}, [700]),
+        ("0::/\n", {"memory.max": "800\n"}, [800]),
+        ("5:cpu:/c\n4:blkio,memory:/a\n0::/\n", {"memory/a/memory.limit_in_bytes": "900\n"}, [900]),
+        ("4:memory:/docker/on-the-host\n", {"memory/memory.limit_in_bytes": "600\n"}, [600]),
+        ("", {}, []),
+    ],
+)
+def test_the_memory_of_control_groups(tmp_path, listing, files, expected):
+    for name, text in {**files, "listing": listing}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert resources.group_memory_limits(tmp_path, tmp_path / "listing") == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[300000, 1024] t, int64[4] i) => (y) { y = Gather(t, i) }",
+        "g (float[1, 96, 2160, 3840] x) => (y) { y = GlobalAveragePool(x) }",
+        "g (float[16384, 16384] a, float[16384, 16384] b) => (y) { y = MatMul(a, b) }",
+    ],
+)
+def test_the_default_limits_take_large_work_where_the_memory_is_there(text, monkeypatch):
+    data = building.written(text).model.SerializeToString()
+    monkeypatch.setattr(resources, "_granted_memory", lambda: 8 << 30)
+    for name, default in asdict(Limits()).items():
+        monkeypatch.setattr(ulna.limits, name, default)
+    with little_memory():
+        assert ulna.optimize(data, backends=["cpu"]).parts
+    monkeypatch.setattr(resources, "_granted_memory", lambda: 1 << 30)
+    with pytest.raises(ulna.ModelError, match="three quarters of the memory"):
+        ulna.optimize(data, backends=["cpu"])

@@ -19,6 +19,8 @@ from tests.damage.formats import FORMATS, run_model
 from tests.shards import Died, command_line, in_a_child
 
 MOST_BYTES, MOST_SECONDS = 6 << 30, 30
+MOST_WORK = 1 << 40
+"""The one limit that is not the default: a sound model may well take longer than a case is given."""
 SOUND = "ran", "refused"
 
 
@@ -34,6 +36,7 @@ def outcome(use):
         resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
         resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS + 1))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        ulna.limits.work = MOST_WORK
         signal.alarm(20 * MOST_SECONDS)
         warnings.simplefilter("error", RuntimeWarning)
         try:

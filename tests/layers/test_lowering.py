@@ -69,7 +69,8 @@ def test_a_fused_rounding_gives_no_negative_zero():
     assert ulna.load(graph, backends=["cpu"]).run([-0.3, 0.3])["output"].tolist() == [127, 127]
 
 
-def test_a_transform_too_long_for_its_factors_is_refused():
+def test_a_transform_too_long_for_its_factors_is_refused(monkeypatch):
+    monkeypatch.setattr(ulna.limits, "tensor_bytes", 1 << 30)
     graph = ulna.Graph()
     graph.output(graph.add(layers.Fourier(1 << 24, onesided=True), graph.input("x", (8, 1))))
     [verdict] = ulna.support(graph, "cpu")

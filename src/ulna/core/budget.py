@@ -10,6 +10,8 @@ from ulna.core.limits import limits
 
 BYTES_TO_COMPUTE = 32
 """For each element of a result, since NumPy holds a few float64 arrays at a time on the way to it."""
+_WORK_FOR_AN_ENTRY = 1 << 13
+"""In multiply-adds: a table takes NumPy several passes, each over fresh memory."""
 
 
 class Budget:
@@ -58,4 +60,4 @@ def reserve_table(*shape: int) -> None:
     """Comes before NumPy makes an array whose size a model chooses, such as one of positions."""
     size = math.prod(max(int(extent), 1) for extent in shape)
     limits.check("tensor_bytes", BYTES_TO_COMPUTE * size, "the memory to compute a table in bytes")
-    current_budget().spend(8 * size)
+    current_budget().spend(8 * size, work=_WORK_FOR_AN_ENTRY * size)
