@@ -35,6 +35,10 @@ class Transform:
         """Of a tile of the input."""
         return len(self.inputs)
 
+    @property
+    def taps(self) -> int:
+        return self.span - self.size + 1
+
     def spread(self, x: Sequence[Value]) -> list[Value]:
         """inputs @ x. The rows for opposite points differ in the sign of their odd terms, so they share halves."""
         results, odd = [_combine(self.inputs[0], x)], np.arange(self.span) % 2

@@ -1,7 +1,8 @@
 """Winograd's convolution for windows of up to five taps each way. For 3x3 it takes a quarter of the multiplies.
 
 A task spreads a block of input tiles, does one matrix product for each place in a tile, and gathers the
-results. In integers it is exact: sums wrap round, and the transforms' scale is undone at the end.
+results. In integers it is exact: sums wrap round, and the transforms' scale is undone at the end. In floats,
+a tile that holds an outlier is computed directly instead: see `kernels.outliers`.
 """
 
 import math
@@ -14,15 +15,16 @@ import numpy as np
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.image import Image, centered_weights, for_each_vector
 from ulna.backends.cpu.isa.base import FLOAT, InstructionSet
-from ulna.backends.cpu.panels import Panels, best_fold, integer_dot
+from ulna.backends.cpu.panels import Panels, as_words, best_fold, integer_dot
 from ulna.backends.cpu.tiles import Tiler, divide_work, for_each_panel, for_each_tile, turn_of
 from ulna.core import ceil_divide, round_up
 from ulna.graph import Node
+from ulna.kernels import outliers
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
 from ulna.kernels.span import Span
 from ulna.kernels.transforms import Transform, transforms
-from ulna.loops import INDEX, Pointer, Value
+from ulna.loops import BOOL, F32, I32, INDEX, Pointer, Value
 from ulna.primitives import Buffer, Convolve, View
 
 _MEMORY_BYTES_A_CYCLE = 6
@@ -72,7 +74,8 @@ def best_tiling(node: Node, isa: InstructionSet, fast_math: bool) -> Tiling | No
         moving = tiles * (words / isa.lanes + vectors) * _TRANSFORM_CYCLES
         return tiling[0].span * tiling[1].span * (max(products, fetching) + moving)
 
-    return min((None, *tilings), key=cycles)
+    best = min((None, *tilings), key=cycles)
+    return best if best and (exact or outliers.suits_winograd(node)) else None
 
 
 def _fits_integers(tiling: Tiling, largest: int, heaviest: int) -> bool:
@@ -117,7 +120,7 @@ class _Axis:
 
 
 def winograd(tiling: Tiling, frame: CpuFrame) -> None:
-    _Winograd(tiling, frame).write()
+    (_FloatWinograd if frame.node.inputs[0].dtype.kind == "f" else _Winograd)(tiling, frame).write()
 
 
 class _Winograd:
@@ -134,6 +137,7 @@ class _Winograd:
         if self.image.zero_point:
             bias = bias - self.image.zero_point * weights.sum(axis=(1, 2), dtype=np.int64)
         self.bias = frame.constant(bias.astype(dot.sums.dtype))
+        self.blank = frame.constant(np.full(self.channels, self.image.zero_point, self.image.element.dtype))
         self.grid = self.image.count, self.down.tiles, self.across.tiles
         self.tiles, words = math.prod(self.grid), ceil_divide(self.channels, dot.depth)
         taps = weights.swapaxes(0, 1).astype(np.float32, order="C").reshape(weights.shape[1], -1)
@@ -162,32 +166,35 @@ class _Winograd:
         with self.frame.tasks(math.prod(extents)) as task:
             number, share = unravel(task, extents)
             first = (number * self.block).minimum(self.tiles - self.block)
-            for_my_panels = partial(for_each_panel, k, self.columns, self.panels.width, share, self.shares)
             with k.loop(self.block) as row:
-                self._spread(first + row, self.spread + row * self.row_in)
+                self._spread(self._sources(first + row), row)
             with k.loop(self.places) as place:
-                for_my_panels(partial(self._multiply, place))
+                multiply = partial(self._multiply, place)
+                for_each_panel(k, self.columns, self.panels.width, share, self.shares, multiply)
             with k.loop(self.block) as row:
-                for_my_panels(
-                    partial(self._gather, unravel(first + row, self.grid), self.products + row * self.row_out)
-                )
+                self._finish(first + row, row, share)
+
+    def _finish(self, tile: Value, row: Value, share: Value) -> None:
+        """Stores a share of the outputs of a tile, which is that row of its block."""
+        gather = partial(self._gather, unravel(tile, self.grid), self.products + row * self.row_out)
+        for_each_panel(self.k, self.columns, self.panels.width, share, self.shares, gather)
 
     def _sources(self, tile: Value) -> Pointer:
         """The address of each pixel of a tile."""
         k, image, (number, down, across) = self.k, self.image, unravel(tile, self.grid)
-        blank = self.frame.constant(np.full(self.channels, image.zero_point, image.element.dtype))
         sources, width = k.array(INDEX, self.places), self.across.transform.span
         with k.loop(self.down.transform.span) as i:
             line, no_line = self.down.input(down, i)
             for j in range(width):
                 pixel, no_pixel = self.across.input(across, j)
                 source = image.line(self.frame, number, line) + pixel * image.pixels.stride
-                sources.store(i * width + j, source.unless(no_line | no_pixel, blank).as_index)
+                sources.store(i * width + j, source.unless(no_line | no_pixel, self.blank).as_index)
         return sources
 
-    def _spread(self, tile: Value, target: Pointer) -> None:
+    def _spread(self, sources: Pointer, row: Value) -> None:
         k, type, down, across = self.k, self.dot.x, self.down.transform, self.across.transform
-        sources, between = self._sources(tile), k.array(type, self.places * self.lanes * self.dot.depth)
+        target = self.spread + row * self.row_in
+        between = k.array(type, self.places * self.lanes * self.dot.depth)
 
         def spread(channel: Value, lanes: int) -> None:
             with k.loop(across.span) as pixel:
@@ -198,8 +205,8 @@ class _Winograd:
                 for i, x in enumerate(down.spread(column)):
                     between.store((pixel + i * across.span) * lanes, x)
             with k.loop(self.places, step=across.span) as place:
-                row = [between.load((place + j) * lanes, lanes) for j in range(across.span)]
-                for j, x in enumerate(across.spread(row)):
+                line = [between.load((place + j) * lanes, lanes) for j in range(across.span)]
+                for j, x in enumerate(across.spread(line)):
                     target.store((place + j) * self.place_in + channel, x)
 
         for_each_vector(self.frame, self.channels, self.lanes * self.dot.depth, spread)
@@ -216,7 +223,7 @@ class _Winograd:
         for_each_tile(self.k, self.block, self.panels.heights(self.block, columns), tile)
 
     def _gather(self, tile: list[Value], source: Pointer, column: Value, columns: int) -> None:
-        k, down, across, image = self.k, self.down.transform, self.across.transform, self.image
+        k, down, across = self.k, self.down.transform, self.across.transform
         lanes = round_up(columns, self.lanes)
         between = k.array(self.dot.sums, down.size * across.span * lanes)
         with k.loop(across.span) as place, k.loop(lanes, step=self.lanes) as lane:
@@ -232,11 +239,70 @@ class _Winograd:
                 pixel = self.across.output(tile[2], j)
                 with k.when(self.across.exists(pixel)):
                     total = self._unscaled(x).part(0, columns) + self.bias.load(column, columns)
-                    self.epilogue.store(
-                        (tile[0] * image.lines.outputs + line) * image.pixels.outputs + pixel, column, total
-                    )
+                    self._store(tile[0], line, pixel, column, total)
+
+    def _store(self, number: Value, line: Value, pixel: Value, column: Value, total: Value) -> None:
+        row = (number * self.image.lines.outputs + line) * self.image.pixels.outputs + pixel
+        self.epilogue.store(row, column, total)
 
     def _unscaled(self, x: Value) -> Value:
         """An odd factor has an inverse modulo 2^32."""
         scale = self.down.transform.scale * self.across.transform.scale
         return x if scale == 1 else x * pow(scale >> _twos(scale), -1, 1 << 32) >> _twos(scale)
+
+
+class _FloatWinograd(_Winograd):
+    """Notes which tiles hold an outlier as it spreads them, and computes those directly in place of gathering them."""
+
+    def __init__(self, tiling: Tiling, frame: CpuFrame) -> None:
+        super().__init__(tiling, frame)
+        weights, self.direct_width = centered_weights(frame.node), 2 * self.lanes
+        packed = as_words(weights.reshape(1, self.columns, 1, -1), self.direct_width, 1)
+        self.direct_weights = frame.constant(np.ascontiguousarray(packed, np.float32))
+        self.gains = frame.constant(outliers.channel_gains(weights))
+        self.is_direct = frame.scratch(BOOL, self.block)
+
+    def _pixels(self, sources: Pointer, first: Value, count: int) -> list[Pointer]:
+        return [self.k.pointer(sources.load(first + j), self.image.element) for j in range(count)]
+
+    def _spread(self, sources: Pointer, row: Value) -> None:
+        super()._spread(sources, row)
+        k, down, across = self.k, self.down.transform, self.across.transform
+        found = k.array(I32, self.places)
+        with k.loop(self.places, step=across.span) as place:
+            pixels = self._pixels(sources, place, across.span)
+            line = outliers.magnitudes(pixels, self.gains, self.channels, self.lanes)
+            is_padding = sources.load(place, across.span).equal(self.blank.as_index)
+            found.store(place, is_padding.select(outliers.PADDING, line))
+        lines = [found.load(i * across.span, across.span) for i in range(down.span)]
+        self.is_direct.store(row, outliers.has_outlier(lines, down, across))
+
+    def _finish(self, tile: Value, row: Value, share: Value) -> None:
+        with self.k.when(self.is_direct.load(row)):
+            convolve = partial(self._convolve, unravel(tile, self.grid), self._sources(tile))
+            for_each_panel(self.k, self.columns, self.direct_width, share, self.shares, convolve)
+        with self.k.otherwise():
+            super()._finish(tile, row, share)
+
+    def _convolve(self, tile: list[Value], sources: Pointer, column: Value, columns: int) -> None:
+        k, down, across, width = self.k, self.down.transform, self.across.transform, self.direct_width
+        taps, totals = down.taps * across.taps, k.array(F32, across.size * width)
+        panel = self.direct_weights + column * (taps * self.channels)
+        with k.loop(down.size) as place:
+            line = self.down.output(tile[1], place)
+            k.leave_if(~self.down.exists(line))
+
+            def pixels(tap: Value) -> list[Pointer]:
+                first = (place + tap // across.taps) * across.span + tap % across.taps
+                return self._pixels(sources, first, across.size)
+
+            biases = [self.bias.load(column, columns).widened(width)] * across.size
+            sums = outliers.direct_sums(
+                biases, taps, self.channels, pixels, lambda depth: panel.load(depth * width, width)
+            )
+            for j, total in enumerate(sums):
+                totals.store(j * width, total)
+            with k.loop(across.size) as j:
+                pixel = self.across.output(tile[2], j)
+                k.leave_if(~self.across.exists(pixel))
+                self._store(tile[0], line, pixel, column, totals.load(j * width, columns))

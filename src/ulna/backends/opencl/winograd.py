@@ -1,7 +1,8 @@
 """A 3x3 convolution in a quarter of the multiplications: Winograd's F(4x4, 3x3), as three workloads.
 
 The input's tiles are transformed, each of their 36 places is one group of an ordinary product, and the
-products are transformed back on their way into the convolution's own epilogue.
+products are transformed back on their way into the convolution's own epilogue. A tile that holds an outlier is
+computed directly there instead: see `kernels.outliers`.
 """
 
 import math
@@ -14,27 +15,31 @@ import numpy as np
 from ulna.backends.base import Workload
 from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import OpenclFrame, Spread
-from ulna.backends.opencl.image import Image, Padded
+from ulna.backends.opencl.image import Corner, Image, Padded
 from ulna.backends.opencl.target import Target
-from ulna.core import Array, Shape, TensorInfo, ceil_divide
+from ulna.core import Array, Shape, TensorInfo, ceil_divide, round_up
 from ulna.graph import Node
 from ulna.graph import Value as Tensor
+from ulna.kernels import outliers
 from ulna.kernels.frame import unravel
 from ulna.kernels.transforms import transforms
 from ulna.layers.window import Window
-from ulna.loops import F32, Value
+from ulna.loops import F32, I32, Index, Pointer, Value
 from ulna.primitives import Convolve, Fusing, Primitive, View
 from ulna.primitives.expression import sums
 
 _TRANSFORM = next(own for own in transforms(3, whole=False) if own.size == 4)
 _SIZE, _SPAN = _TRANSFORM.size, _TRANSFORM.span
+_OUTPUTS = list(product(range(_SIZE), repeat=2))
 # With fewer channels the transforms cost more than they save, and with fewer tiles the larger weights do.
 _LEAST_CHANNELS, _LEAST_TILES = 32, 96
+# One work-item reads all of a pixel's channels, so it needs several loads under way at once.
+_MAGNITUDE_LANES = 16
 
 
 @dataclass(frozen=True)
 class WinogradInput(Primitive):
-    """From images to [tiles, places x channels]."""
+    """From images and their channels' gains to [tiles, places x channels], and to the pixels' magnitudes."""
 
     window: Window
 
@@ -44,14 +49,21 @@ class WinogradInput(Primitive):
 
 @dataclass(frozen=True)
 class WinogradOutput(Fusing):
-    """From [tiles, places x channels] and a bias to images."""
+    """To images, from the products, the bias, the magnitudes, and the input and weights of a direct convolution."""
 
-    operands = 2
+    window: Window
+    operands = 5
 
 
 def _tiles(shape: Shape) -> tuple[int, int, int]:
     """For an output of that shape: the images, and the tiles down and across each."""
     return math.prod(shape[:-3]), ceil_divide(shape[-3], _SIZE), ceil_divide(shape[-2], _SIZE)
+
+
+def _magnitudes_shape(tiles: tuple[int, int, int]) -> Shape:
+    """All the pixels that the tiles cover, padding included. Each tile starts at a multiple of its size."""
+    count, down, across = tiles
+    return count, (down - 1) * _SIZE + _SPAN, round_up((across - 1) * _SIZE + _SPAN, _SIZE)
 
 
 def by_winograd(node: Node, most_bytes: int) -> list[Node] | None:
@@ -71,24 +83,27 @@ def by_winograd(node: Node, most_bytes: int) -> list[Node] | None:
         or tiles < _LEAST_TILES
         or node.output.info.size < tiles * outputs * _SIZE**2 / 2
         or x.info.nbytes + node.output.info.nbytes + transformed * F32.bytes > most_bytes
+        or not outliers.suits_winograd(node)
     ):
         return None
-    taps = np.einsum(
-        "ai,bj,oijc->aboc", *[_TRANSFORM.weights] * 2, np.asarray(weights.constant), optimize=True
-    )
+    filters = np.asarray(weights.constant)
+    taps = np.einsum("ai,bj,oijc->aboc", *[_TRANSFORM.weights] * 2, filters, optimize=True)
     spread, products = (
         Tensor(TensorInfo((tiles, places * count), np.float32)) for count in (channels, outputs)
     )
     constants = map(_constant, (taps.reshape(places * outputs, -1), np.zeros(places * outputs)))
+    gains, by_depth = map(_constant, (outliers.channel_gains(filters), filters.reshape(outputs, -1).T))
+    magnitudes = Tensor(TensorInfo(_magnitudes_shape(_tiles(node.output.shape)), np.int32))
+    operands = products, bias, magnitudes, x, by_depth
     return [
-        Node(WinogradInput(window), (x,), (spread,), node.name, node.origins),
+        Node(WinogradInput(window), (x, gains), (spread, magnitudes), node.name, node.origins),
         Convolve(sums(F32), Window(), places).node([spread, *constants], products, node.name, node.origins),
-        WinogradOutput(layer.expression).node([products, bias], node.output, node.name, node.origins),
+        WinogradOutput(layer.expression, window).node(operands, node.output, node.name, node.origins),
     ]
 
 
 def _constant(array: Array) -> Tensor:
-    return Tensor(TensorInfo(array.shape, np.float32), array.astype(np.float32))
+    return Tensor(TensorInfo(array.shape, np.float32), array.astype(np.float32, order="C"))
 
 
 def _both_ways(
@@ -100,46 +115,100 @@ def _both_ways(
 
 
 def winograd_input(frame: OpenclFrame) -> None:
+    """The magnitudes are the first tasks, so that they need no launch of their own and are not waited for."""
     primitive, lanes, channels = frame.node.layer, frame.schedule.lanes, frame.inputs[0].shape[-1]
     assert isinstance(primitive, WinogradInput)
-    image, x = Image.of(frame.inputs[0], primitive.window), Padded(frame, 0)
-    lines, pixels = image.lines, image.pixels
-    extents = _tiles((image.count, lines.outputs, pixels.outputs, channels))
-    with frame.tasks(math.prod(extents) * channels // lanes) as task:
-        tile, channel = task // (channels // lanes), task % (channels // lanes) * lanes
-        number, down, across = unravel(tile, extents)
-        corner = image.corner(number, down * _SIZE, across * _SIZE)
+    image, pixels = Image.of(frame.inputs[0], primitive.window), frame.node.outputs[1].info.size
+    extents = _tiles((image.count, image.lines.outputs, image.pixels.outputs, channels))
+    first = round_up(pixels, frame.schedule.work_group)
+    with frame.tasks(first + math.prod(extents) * channels // lanes) as task:
+        with frame.k.when(task < pixels):
+            _note_magnitude(frame, image, task)
+        with frame.k.when(task >= first):
+            _spread(frame, image, extents, task - first)
 
-        def load(row: int, column: int) -> Value:
-            inside = lines.holds(corner.line + row, extents[1] * _SIZE)
-            inside &= pixels.holds(corner.pixel + column, extents[2] * _SIZE)
-            return x.at(corner.offset + channel + (row * lines.stride + column * pixels.stride), inside).load(
-                0, lanes
-            )
 
-        target = frame.output() + (tile * (_SPAN**2 * channels) + channel)
-        for place, value in enumerate(value for row in _both_ways(_TRANSFORM.spread, load) for value in row):
-            target.store(place * channels, value)
+def _note_magnitude(frame: OpenclFrame, image: Image, place: Value) -> None:
+    k, corner = frame.k, image.corner(*unravel(place, frame.node.outputs[1].shape))
+    magnitude = k.variable(k.literal(outliers.PADDING, I32))
+    with k.when(_is_inside(image, corner, 0, 0)):
+        pixel, channels = frame.input(0) + corner.offset, frame.inputs[0].shape[-1]
+        magnitude.value = outliers.magnitudes([pixel], frame.input(1), channels, _MAGNITUDE_LANES)
+    frame.output(1).store(place, magnitude.value)
+
+
+def _is_inside(image: Image, corner: Corner, down: Index, across: Index) -> Value:
+    line, pixel = corner.line + down, corner.pixel + across
+    return (line >= 0) & (line < image.lines.extent) & (pixel >= 0) & (pixel < image.pixels.extent)
+
+
+def _offset(image: Image, corner: Corner, down: Index, across: Index) -> Value:
+    return corner.offset + (down * image.lines.stride + across * image.pixels.stride)
+
+
+def _spread(frame: OpenclFrame, image: Image, extents: tuple[int, int, int], task: Value) -> None:
+    x, lanes, channels = Padded(frame, 0), frame.schedule.lanes, frame.inputs[0].shape[-1]
+    tile, channel = task // (channels // lanes), task % (channels // lanes) * lanes
+    number, down, across = unravel(tile, extents)
+    corner = image.corner(number, down * _SIZE, across * _SIZE)
+
+    def load(row: int, column: int) -> Value:
+        inside = _is_inside(image, corner, row, column)
+        return x.at(_offset(image, corner, row, column) + channel, inside).load(0, lanes)
+
+    target = frame.output() + (tile * (_SPAN**2 * channels) + channel)
+    for place, value in enumerate(value for row in _both_ways(_TRANSFORM.spread, load) for value in row):
+        target.store(place * channels, value)
 
 
 def winograd_output(frame: OpenclFrame) -> None:
     lanes, (*_, height, width, channels) = frame.schedule.lanes, frame.node.output.shape
-    extents = _tiles(frame.node.output.shape)
+    extents, strides = _tiles(frame.node.output.shape), frame.inputs[2].strides
     with frame.tasks(math.prod(extents) * channels // lanes) as task:
         tile, channel = task // (channels // lanes), task % (channels // lanes) * lanes
         number, down, across = unravel(tile, extents)
+        top, left = down * _SIZE, across * _SIZE
+        magnitudes = frame.input(2) + (number * strides[0] + top * strides[1] + left)
+        lines = [magnitudes.load(row * strides[1], _SPAN) for row in range(_SPAN)]
+        is_direct = outliers.has_outlier(lines, _TRANSFORM, _TRANSFORM)
         source = frame.input(0) + (tile * frame.inputs[0].strides[0] + channel)
         bias = frame.input(1).load(channel, lanes)
-        totals = _both_ways(
+        gathered = _both_ways(
             _TRANSFORM.gather, lambda row, column: source.load((row * _SPAN + column) * channels, lanes)
         )
+        totals = [frame.k.variable(gathered[row][column] + bias) for row, column in _OUTPUTS]
+        with frame.k.when(is_direct):
+            for total, value in zip(
+                totals, _convolve(frame, (number, top, left), channel, bias), strict=True
+            ):
+                total.value = value
         runs = []
-        for row, column in product(range(_SIZE), repeat=2):
-            line, has_line = within(down * _SIZE + row, height, extents[1] * _SIZE)
-            pixel, has_pixel = within(across * _SIZE + column, width, extents[2] * _SIZE)
-            total = totals[row][column] + bias
-            runs.append(Run((number * height + line) * width + pixel, channel, total, has_line & has_pixel))
+        for (row, column), total in zip(_OUTPUTS, totals, strict=True):
+            line, has_line = within(top + row, height, extents[1] * _SIZE)
+            pixel, has_pixel = within(left + column, width, extents[2] * _SIZE)
+            place = (number * height + line) * width + pixel
+            runs.append(Run(place, channel, total.value, has_line & has_pixel))
         store_runs(frame, runs)
+
+
+def _convolve(
+    frame: OpenclFrame, first: tuple[Value, Value, Value], channel: Value, bias: Value
+) -> list[Value]:
+    """The sums of the tile that starts at that image, line and pixel, with no transform."""
+    primitive, channels, outputs = frame.node.layer, frame.inputs[3].shape[-1], frame.node.output.shape[-1]
+    assert isinstance(primitive, WinogradOutput)
+    image, blank = Image.of(frame.inputs[3], primitive.window), frame.constant(np.zeros(channels, np.float32))
+    corner = image.corner(*first)
+
+    def pixels(tap: Value) -> list[Pointer]:
+        down, across = unravel(tap, primitive.window.size)
+        places = [(image, corner, down + row, across + column) for row, column in _OUTPUTS]
+        return [blank.unless(_is_inside(*place), frame.input(3) + _offset(*place)) for place in places]
+
+    def weights(depth: Value) -> Value:
+        return frame.input(4).load(depth * outputs + channel, bias.lanes)
+
+    return outliers.direct_sums([bias] * len(_OUTPUTS), image.taps, channels, pixels, weights)
 
 
 def spreads(workload: Workload, target: Target) -> list[Spread]:
