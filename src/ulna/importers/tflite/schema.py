@@ -162,7 +162,8 @@ SCHEMA = Schema(
         "Code": "narrow_builtin:byte custom:string version:int=1 builtin:int",
         "Subgraph": "tensors:[Tensor] inputs:[int] outputs:[int] operators:[Operator] name:string",
         "Buffer": "data:[ubyte] offset:ulong size:ulong",
-        "Signature": "_ _ key:string _ subgraph:uint",
+        "Signature": "inputs:[Alias] outputs:[Alias] key:string _ subgraph:uint",
+        "Alias": "name:string tensor:uint",
         "ExternalFile": "name:string",
         "ExternalBuffer": "id:uint file:uint offset:ulong size:ulong packing:string",
         "Operator": "code:uint inputs:[int] outputs:[int] options:Options custom_options:[ubyte] _ _ "
