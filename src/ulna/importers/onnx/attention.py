@@ -24,7 +24,10 @@ class Heads:
     rotary_embedding_dim: int = 0
     past_present_share_buffer: int = 0
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None, past: int
+    ) -> Tensor:
+        """The first `past` keys are from earlier runs. As in ONNX Runtime, the last query sees every key."""
         # ONNX Runtime has these only for CUDA, but its exporters write them out when they are off.
         support(not self.do_rotary and not self.past_present_share_buffer, "it rotates, or shares its cache")
         scores = _scores(q, k, self.scale)
@@ -32,9 +35,11 @@ class Heads:
         keys = q.arange(k.shape[2])
         if mask is not None:
             scores = scores + scores.like(0).where(_visible(mask, q.shape[0], keys), self.mask_filter_value)
-        if self.unidirectional:
-            scores = scores.where(keys <= keys[-q.shape[2] :].unsqueeze(1), -np.inf)
-        return _merged(scores.apply(layers.Softmax()) @ v)
+        if self.unidirectional and q.shape[2] > 1:
+            queries = q.arange(q.shape[2]).unsqueeze(1)
+            latest = (queries + past).where(queries < q.shape[2] - 1, k.shape[2])
+            scores = scores.where(keys <= latest, -np.inf)
+        return _merged(scores.apply(layers.Softmax()).cast(v.dtype) @ v)
 
 
 def _heads(x: Tensor, count: int) -> Tensor:
@@ -47,7 +52,12 @@ def _merged(x: Tensor) -> Tensor:
 
 
 def _scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
-    return (q @ k.move_axis(-1, -2)) * (scale or q.shape[-1] ** -0.5)
+    """In float32 at least, as is all that is added to them, since float16 holds neither them nor a mask's value."""
+    stored = np.promote_types(q.dtype, np.float32)
+    products = q.graph.add(
+        layers.MatrixProduct(), q.plain().value, k.move_axis(-1, -2).plain().value, dtype=stored
+    )
+    return Tensor(q.graph, products) * (scale or q.shape[-1] ** -0.5)
 
 
 def _visible(mask: Tensor, batch: int, keys: Tensor) -> Tensor:
@@ -65,7 +75,7 @@ def _self_attention(
     q, k, v = (_heads(x, heads.num_heads) for x in packed.split(2, sizes or [packed.shape[2] // 3] * 3))
     if past is not None:
         k, v = concat([past[0], k], 2), concat([past[1], v], 2)
-    y = heads.attend(q, k, v, mask, bias)
+    y = heads.attend(q, k, v, mask, bias, k.shape[2] - q.shape[2])
     return (y, stack([k, v])) if k.shape == v.shape else (y,)
 
 
@@ -122,9 +132,10 @@ def multi_head_attention(
         parts = bias[:width], bias[width : 2 * width], bias[2 * width :]
         q, k, v = (x + part if x.rank == 3 else x for x, part in zip((q, k, v), parts, strict=True))
     q, k, v = (_heads(x, heads.num_heads) for x in (q, k, v))
+    new = k.shape[2]
     if past_k is not None and past_v is not None:
         k, v = concat([past_k, k], 2), concat([past_v, v], 2)
-    return heads.attend(q, k, v, mask, score_bias), k, v
+    return heads.attend(q, k, v, mask, score_bias, k.shape[2] - new), k, v
 
 
 def _rotated(x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, interleaved: int) -> Tensor:
@@ -241,7 +252,8 @@ def group_query_attention(
         # A sink is one more key, which has no value.
         sink = scores.like(0) if sinks is None else sinks.along(1, 4)
         scores = concat([scores, sink.broadcast(batch, num_heads, time, 1)], 3)
-    weights = scores.apply(layers.Softmax())[..., : keys.size].reshape(batch, kv_num_heads, -1, keys.size)
+    weights = scores.apply(layers.Softmax()).cast(v.dtype)
+    weights = weights[..., : keys.size].reshape(batch, kv_num_heads, -1, keys.size)
     return _merged((weights @ v).reshape(*q.shape)), k, v
 
 

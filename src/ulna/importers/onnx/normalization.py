@@ -1,13 +1,14 @@
 """Normalizations, with the fused forms that ONNX Runtime's optimizer writes for transformers."""
 
-from functools import partial
+import operator
+from functools import partial, reduce
 
 import numpy as np
 
 from ulna import layers
 from ulna.importers.onnx.call import Call, Result, Table, choose, invoke
 from ulna.importers.onnx.elementwise import widened
-from ulna.importers.onnx.model import Ints
+from ulna.importers.onnx.model import Ints, element_type
 from ulna.importers.onnx.quantization import dequantize
 from ulna.importers.onnx.tensor import Tensor
 
@@ -77,13 +78,20 @@ def layer_normalization(
 ) -> tuple[Tensor, ...]:
     """Statistics are kept in float32 at least, whatever `stash_type` would allow."""
     axes = tuple(range(x.axis(axis), x.rank))
-    y = x.cast(scale.dtype).apply(layers.LayerNormalization(axes, epsilon, rms), scale, bias)
+    layer = layers.LayerNormalization(axes, epsilon, rms)
+    y = x.cast(np.promote_types(x.dtype, scale.dtype)).apply(layer, scale, bias).cast(scale.dtype)
     if not (call.wants(1) or call.wants(2)):
         return (y,)
-    x = x.cast(np.float32)
-    mean = x.reduce("mean", *axes)
-    inverse = ((x if rms else x - mean).unary("square").reduce("mean", *axes) + epsilon).unary("rsqrt")
+    mean, inverse = (own.cast(element_type(stash_type)) for own in _statistics(x, layer))
     return (y, inverse) if rms else (y, mean, inverse)
+
+
+def _statistics(x: Tensor, layer: layers.LayerNormalization) -> tuple[Tensor, Tensor]:
+    """The mean, and one over the deviation, in float32 at least."""
+    x = widened(x)
+    mean = x.reduce("mean", *layer.axes)
+    variance = (x if layer.rms else x - mean).unary("square").reduce("mean", *layer.axes)
+    return mean, (variance + layer.epsilon).unary("rsqrt")
 
 
 def skip_layer_normalization(
@@ -96,15 +104,24 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> tuple[Tensor | None, ...]:
-    total = (x if bias is None else x + bias) + skip
-    return total.apply(layers.LayerNormalization((-1,), epsilon), scale, shift), None, None, total
+    return _normalized_sum(call, layers.LayerNormalization((-1,), epsilon), [x, bias, skip], scale, shift)
 
 
 def skip_rms_normalization(
     call: Call, x: Tensor, skip: Tensor, scale: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Tensor | None, ...]:
-    total = (x if bias is None else x + bias) + skip
-    return total.apply(layers.LayerNormalization((-1,), epsilon, True), scale), None, None, total
+    return _normalized_sum(call, layers.LayerNormalization((-1,), epsilon, True), [x, bias, skip], scale)
+
+
+def _normalized_sum(
+    call: Call, layer: layers.LayerNormalization, terms: list[Tensor | None], *affine: Tensor | None
+) -> tuple[Tensor | None, ...]:
+    """Gives the norm, its statistics and the sum. The norm sees the sum in float32 at least."""
+    given = [x for x in terms if x is not None]
+    total = reduce(operator.add, map(widened, given))
+    y = total.apply(layer, *affine).cast(given[0].dtype)
+    statistics = _statistics(total, layer) if call.wants(1) or call.wants(2) else (None, None)
+    return y, *statistics, total.cast(given[0].dtype)
 
 
 def embedding_normalization(

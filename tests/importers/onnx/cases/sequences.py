@@ -123,6 +123,31 @@ ATTENTION = [
         domain=CONTRIB,
         num_heads=2,
     ),
+    *(
+        node(
+            "MultiHeadAttention",
+            real(2, queries, 16),
+            *real(2, 2, 5, 16),
+            domain=CONTRIB,
+            num_heads=2,
+            unidirectional=1,
+        )
+        for queries in (1, 3, 5, 7)
+    ),
+    node(
+        "MultiHeadAttention",
+        *(TOKENS, *real(2, 2, 5, 16), None, None, None, *real(2, 2, 2, 4, 8)),
+        domain=CONTRIB,
+        outputs=3,
+        num_heads=2,
+        unidirectional=1,
+    ),
+    node(
+        "SkipLayerNormalization",
+        *(TOKENS, real(2, 3, 16), weights(16), weights(16), weights(16)),
+        domain=CONTRIB,
+        outputs=4,
+    ),
     node(
         "RotaryEmbedding", TOKENS, np.array([2]), weights(9, 4), weights(9, 4), domain=CONTRIB, interleaved=1
     ),
