@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import ulna
 from ulna.layers import Binary, FullyConnected, Reduce
@@ -10,13 +11,26 @@ def test_a_division_of_exact_values_stays_exact():
     assert np.array_equal(ulna.load(graph, backends=["cpu"]).run(whole * 41)["y"], whole)
 
 
-def test_a_division_after_a_product_becomes_a_multiplication():
-    graph = ulna.Graph()
-    y = graph.add(FullyConnected(), graph.input("x", (2, 3)), np.ones((4, 3), np.float32))
-    graph.output(graph.add(Binary("divide"), y, np.float32(6)), "y")
-    for fast_math in (True, False):
-        (workload,) = ulna.optimize(graph, backends=["cpu"], fast_math=fast_math).parts[0].workloads
-        assert bool(workload.node.layer.expression.find("divide")) != fast_math
+@pytest.mark.parametrize("backend", ["cpu", "opencl"])
+@pytest.mark.parametrize(("function", "number"), [("divide", 41), ("multiply", 1 / 41), ("add", 0.1)])
+def test_a_step_after_an_exact_sum_rounds_once(backend, function, number):
+    graph, number = ulna.Graph(), np.float32(number)
+    counts = graph.add(FullyConnected(), graph.input("x", (9, 41)), np.ones((4, 41), np.float32))
+    graph.output(graph.add(Binary(function), counts, number), "y")
+    x = np.arange(9, dtype=np.float32).repeat(41).reshape(9, 41)
+    wanted = getattr(np, function)(x[:, :4] * 41, number)
+    assert np.array_equal(ulna.load(graph, backends=[backend]).run(x)["y"], wanted)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "opencl"])
+@pytest.mark.parametrize(("size", "factor"), [(1e-3, 6e4), (1e3, 1e-7), (1, 2)])
+def test_a_factor_joins_float16_weights_only_if_they_still_fit(backend, size, factor):
+    graph, x = ulna.Graph(), np.float16([[size, 2 * size]])
+    weights = np.float16([[3.3, 1.7], [0.3, -4.1]])
+    y = graph.add(FullyConnected(), graph.input("x", x.shape, x.dtype), weights)
+    graph.output(graph.add(Binary("multiply"), y, np.float32(factor)), "y")
+    wanted = np.float64(x) @ np.float64(weights).T * factor
+    np.testing.assert_allclose(ulna.load(graph, backends=[backend]).run(x)["y"], wanted, 2e-3)
 
 
 def test_what_becomes_constant_in_lowering_keeps_the_output_stage():

@@ -86,7 +86,7 @@ class LayerNormalization(Statistical):
     def normalized(self, x: Array, step: float | None) -> Array:
         axes = distinct_axes(self.axes, x.ndim)
         if self.rms:
-            x, variance = _real(x, step), _sum_of_squares(x, axes, step) * _share(x, axes)
+            x, variance = _real(x, step), _mean(_sum_of_squares(x, axes, step), _count(x, axes), step)
         else:
             x, variance = _centered(x, axes, step)
         return x * (1 / np.sqrt(variance + float(self.epsilon)))
@@ -131,7 +131,8 @@ class L2Normalization(Statistical):
 
     def normalized(self, x: Array, step: float | None) -> Array:
         squares = _sum_of_squares(x, (self.axis % x.ndim,), step)
-        return _real(x, step) * (1 / np.sqrt(np.maximum(squares, float(self.epsilon))))
+        length = np.sqrt(np.maximum(squares, float(self.epsilon)))
+        return x / length if step is None else _real(x, step) * (1 / length)
 
     def transposed(self, order: Order) -> Layer | None:
         return replace(self, axis=order[self.axis])
@@ -189,9 +190,13 @@ def _real(x: Array, step: float | None) -> Array:
     return x if step is None else x.astype(np.float32) * step
 
 
-def _share(x: Array, axes: Shape) -> float:
-    """What each value counts for in a mean."""
-    return 1 / max(math.prod(x.shape[axis] for axis in axes), 1)
+def _count(x: Array, axes: Shape) -> int:
+    return max(math.prod(x.shape[axis] for axis in axes), 1)
+
+
+def _mean(total: Array, count: int, step: float | None) -> Array:
+    """Floats divide, so that the mean of equal values is that value."""
+    return total / count if step is None else total * (1 / count)
 
 
 def _sum_of_squares(x: Array, axes: Shape, step: float | None) -> Array:
@@ -200,10 +205,11 @@ def _sum_of_squares(x: Array, axes: Shape, step: float | None) -> Array:
 
 def _centered(x: Array, axes: Shape, step: float | None) -> tuple[Array, Array]:
     """The real values less their mean, and their variance."""
-    share = _share(x, axes)
+    count = _count(x, axes)
     if step is None:
-        x = x - x.sum(axes, keepdims=True) * share
-        return x, _sum_of_squares(x, axes, None) * share
+        x = x - x.sum(axes, keepdims=True) / count
+        return x, _sum_of_squares(x, axes, None) / count
+    share = 1 / count
     # Taking out the whole steps of the mean first keeps the variance from cancelling in float32.
     x = x - np.rint(_real(x.sum(axes, keepdims=True), share)).astype(np.int64)
     mean = _real(x.sum(axes, keepdims=True), step * share)

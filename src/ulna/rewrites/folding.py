@@ -4,14 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulna.core import UNBOUNDED
-from ulna.graph import Graph, Layer, Node, Value
+from ulna.core import UNBOUNDED, Array
+from ulna.graph import Graph, Node, Value
 from ulna.graph.layer import stored_type
-from ulna.layers import Binary, Clip, Convolution, Pad
+from ulna.layers import Binary, Convolution, Pad
 from ulna.layers.product import Product
 from ulna.rewrites.rewriter import Rewriter, Rules
 
-_MOST_BETWEEN = 6
+# Weights that are all multiples of this may give exact sums, as counts, box filters and Sobel's do.
+_EXACT_STEP = 2.0**-8
+_SAMPLE = 256
 
 
 def fold_padding(graph: Graph) -> Graph:
@@ -38,31 +40,7 @@ def fold_affine(graph: Graph) -> Graph:
     return Rewriter(Rules({Binary: _fold_affine})).rewrite(graph)
 
 
-def _follows_product(r: Rewriter, x: Value, between: int) -> bool:
-    """Whether it comes from a sum of float products, whose rounding is each backend's own."""
-    if x.dtype.kind != "f":
-        return False
-    found = r.producer(x, Layer)
-    if between and found and isinstance(found[0], Binary | Clip):
-        return any(_follows_product(r, y, between - 1) for y in found[1].inputs)
-    return r.producer(x, Product) is not None
-
-
-def _by_reciprocal(r: Rewriter, layer: Binary, node: Node) -> Value | None:
-    """Dividing takes several times as long as multiplying. But 21 * (1 / 7) is not 3, so exact values keep it."""
-    x, divisor = node.inputs
-    if not _follows_product(r, x, _MOST_BETWEEN):
-        return None
-    if divisor.constant is None or not x.dtype == divisor.dtype == node.output.dtype == np.float32:
-        return None
-    if not ((np.abs(divisor.constant) > 2.0**-100) & (np.abs(divisor.constant) < 2.0**100)).all():
-        return None
-    return r.add(replace(layer, function="multiply"), x, np.float32(1) / divisor.constant)
-
-
 def _fold_affine(r: Rewriter, layer: Binary, node: Node) -> Value | None:
-    if layer.function == "divide":
-        return _by_reciprocal(r, layer, node)
     y, operand = sorted(node.inputs, key=lambda x: x.constant is not None)
     found = r.producer(y, Product, sole=True)
     if not found or operand.constant is None or layer.function not in ("add", "multiply"):
@@ -74,17 +52,35 @@ def _fold_affine(r: Rewriter, layer: Binary, node: Node) -> Value | None:
         or product.channel_axis != 0
         or y.shape != node.output.shape
         or operand.info.size not in (1, *operand.shape[-1:])
-        or any(value.dtype.kind != "f" for value in (*earlier.inputs, y, operand))
+        or any(value.dtype not in (np.float16, np.float32) for value in (*earlier.inputs, y, operand))
         or weights.constant is None
         or any(value.constant is None for value in bias)
         or not np.isfinite(operand.constant).all()
+        or _may_sum_exactly(weights.constant)
     ):
         return None
     by_channel = np.broadcast_to(operand.constant.ravel(), y.shape[-1:]).astype(np.float32)
     offsets = np.asarray(bias[0].constant if bias else 0, np.float32)
     if layer.function == "multiply":
         factors = by_channel.reshape(-1, *[1] * (weights.rank - 1))
+        if not _can_scale(weights.constant, by_channel):
+            return None
         weights = r.constant((weights.constant * factors).astype(weights.dtype, copy=False))
     offsets = offsets * by_channel if layer.function == "multiply" else offsets + by_channel
+    if not np.isfinite(offsets).all():
+        return None
     r.absorb(earlier)
     return r.add(replace(product, bounds=layer.bounds), x, weights, offsets, like=node.output.info)
+
+
+def _may_sum_exactly(weights: Array) -> bool:
+    """Then a later step rounds once, where the same step in each weight or in the bias would round many times."""
+    tries = weights.flat[:_SAMPLE], weights  # A few settle it for trained weights.
+    return all((own.astype(np.float32) % _EXACT_STEP == 0).all() for own in tries)
+
+
+def _can_scale(weights: Array, factors: Array) -> bool:
+    """Whether each channel's weights would keep their digits, and neither overflow nor vanish in their type."""
+    others, type = tuple(range(1, weights.ndim)), np.finfo(weights.dtype)
+    largest = np.maximum(weights.max(others, initial=0), -weights.min(others, initial=0)) * np.abs(factors)
+    return bool(((largest <= type.max) & ((largest >= type.smallest_normal) | (largest == 0))).all())

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ulna.core import TensorInfo
+from ulna.core import TensorInfo, arithmetic_type
 from ulna.graph import Node, Value
 from ulna.layers import BatchNormalization, Binary, Convert, InstanceNormalization, LayerNormalization, Unary
 from ulna.layers.normalization import Statistical
@@ -16,11 +16,13 @@ from ulna.rewrites.rewriter import Rewriter
 @expansions.on(BatchNormalization)
 def _affine(r: Rewriter, layer: BatchNormalization, node: Node) -> Value:
     """`fold_affine` then takes both steps into a convolution that comes before."""
-    scale, bias, mean, variance = (r.add(Convert(), x) for x in node.inputs[1:])
-    deviation = r.add(Unary("sqrt"), r.add(Binary("add"), variance, np.float32(layer.epsilon)))
+    x, wide = node.inputs[0], arithmetic_type(*(own.dtype for own in node.inputs))
+    scale, bias, mean, variance = (r.add(Convert(wide), own) for own in node.inputs[1:])
+    deviation = r.add(Unary("sqrt"), r.add(Binary("add"), variance, wide.type(layer.epsilon)))
     factor = r.add(Binary("divide"), scale, deviation)
     offset = r.add(Binary("subtract"), bias, r.add(Binary("multiply"), mean, factor))
-    scaled = r.add(Binary("multiply"), node.inputs[0], factor, like=TensorInfo((), np.float32))
+    x = r.add(Convert(wide), x) if wide == np.float64 else x
+    scaled = r.add(Binary("multiply"), x, factor, like=TensorInfo((), wide))
     return r.add(Binary("add"), scaled, offset, like=node.output.info)
 
 
@@ -32,7 +34,9 @@ def _by_groups(r: Rewriter, layer: InstanceNormalization, node: Node) -> Value |
     groups = layer.groups or x.shape[-1]
     channels = groups, x.shape[-1] // groups
     grouped = r.reshape(x, x.shape[0], math.prod(x.shape[1:-1]), *channels)
-    affine = [r.reshape(r.add(Convert(), operand), *channels) for operand in affine]
+    affine = [
+        r.reshape(r.add(Convert(arithmetic_type(operand.dtype)), operand), *channels) for operand in affine
+    ]
     y = r.add(LayerNormalization((1, 3), layer.epsilon), grouped, *affine, like=node.output.info)
     return r.reshape(y, *x.shape)
 
