@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ulna.backends.base import Backend, Executable, Part, Recipe
 from ulna.backends.opencl import chain, recipes
 from ulna.backends.opencl.device import Device, choose, devices
@@ -60,13 +62,19 @@ class Opencl(Backend):
     def command_queue(self) -> "cl.CommandQueue":
         return self.queue
 
-    def lower(self, graph: Graph) -> Graph:
+    def obstacle(self) -> str | None:
         if self._device is None:
-            raise Refusal("driver", NO_DRIVER)
+            return NO_DRIVER
         if is_inherited():
-            raise Refusal("driver", FORKED)
-        if self._device.shortcoming:
-            raise Refusal("driver", f"{self._device.name} {self._device.shortcoming}")
+            return FORKED
+        return self._device.shortcoming and f"{self._device.name} {self._device.shortcoming}"
+
+    def lower(self, graph: Graph) -> Graph:
+        if obstacle := self.obstacle():
+            raise Refusal("driver", obstacle)
+        tensors = (x for node in graph.nodes for x in node.inputs + node.outputs)
+        if not self.device.has_float64 and any(x.dtype == np.float64 for x in tensors):
+            raise Refusal("type", f"{self.device.name} has no float64, which needs the extension cl_khr_fp64")
         lowered = to_primitives(graph, self.options.rounding, self.options.fast_math, whole_rows=False)
         return rewrite(lowered, self.options.fast_math, self.target)
 
