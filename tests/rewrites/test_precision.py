@@ -9,6 +9,7 @@ from tests.layers.cases import CASES
 from tests.models import ADD, DIGITS, MULTIPLY, accumulator, convolutions, uniform
 from ulna import layers
 from ulna.graph import interpret
+from ulna.rewrites.headroom import with_headroom
 from ulna.rewrites.precision import to_float16
 
 
@@ -37,10 +38,10 @@ def test_sums_stay_float32_and_a_kept_layer_does_not_overflow(backend):
     sixes = graph.add(MULTIPLY, graph.input("x", (1, 112, 112, 2)), 6.0)
     graph.output(graph.add(layers.Reduce("mean", (1, 2)), sixes), "mean")
     large = graph.add(MULTIPLY, sixes, 20_000.0, name="large")
-    graph.output(graph.add(MULTIPLY, large, 0.5), "half")
+    graph.output(graph.add(MULTIPLY, large, graph.input("factor", (1,))), "half")
     for kept, wanted in ([], np.inf), (["large"], 60_000):
         network = ulna.load(graph, backends=[backend], precision="float16", keep_float32=kept)
-        results = network.run(np.ones((1, 112, 112, 2), np.float32))
+        results = network.run({"x": np.ones((1, 112, 112, 2), np.float32), "factor": np.float32([0.5])})
         np.testing.assert_allclose(results["mean"], 6, 1e-6)
         assert (results["half"] == wanted).all()
 
@@ -76,7 +77,7 @@ def test_every_layer_works_between_the_two_widths(side):
         inner = {x: graph.add(layers.Clip(), x) for x in graph.inputs.values() if x.dtype == np.float32}
         graph.nodes += [replace(node, inputs=tuple(inner.get(x, x) for x in node.inputs)) for node in nodes]
     results = ulna.load(graph, backends=["cpu", "reference"], precision="float16").run(batch.feed)
-    wanted = interpret(to_float16(graph), [batch.feed[name] for name in graph.inputs])
+    wanted = interpret(with_headroom(to_float16(graph)), [batch.feed[name] for name in graph.inputs])
     with np.errstate(over="ignore"):
         halves = [
             [x.astype(np.float16) if x.dtype.kind == "f" else x for x in xs]

@@ -25,7 +25,7 @@ from ulna.core import (
     require,
 )
 from ulna.core.budget import current_budget
-from ulna.graph.layer import Layer, Types, as_tuple
+from ulna.graph.layer import Layer, Movement, Types, as_tuple
 from ulna.graph.work import work_of
 
 Shapes = Mapping[str, Sequence[int]]
@@ -211,7 +211,12 @@ class Graph:
                 infos[position] = _stored_as(layer, info, *choice) if choice else info
         except Error as error:
             raise type(error)(f"layer {name!r} ({layer.kind}): {error}") from None
-        return self.append(Node(layer, values, tuple(map(Value, infos)), name))
+        node = Node(layer, values, tuple(map(Value, infos)), name)
+        results = self.append(node)
+        if _has_overflowed(node, results):
+            self.nodes.append(node)  # Once the whole graph is known, its result can be given more room.
+            return node.outputs
+        return results
 
     def append(self, node: Node, rounding: Rounding = "float") -> tuple[Value, ...]:
         """Adds a node that is already validated, or folds it."""
@@ -293,6 +298,16 @@ class Graph:
                 graph.nodes.append(node)
         graph.nodes.reverse()
         return graph
+
+
+def _has_overflowed(node: Node, results: Sequence[Value]) -> bool:
+    """Whether arithmetic on finite float16 constants gave infinities."""
+    halves = [x.constant for x in results if x.constant is not None and x.dtype == np.float16]
+    if not halves or isinstance(node.layer, Movement) or any(x.dtype != np.float16 for x in node.inputs):
+        return False
+    return any(np.isinf(x).any() for x in halves) and all(
+        np.isfinite(np.asarray(x.constant)).all() for x in node.inputs
+    )
 
 
 _signature = cache(inspect.signature)

@@ -1,6 +1,6 @@
 """Stores a model's float32 tensors as float16. Layers read and write either width, so none is added."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -38,15 +38,15 @@ def to_float16(graph: Graph, keep: Collection[str] = ()) -> Graph:
     new: dict[Value, Value] = {}
     nodes = []
     for node in graph.nodes:
-        layer = _with_subgraphs_narrowed(node.layer, keep)
+        layer = with_subgraphs(node.layer, lambda inner: to_float16(inner, keep))
         narrow = [x for x in node.outputs if x.dtype == np.float32 and x not in wide]
-        if isinstance(inner_layer(layer), _MOVING):
+        if is_moving(layer):
             # Moving values is free only while their type stays the same.
             if any(x.constant is None and new.get(x, x).dtype == np.float32 for x in node.inputs):
                 narrow = []
             weights: Sequence[Value] = node.inputs if narrow else ()
         else:
-            weights = _weights(node) if _takes_either(layer) and node.name not in keep else ()
+            weights = _weights(node) if takes_either_width(layer) and node.name not in keep else ()
         inputs = tuple(_narrowed(x, new) if x.constant is None or x in weights else x for x in node.inputs)
         new.update((x, Value(x.info.with_type(np.float16))) for x in narrow)
         if narrow and isinstance(layer, layers.Convert):
@@ -60,10 +60,11 @@ def _needed_wide(graph: Graph, keep: Collection[str]) -> set[Value]:
     wide = set(graph.outputs.values())
     for node in reversed(graph.nodes):
         constants = (x.constant for x in node.inputs if x.constant is not None and x.dtype == np.float32)
-        if node.name in keep or not _takes_either(node.layer) or not all(map(_fits, constants)):
+        if node.name in keep or not takes_either_width(node.layer) or not all(map(_fits, constants)):
             wide.update(node.outputs)
-        moves = isinstance(inner_layer(node.layer), _MOVING)
-        if not _takes_either(node.layer) or (moves and not wide.isdisjoint(node.outputs)):
+        if not takes_either_width(node.layer) or (
+            is_moving(node.layer) and not wide.isdisjoint(node.outputs)
+        ):
             wide.update(node.inputs)
     return wide
 
@@ -85,11 +86,15 @@ def _fits(constant: Array) -> bool:
     return not (np.isfinite(constant) & (np.abs(constant) > _LARGEST)).any()
 
 
-def _takes_either(layer: Layer) -> bool:
+def is_moving(layer: Layer) -> bool:
+    return isinstance(inner_layer(layer), _MOVING)
+
+
+def takes_either_width(layer: Layer) -> bool:
     return isinstance(inner_layer(layer), _MOVING + _COMPUTING) and not isinstance(layer, layers.Cast)
 
 
-def _with_subgraphs_narrowed(layer: Layer, keep: Collection[str]) -> Layer:
+def with_subgraphs(layer: Layer, rewrite: Callable[[Graph], Graph]) -> Layer:
     if not isinstance(layer, layers.If | layers.While):
         return layer
-    return type(layer)(*(to_float16(graph, keep) for graph in layer.subgraphs))
+    return type(layer)(*map(rewrite, layer.subgraphs))

@@ -26,11 +26,13 @@ def require_kept_layers(options: Options, names: Iterable[str]) -> None:
 
 
 def at_precision(graph: Graph, options: Options) -> Graph:
-    if options.precision != "float16":
-        return graph
+    """With each tensor in the type that it will be stored in."""
+    from ulna.rewrites.headroom import with_headroom
     from ulna.rewrites.precision import to_float16
 
-    return to_float16(graph, set(options.keep_float32))
+    if options.precision == "float16":
+        graph = to_float16(graph, set(options.keep_float32))
+    return with_headroom(graph)
 
 
 @needs_memory

@@ -1,0 +1,96 @@
+"""Formulas whose steps pass float16's range, though their inputs and results do not."""
+
+import numpy as np
+import pytest
+
+import ulna
+from tests.importers.onnx.building import CONTRIB, node
+from ulna import layers
+from ulna.importers.onnx.tensor import Tensor
+from ulna.rewrites.headroom import with_headroom
+
+NOISE = np.random.default_rng(0).normal(size=(2, 6, 16))
+X = np.float16(NOISE * 10 + 280 * (np.arange(16) < 2))
+
+
+def mean(x):
+    return x.reduce("mean", -1)
+
+
+def layer_norm(x):
+    centered = x - mean(x)
+    return centered / (mean(centered * centered) + 1e-3).unary("sqrt")
+
+
+def keras_norm(x):
+    factor = (mean(x.binary("squared_difference", mean(x))) + 1e-3).unary("rsqrt") * 0.5
+    return x * factor + (1 - mean(x) * factor)
+
+
+def attention(x):
+    return ((x @ x.transpose(0, 2, 1)) / 40_000).apply(layers.Softmax()) @ x
+
+
+def divisive_norm(x):
+    return x / (x.unary("square") @ x.like(np.abs(NOISE[0].T @ NOISE[1]))).unary("sqrt")
+
+
+def normed_weights(x):
+    weights = x.like(X[0].T)
+    return x @ (weights / weights.unary("square").reduce("sum", 0).unary("sqrt"))
+
+
+FORMULAS = {
+    "rms-norm": lambda x: x * (mean(x.binary("power", 2)) + 1e-3).unary("rsqrt"),
+    "layer-norm": layer_norm,
+    "keras-norm": keras_norm,
+    "length": lambda x: x.unary("square").reshape(2, 96).reduce("sum", 1).unary("sqrt"),
+    "sum-then-divide": lambda x: (x * 100).reduce("sum", 1, 2) / 96,
+    "covariance": lambda x: mean(x * x[:, ::-1] * 8).unary("sqrt"),
+    "running-energy": lambda x: x.unary("square").apply(layers.Cumulative("sum", 2)).unary("sqrt"),
+    "log-sum-exp": lambda x: (x * 0.1).unary("exp").reduce("sum", -1).unary("log"),
+    "tanh-gelu": lambda x: x * 0.5 * (((x + x * x * x * 0.044715) * 0.7978846).unary("tanh") + 1),
+    "scaled-product": lambda x: (x @ x.like(np.abs(X[0].T))) * 0.001,
+    "attention": attention,
+    "divisive-norm": divisive_norm,
+    "normed-weights": normed_weights,
+}
+
+
+def formulas(dtype):
+    graph = ulna.Graph()
+    x = Tensor(graph, graph.input("x", X.shape, dtype))
+    for name, formula in FORMULAS.items():
+        graph.output(formula(x.unary("abs")).value, name)
+    return graph
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu", "opencl"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32], ids=["saved-so", "by-option"])
+def test_nothing_overflows_between_activations(backend, dtype):
+    wanted = ulna.load(formulas(np.float32), backends=["reference"]).run(np.float32(X))
+    found = ulna.load(formulas(dtype), backends=[backend], precision="float16").run(dtype(X))
+    errors = {name: np.abs(found[name] - y).max() / np.abs(y).max() for name, y in wanted.items()}
+    assert not {name: error for name, error in errors.items() if not error < 3e-3}
+
+
+def test_weights_and_activations_stay_float16():
+    graph = ulna.Graph()
+    x = Tensor(graph, graph.input("x", X.shape, np.float16))
+    graph.output((attention(layer_norm(x) @ x.like(NOISE[0].T)) @ x.like(NOISE[0])).value)
+    products = [own for own in with_headroom(graph).nodes if isinstance(own.layer, layers.product.Product)]
+    assert {own.dtype.name for product in products for own in product.inputs} == {"float16"}
+    assert [product.output.dtype.name for product in products] == ["float16", "float32", "float16", "float16"]
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu", "opencl"])
+@pytest.mark.parametrize("operator", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_a_fused_norm_sums_in_float32(backend, operator):
+    def result(dtype):
+        case = node(operator, dtype(X) * 150, dtype(X) * 200, np.ones(16, dtype), domain=CONTRIB, outputs=4)
+        with np.errstate(over="ignore"):
+            return next(
+                iter(ulna.load(case.model.SerializeToString(), backends=[backend]).run(case.feed).values())
+            )
+
+    np.testing.assert_allclose(result(np.float16), result(np.float32), atol=4e-3)
