@@ -74,6 +74,12 @@ class Network:
             return results
 
     @property
+    def origin(self) -> tuple[Source, Options]:
+        """What it was loaded from, and how. The tools use it."""
+        self._require_open()
+        return self._dispatcher.source, self._options
+
+    @property
     def queue(self) -> Any:
         """Its `pyopencl.CommandQueue`. `run` takes and gives `pyopencl` arrays made with it, with no copy."""
         with self._pool.lock:
