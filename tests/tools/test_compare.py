@@ -27,14 +27,14 @@ def chain(*steps, size=16):
     return graph
 
 
+def stored(*steps):
+    """With a copy after each step, which makes its result an activation and no longer part of a formula."""
+    return chain(*(own for step in steps for own in (step, (step[0], layers.Slice((0,), (-1,))))))
+
+
 def overflowing():
-    return chain(
-        ("shift", models.ADD, 2.0),
-        ("grow", models.MULTIPLY, 300.0),
-        ("square", layers.Unary("square")),
-        ("fold", layers.Reshape((4, 4))),
-        ("root", layers.Unary("sqrt")),
-        ("shrink", models.MULTIPLY, 0.01),
+    return stored(
+        ("shift", models.ADD, 2.0), ("grow", models.MULTIPLY, 6e4), ("shrink", models.MULTIPLY, 5e-5)
     )
 
 
@@ -59,9 +59,13 @@ def test_a_fault_that_only_fusion_shows_is_found():
     assert not any(x.error or x.own_error for x in result.layers)
 
 
+def doubling_the_error(number):
+    return (f"double{number}", models.MULTIPLY, 2.0), (f"back{number}", models.ADD, -1.0)
+
+
 def test_small_errors_that_add_up_are_told_from_a_wrong_layer():
-    graph = chain(("shift", models.ADD, 1.0), *((f"square{n}", layers.Unary("square")) for n in range(8)))
-    result = compare(graph, 0.01 * models.uniform(16), backends="reference", precision="float16")
+    graph = stored(("shift", models.ADD, 1.0), *(own for n in range(6) for own in doubling_the_error(n)))
+    result = compare(graph, 0.001 * models.uniform(16), backends="reference", precision="float16")
     assert result.cause == "accumulated" and result.first.error > 0.01 > result.first.own_error
 
 
@@ -133,11 +137,11 @@ def test_what_cannot_be_compared(arguments, message):
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_safe_float16_repairs_an_overflow(backend):
     graph, x = overflowing(), models.uniform(16)
-    assert compare(graph, x, backends=backend, precision="float16").first.layer == "square"
+    assert compare(graph, x, backends=backend, precision="float16").first.layer == "grow"
     result = safe_float16(graph, [x], backends=backend)
     assert (result.keep_float32, result.overflowing, result.error_with_none_kept) == (
-        ["square"],
-        ["square"],
+        ["grow"],
+        ["grow"],
         np.inf,
     )
     with ulna.load(graph, backends=backend, precision="float16", keep_float32=result.keep_float32) as network:
@@ -157,14 +161,14 @@ def test_safe_float16_repairs_an_overflow(backend):
     ids=["cancellation", "underflow", "sound"],
 )
 def test_safe_float16_keeps_just_what_loses_too_much(steps, kept):
-    graph = chain(("first", layers.Unary("tanh")), *steps, ("last", layers.Unary("tanh")))
+    graph = stored(("first", layers.Unary("tanh")), *steps, ("last", layers.Unary("tanh")))
     result = safe_float16(graph, [models.uniform(16, seed=seed) for seed in range(2)], backends="reference")
     assert result.keep_float32 == kept and not result.overflowing and 0 < result.error < 0.01
 
 
 def test_safe_float16_sees_every_sample_whatever_its_shape():
     graph = models.doubling(1, open_axes=(0,))
-    graph.output(graph.add(layers.Unary("tanh"), graph.outputs.pop("y")))
+    graph.output(graph.add(layers.Softmax(), graph.outputs.pop("y")))
     assert safe_float16(
         graph, [np.float32([1]), np.float32([1, 4e4])], backends="reference"
     ).keep_float32 == ["double"]
@@ -176,9 +180,9 @@ def test_the_commands(tmp_path, command):
     with ulna.load(overflowing(), backends="reference") as network:
         network.save(model)
     assert (
-        "They part at layer 'square' (Square)" in command("compare", model, x, "--precision", "float16").out
+        "They part at layer 'grow' (Multiply)" in command("compare", model, x, "--precision", "float16").out
     )
-    assert "'square' overflows" in command("compile", model, x, "--safe-float16", "--output", safe).out
+    assert "'grow' overflows" in command("compile", model, x, "--safe-float16", "--output", safe).out
     result = json.loads(command("compare", safe, x, "--against", model, "--json").out)
     assert result["first"] is None and 0 < result["outputs"][0]["error"] < 1e-3
     assert "agree at all 6 layers" in command("compare", model).out
