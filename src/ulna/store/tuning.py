@@ -168,4 +168,6 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         if handle is not None:
+            with suppress(OSError):  # Closing would leave it locked if the process has forked meanwhile.
+                fcntl.flock(handle, fcntl.LOCK_UN)
             os.close(handle)
