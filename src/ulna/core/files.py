@@ -1,84 +1,156 @@
-"""A model's bytes, and the files beside it that it may refer to."""
+"""A model's file and the files that it keeps weights in, as they were when they were read."""
 
-import contextlib
 import hashlib
 import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ulna.core.budget import current_budget
-from ulna.core.errors import ModelError
-from ulna.core.properties import cached_property
+from ulna.core.errors import ModelError, require
+from ulna.core.folders import belongs_to
+from ulna.core.snapshot import Snapshot
 
 
 class ModelFile:
-    """A path or bytes. A path is read when its data is first needed, and only then."""
+    """A path or bytes. Each file is read once, so nothing that happens to it later reaches a network.
+
+    A companion is a file of external weights, known by the location that the model gives for it.
+    """
 
     def __init__(self, model: str | os.PathLike[str] | bytes) -> None:
-        self._given = model if isinstance(model, bytes) else None
         self.path = None if isinstance(model, bytes) else Path(model).absolute()
         self.name = "the model" if isinstance(model, bytes) else os.fspath(model)
-        self.companions: dict[str, Path] = {}
-        """The other files that were read for this model."""
-
-    @cached_property
-    def data(self) -> bytes:
-        data = self._read(self.path, self.name) if self.path else self._given
-        if not data:
-            raise ModelError(f"{self.name} is empty; it needs to hold a model")
-        if "digest" in vars(self) and self.path and hashlib.sha256(data).hexdigest() != self.digest:
-            raise ModelError(f"{self.name} has changed since it was loaded; load it again")
-        return data
-
-    @cached_property
-    def digest(self) -> str:
-        """Of the contents, which it does not keep."""
-        if self.path and "data" not in vars(self) and self.path.is_file():
-            with contextlib.suppress(OSError):  # Reading the data gives the message.
-                return file_digest(self.path)
-        return hashlib.sha256(self.data).hexdigest()
-
-    def forget(self) -> None:
-        """Frees the data, if it can be read again."""
-        if self.path and self.path.is_file() and self.digest:
-            vars(self).pop("data", None)
-
-    def companion(self, location: str, offset: int = 0, length: int = -1) -> bytes:
-        """Part of a file that the model names, which must lie inside the model's own folder."""
-        if self.path is None:
-            raise ModelError(f"the model keeps data in {location!r}; load it from a path, not from bytes")
-        folder = self.path.parent
-        # A model that is itself a link, as in a download cache, has its data beside the link's target.
-        homes = {folder.resolve(), self.path.resolve().parent}
-        # Unlike Path's methods, these do not raise on a name that is too long or on a loop of links.
-        target = None if "\0" in location else Path(os.path.realpath(folder / location))
-        if not target or not any(map(target.is_relative_to, homes)):
-            raise ModelError(f"{self.name} keeps data in {location!r}, which is outside its own folder")
-        if not os.path.exists(target):
-            self.fetch_companion(location)
-        elif not target.is_file():  # Reading a pipe could wait for ever.
-            raise ModelError(f"{self.name} keeps data in {location!r}, which is not a file")
-        self.companions[location] = folder / location
-        current_budget().read(str(target), offset, max(length, 0))
-        return self._read(folder / location, f"{location!r}, which {self.name} keeps data in", offset, length)
-
-    def fetch_companion(self, location: str) -> None:
-        """A model that was downloaded brings the files that it names as they are needed."""
+        self.companions: dict[str, Snapshot] = {}
+        self.complete = False
+        """Whether all its companions have been read."""
+        self._readings: dict[str, _Reading] = {}
+        """By their real paths, since a file may go by several names."""
+        self.snapshot = Snapshot.of(model) if isinstance(model, bytes) else self._read(Path(model), self.name)
+        require(len(self.data), f"{self.name} is empty; it needs to hold a model")
 
     @staticmethod
-    def _read(path: Path, name: str, offset: int = 0, length: int = -1) -> bytes:
+    def embedded(name: str, snapshot: Snapshot, companions: dict[str, Snapshot]) -> "ModelFile":
+        """A model that lies, with its companions, inside another file."""
+        file = object.__new__(ModelFile)
+        file.path, file.name, file.snapshot, file.companions, file.complete = (
+            None,
+            name,
+            snapshot,
+            companions,
+            True,
+        )
+        return file
+
+    @property
+    def data(self) -> memoryview:
+        return self.snapshot.data
+
+    @property
+    def digest(self) -> str:
+        """Of the file and the companions that have been read."""
+        companions = sorted((location, x.digest) for location, x in self.companions.items())
+        return hashlib.sha256(repr((self.snapshot.digest, companions)).encode()).hexdigest()
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.path, *(self.path.parent / x for x in self.companions)] if self.path else []
+
+    def forget(self) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """Gives up the memory that reading the data took."""
+        for snapshot in self.snapshot, *self.companions.values():
+            snapshot.release()
+
+    def companion(self, location: str, offset: int = 0, length: int = -1) -> memoryview:
+        """Part of a companion. With no length, it is all that follows the offset."""
+        whole = self._companion(location)
+        end = offset + length if length >= 0 else max(offset, len(whole.data))
+        require(
+            0 <= offset <= end <= len(whole.data),
+            f"{self._describe(location)} is cut short: it has {len(whole.data):,} bytes, not {end:,}",
+        )
+        current_budget().read(str(id(whole)), offset, end - offset)
+        return whole.data[offset:end]
+
+    def read_companions(self, locations: Iterable[str]) -> None:
+        """Given all that have not been read yet, even those that only another shape or branch will need."""
+        if self.complete:
+            return
+        for location in locations:
+            self._companion(location)
+        # If the earlier files are still as they were read, they all stood together when the last was read.
+        for reading in list(self._readings.values())[:-1]:
+            require(
+                reading.is_current(), f"{reading.path} changed while {self.name} was loading; load it again"
+            )
+        self.complete = True
+
+    def fetch_companion(self, location: str) -> None:
+        """A model that was downloaded brings the files that it names."""
+
+    def _companion(self, location: str) -> Snapshot:
+        if location not in self.companions:
+            require(not self.complete, f"{self.name} is damaged: it lacks data that it keeps in {location!r}")
+            self.companions[location] = self._read(self._locate(location), self._describe(location))
+        return self.companions[location]
+
+    def _locate(self, location: str) -> Path:
+        if self.path is None:
+            raise ModelError(f"the model keeps data in {location!r}; load it from a path, not from bytes")
+        path = self.path.parent / location
+        outside = f"{self.name} keeps data in {location!r}, which is outside its own folder"
+        require("\0" not in location and belongs_to(self.path, path), outside)
+        if not os.path.exists(path):
+            self.fetch_companion(location)
+        return path
+
+    def _describe(self, location: str) -> str:
+        return f"{location!r}, which {self.name} keeps data in,"
+
+    def _read(self, path: Path, name: str) -> Snapshot:
         try:
-            with path.open("rb") as stream:
-                size = os.fstat(stream.fileno()).st_size
-                if not 0 <= offset <= offset + max(length, 0) <= size:
-                    raise ModelError(f"{name} is cut short: it has {size:,} bytes, not {offset + length:,}")
-                stream.seek(offset)
-                return stream.read(length)
+            if (real := os.path.realpath(path)) not in self._readings:
+                self._readings[real] = _Reading.of(path.absolute())
+            return self._readings[real].snapshot
+        except EOFError:
+            raise ModelError(f"{name} changed while it was being read; load it again") from None
         except OSError as error:
-            raise ModelError(f"cannot read {name}: {error.strerror or 'it is not a regular file'}") from None
+            raise ModelError(f"cannot read {name.rstrip(',')}: {error.strerror or error}") from None
         except ValueError:
             raise ModelError(f"{name[:40]!r} is not a path; give a model's contents as bytes") from None
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+class _Reading(NamedTuple):
+    """What was at a path when it was read."""
+
+    path: Path
+    version: tuple[int, ...]
+    snapshot: Snapshot
+
+    @classmethod
+    def of(cls, path: Path) -> "_Reading":
+        """Raises `EOFError` if the file is written to meanwhile, which would mix two versions."""
+        if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe could wait for ever.
+            raise OSError("it is not a regular file")
+        with path.open("rb") as stream:
+            status = os.fstat(stream.fileno())
+            reading = cls(path, _version(status), Snapshot(stream, status.st_size))
+            if _version(os.fstat(stream.fileno())) != reading.version:
+                raise EOFError
+        return reading
+
+    def is_current(self) -> bool:
+        with suppress(OSError, EOFError):
+            untouched = _version(self.path.stat()) == self.version
+            return untouched or self.of(self.path).snapshot.digest == self.snapshot.digest
+        return False
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    """Changes when a file is replaced or written to."""
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns

@@ -7,6 +7,7 @@ from ulna.core import InputError, ModelError
 from ulna.core.budget import one_budget
 from ulna.core.files import ModelFile
 from ulna.graph import Graph, Shapes
+from ulna.importers import foreign
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,22 @@ def read(file: ModelFile, shapes: Shapes | None = None, signature: str | None = 
     return graph
 
 
+@one_budget()
+def read_companions(file: ModelFile) -> None:
+    """Reads the files that a model keeps weights in, as `read` does, and translates nothing."""
+    if not file.complete and (kind := format_of(file)) != "armnn":
+        import_module(f"ulna.importers.{kind}.model").Model(file)
+
+
 def format_of(file: ModelFile) -> str:
     start = bytes(file.data[:8])
     if start[4:] == b"TFL3":
         return "tflite"
+    if kind := foreign.describe(file.data):
+        raise ModelError(f"{file.name} {kind}")
     # Arm NN's serializer leaves out the identifier. It writes the root table first, or just after its layout.
     if start[4:] == b"ARMN" or int.from_bytes(start[:4], "little") in range(4, 25, 4):
         return "armnn"
     if start[:1] == b"\x08":  # A ModelProto opens with its ir_version.
         return "onnx"
-    if bytes(file.data[:40]).startswith(b"version https://git-lfs"):
-        raise ModelError(f"{file.name} is only a pointer to the model; fetch it with `git lfs pull`")
     raise ModelError(f"{file.name} is not a TFLite, ONNX, Arm NN or .ulna model: it starts with {start!r}")

@@ -1,5 +1,6 @@
 """Where a network gets a graph for each set of input shapes."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -20,11 +21,14 @@ Model = str | os.PathLike[str] | bytes | bytearray | memoryview | Graph
 
 
 class Source:
+    """A model as it was when it was opened, whatever becomes of its files."""
+
+    @needs_memory
     def __init__(self, model: Model, options: Options) -> None:
-        self._signature = options.signature
+        self.signature = options.signature
         self.file: ModelFile | None = None
         if isinstance(model, Graph):
-            if self._signature is not None:
+            if self.signature is not None:
                 raise InputError("a Graph has no signatures; give signature to ulna.read instead")
             if not model.outputs and not model.remainder:
                 raise ModelError("the graph has no outputs; name them with graph.output(value, name)")
@@ -37,7 +41,7 @@ class Source:
                 self.file = ModelFile(bytes(model) if isinstance(model, bytearray | memoryview) else model)
             if SavedModel.holds(self.file):
                 self.file = SavedModel(self.file)
-                if self._signature is not None:
+                if self.signature is not None:
                     raise InputError(
                         f"{self.file.name} holds one signature; choose it when you compile the file"
                     )
@@ -45,6 +49,12 @@ class Source:
             raise ModelError(
                 f"the model is a {type(model).__name__}; it needs to be a path, bytes or a ulna.Graph"
             )
+
+    def for_signature(self, signature: str) -> "Source":
+        """Another of a TFLite model's signatures, from the same bytes."""
+        other = copy.copy(self)
+        other.signature = signature
+        return other
 
     @needs_memory
     def graph(self, shapes: Shapes) -> Graph:
@@ -54,7 +64,7 @@ class Source:
             return self.file.graph(shapes)
         from ulna import importers
 
-        return importers.read(self.file, shapes, self._signature)
+        return importers.read(self.file, shapes, self.signature)
 
     def typical_graph(self, options: Options) -> Graph:
         """For looking at, not running: where the layers cannot take 1 for an open size, it guesses a better one."""
@@ -73,8 +83,26 @@ class Source:
 
     @property
     def paths(self) -> list[Path]:
-        """The files that it has read so far."""
-        return [self.file.path, *self.file.companions.values()] if self.file and self.file.path else []
+        """The model's file, and all those that it keeps weights in."""
+        return self._whole_file().paths if self.file else []
+
+    @property
+    def digest(self) -> str:
+        """Tells a model, with its external weights, from any other. A `Graph` has none."""
+        return self._whole_file().digest
+
+    def release(self) -> None:
+        """Gives up the memory that reading its weights took, once they have been packed or saved."""
+        if self.file:
+            self.file.release()
+
+    def _whole_file(self) -> ModelFile:
+        assert self.file
+        if not self.file.complete:
+            from ulna import importers
+
+            importers.read_companions(self.file)
+        return self.file
 
 
 def opened(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:

@@ -1,9 +1,9 @@
-"""The warm start: a stage that is one `cpu` program is mapped from the cache, without importing the model."""
+"""The warm start: a stage that is one `cpu` program is read from the cache, without importing the model."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, astuple
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from ulna.backends.base import Backend
 from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.memory import Constant
 from ulna.backends.cpu.program import Program, Runner
-from ulna.core import Array, Quantization, TensorInfo, UnsupportedError, limits, round_up
-from ulna.core.files import ModelFile, file_digest
+from ulna.core import Array, ModelError, Quantization, TensorInfo, UnsupportedError, limits, round_up
+from ulna.core.files import ModelFile
+from ulna.core.parallel import parallel_map
 from ulna.core.placement import Placement
+from ulna.core.snapshot import Snapshot
 from ulna.graph import Shapes
 from ulna.runtime.saved.model import SavedModel
 from ulna.runtime.source import Source
@@ -26,6 +28,13 @@ _LEAST_APART = 1 << 19
 
 
 def stage_for(source: Source, shapes: Shapes, backends: Sequence[Backend]) -> Stage:
+    try:
+        return _find_or_compile(source, shapes, backends)
+    finally:
+        source.release()
+
+
+def _find_or_compile(source: Source, shapes: Shapes, backends: Sequence[Backend]) -> Stage:
     cpu, file = backends[0], source.file
     if not isinstance(cpu, Cpu) or file is None:
         return compile_stage(source.graph(shapes), backends)
@@ -34,7 +43,9 @@ def stage_for(source: Source, shapes: Shapes, backends: Sequence[Backend]) -> St
         return stage
     if not cpu.options.cache:
         return compile_stage(source.graph(shapes), backends)
-    key = cache.key(file.digest, sorted(shapes.items()), cpu.fingerprint(), astuple(limits))
+    # Only an entry can say which companions a model has without parsing it, so it lists their digests itself.
+    model = file.snapshot.digest, source.signature
+    key = cache.key(model, sorted(shapes.items()), cpu.fingerprint(), astuple(limits))
     if (entry := cache.load(key)) and (stage := _decode(entry, file, cpu)):
         return stage
     stage = compile_stage(source.graph(shapes), backends)
@@ -42,9 +53,9 @@ def stage_for(source: Source, shapes: Shapes, backends: Sequence[Backend]) -> St
         program = stage.executable.program
         apart = [constant for constant in program.constants if constant.block.size >= _LEAST_APART]
         for constant in apart:
-            if cache.load(name := cache.key(constant.digest)) is None:
+            if not cache.holds(name := cache.key(constant.digest)):
                 cache.save(name, [constant.block.data])
-        cache.save(key, _encode(stage, program, file, apart))
+        cache.save(key, _encode(stage, program, file.companions, apart))
     return stage
 
 
@@ -60,18 +71,18 @@ def machine_code(stage: Stage) -> list[bytes | memoryview]:
             "machine code is stored only for a model that runs on cpu alone, with no If or While; "
             "load it with backends=['cpu'], or save it without code"
         )
-    return _encode(stage, stage.executable.program, ModelFile(b""))
+    return _encode(stage, stage.executable.program, {})
 
 
 def _encode(
-    stage: Stage, program: Program, file: ModelFile, apart: Sequence[Constant] = ()
+    stage: Stage, program: Program, companions: Mapping[str, Snapshot], apart: Sequence[Constant] = ()
 ) -> list[bytes | memoryview]:
     """The length of a JSON header, the header, and then the blocks of bytes that it lists by size."""
     description, blocks = program.flatten()
     digests = {id(constant.block): constant.digest for constant in apart}
     blocks += [np.ravel(initial).view(np.uint8) for initial in stage.states.values()]
     header = {
-        "companions": {location: file_digest(path) for location, path in file.companions.items()},
+        "companions": {location: x.digest for location, x in companions.items()},
         "inputs": list(map(_describe, stage.inputs)),
         "outputs": list(map(_describe, stage.outputs)),
         "states": {name: (initial.shape, initial.dtype.str) for name, initial in stage.states.items()},
@@ -90,20 +101,22 @@ def _encode(
 def _decode(entry: memoryview, file: ModelFile, cpu: Cpu) -> Stage | None:
     end = 8 + int.from_bytes(entry[:8], "little")
     header = json.loads(bytes(entry[8:end]))
-    for location, digest in header["companions"].items():
-        path = file.path.parent / location if file.path else Path()
-        if not path.is_file() or file_digest(path) != digest:
-            return None
+    if not _has_companions(file, header["companions"]):
+        return None
+    digests = [size for size in header["sizes"] if isinstance(size, str)]
+    apart = dict(zip(digests, parallel_map(_constant, digests), strict=True))
+    # Where some weights are in memory already, views of the entry would keep a second copy of them alive.
+    copies = any(Constant.find(x) for x in header["program"]["constants"] if x not in apart)
     blocks: list[Array] = []
     for size in header["sizes"]:
         if isinstance(size, str):
-            if (own := cache.load(cache.key(size))) is None:
+            if (constant := apart[size]) is None:
                 return None
-            blocks.append(np.frombuffer(own, np.uint8))
+            blocks.append(constant.block)
             continue
         start = round_up(end, cache.ALIGNMENT)
-        blocks.append(np.frombuffer(entry, np.uint8, size, start))
-        end = start + size
+        block, end = np.frombuffer(entry, np.uint8, size, start), start + size
+        blocks.append(block.copy() if copies else block)
     first_state = len(blocks) - len(header["states"])
     states = zip(header["states"].items(), blocks[first_state:], strict=True)
     return Stage(
@@ -113,6 +126,20 @@ def _decode(entry: memoryview, file: ModelFile, cpu: Cpu) -> Stage | None:
         Runner(Program.unflatten(header["program"], blocks[:first_state]), cpu),
         {name: block.view(dtype).reshape(shape) for (name, (shape, dtype)), block in states},
     )
+
+
+def _has_companions(file: ModelFile, digests: Mapping[str, str]) -> bool:
+    with suppress(ModelError):  # Importing the model gives the message.
+        file.read_companions(digests)
+        return digests == {location: x.digest for location, x in file.companions.items()}
+    return False
+
+
+def _constant(digest: str) -> Constant | None:
+    if constant := Constant.find(digest):
+        return constant
+    entry = cache.load(cache.key(digest))
+    return None if entry is None else Constant.of(np.frombuffer(entry, np.uint8), digest)
 
 
 def _describe(info: TensorInfo) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import mmap
 import os
 import re
 import sys
@@ -13,6 +12,7 @@ from contextvars import ContextVar
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from ulna.core import InputError
 
 ALIGNMENT = 64
 """Of an entry's contents in memory. The checksum fills the header up to it."""
-_ROW_BYTES, _SLAB_ROWS = 1 << 12, 512
-"""A slab is still in the processor's cache when it is summed the second way."""
+_ROW_BYTES, _SLAB_BYTES = 1 << 12, 1 << 21
+"""A slab that has just been read is still in the processor's cache when it is summed."""
 _DEFAULT_MEGABYTES = 4096
 _LEAST_CHARGE = 1 << 16
 """What a small entry counts as, so that their number is bounded too."""
@@ -47,40 +47,68 @@ def bundling(given: Mapping[str, bytes]) -> Iterator[dict[str, bytes]]:
 
 
 def load(key: str) -> memoryview | None:
-    """The entry, mapped and read-only."""
+    """The entry, in memory of its own, so that nothing which happens to its file can reach a network."""
     if (bundle := _bundle.get()) is None:
         return _load(key)
     given, used = bundle
-    entry = _aligned(given[key]) if key in given else _load(key)
+    entry = _copy(given[key]) if key in given else _load(key)
     if entry is not None:
         used[key] = bytes(entry)
     return entry
 
 
-def _aligned(contents: bytes) -> memoryview:
-    pages = mmap.mmap(-1, len(contents) + 1)
-    pages.write(contents)
-    return memoryview(pages)[:-1].toreadonly()
+def holds(key: str) -> bool:
+    """Whether `load` would find the entry."""
+    if _bundle.get():
+        return load(key) is not None
+    with contextlib.suppress(OSError), _open(key) as stream:
+        return stream.read(ALIGNMENT) == _checksum(key, _slabs(stream))
+    return False
+
+
+def _allocate(size: int) -> memoryview:
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    return block.data[-block.ctypes.data % ALIGNMENT :][:size]
+
+
+def _copy(contents: bytes) -> memoryview:
+    entry = _allocate(len(contents))
+    entry[:] = contents
+    return entry.toreadonly()
 
 
 def _load(key: str) -> memoryview | None:
+    with contextlib.suppress(OSError), _open(key) as stream:
+        entry = _allocate(max(os.fstat(stream.fileno()).st_size - ALIGNMENT, 0))
+        if stream.read(ALIGNMENT) == _checksum(key, _slabs(stream, entry)):
+            return entry.toreadonly()
+    return None
+
+
+def _open(key: str) -> BinaryIO:
+    """An entry's file, which it marks as used. Raises `OSError` if there is none that can be trusted."""
     path = folder() / f"{key}.entry"
-    try:
-        # Opening a pipe would wait for ever.
-        if not _is_own(path.parent.stat(), 0o002) or not path.is_file():
-            return None
-        with path.open("rb") as stream:
-            if not _is_own(status := os.fstat(stream.fileno()), 0o022):
-                return None
-            small = status.st_size < 1 << 16
-            entry = memoryview(
-                stream.read() if small else mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-            )
-    except OSError:
-        return None
+    if not _is_own(path.parent.stat(), 0o002) or not path.is_file():  # Opening a pipe would wait for ever.
+        raise FileNotFoundError(path)
+    stream = path.open("rb")
+    if not _is_own(os.fstat(stream.fileno()), 0o022):
+        stream.close()
+        raise PermissionError(path)
     with contextlib.suppress(OSError):
         os.utime(path)
-    return entry[ALIGNMENT:] if entry[:ALIGNMENT] == _checksum(key, entry[ALIGNMENT:]) else None
+    return stream
+
+
+def _slabs(stream: BinaryIO, entry: memoryview | None = None) -> Iterator[bytes | memoryview]:
+    """The rest of a file, in pieces. Given `entry`, they are read into it, and must fill it."""
+    if entry is None:
+        yield from iter(lambda: stream.read(_SLAB_BYTES), b"")
+        return
+    for start in range(0, len(entry), _SLAB_BYTES):
+        slab = entry[start : start + _SLAB_BYTES]
+        if stream.readinto(slab) < len(slab):  # type: ignore[attr-defined]
+            raise OSError("the entry was cut short as it was read")
+        yield slab
 
 
 def save(key: str, chunks: Iterable[bytes | memoryview]) -> None:
@@ -102,9 +130,9 @@ def save(key: str, chunks: Iterable[bytes | memoryview]) -> None:
             charge = max(stream.tell(), _LEAST_CHARGE)
             if charge > most:
                 return
+            stream.seek(ALIGNMENT)
+            checksum = _checksum(key, _slabs(stream))
             stream.seek(0)
-            with mmap.mmap(stream.fileno(), 0) as entry, memoryview(entry)[ALIGNMENT:] as contents:
-                checksum = _checksum(key, contents)
             stream.write(checksum)
         draft.replace(home / f"{key}.entry")
         # Listing a large folder is slow, so it is done about once for each 256th of the bound that is written.
@@ -139,13 +167,16 @@ def _is_own(status: os.stat_result, forbidden_modes: int) -> bool:
     return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & forbidden_modes)
 
 
-def _checksum(key: str, contents: memoryview) -> bytes:
+def _checksum(key: str, slabs: Iterable[bytes | memoryview]) -> bytes:
     """Hashes the sums of the rows and of the columns of its words, which finds damage at the speed of memory."""
-    whole = len(contents) // _ROW_BYTES * _ROW_BYTES
-    words = np.frombuffer(contents[:whole], np.uint64).reshape(-1, _ROW_BYTES // 8)
-    slabs = (words[at : at + _SLAB_ROWS] for at in range(0, len(words), _SLAB_ROWS))
-    sums = b"".join(slab.sum(axis).tobytes() for slab in slabs for axis in (0, 1))
-    return hashlib.sha512(key.encode() + sums + contents[whole:]).digest()
+    checksum = hashlib.sha512(key.encode())
+    for slab in slabs:
+        whole = len(slab) // _ROW_BYTES * _ROW_BYTES
+        if whole:
+            words = np.frombuffer(slab, np.uint64, whole // 8).reshape(-1, _ROW_BYTES // 8)
+            checksum.update(words.sum(0).tobytes() + words.sum(1).tobytes())
+        checksum.update(slab[whole:])
+    return checksum.digest()
 
 
 def _evict(home: Path, most: int) -> None:

@@ -1,38 +1,52 @@
 """Models on the Hugging Face Hub."""
 
 import posixpath
-import re
+from pathlib import Path
 
-from ulna.core import ModelError
+from ulna.core import ModelError, require
 from ulna.core.files import ModelFile
+from ulna.core.folders import hub_revision
 
 SCHEME = "hf://"
-_ADDRESS = r"hf://(?P<repository>[^/]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)"
 
 
 class HubFile(ModelFile):
-    """hf://OWNER/NAME/FILE, or hf://OWNER/NAME@REVISION/FILE. It is kept in `huggingface_hub`'s own cache."""
+    """hf://[TYPE/]OWNER/NAME[@REVISION]/FILE. `huggingface_hub` parses the address, and its cache keeps the file."""
 
     def __init__(self, address: str) -> None:
-        if not (match := re.fullmatch(_ADDRESS, address)):
-            raise ModelError(f"{address} names no file; it needs to be like hf://OWNER/NAME/model.onnx")
-        self._repository, self._revision, self._file = match.group("repository", "revision", "file")
-        super().__init__(self._fetch(self._file))
+        try:
+            from huggingface_hub import parse_hf_uri
+        except ImportError:
+            raise ModelError(
+                f"fetching {address} needs a recent huggingface_hub: pip install --upgrade huggingface_hub"
+            ) from None
+        form = "it needs to be like hf://OWNER/NAME/model.onnx"
+        try:
+            uri = parse_hf_uri(address)
+        except ValueError as error:
+            raise ModelError(f"{address} is no address on the Hub; {form}. {error}") from None
+        require(uri.is_repo, f"{address} is in a bucket; download the model, and give its path")
+        require(uri.path_in_repo, f"{address} names no file; {form}")
+        self._kind, self._repository, self._revision = uri.type, uri.id, uri.revision
+        self._file = uri.path_in_repo
+        path = self._fetch(self._file, address)
+        # A branch may move on, and the weights must be those of the model's own commit.
+        if revision := hub_revision(path):
+            self._revision = revision.name
+        super().__init__(path)
         self.name = address
 
     def fetch_companion(self, location: str) -> None:
-        self._fetch(posixpath.normpath(posixpath.join(posixpath.dirname(self._file), location)))
+        file = posixpath.normpath(posixpath.join(posixpath.dirname(self._file), location))
+        self._fetch(file, f"{location!r}, which {self.name} keeps data in")
 
-    def _fetch(self, file: str) -> str:
-        address = f"{SCHEME}{self._repository}/{file}"
+    def _fetch(self, file: str, name: str) -> Path:
+        from huggingface_hub import hf_hub_download
+
         try:
-            from huggingface_hub import hf_hub_download
-        except ImportError:
-            raise ModelError(
-                f"fetching {address} needs huggingface_hub: pip install huggingface_hub"
-            ) from None
-        try:
-            return hf_hub_download(self._repository, file, revision=self._revision)
+            return Path(
+                hf_hub_download(self._repository, file, repo_type=self._kind, revision=self._revision)
+            )
         except Exception as error:  # It passes on those of whichever HTTP library its version uses.
             reason = " ".join(str(error).split())
-            raise ModelError(f"cannot fetch {address}: {reason}") from None
+            raise ModelError(f"cannot fetch {name}: {reason}") from None

@@ -125,8 +125,9 @@ def test_weights_that_were_not_aligned_give_the_same_bytes(tmp_path):
     assert answers(saved(graph, tmp_path / "m.ulna"), x := models.uniform(1, 8)) == answers(graph, x)
 
 
-def test_weights_are_mapped_and_aligned(small):
-    weights = owner = ulna.read(small).nodes[0].inputs[1].constant
+def test_weights_are_mapped_and_aligned(tmp_path):
+    path = saved(models.convolutions(8, 64, 1), tmp_path / "m.ulna")
+    weights = owner = ulna.read(path).nodes[0].inputs[1].constant
     while not isinstance(owner, mmap.mmap):
         owner = owner.obj if isinstance(owner, memoryview) else owner.base
     assert weights.ctypes.data % 64 == 0 and not weights.flags.writeable

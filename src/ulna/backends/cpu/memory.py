@@ -33,13 +33,15 @@ class Constant:
         self._held[digest] = self
 
     @classmethod
+    def find(cls, digest: str) -> "Constant | None":
+        return cls._held.get(digest)
+
+    @classmethod
     def of(cls, array: Array, digest: str = "") -> "Constant":
-        """Given the digest, the array is mapped from the cache, and is used where it lies."""
+        """Given the digest, the array is a stored one that nothing will change, and is used where it lies."""
         block = np.ravel(array).view(np.uint8)
         name = digest or hashlib.sha256(block.data).hexdigest()
-        # One that is mapped from a file may have been damaged since it was checked.
-        held = cls._held.get(name)
-        if held and (held.block.flags.writeable or np.array_equal(held.block, block)):
+        if held := cls.find(name):
             return held
         if not digest or address(block) % 64:
             source, block = block, aligned(block.size)

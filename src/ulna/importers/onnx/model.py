@@ -1,7 +1,8 @@
 """The file's protocol buffers, checked and turned into plain Python."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
@@ -11,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto
 
-from ulna.core import Array, ModelError, TensorInfo, UnsupportedError, limits, require
+from ulna.core import Array, ModelError, TensorInfo, UnsupportedError, ceil_divide, limits, require
 from ulna.core.budget import current_budget
 from ulna.core.files import ModelFile
 from ulna.importers.onnx import wire
@@ -115,6 +116,7 @@ class Model:
         """How many the file holds in its functions and subgraphs."""
         limits.check("layers", len(proto.graph.node) + self.inner_steps, "the number of layers")
         self.body = self._graph(proto.graph, _opsets(proto.opset_import), {}, contents)
+        file.read_companions(_place(x).get("location", "") for x in _external_tensors(proto.functions))
         # An input that has an initializer is a weight: old files list them all.
         self.inputs = [_declared(x) for x in proto.graph.input if _text(x.name) not in self.body.constants]
         self.outputs = list({x.name: _declared(x, is_output=True) for x in proto.graph.output}.values())
@@ -180,9 +182,9 @@ class Model:
         try:
             info = TensorInfo(proto.dims, element_type(proto.data_type))
             if proto.data_location == TensorProto.EXTERNAL:
-                place = {entry.key: _text(entry.value) for entry in proto.external_data}
-                span = int(place.get("offset", 0)), int(place.get("length", info.nbytes))
-                data = self.file.companion(place.get("location", ""), *span)
+                place = _place(proto)
+                length = int(place.get("length", 0)) or _stored_bytes(info)
+                data = self.file.companion(place.get("location", ""), int(place.get("offset", 0)), length)
             if data is None:
                 array = onnx.numpy_helper.to_array(proto)
             elif info.dtype.kind in "biuf":
@@ -206,6 +208,28 @@ class Model:
         except (ValueError, TypeError, IndexError) as error:
             raise ModelError(f"the sparse constant {proto.values.name!r} cannot be read: {error}") from None
         return dense
+
+
+def _place(proto: TensorProto) -> dict[str, str]:
+    """The location, offset and length of a tensor's external data."""
+    return {entry.key: _text(entry.value) for entry in proto.external_data}
+
+
+def _stored_bytes(info: TensorInfo) -> int:
+    """Types of 2, 4 and 6 bits are packed."""
+    narrow = re.match(r"(?:u?int|float)([246])(?!\d)", info.dtype.name)
+    return ceil_divide(info.size * int(narrow[1]), 8) if narrow else info.nbytes
+
+
+def _external_tensors(messages: Iterable[Any]) -> Iterator[TensorProto]:
+    """All that lie within the messages. A function's are parsed only when it is called."""
+    for message in messages:
+        if not isinstance(message, TensorProto):
+            for field, value in message.ListFields():
+                if field.message_type:
+                    yield from _external_tensors([value] if hasattr(value, "ListFields") else value)
+        elif message.data_location == TensorProto.EXTERNAL:
+            yield message
 
 
 def _steps_within(nodes: Iterable[onnx.NodeProto]) -> int:

@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-import mmap
 import struct
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from ulna.core import ModelError, require
 from ulna.core.files import ModelFile
+from ulna.core.snapshot import Snapshot
 
 MAGIC = b"\x89ULNA\r\n\x1a"
 VERSION = 1
@@ -21,6 +21,8 @@ Span = tuple[int, int]
 _FIELDS = struct.Struct("<8sQQQ")
 """The magic, the version, the file's size and the header's. SHA-256 of all the other bytes follows."""
 _PRELUDE_BYTES = _FIELDS.size + 32
+_WINDOW_BYTES = 1 << 23
+"""How much of the file is in memory at a time while it is verified."""
 
 
 class Writer:
@@ -60,68 +62,57 @@ class Writer:
 
 
 class Container(ModelFile):
-    """A file that has been checked from end to end, and is mapped instead of read."""
+    """A `.ulna` file. Its checksum is left to `verify`, since a warm start uses nothing but the header."""
 
     def __init__(self, file: ModelFile) -> None:
-        vars(self).update(vars(file))
-        if self.path and "data" not in vars(self):
-            self._map()
-        else:
-            checksum = self._start_checksum(self.data[:_PRELUDE_BYTES], len(self.data))
-            checksum.update(memoryview(self.data)[_PRELUDE_BYTES:])
-            self.digest = checksum.hexdigest()
-        require(
-            self.digest == self.data[_FIELDS.size : _PRELUDE_BYTES].hex(),
-            f"{self.name} is damaged: its contents do not match its checksum. Copy or compile it again",
-        )
+        vars(self).update(vars(file), complete=True)
+        self._file, self._verified = file, False
+        self._check_prelude()
         with self.parsing():
             header_bytes = _FIELDS.unpack_from(self.data)[-1]
             self.header: dict[str, Any] = {**self.json((len(self.data) - header_bytes, header_bytes))}
 
     @staticmethod
     def holds(file: ModelFile) -> bool:
-        with suppress(OSError):  # Reading the data gives the message.
-            if file.path and file.path.is_file():
-                with file.path.open("rb") as stream:
-                    return stream.read(len(MAGIC)) == MAGIC
         return file.data[: len(MAGIC)] == MAGIC
 
-    def _map(self) -> None:
-        """The checksum reads through a buffer, so that only the pages that are used take up memory."""
-        assert self.path
-        try:
-            with self.path.open("rb") as stream:
-                vars(self)["data"] = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-                checksum = self._start_checksum(stream.read(_PRELUDE_BYTES), len(self.data))
-                self.digest = hashlib.file_digest(stream, lambda: checksum).hexdigest()
-        except OSError as error:
-            raise ModelError(f"cannot read {self.name}: {error.strerror}") from None
-
-    def _start_checksum(self, prelude: bytes, size: int) -> "hashlib._Hash":
+    def _check_prelude(self) -> None:
         """A later version may differ in all that follows its number, so that is checked first."""
-        version = int.from_bytes(prelude[len(MAGIC) : len(MAGIC) + 8], "little")
+        size, version = len(self.data), int.from_bytes(self.data[len(MAGIC) : len(MAGIC) + 8], "little")
         require(
             version <= VERSION,
             f"{self.name} has version {version} of the .ulna format, and this release reads up to version "
             f"{VERSION}. Upgrade Ulna, or compile the model again with this release",
         )
-        require(len(prelude) == _PRELUDE_BYTES, f"{self.name} is cut short: it has only {size} bytes")
-        stated = _FIELDS.unpack_from(prelude)[2]
+        require(size >= _PRELUDE_BYTES, f"{self.name} is cut short: it has only {size} bytes")
+        stated = _FIELDS.unpack_from(self.data)[2]
         fault = "cut short" if size < stated else "damaged"
         require(size == stated, f"{self.name} is {fault}: it has {size:,} bytes, not {stated:,}")
-        return hashlib.sha256(prelude[: _FIELDS.size])
+
+    def verify(self) -> None:
+        if self._verified:
+            return
+        checksum = hashlib.sha256(self.data[: _FIELDS.size])
+        for start in range(_PRELUDE_BYTES, len(self.data), _WINDOW_BYTES):
+            checksum.update(self.data[start : start + _WINDOW_BYTES])
+            self.release()
+        require(
+            checksum.digest() == self.data[_FIELDS.size : _PRELUDE_BYTES],
+            f"{self.name} is damaged: its contents do not match its checksum. Copy or compile it again",
+        )
+        self._verified = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (ModelFile(bytes(self.data)),)
+        return type(self), (self._file,)
 
-    def forget(self) -> None:
-        """A mapping costs nothing to keep."""
-
-    def block(self, span: Span) -> memoryview:
+    def part(self, span: Span) -> Snapshot:
         offset, size = span
         if not 0 <= offset <= offset + size <= len(self.data):
             raise ValueError(f"a block of {size} bytes at {offset} lies outside the file")
-        return memoryview(self.data)[offset : offset + size]
+        return self.snapshot.part(offset, size)
+
+    def block(self, span: Span) -> memoryview:
+        return self.part(span).data
 
     def json(self, span: Span) -> Any:
         return json.loads(bytes(self.block(span)))
@@ -132,6 +123,7 @@ class Container(ModelFile):
         try:
             yield
         except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            self.verify()
             raise ModelError(
                 f"{self.name} is damaged: it does not follow the .ulna format ({type(error).__name__}: {error})"
             ) from None

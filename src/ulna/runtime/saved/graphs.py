@@ -30,7 +30,7 @@ class Encoder:
         self._writer = writer
         self._shared: list[tuple[int, Span]] = []
 
-    def share(self, contents: bytes) -> Span:
+    def share(self, contents: memoryview) -> Span:
         """Adds a block. An array that is a view of `contents` will point into it, and take no more room."""
         span = self._writer.add(contents)
         self._shared.append((byte_bounds(np.frombuffer(contents, np.uint8))[0], span))

@@ -34,6 +34,7 @@ class SavedModel(Container):
                     raise InputError(f"there is no option {min(unknown)!r}")
                 Options.of(options)
             except InputError as error:
+                self.verify()
                 raise ModelError(
                     f"{self.name} is damaged, or from a later release of Ulna: {error}"
                 ) from None
@@ -47,12 +48,14 @@ class SavedModel(Container):
             try:
                 return tuning.decode(bytes(self.block(self.header["tuning"])), f"the tuning in {self.name}")
             except InputError as error:
+                self.verify()
                 raise ModelError(str(error)) from None
 
     def graph(self, shapes: Shapes) -> Graph:
         from ulna import importers
         from ulna.runtime.saved.graphs import Decoder
 
+        self.verify()
         with self.parsing():
             if "graph" in self.header:
                 graph = Decoder(self).graph(self.json(self.header["graph"]))
@@ -64,13 +67,14 @@ class SavedModel(Container):
     @cached_property
     def _original(self) -> tuple[ModelFile, str | None]:
         record = self.header["original"]
-        companions = {location: self.block(span) for location, span in record["companions"].items()}
-        return _Embedded(self.name, self.block(record["model"]), companions), record["signature"]
+        companions = {location: self.part(span) for location, span in record["companions"].items()}
+        return ModelFile.embedded(self.name, self.part(record["model"]), companions), record["signature"]
 
     def code(self, shapes: Shapes, options: Options) -> memoryview | None:
         """The machine code, if it is trusted and was made for just this use."""
         if not options.trust_code or "code" not in self.header:
             return None
+        self.verify()
         with self.parsing():
             if any(self.header["shapes"].get(name) != list(shape) for name, shape in shapes.items()):
                 return None
@@ -85,29 +89,6 @@ class SavedModel(Container):
             return self.block(self.header["code"]["program"])
 
 
-class _Embedded(ModelFile):
-    """A model, with the files beside it, all in memory."""
-
-    def __init__(self, name: str, data: Any, companions: Mapping[str, Any]) -> None:
-        super().__init__(b"")
-        self.name, self.data, self.contents = name, data, companions
-
-    @classmethod
-    def of(cls, file: ModelFile) -> "_Embedded":
-        if isinstance(file, cls):
-            return file
-        return cls(file.name, file.data, {location: file.companion(location) for location in file.companions})
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.name, bytes(self.data), {key: bytes(x) for key, x in self.contents.items()})
-
-    def companion(self, location: str, offset: int = 0, length: int = -1) -> Any:
-        whole = memoryview(self.contents.get(location, b""))
-        if location not in self.contents or not 0 <= offset <= offset + max(length, 0) <= len(whole):
-            raise ModelError(f"{self.name} is damaged: it lacks data that it keeps in {location!r}")
-        return whole[offset : offset + length if length >= 0 else None]
-
-
 def check_output(path: FileName, inputs: Iterable[FileName | None]) -> None:
     refuse_overwriting(path, inputs)
     if (suffix := Path(path).suffix.lower()) in (".tflite", ".onnx", ".armnn"):
@@ -116,7 +97,13 @@ def check_output(path: FileName, inputs: Iterable[FileName | None]) -> None:
         )
 
 
-def write(stream: BinaryIO, graph: Graph, options: Options, code: Sequence[bytes | memoryview] = ()) -> int:
+def write(
+    stream: BinaryIO,
+    graph: Graph,
+    options: Options,
+    code: Sequence[bytes | memoryview] = (),
+    pixels: Mapping[str, Any] | None = None,
+) -> int:
     """Gives the file's size. A graph has fixed shapes, so where a model's can change, its own file is kept too."""
     from ulna import __version__, importers
     from ulna.runtime.saved.graphs import Encoder
@@ -130,14 +117,13 @@ def write(stream: BinaryIO, graph: Graph, options: Options, code: Sequence[bytes
     }
     changes = graph.remainder or any(info.open_axes for info in given)
     if changes and isinstance(graph.source, importers.Original):
-        file = _Embedded.of(graph.source.file)
+        file = graph.source.file
+        spans = {x: encoder.share(x.data) for x in dict.fromkeys([file.snapshot, *file.companions.values()])}
         header["original"] = {
-            "model": encoder.share(file.data),
-            "companions": {location: encoder.share(data) for location, data in file.contents.items()},
+            "model": spans[file.snapshot],
+            "companions": {location: spans[x] for location, x in file.companions.items()},
             "signature": graph.source.signature,
         }
-        if file.contents:  # Weights that were read piecemeal become views of the whole files.
-            graph = importers.read(file, header["shapes"], graph.source.signature)
     elif graph.remainder:
         raise UnsupportedError("the graph's shapes depend on data, so only its file can be saved; load that")
     if not graph.remainder:
@@ -149,6 +135,8 @@ def write(stream: BinaryIO, graph: Graph, options: Options, code: Sequence[bytes
             del header["graph"]
     if records := options.tuning.worth_carrying():
         header["tuning"] = writer.add(tuning.encode(records))
+    if pixels:
+        header["pixels"] = pixels
     if code:
         header["code"] = {"made_for": _circumstances(options), "program": writer.add(*code)}
     return writer.finish(header, stream)

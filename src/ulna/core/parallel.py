@@ -1,0 +1,43 @@
+"""Spreads reading and hashing over the cores. Both release the interpreter's lock, and are most of a warm start."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import copy_context
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+_MOST_THREADS = 4
+
+
+def parallel_map(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
+    """`map` on a few threads, the caller's among them. `concurrent.futures` takes too long to import."""
+    results: dict[int, _R] = {}
+    errors: list[BaseException] = []
+    numbers = iter(range(len(items)))
+
+    def work() -> None:
+        try:
+            while not errors and (number := next(numbers, None)) is not None:
+                results[number] = function(items[number])
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = []
+    try:
+        with suppress(
+            RuntimeError
+        ):  # The system gives no more threads, so those that have started do it all.
+            for _ in range(min(len(items), os.cpu_count() or 1, _MOST_THREADS) - 1):
+                helper = threading.Thread(target=copy_context().run, args=(work,))
+                helper.start()
+                helpers.append(helper)
+        work()
+    finally:
+        for helper in helpers:
+            helper.join()
+    if errors:
+        raise errors[0]
+    return [results[number] for number in range(len(items))]
