@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ulna
+from tests.importers.onnx.building import node
 from ulna import layers
 from ulna.layers import Convolution
 
@@ -140,3 +141,12 @@ def test_other_kernels_keep_outliers_to_their_windows_and_groups(backend):
         found, wanted = (ulna.load(graph, backends=[name]).run(inputs) for name in (backend, "reference"))
     for name in wanted:
         assert_close(found[name], wanted[name], 1e-5)
+
+
+@pytest.mark.parametrize("backend", [*BACKENDS, "reference"])
+def test_a_sample_outside_the_image_does_not_read_its_edge(backend):
+    image = np.float32([[[[np.nan, 1], [np.inf, 3]]]])
+    case = node("GridSample", image, np.float32([[[[-4, -1], [-4, 1], [1, 0]]]]), align_corners=1)
+    with np.errstate(all="ignore"):
+        (found,) = ulna.load(case.model.SerializeToString(), backends=[backend]).run(case.feed).values()
+    assert found.ravel().tolist() == [0, 0, 2]

@@ -25,8 +25,9 @@ def _samples(x: Tensor, images: Tensor, axes: Sequence[Taps]) -> Iterator[Tensor
         index = images
         for (pixel, _), extent in zip(combination, x.shape[2:], strict=True):
             index = index * extent + pixel
-        weight = reduce(mul, (weight for _, weight in combination))
-        yield pixels.gather(index) * weight.unsqueeze(-1)
+        weight = reduce(mul, (weight for _, weight in combination)).unsqueeze(-1)
+        # A tap outside the image reads a pixel at its edge, which may be NaN or infinite.
+        yield (pixels.gather(index) * weight).where(weight.binary("not_equal", 0), 0)
 
 
 def affine_grid(call: Call, theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
