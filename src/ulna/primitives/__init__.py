@@ -3,8 +3,10 @@
 `Compute` is a tensor expression with reductions, and covers elementwise layers, copies, gathers, pools and
 normalizations. `Convolve`, `Depthwise` and `Multiply` are the tuned products, and take any expression as their
 epilogue. `Scan` is one kernel that loops over serial steps, so a recurrence of any length compiles in the same time.
+`Butterflies` is one pass of a Fourier transform.
 """
 
+from ulna.primitives.butterflies import Butterflies
 from ulna.primitives.expression import Axis, Expression, axes_of, element, literal, load, reduction
 from ulna.primitives.operations import (
     Compute,
@@ -21,6 +23,7 @@ from ulna.primitives.view import Buffer, View
 __all__ = [
     "Axis",
     "Buffer",
+    "Butterflies",
     "Compute",
     "Convolve",
     "ConvolveColors",

@@ -8,13 +8,14 @@ The kernels, as `ulna explain` names them:
 
     convolve    Convolutions and fully connected layers: a register tile of pixels by channels, over packed weights.
     winograd    Small windows at stride 1, where an estimate favors it. In integers it is exact, and in floats it
-                needs `fast_math`.
+                needs `fast_math`. A tile that holds an outlier is computed directly.
     depthwise   Convolutions with one channel to a group.
     pipeline    Convolutions in a row whose tensors would not fit in the cache. They pass each other a few lines.
     multiply    Two matrices that are known only at run time.
     attention   Two such products with row-wise work between them.
     compute     Any expression, from the same source as on `opencl`.
     scan        Recurrences, sorting and other serial work, likewise.
+    butterflies A pass of a Fourier transform, in float64.
 
 A product with few output channels gives each several lanes, and adds them at the end. One with few rows is bound by
 reading its weights, so it keeps them in the narrowest type that holds them exactly.
