@@ -8,7 +8,7 @@ import ulna
 from ulna.graph import Graph, interpret
 
 BACKENDS = ("reference", "cpu", "opencl")
-TOLERANCES = {"float32": 2e-5, "float16": 1.1e-3}
+TOLERANCES = {"float64": 1e-13, "float32": 2e-5, "float16": 1.1e-3}
 """Relative to each element, plus the same share of the typical one that is not zero. For float16 it is one step."""
 
 

@@ -7,7 +7,7 @@ type and scale of a quantized result.
 - Images are [batch, *spatial, channels], with one to three spatial axes. `ChannelsFirst(layer)` applies a layer to
   NCHW data, and the transposes between such layers cancel.
 - `bounds` is a fused activation: (0, inf) is ReLU, and (0, 6) is ReLU6.
-- float16 is only a way to store values. Arithmetic and sums are float32.
+- float16 is only a way to store values. Arithmetic and sums are float32, or float64 if an input is.
 - A product or a recurrent layer whose input is float is a float layer, whatever the type of its weights.
 - Negative axes and indices count from the end. An index in the data that is out of range raises `InputError`.
 - Of equal values, `ArgMinMax`, `TopK` and the detection layers take the first.

@@ -18,6 +18,11 @@ def _erf(x: Array) -> Array:
     return np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype)
 
 
+def _rounded_once(function: np.ufunc, x: Array, *others: Array) -> Array:
+    """By way of float64. In float32, NumPy's vector code misses even results such as x^1 and log(2^n)."""
+    return np.asarray(function(x, *others, dtype=np.float64)).astype(x.dtype)
+
+
 def _sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
@@ -28,7 +33,7 @@ def _truncated_quotient(x: Array, y: Array) -> Array:
 
 def _power(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f":
-        return np.power(x, y)
+        return _rounded_once(np.power, x, y)
     return np.where(y < 0, np.where(np.abs(x) == 1, np.power(x, y & 1), 0), np.power(x, np.maximum(y, 0)))
 
 
@@ -47,7 +52,7 @@ REAL: UnaryTable = {
     "sqrt": lambda x, a, b: np.sqrt(x),
     "rsqrt": lambda x, a, b: 1 / np.sqrt(x),
     "exp": lambda x, a, b: np.exp(x),
-    "log": lambda x, a, b: np.log(x),
+    "log": lambda x, a, b: _rounded_once(np.log, x),
     "log1p": lambda x, a, b: np.log1p(x),
     "erf": lambda x, a, b: _erf(x),
     "sin": lambda x, a, b: np.sin(x),
@@ -94,7 +99,7 @@ ARITHMETIC: BinaryTable = {
     "power": _power,
     "squared_difference": lambda x, y: (x - y) * (x - y),
     "prelu": lambda x, y: np.where(x < 0, x * y, x),
-    "atan2": np.arctan2,
+    "atan2": lambda y, x: _rounded_once(np.arctan2, y, x),
 }
 COMPARISONS: BinaryTable = {
     "equal": np.equal,

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ulna.core import (
     UNBOUNDED,
@@ -74,23 +75,23 @@ class Pool(Layer):
     def _stated(self, shape: Shape) -> Window:
         return Window.over(shape, self.size, self.stride, self.dilation, self.padding)
 
-    def reciprocal_counts(self, shape: Shape) -> Array:
-        """One over the number of pixels in each window, as float32 that broadcasts to [1, *positions, 1]."""
+    def counts(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        """What each window's sum is divided by, as floats that broadcast to [1, *positions, 1]."""
         window, extents = self.window(shape), shape[1:-1]
         counted = self._stated(shape).padding if self.count_padding else ((0, 0),) * window.rank
         # Along an axis whose padding all counts, every window has the same number.
         axes = zip(window.positions(extents), window.padding, counted, strict=True)
         distinct = [1 if padding == margins else positions for positions, padding, margins in axes]
         reserve_table(*distinct)
-        counts = np.ones((), np.float32)
+        counts = np.ones((), dtype)
         for axis, (extent, (before, after)) in enumerate(zip(extents, counted, strict=True)):
             starts = np.arange(distinct[axis]) * window.stride[axis] - window.padding[axis][0]
             first, stop = (
                 np.clip(-((starts - edge) // window.dilation[axis]), 0, window.size[axis])
                 for edge in (-before, extent + after)
             )
-            counts = np.multiply.outer(counts, (stop - first).astype(np.float32))
-        return 1 / np.maximum(counts[None, ..., None], np.float32(1))
+            counts = np.multiply.outer(counts, (stop - first).astype(dtype))
+        return np.maximum(counts[None, ..., None], 1)
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require(self.function in ("max", "average", "l2"), f"there is no pooling by {self.function!r}")
@@ -106,7 +107,7 @@ class Pool(Layer):
         if self.function == "max":
             pooled = reduce(np.maximum, (seen for _, seen in self.window(x.shape).slide(x, lowest(x.dtype))))
         else:
-            means = self._sums(x) * self.reciprocal_counts(x.shape)
+            means = self._sums(x) / self.counts(x.shape, x.dtype)
             pooled = np.sqrt(means) if self.function == "l2" else means
         return clamp(pooled, self.bounds)
 
@@ -120,7 +121,7 @@ class Pool(Layer):
         if self.function == "max" or not quantization:
             return super().evaluate_stored(types, inputs)
         sums = self._sums(quantization.center(x).astype(np.int64))
-        means = sums.astype(np.float32) * self.reciprocal_counts(x.shape)
+        means = sums.astype(np.float32) * (1 / self.counts(x.shape))
         steps = np.sqrt(means) if self.function == "l2" else means
         return [types.output.quantize(clamp(steps * np.float32(quantization.scale), self.bounds))]
 

@@ -7,8 +7,9 @@ from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ulna.core import Array, Shape, TensorInfo, limits, normalize_axis, require
+from ulna.core import Array, Shape, TensorInfo, arithmetic_type, limits, normalize_axis, require
 from ulna.core.budget import BYTES_TO_COMPUTE
 from ulna.graph import Layer, Order
 from ulna.layers.checks import require_per_tensor, require_real, require_within_limits
@@ -47,7 +48,7 @@ class Resize(Layer):
 
     `nearest` says which way that mode rounds a position, and `cubic` is that kernel's coefficient.
     `antialias` widens the kernel on an axis that shrinks. Taps outside the input read its edge, unless
-    `exclude_outside` shares their weight among the others.
+    `exclude_outside` shares their weight among the others. A tap of weight 0 adds nothing, even from a NaN.
     """
 
     sizes: Shape
@@ -98,18 +99,20 @@ class Resize(Layer):
         pairs = zip(self._scales(shape), self.sizes, strict=True)
         return [max(2 * self._radius(scale if new else 1), 1) for scale, new in pairs]
 
-    def taps(self, shape: Shape) -> dict[int, tuple[Array, Array | None]]:
+    def taps(self, shape: Shape, dtype: DTypeLike = np.float32) -> dict[int, tuple[Array, Array | None]]:
         """For each axis, the inputs that each output reads and their weights, as [taps, outputs]."""
         taps: dict[int, tuple[Array, Array | None]] = {}
         for axis, new, scale in zip(self.axes, self.sizes, self._scales(shape), strict=True):
             old = shape[axis]
             # Stated scales are float32, and which pixel is nearest can turn on rounding as ONNX Runtime does.
-            outputs = np.arange(new, dtype=np.float32 if self.scales else np.float64)
+            as_stated = self.scales and (self.mode == "nearest" or dtype == np.float32)
+            outputs = np.arange(new, dtype=np.float32 if as_stated else np.float64)
             positions = COORDINATES[self.coordinates](outputs, old, new, scale).astype(np.float64)
             if self.mode == "nearest":
                 sources, weights = NEAREST[self.nearest](positions)[None], None
             else:
-                sources, weights = self._weighted(positions, old, scale)
+                sources, exact = self._weighted(positions, old, scale)
+                weights = exact.astype(dtype)
             taps[axis % len(shape)] = np.clip(sources, 0, old - 1).astype(np.int32), weights
         return taps
 
@@ -130,14 +133,14 @@ class Resize(Layer):
             weights = weights * ((sources >= 0) & (sources < old))
         if self.antialias or self.exclude_outside:
             weights = weights / np.where((totals := weights.sum(axis=0)) == 0, 1, totals)
-        return sources, weights.astype(np.float32)
+        return sources, weights
 
     def evaluate(self, x: Array) -> Array:
-        for axis, (sources, weights) in self.taps(x.shape).items():
+        for axis, (sources, weights) in self.taps(x.shape, arithmetic_type(x.dtype)).items():
             terms = map(partial(x.take, axis=axis), sources)
             if weights is not None:
                 spread = weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
-                terms = map(np.multiply, terms, spread)
+                terms = (np.where(w == 0, 0, term * w) for term, w in zip(terms, spread, strict=True))
             x = reduce(np.add, terms)
         return x
 

@@ -61,4 +61,4 @@ INDEX = Type("x", 64)
 """As wide as suits the device, with at least 32 bits. It never overflows, and only divides when not negative."""
 POINTER = Type("p", 64)
 
-STORABLE = (BOOL, F16, F32, I8, I16, I32, I64, U8, U16, U32, U64)
+STORABLE = (BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64)

@@ -132,7 +132,7 @@ def average_pool(
 def lp_pool(call: Call, x: Tensor, *, geometry: Geometry, ceil_mode: int = 0, p: int = 2) -> Tensor:
     pool = _pool("average", x, geometry, ceil_mode)
     means = x.unary("abs").binary("power", p).apply(layers.ChannelsFirst(pool))
-    counts = np.rint(1 / pool.reciprocal_counts(_channels_last(x)))[0, ..., 0]
+    counts = pool.counts(_channels_last(x))[0, ..., 0]
     return (means * counts).binary("power", 1 / p)
 
 

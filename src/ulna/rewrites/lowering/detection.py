@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulna.core import TensorInfo
+from ulna.core import Refusal, TensorInfo
 from ulna.graph import Node, Value
 from ulna.layers import DetectionPostProcess, NonMaxSuppression, Pad, Reduce, Slice, TopK, Transpose
 from ulna.layers.detection import Suppression
@@ -39,8 +39,17 @@ def _score(entry: Expression) -> Expression:
     return (signed < 0).select(-signed | -(2**31), signed).reinterpret(F32)
 
 
+def _refuse_float64(node: Node) -> None:
+    """No format defines these layers for it."""
+    if any(x.dtype == np.float64 for x in node.inputs):
+        raise Refusal(
+            "type", "the kernel that suppresses boxes ranks them by 32 bits, so it takes no float64"
+        )
+
+
 @lowerings.on(Suppression)
 def _suppression(r: Rewriter, layer: Suppression, node: Node) -> list[Value]:
+    _refuse_float64(node)
     boxes, scores = node.inputs[:2]
     most_overlap, least_score = (real(x, []) for x in node.inputs[2:])
     batch, classes, size = scores.shape
@@ -98,6 +107,7 @@ def _corner(side: Expression, center: Expression, size: Expression) -> Expressio
 
 @lowerings.on(NonMaxSuppression)
 def _non_max_suppression(r: Rewriter, layer: NonMaxSuppression, node: Node) -> list[Value]:
+    _refuse_float64(node)
     boxes, scores, *thresholds = node.inputs
 
     def corner(image: Expression, box: Expression, side: Expression) -> Expression:
@@ -125,6 +135,7 @@ def _non_max_suppression(r: Rewriter, layer: NonMaxSuppression, node: Node) -> l
 
 @lowerings.on(DetectionPostProcess)
 def _detection_post_process(r: Rewriter, layer: DetectionPostProcess, node: Node) -> list[Value]:
+    _refuse_float64(node)
     encodings, scores, anchors = node.inputs
     batch, size, _ = scores.shape
     planes = r.add(Transpose((1, 0)), anchors)

@@ -53,7 +53,7 @@ def _binary(r: Rewriter, layer: Binary, node: Node) -> Value:
     def result(*at: Expression) -> Expression:
         if layer.function in PORTABLE and info.quantization:
             return traced(PORTABLE[layer.function], real(x, at), real(y, at))
-        if layer.function == "divide" and y.info.quantization:
+        if layer.function == "divide" and y.info.quantization and info.quantization:
             return real(x, at) * (1 / real(y, at))
         return functions.BINARY[layer.function](real(x, at), real(y, at))
 

@@ -4,9 +4,12 @@ import math
 import operator
 from collections.abc import Callable
 
-from ulna.loops import BOOL, F32, Type
+from ulna.loops import BOOL, F32, F64, Type
 from ulna.loops import mathematics as m
 from ulna.primitives import Expression
+
+_LARGE = 1e9
+"""Past this, even float64 loses the 1 in x^2 + 1."""
 
 
 def sign(x: Expression) -> Expression:
@@ -19,12 +22,12 @@ def _asin(x: Expression) -> Expression:
 
 def _asinh(size: Expression) -> Expression:
     near = m.log1p(size + size * size / (1 + (size * size + 1).sqrt()))
-    return (size > 1e4).select(m.log(size) + math.log(2), near)
+    return (size > _LARGE).select(m.log(size) + math.log(2), near)
 
 
 def _acosh(x: Expression) -> Expression:
     near = m.log1p(x - 1 + ((x - 1) * (x + 1)).sqrt())
-    return (x < 1).select(math.nan, (x > 1e4).select(m.log(x) + math.log(2), near))
+    return (x < 1).select(math.nan, (x > _LARGE).select(m.log(x) + math.log(2), near))
 
 
 def _half_exp(size: Expression) -> Expression:
@@ -35,7 +38,7 @@ def _half_exp(size: Expression) -> Expression:
 
 def _sinh(x: Expression) -> Expression:
     size = abs(x)
-    return m.copy_sign((size < 10).select((m.expm1(size) - m.expm1(-size)) * 0.5, _half_exp(size)), x)
+    return m.copy_sign((size < 20).select((m.expm1(size) - m.expm1(-size)) * 0.5, _half_exp(size)), x)
 
 
 # Each takes x, alpha and beta.
@@ -114,11 +117,20 @@ def _floor_divide(x: Expression, y: Expression) -> Expression:
     return (x / y).floor() if x.type.is_float else _quotient(x, y) - _falls_short(x, y).cast(x.type)
 
 
+_ROOTS: dict[float, Callable[[Expression], Expression]] = {
+    0.5: Expression.sqrt,
+    -0.5: lambda x: 1 / x.sqrt(),
+    -0.75: lambda x: 1 / (x.sqrt() * x.sqrt().sqrt()),
+    -1: lambda x: 1 / x,
+}
+"""Common exponents, such as local response normalization's, whose powers cost less and are still exact."""
+
+
 def _power(x: Expression, y: Expression) -> Expression:
     if y.known in (1, 2, 3, 4):
         return math.prod([x] * int(y.known - 1), start=x)
     if x.type.is_float:
-        return x.sqrt() if y.known == 0.5 else m.power(x, y)
+        return _ROOTS[y.known](x) if y.known in _ROOTS else m.power(x, y)
     result, square = x.like(1), x
     for bit in range(x.type.bits):
         result, square = (y >> bit & 1).equal(0).select(result, result * square), square * square
@@ -168,10 +180,10 @@ BINARY: dict[str, Callable[[Expression, Expression], Expression]] = {
 def cast(x: Expression, type: Type) -> Expression:
     """As the `Cast` layer."""
     if x.type.is_float or type.is_float:
-        x = x.cast(F32)
+        x = x.cast(F64 if F64 in (x.type, type) else F32)
     if not x.type.is_float or type.is_float or type == BOOL:
         return x.cast(type)
     low, high = type.limits
-    # The greatest integer may be no float32, but the one after it is.
+    # The greatest integer may be no float, but the one after it is.
     over = x >= high + 1
     return over.select(high, (over | x.is_nan()).select(0, x.maximum(low)).cast(type))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ulna.core import Array, InputError, Shape, TensorInfo
+from ulna.core import Array, InputError, Shape, TensorInfo, arithmetic_type
 from ulna.graph import Node, Value
 from ulna.layers import (
     Gather,
@@ -132,7 +132,7 @@ def _scatter(r: Rewriter, layer: ScatterNd | ScatterElements, node: Node) -> Val
 
     # Updates that combine do so as real values, and are rounded once.
     like = (
-        Value(x.info.with_type(np.float32))
+        Value(x.info.with_type(arithmetic_type(x.dtype, updates.dtype)))
         if layer.reduction != "replace" and is_real(x.info)
         else node.output
     )

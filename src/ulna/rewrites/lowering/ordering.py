@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulna.core import TensorInfo, ceil_divide
+from ulna.core import TensorInfo, arithmetic_type, ceil_divide
 from ulna.graph import Node, Value
 from ulna.layers import ArgMinMax, Cumulative, TopK, Transpose
+from ulna.layers.checks import is_real
 from ulna.loops import BOOL, F32, I32, I64, INDEX, U8, U32, U64, Type
 from ulna.primitives import Expression, load, reduction
 from ulna.primitives.expression import identity
@@ -49,11 +50,13 @@ def _arg_min_max(r: Rewriter, layer: ArgMinMax, node: Node) -> Value:
 
 
 def ordinal(x: Expression) -> Expression:
-    """An int32 that is ordered as `x` is, with NaN above all numbers."""
+    """An int32, or for 64 bits an int64, that is ordered as `x` is, with NaN above all numbers."""
+    type = I64 if x.type.bits == 64 else I32
+    lowest, highest = type.limits
     if not x.type.is_float:
-        return x.cast(I32) ^ -(2**31) if x.type == U32 else x.cast(I32)
-    magnitude = (x.reinterpret(I32) & 2**31 - 1).minimum(0x7FC00000)
-    return x.is_nan().select(2**31 - 1, (x < 0).select(-magnitude, magnitude))
+        return x.cast(type) ^ lowest if x.type in (U32, U64) else x.cast(type)
+    magnitude = x.reinterpret(type) & highest
+    return x.is_nan().select(highest, (x < 0).select(-magnitude, magnitude))
 
 
 class Tournament:
@@ -138,10 +141,9 @@ def _top_k(r: Rewriter, layer: TopK, node: Node) -> list[Value]:
         chosen = select(layer.k, lambda *at: _comparable(lines, at))
     else:
         # Selection is stable, so 64 bits can be sorted by their low half and then by their high half.
-        order = select(size, lambda *at: load(lines, at).cast(U32))
-        half = U32 if Type.of(x.dtype) == U64 else I32
+        order = select(size, lambda *at: ordinal(load(lines, at)).cast(U32))
         ranks = select(
-            layer.k, lambda row, rank: (load(lines, [row, load(order, [row, rank])]) >> 32).cast(half)
+            layer.k, lambda row, rank: (ordinal(load(lines, [row, load(order, [row, rank])])) >> 32).cast(I32)
         )
         chosen = r.compute(ranks.info, lambda row, place: load(order, [row, load(ranks, [row, place])]))
 
@@ -165,7 +167,7 @@ def _cumulative(r: Rewriter, layer: Cumulative, node: Node) -> Value:
     shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     x, scan = r.reshape(x, *shape), ScanBuilder(r, *shape[:2])
     exact = quantization is not None and layer.function == "sum"
-    type = I64 if exact else F32 if quantization or x.dtype.kind == "f" else Type.of(x.dtype)
+    type = I64 if exact else Type.of(arithmetic_type(x.dtype) if is_real(x.info) else x.dtype)
     totals, results = scan.tensor(shape[::2], type.dtype), scan.tensor(shape, info.dtype)
     position = shape[1] - 1 - scan.step if layer.reverse else scan.step
     scan.assign(shape[2:], lambda lane: {load(totals, [scan.row, lane]): identity(layer.function, type)})

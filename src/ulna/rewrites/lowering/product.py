@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, Bounds, OutputStage, Rounding, Shape, TensorInfo
+from ulna.core import UNBOUNDED, Array, Bounds, OutputStage, Rounding, Shape, TensorInfo, arithmetic_type
 from ulna.graph import Node, Value
 from ulna.layers import (
     Broadcast,
@@ -22,7 +22,7 @@ from ulna.layers import (
 from ulna.layers.checks import is_real
 from ulna.layers.product import Product
 from ulna.layers.window import Window
-from ulna.loops import F32, I32, I64, Type
+from ulna.loops import F32, F64, I32, I64, Type
 from ulna.primitives import Convolve, Depthwise, Expression, Multiply, axes_of, element, load, reduction
 from ulna.primitives.expression import sums
 from ulna.rewrites.lowering.elementwise import converted
@@ -85,9 +85,7 @@ def _with_bias(layer: Product, node: Node, total: Expression) -> Expression:
     if (constant := _constant_bias(layer, node)) is not None:
         return total + look_up(constant.astype(total.type.dtype), channel)
     if total.type.is_float == (bias.dtype.kind == "f") or (total.type.is_float and is_real(bias.info)):
-        return total + (
-            real(bias, [channel]) if total.type.is_float else load(bias, [channel]).cast(total.type)
-        )
+        return total + (real if total.type.is_float else load)(bias, [channel]).cast(total.type)
     assert x.info.quantization and weights.info.quantization
     step = look_up(
         x.info.quantization.scale * np.array(weights.info.quantization.scales, np.float32), channel
@@ -109,9 +107,18 @@ def _by_definition(
     def exact(x: Value, indices: Indices) -> Expression:
         return centered(element(x, indices), x.info, indices[-x.rank :]).cast(I32 if narrow else I64)
 
-    factor = exact if layer.output_stage(node.types()) else real
+    def widened(x: Value, indices: Indices) -> Expression:
+        return real(x, indices).cast(F64)
+
+    factor = exact if layer.output_stage(node.types()) else widened if _in_float64(layer, node) else real
     total = reduction("sum", extents, lambda *inner: term(factor, axes_of(node.output.shape), inner))
     return r.compute(node.output.info, lambda *at: _finish(r, layer, node, _with_bias(layer, node, total)))
+
+
+def _in_float64(layer: Product, node: Node) -> bool:
+    """The tuned primitives sum in float32, so such a product follows its definition."""
+    operands = arithmetic_type(*(x.dtype for x in node.inputs))
+    return operands == np.float64 and not layer.output_stage(node.types())
 
 
 def _as_float(r: Rewriter, x: Value, dtype: np.dtype[np.generic]) -> Value:
@@ -124,12 +131,12 @@ def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: i
     stage = layer.output_stage(node.types())
     if weights.constant is None or bias is None or not (is_real(x.info) and x.info.size):
         return None
-    if stage and not x.dtype.itemsize == weights.dtype.itemsize == 1:
+    if _in_float64(layer, node) or (stage and not x.dtype.itemsize == weights.dtype.itemsize == 1):
         return None
     depthwise = groups > 1 and weights.shape[-1] == 1 and math.prod(window.size[:-2]) == 1
     if (depthwise and _is_too_wide(window, x.shape)) or math.prod(window.size[:-2]) > _MOST_UNROLLED_TAPS:
         return None
-    total = sums(I32 if stage else F32)
+    total, scaled = sums(I32 if stage else F32), False
     if not stage:
         x, quantization = _as_float(r, x, np.dtype(np.float32)), weights.info.quantization
         if quantization and quantization.axis in (None, 0) and weights.dtype.itemsize == 1:
@@ -139,7 +146,7 @@ def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: i
                 look_up(np.array(quantization.scales, np.float32), channel), look_up(bias, channel)
             )
             weights = r.constant(quantization.center(weights.constant).astype(x.dtype))
-            bias = np.zeros_like(bias)
+            bias, scaled = np.zeros_like(bias), True
         weights = _as_float(r, weights, x.dtype)
     assert weights.constant is not None
     filters, outputs = weights.constant, weights.shape[0]
@@ -152,7 +159,9 @@ def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: i
     if depthwise and outputs > groups:
         repeated = r.add(Broadcast((*x.shape, outputs // groups)), r.reshape(x, *x.shape, 1))
         x, groups = r.reshape(repeated, *x.shape[:-1], outputs), outputs
-    primitive = (Depthwise if depthwise else Convolve)(_finish(r, layer, node, total), window, groups)
+    primitive = (Depthwise if depthwise else Convolve)(
+        _finish(r, layer, node, total), window, groups, scaled=scaled
+    )
     if stage:
         primitive = replace(
             primitive, zero_point=stage.x.zero_point, weights_zero_points=stage.weights.zero_points
@@ -250,7 +259,7 @@ def _as_fully_connected(r: Rewriter, layer: MatrixProduct, node: Node) -> Value 
 @lowerings.on(MatrixProduct)
 def _matrix_product(r: Rewriter, layer: MatrixProduct, node: Node) -> Value:
     (x, y), info = node.inputs[:2], node.output.info
-    if is_real(x.info) and x.info.size and not layer.output_stage(node.types()):
+    if is_real(x.info) and x.info.size and not (layer.output_stage(node.types()) or _in_float64(layer, node)):
         floats = (_as_float(r, operand, np.dtype(np.float32)) for operand in (x, y))
         batch = info.shape[:-2]
         operands = [

@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ulna.core import UNBOUNDED, Bounds, Shape, TensorInfo
+from ulna.core import UNBOUNDED, Bounds, Shape, TensorInfo, arithmetic_type
 from ulna.graph import Node, Value
 from ulna.layers import Cumulative, Pool, Reduce, Slice, Softmax, Transpose, portable
 from ulna.layers.checks import distinct_axes
 from ulna.layers.window import Window
-from ulna.loops import BOOL, F32, I32, I64, INDEX, U64, mathematics
+from ulna.loops import BOOL, F32, I32, I64, INDEX, U64, Type, mathematics
 from ulna.primitives import Expression, element, literal, load, reduction
 from ulna.primitives.expression import identity
 from ulna.rewrites.lowering.storage import (
@@ -104,11 +105,14 @@ def _pool(r: Rewriter, layer: Pool, node: Node) -> Value:
             value = _summand(x, pixel, math.prod(window.size), power)
             return value * value if power == 2 else value
 
-        table = layer.reciprocal_counts(x.shape)
-        reciprocal = look_up(
-            table, *(i if size > 1 else i.like(0) for i, size in zip(at, table.shape, strict=True))
-        )
-        result = over_window(at, "sum", term).cast(F32) * reciprocal
+        counts = layer.counts(x.shape, arithmetic_type(x.dtype))
+        window_at = [i if size > 1 else i.like(0) for i, size in zip(at, counts.shape, strict=True)]
+        total = over_window(at, "sum", term).cast(Type.of(counts.dtype))
+        # Multiplying is faster, but only a power of two has an exact reciprocal: 41 * (1 / 41) is not 1.
+        if x.info.quantization or (np.frexp(counts)[0] == 0.5).all():
+            result = total * look_up(1 / counts, *window_at)
+        else:
+            result = total / look_up(counts, *window_at)
         result = result.sqrt() if power == 2 else result
         result = result * x.info.quantization.scale if x.info.quantization else result
         return stored(bounded(result, layer.bounds), info)
@@ -171,7 +175,7 @@ def _softmax(r: Rewriter, layer: Softmax, node: Node) -> Value:
             r.add(Transpose((1, 0)), r.add(replace(layer, axis=0), columns, like=info)), *info.shape
         )
 
-    def for_each_row(dtype: type, function: Function, term: Callable[[Indices], Expression]) -> Value:
+    def for_each_row(dtype: DTypeLike, function: Function, term: Callable[[Indices], Expression]) -> Value:
         rows = TensorInfo((*x.shape[:axis], 1, *x.shape[axis + 1 :]), dtype)
         return r.compute(rows, lambda *at: along(function, x.shape, [axis], at, term))
 
@@ -206,11 +210,10 @@ def _softmax(r: Rewriter, layer: Softmax, node: Node) -> Value:
     def scaled(at: Indices) -> Expression:
         return real(x, at) if layer.beta == 1 else real(x, at) * layer.beta
 
-    top = for_each_row(np.float32, "max", scaled)
-    terms = r.compute(
-        x.info.with_type(np.float32), lambda *at: mathematics.decay(scaled(at) - element(top, at))
-    )
-    total = for_each_row(np.float32, "sum", lambda i: load(terms, i))
+    floats = arithmetic_type(x.dtype)
+    top = for_each_row(floats, "max", scaled)
+    terms = r.compute(x.info.with_type(floats), lambda *at: mathematics.decay(scaled(at) - element(top, at)))
+    total = for_each_row(floats, "sum", lambda i: load(terms, i))
     if layer.log:
         return r.compute(
             info,

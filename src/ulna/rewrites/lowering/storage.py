@@ -57,7 +57,7 @@ def centered(x: Expression, info: TensorInfo, indices: Indices = ()) -> Expressi
 
 
 def dequantized(x: Expression, info: TensorInfo, indices: Indices = ()) -> Expression:
-    """float32 for any real element. Plain integers and bools stay as they are."""
+    """float32 for a quantized or float16 element. Others stay as they are."""
     if not info.quantization:
         return x.cast(F32) if x.type == F16 else x
     scale = _by_channel(info.quantization, np.array(info.quantization.scales, np.float32), indices)
