@@ -1,7 +1,7 @@
 """Reads FlatBuffers, given their schema as data. Every offset is checked before it is followed."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -43,9 +43,11 @@ class Schema:
     """What each number reads as."""
     unions: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     """The table that each tag stands for. Any other tag reads as a table with no declared fields."""
+    closed: Collection[str] = ()
+    """The tables whose declarations are complete. Any further field is refused, since it could change an answer."""
     _layouts: dict[str, dict[str, _Field]] = field(default_factory=dict, init=False)
 
-    def root(self, kind: str, data: bytes, name: str) -> "Table":
+    def root(self, kind: str, data: bytes | memoryview, name: str) -> "Table":
         """The table that a file starts with. `name` is what errors call the file."""
         buffer = _Buffer(data, name)
         return Table(self, kind, buffer, buffer.follow(0))
@@ -61,6 +63,7 @@ class Schema:
                 name, _, typed = declaration.partition(":")
                 type_name, _, default = typed.partition("=")
                 slot += type_name in self.unions
+                fields.pop(name, None)  # The last `_` stays last.
                 fields[name] = _Field(slot, type_name, float(default or 0))
                 slot += 1
             self._layouts[kind] = fields
@@ -69,7 +72,7 @@ class Schema:
 
 @dataclass
 class _Buffer:
-    data: bytes
+    data: bytes | memoryview
     name: str
     decoded: int = 0
 
@@ -113,6 +116,11 @@ class Table:
         self._schema, self._buffer, self._position = schema, buffer, position
         self._vtable = position - buffer.scalar("i", position)
         self._slots = buffer.scalar("H", self._vtable) // 2 - 2
+        if kind in schema.closed and (unknown := self.undeclared()):
+            raise UnsupportedError(
+                f"a table of {buffer.name} ({kind}) sets the field(s) {unknown}, which Ulna does not know; "
+                "a newer converter may have written it"
+            )
 
     def __getattr__(self, name: str) -> Any:
         if not (declared := self._schema.layout(self.kind).get(name)):
@@ -122,7 +130,8 @@ class Table:
 
     def undeclared(self) -> list[int]:
         """The numbers of the stored fields that come after the schema's last."""
-        known = max((declared.slot + 1 for declared in self._schema.layout(self.kind).values()), default=0)
+        last = next(reversed(self._schema.layout(self.kind).values()), None)
+        known = last.slot + 1 if last else 0
         return [slot for slot in range(known, self._slots) if self._place(slot)]
 
     def _place(self, slot: int) -> int:

@@ -7,7 +7,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import ulna
-from tests.importers.tflite.builder import Model, Tensor, constant, fixed, out, x
+from tests.importers.tflite.builder import Model, Tensor, constant, fed, fixed, out, x
 from tests.importers.tflite.comparison import assert_as_litert, run
 
 DENSE = np.float32([[0, 1, 0, 0, 0, 0], [2, 0, 0, 0, 0, 3], [0, 0, 0, 0, 0, 0], [0, 0, 4, 5, 0, 0]])
@@ -88,6 +88,55 @@ def test_a_scale_for_each_block():
     assert constant_of(model, index).tolist() == [[0, 1, 4, 6], [2, 2.5, 24, 28]]
 
 
+def in_blocks(model, codes, scales, zeros, shape):
+    zero_points = -1 if zeros is None else model.main.tensor(fixed(zeros))
+    details = schema.BlockwiseQuantizationT(
+        model.main.tensor(fixed(scales, "float16")), zero_points, 32, shape
+    )
+    blocks = schema.QuantizationParametersT(detailsType=2, details=details)
+    return stored_as(model, constant(*codes.shape, type="int8"), np.int8(codes), quantization=blocks)
+
+
+@pytest.mark.parametrize("offset", [False, True])
+@pytest.mark.parametrize("shape", [[32, 1], [1, 32], [16, 8], [48, 20]], ids=str)
+def test_blocks_of_any_shape(shape, offset):
+    model, counts = Model(), -(-np.array([64, 32]) // shape)
+    codes, scales = model.rng.integers(-99, 99, (64, 32)), model.rng.uniform(0.1, 1, counts)
+    zeros = model.rng.integers(-9, 9, counts) if offset else None
+    table = in_blocks(model, codes, scales, zeros, shape)
+    model.main.gives(model.main.add("EMBEDDING_LOOKUP", [fed(np.arange(64)), table]))
+    assert_as_litert(model, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+
+
+@pytest.mark.parametrize("shape", [[2], [2, 0], [2, 2]], ids=str)
+def test_blocks_that_do_not_fit(shape):
+    model = Model()
+    with pytest.raises(ulna.ModelError, match="blocks of"):
+        constant_of(model, in_blocks(model, np.ones((2, 4)), [1] * 4, None, shape))
+
+
+@pytest.mark.parametrize("type", ["int8", "uint8"])
+def test_an_embeddings_zero_points_are_heeded(type):
+    model = Model()
+    table = constant(2, 2, type=type, values=[[1, 2], [3, 4]], quantization=([0.5, 2], [3, 1], 0))
+    assert constant_of(model, model.main.add("EMBEDDING_LOOKUP", [fixed([1, 0]), table])).tolist() == [
+        [4, 6],
+        [-1, -0.5],
+    ]
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("type", ["int4", "uint4"])
+@pytest.mark.parametrize(("there", "back"), [("QUANTIZE", "DEQUANTIZE"), ("CAST", "CAST")])
+def test_a_result_of_four_bits_saturates(there, back, type, backend):
+    model, scales = Model(), ([1], [0], 0) if there == "QUANTIZE" else ()
+    stored = {"type": getattr(schema.TensorType, type.upper())}
+    narrow = Tensor((4,), type.replace("4", "8"), role="computed", quantization=scales, stored=stored)
+    packed = model.main.add(there, [fed([-20, -1.2, 1.2, 20], "float32")], [narrow])
+    model.main.gives(model.main.add(back, [packed]))
+    assert_as_litert(model, backend=backend)
+
+
 def test_data_after_the_flatbuffer():
     model = Model()
     model.main.gives(model.main.add("ADD", [x(4, 6), fixed(DENSE, "float32")]))
@@ -99,10 +148,11 @@ def test_data_after_the_flatbuffer():
         ulna.read(appended[:-1])
 
 
-def test_data_in_another_file_stays_within_the_folder(tmp_path):
+@pytest.mark.parametrize("length", [DENSE.nbytes, 0])
+def test_data_in_another_file_stays_within_the_folder(length, tmp_path):
     model, path = Model(), tmp_path / "inner" / "model.tflite"
     model.main.gives(model.main.tensor(Tensor((4, 6), role="computed", stored={"externalBuffer": 7})))
-    model.table.externalBuffers = [schema.ExternalBufferT(7, 0, 2, DENSE.nbytes)]
+    model.table.externalBuffers = [schema.ExternalBufferT(7, 0, 2, length)]
     path.parent.mkdir()
     for folder in (tmp_path, path.parent):
         (folder / "weights").write_bytes(b"ab" + DENSE.tobytes())

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ulna.core import TensorInfo, is_float, normalize_axis, require, reserve_table
+from ulna.core import Array, TensorInfo, is_float, normalize_axis, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
 from ulna.importers.tflite.operation import (
@@ -65,10 +65,16 @@ def _embedding(op: Operation) -> Value:
     if not quantization or not is_float(output.dtype):
         return op.add(Gather(), table, rows)
     require(not quantization.axis, f"the table has {quantization}; only its rows may have their own")
-    stored = op.cast(weights_for(op, output, table), np.int8)
-    scales = op.constant(quantization.spread(table.rank)[0].astype(output.dtype))
-    scales = scales if quantization.axis is None else op.add(Gather(), scales, rows)
-    return op.binary("multiply", op.cast(op.add(Gather(), stored, rows), output.dtype), scales)
+    table = weights_for(op, output, table)
+
+    def of_rows(parameters: Array) -> Value:
+        every = op.constant(parameters.astype(np.float32))
+        return every if quantization.axis is None else op.add(Gather(), every, rows)
+
+    scales, zero_points = quantization.spread(table.rank)
+    steps = op.cast(op.add(Gather(), op.cast(table, table.dtype), rows), np.float32)
+    steps = op.binary("subtract", steps, of_rows(zero_points)) if zero_points.any() else steps
+    return op.cast(op.binary("multiply", steps, of_rows(scales)), output.dtype)
 
 
 def _scatter(op: Operation) -> Value:

@@ -14,7 +14,7 @@ from ulna.core.files import ModelFile
 from ulna.graph import Graph, Value
 from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite.schema import BUILTINS, SCHEMA
-from ulna.importers.tflite.tensors import decode, dequantize_blocks, describe, entry
+from ulna.importers.tflite.tensors import decode, dequantize_blocks, describe, entry, stored_bytes
 
 RANDOM = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
 
@@ -37,6 +37,8 @@ class Model:
         limits.check("layers", operators, "the number of layers")
         self.inlined: WeakKeyDictionary[Graph, Iterator[int]] = WeakKeyDictionary()
         """Counts the operators of subgraphs, each time that one is translated for that graph."""
+        used = dict.fromkeys(buffer.file for buffer in self.table.external_buffers)
+        file.read_companions(entry(self.table.external_files, at, "external file").name for at in used)
 
     def subgraph(self, index: int) -> "Subgraph":
         return entry(self.subgraphs, index, "subgraph")
@@ -80,19 +82,21 @@ class Model:
     def data(self, tensor: Table) -> Array:
         """A tensor's bytes. Only a constant has any."""
         if tensor.external_buffer:
-            return self._external(tensor.external_buffer)
+            return self._external(tensor)
         if not tensor.buffer:
             return np.empty(0, np.uint8)
         buffer = entry(self.table.buffers, tensor.buffer, "buffer")
         return self.stored(buffer.data, buffer.offset, buffer.size)
 
-    def _external(self, number: int) -> Array:
+    def _external(self, tensor: Table) -> Array:
+        number = tensor.external_buffer
         found = [buffer for buffer in self.table.external_buffers if buffer.id == number]
         require(found, f"the model refers to external buffer {number}, which it does not list")
         if found[0].packing not in ("", "unpacked"):
             raise UnsupportedError(f"external data is packed as {found[0].packing!r}; Ulna reads it unpacked")
         location = entry(self.table.external_files, found[0].file, "external file").name
-        return np.frombuffer(self.file.companion(location, found[0].offset, found[0].size), np.uint8)
+        size = found[0].size or stored_bytes(tensor, describe(tensor, constant=True).size)
+        return np.frombuffer(self.file.companion(location, found[0].offset, size), np.uint8)
 
 
 @dataclass(eq=False)
@@ -174,6 +178,10 @@ class Subgraph:
     def info(self, index: int) -> TensorInfo:
         if index not in self._infos:
             tensor = self.tensor(index)
+            if index in self.variables and self.model.data(tensor).any():
+                raise UnsupportedError(
+                    f"the variable {tensor.name!r} has values in the file; it needs to start as zeros"
+                )
             self._infos[index] = describe(tensor, constant=index not in self.written)
         return self._infos[index]
 
@@ -182,7 +190,8 @@ class Subgraph:
             info, array, quantization = self.info(index), self._array(index), self.tensor(index).quantization
             if blocks := quantization and quantization.details:
                 zero_points = self._array(blocks.zero_points) if blocks.zero_points >= 0 else None
-                array = dequantize_blocks(array, blocks.block, self._array(blocks.scales), zero_points)
+                scales = self.info(blocks.scales).dequantize(self._array(blocks.scales))
+                array = dequantize_blocks(array, blocks, scales, zero_points)
                 info = info.with_type(np.float32)
             self._constants[index] = Value(info, array)
         value = self._constants[index]

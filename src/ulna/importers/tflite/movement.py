@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, TensorInfo, normalize_axis, require, reserve_table
+from ulna.core import UNBOUNDED, TensorInfo, ceil_divide, normalize_axis, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.tflite.operation import Operation, Translator, bounds, filled
 from ulna.layers import (
@@ -128,7 +128,8 @@ def _range(op: Operation) -> Value:
     require(all(op[position].info.size == 1 for position in range(3)), "it needs three scalars")
     start, limit, step = (op.known(position).ravel()[0] for position in range(3))
     with np.errstate(all="ignore"):
-        count = np.ceil((limit - start) / step)
+        whole = op[0].dtype.kind in "iu" and step
+        count = ceil_divide(int(limit) - int(start), int(step)) if whole else np.ceil((limit - start) / step)
     require(0 <= count < np.inf, f"there is no range from {start} to {limit} in steps of {step}")
     reserve_table(int(count))
     steps = np.full(int(count), step, op[0].dtype)

@@ -12,8 +12,9 @@ from ulna.graph import Graph, Layer, Value
 from ulna.importers.builder import Builder, Operand
 from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite.model import Subgraph, options_of
-from ulna.importers.tflite.tensors import entry
+from ulna.importers.tflite.tensors import PACKED_RANGES, entry
 from ulna.importers.walk import Operator, Scope, Undecided
+from ulna.layers import Clip
 from ulna.layers.window import Pairs
 
 _BOUNDS: dict[str, Bounds] = {
@@ -94,6 +95,8 @@ class Operation(Builder):
         require(len(results) == len(outputs), f"it gives {len(results)} output(s), not {len(outputs)}")
         for position, (index, value) in enumerate(zip(outputs, results, strict=True)):
             key = self.frame.keys(index)[-self.imaginary]
+            if held := PACKED_RANGES.get(self.subgraph.tensor(index).type):
+                value = self.add(Clip(*held), self.cast(value, value.dtype))
             self.scope.tensors[key] = self.relabel(value, self.declared(position))
 
     def later(self, reads: Sequence[Hashable], resume: Callable[["Operation"], Steps | None]) -> Operator:
@@ -138,6 +141,7 @@ class Operation(Builder):
     @property
     def custom_bytes(self) -> bytes:
         table = self.table
+        require(table.custom_format == "flexbuffers", "its options are in an unknown format")
         return self.subgraph.model.stored(
             table.custom_options, table.custom_offset, table.custom_size
         ).tobytes()

@@ -21,9 +21,9 @@ from ulna.layers import Cast, Convolution, FullyConnected, MatrixProduct, Transp
 
 
 def weights_for(op: Operation, x: TensorInfo, weights: Value) -> Value:
-    """Old hybrid models label their weights uint8, though the bytes are symmetric int8."""
+    """Old hybrid models label their weights uint8 with no zero point, though the bytes are symmetric int8."""
     quantization = weights.info.quantization
-    if quantization and weights.dtype == np.uint8 and is_float(x.dtype):
+    if quantization and weights.dtype == np.uint8 and not any(quantization.zero_points) and is_float(x.dtype):
         return op.add(Cast(np.int8, Quantization(quantization.scales, 0, quantization.axis)), weights)
     return weights
 

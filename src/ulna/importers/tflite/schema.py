@@ -1,4 +1,4 @@
-"""The parts of TFLite's schema that are read."""
+"""TFLite's schema, as of LiteRT 2.4. The fields that are not read cannot change an answer."""
 
 from ulna.importers.flatbuffer import Schema
 
@@ -62,7 +62,7 @@ _OPTIONS = {
     7: ("RNN", "activation:Activation asymmetric_inputs:bool"),
     8: (
         "FullyConnected",
-        ("activation:Activation shuffled_weights:bool keep_dims:bool asymmetric_inputs:bool bias_type:Type"),
+        ("activation:Activation shuffled_weights:Flag keep_dims:bool asymmetric_inputs:bool bias_type:Type"),
     ),
     9: ("Softmax", "beta:float"),
     10: ("Concatenation", "axis:int activation:Activation"),
@@ -72,7 +72,7 @@ _OPTIONS = {
     14: (
         "LSTM",
         (
-            "activation:Activation cell_clip:float projection_clip:float basic_kernel:bool "
+            "activation:Activation cell_clip:float projection_clip:float basic_kernel:Flag "
             "asymmetric_inputs:bool"
         ),
     ),
@@ -155,36 +155,40 @@ _MORE_OPTIONS = {
     23: ("StablehloCase", "branches:[int]"),
 }
 
+_STRUCTURE = {
+    "Model": "version:uint codes:[Code] subgraphs:[Subgraph] _ buffers:[Buffer] _ _ "
+    "signatures:[Signature] external_files:[ExternalFile] external_buffers:[ExternalBuffer]",
+    "Code": "narrow_builtin:byte custom:string version:int=1 builtin:int",
+    "Subgraph": "tensors:[Tensor] inputs:[int] outputs:[int] operators:[Operator] name:string _",
+    "Buffer": "data:[ubyte] offset:ulong size:ulong",
+    "Signature": "inputs:[Alias] outputs:[Alias] key:string _ subgraph:uint",
+    "Alias": "name:string tensor:uint",
+    "ExternalFile": "name:string",
+    "ExternalBuffer": "id:uint file:uint offset:ulong size:ulong packing:string",
+    "Operator": "code:uint inputs:[int] outputs:[int] options:Options custom_options:[ubyte] custom_format:Format _ "
+    "intermediates:[int] custom_offset:ulong custom_size:ulong more_options:MoreOptions _",
+    "Tensor": "shape:[int] type:Type buffer:uint name:string quantization:Quantization is_variable:bool "
+    "sparsity:Sparsity shape_signature:[int] _ _ external_buffer:uint",
+    "Quantization": "_ _ scales:[float] zero_points:[long] details:Details axis:int",
+    "Blockwise": "scales:int zero_points:int block:int block_shape:[int]",
+    "Sparsity": "order:[int] blocked_axes:[int] levels:[Level]",
+    "Level": "compressed:Flag size:int segments:Indices indices:Indices",
+    "IntIndices": "values:[int]",
+    "ShortIndices": "values:[ushort]",
+    "ByteIndices": "values:[ubyte]",
+}
+
 SCHEMA = Schema(
-    tables={
-        "Model": "version:uint codes:[Code] subgraphs:[Subgraph] _ buffers:[Buffer] _ _ "
-        "signatures:[Signature] external_files:[ExternalFile] external_buffers:[ExternalBuffer]",
-        "Code": "narrow_builtin:byte custom:string version:int=1 builtin:int",
-        "Subgraph": "tensors:[Tensor] inputs:[int] outputs:[int] operators:[Operator] name:string",
-        "Buffer": "data:[ubyte] offset:ulong size:ulong",
-        "Signature": "inputs:[Alias] outputs:[Alias] key:string _ subgraph:uint",
-        "Alias": "name:string tensor:uint",
-        "ExternalFile": "name:string",
-        "ExternalBuffer": "id:uint file:uint offset:ulong size:ulong packing:string",
-        "Operator": "code:uint inputs:[int] outputs:[int] options:Options custom_options:[ubyte] _ _ "
-        "intermediates:[int] custom_offset:ulong custom_size:ulong more_options:MoreOptions",
-        "Tensor": "shape:[int] type:Type buffer:uint name:string quantization:Quantization is_variable:bool "
-        "sparsity:Sparsity shape_signature:[int] _ _ external_buffer:uint",
-        "Quantization": "_ _ scales:[float] zero_points:[long] details:Details axis:int",
-        "Blockwise": "scales:int zero_points:int block:int",
-        "Sparsity": "order:[int] blocked_axes:[int] levels:[Level]",
-        "Level": "compressed:bool size:int segments:Indices indices:Indices",
-        "IntIndices": "values:[int]",
-        "ShortIndices": "values:[ushort]",
-        "ByteIndices": "values:[ubyte]",
-        **dict(_OPTIONS.values()),
-        **dict(_MORE_OPTIONS.values()),
-    },
+    tables=_STRUCTURE | dict(_OPTIONS.values()) | dict(_MORE_OPTIONS.values()),
+    # Options are checked with their operator, so that one error lists every layer that cannot run.
+    closed=_STRUCTURE,
     enums={
         "Type": _TYPES.split(),
         "Padding": ("same", "valid"),
         "Activation": ("none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit"),
         "Mirror": ("reflect", "symmetric"),
+        "Format": ("flexbuffers",),
+        "Flag": (False, True),  # An enum that has two members so far.
     },
     unions={
         "Options": {tag: name for tag, (name, _) in _OPTIONS.items()},

@@ -1,5 +1,6 @@
 """Decodes a tensor's type, quantization and data, however the file stores them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -21,6 +22,8 @@ from ulna.importers.flatbuffer import Table
 T = TypeVar("T")
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
+PACKED_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1)}
+"""Such a value is held in a byte, so a result has to be clamped to its type."""
 # A resource is held as the number of its variable.
 _HELD_AS = {"int4": "int8", "uint4": "uint8", "int2": "int8", "resource": "int32"}
 
@@ -44,16 +47,21 @@ def dtype_of(type_name: str) -> np.dtype[Any]:
 def describe(tensor: Table, constant: bool) -> TensorInfo:
     """What the file declares of a tensor."""
     dtype, shape = dtype_of(tensor.type), tensor.shape.tolist()
+    if details := tensor.quantization and tensor.quantization.details:
+        if details.kind != "Blockwise":
+            raise UnsupportedError("a tensor's quantization is not by tensor, by channel or by block")
+        if not constant:
+            raise UnsupportedError(
+                f"the tensor {tensor.name!r} is quantized by block; only a constant may be"
+            )
     # A constant this wide is a bias, whose scale follows from those of the input and the weights.
-    quantized = dtype.kind in "iu" and not (constant and dtype.itemsize > 2)
+    quantized = dtype.kind in "iu" and not details and not (constant and dtype.itemsize > 2)
     quantization = _quantization(tensor.quantization, len(shape)) if quantized else None
     open_axes = np.flatnonzero(tensor.shape_signature[: len(shape)] < 0).tolist()
     return TensorInfo(shape, dtype, quantization, tensor.name, open_axes)
 
 
 def _quantization(stored: Table | None, rank: int) -> Quantization | None:
-    if stored and stored.details and stored.details.kind != "Blockwise":
-        raise UnsupportedError("a tensor's quantization is not by tensor, by channel or by block")
     if not stored or not (stored.scales != 0).any():
         return None
     # Converters give a scale of 0 to a channel whose weights are all 0.
@@ -62,12 +70,17 @@ def _quantization(stored: Table | None, rank: int) -> Quantization | None:
     return Quantization(scales, zero_points, stored.axis if rank > 1 else 0)
 
 
+def stored_bytes(tensor: Table, count: int) -> int:
+    """What that many of its values take in the file."""
+    return ceil_divide(count * _PACKED_BITS.get(tensor.type, 8 * dtype_of(tensor.type).itemsize), 8)
+
+
 def decode(tensor: Table, info: TensorInfo, data: Array) -> Array:
     """A constant's values, given its bytes. Plain dense data stays a view of the file."""
     positions = _sparse_positions(tensor.sparsity, info.shape) if tensor.sparsity else None
     count = info.size if positions is None else len(positions)
-    bits = _PACKED_BITS.get(tensor.type, 8 * info.dtype.itemsize)
-    size = ceil_divide(count * bits, 8)
+    bits = _PACKED_BITS.get(tensor.type, 8)
+    size = stored_bytes(tensor, count)
     require(size <= data.size, f"the tensor {info.name!r} is {info}, but has only {data.size:,} bytes")
     # These are unpacked anew for each tensor, and any number of tensors may share the bytes.
     if bits < 8 or info.dtype == np.bool_ or positions is not None:
@@ -83,18 +96,26 @@ def decode(tensor: Table, info: TensorInfo, data: Array) -> Array:
     return np.require(values, requirements="A").reshape(info.shape)
 
 
-def dequantize_blocks(stored: Array, block: int, scales: Array, zero_points: Array | None) -> Array:
-    """Weights with a scale for each run of `block` values along the last axis."""
-    require(
-        stored.ndim and block > 0 and stored.shape[-1] % block == 0 and scales.size * block == stored.size,
-        f"{scales.size} scales do not fit blocks of {block} in the shape {list(stored.shape)}",
-    )
-    current_budget().spend(4 * stored.size)
-    blocks = stored.reshape(-1, block).astype(np.float32)
+def dequantize_blocks(stored: Array, blocks: Table, scales: Array, zero_points: Array | None) -> Array:
+    """Weights with a scale for each block. Without a shape, a block is a run along the last axis."""
+    block = blocks.block_shape.tolist() or [*[1] * (stored.ndim - 1), blocks.block]
+    problem = f"blocks of {block} in the shape {list(stored.shape)}"
+    require(len(block) == stored.ndim and min(block) > 0, f"there are no {problem}")
+    counts = tuple(map(ceil_divide, stored.shape, block))  # The last block on an axis may be short.
+    current_budget().spend(4 * stored.size, 4 * stored.size)
+
+    def spread(parameters: Array, what: str) -> Array:
+        require(parameters.size == math.prod(counts), f"{parameters.size} {what} do not fit {problem}")
+        parameters = parameters.astype(np.float32).reshape(counts)
+        for axis, (extent, size) in enumerate(zip(stored.shape, block, strict=True)):
+            parameters = parameters.take(np.arange(extent) // size, axis) if size > 1 else parameters
+        return parameters
+
+    real = stored.astype(np.float32)
     if zero_points is not None:
-        require(zero_points.size == scales.size, f"{scales.size} scales, {zero_points.size} zero points")
-        blocks -= zero_points.reshape(-1, 1)
-    return (blocks * scales.reshape(-1, 1).astype(np.float32)).reshape(stored.shape)
+        real -= spread(zero_points, "zero points")
+    real *= spread(scales, "scales")
+    return real
 
 
 def _sparse_positions(sparsity: Table, shape: Shape) -> Array:
