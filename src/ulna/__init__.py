@@ -13,6 +13,7 @@ from ulna.core import (
     UnsupportedError,
     limits,
 )
+from ulna.core.forks import delaying_forks
 from ulna.core.placement import FallbackWarning
 from ulna.graph import Graph
 from ulna.runtime.api import load, optimize, read, support
@@ -49,8 +50,7 @@ def __getattr__(name: str) -> Any:
     """These are imported on first use, since a warm start needs none of them."""
     from importlib import import_module
 
-    if name in ("armnn", "layers", "onnx_backend", "ray"):
-        return import_module(f"ulna.{name}")
-    if name == "Plan":
-        return import_module("ulna.optimizer").Plan
+    if name in ("armnn", "layers", "onnx_backend", "ray", "Plan"):
+        with delaying_forks():
+            return import_module("ulna.optimizer").Plan if name == "Plan" else import_module(f"ulna.{name}")
     raise AttributeError(f"module 'ulna' has no attribute {name!r}")

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from itertools import count
-from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -83,7 +82,7 @@ class _Loaded:
         self.inputs, self.outputs = ({x.id: x for x in side} for side in (bound.inputs, bound.outputs))
         self.profiler = borrow(IProfiler, _enabled=profiling, _runs=[])
         self._infos = {info.name: info for info in self._network.inputs}
-        self._stateful, self._lock = bool(bound.graph.states), Lock()
+        self._stateful, self._pool = bool(bound.graph.states), self._network.origin[1].pool
 
     def run(self, inputs: Any, outputs: Any) -> None:
         """No output is written unless all of them fit."""
@@ -91,7 +90,7 @@ class _Loaded:
             x.port: self._fed(x, tensor) for x, tensor in _matched(inputs, self.inputs, ConstTensor, "input")
         }
         buffers = _matched(outputs, self.outputs, Tensor, "output")
-        with self._lock:
+        with self._pool.lock:  # Unlike a lock of its own, this one is renewed in the child of a fork.
             if self._stateful:  # Arm NN keeps nothing from one run to the next.
                 self._network.reset()
             if self.profiler._enabled:

@@ -1,16 +1,18 @@
 """A property that is worked out once, and is safe across a fork."""
 
-import functools
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
 
 
-class cached_property(functools.cached_property[_T]):
-    """As from Python 3.12. Before that all instances share one lock, which a fork can leave held for ever."""
+class cached_property(Generic[_T]):
+    """`functools`' own, with no lock. Before Python 3.12 all instances share one, which a fork can leave held."""
 
     def __init__(self, function: Callable[[Any], _T]) -> None:
-        super().__init__(function)
-        self.lock = nullcontext()
+        self._function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> _T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._function.__name__, self._function(instance))

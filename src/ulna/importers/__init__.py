@@ -6,6 +6,7 @@ from importlib import import_module
 from ulna.core import InputError, ModelError
 from ulna.core.budget import one_budget
 from ulna.core.files import ModelFile
+from ulna.core.forks import delaying_forks
 from ulna.graph import Graph, Shapes
 from ulna.importers import foreign
 
@@ -22,6 +23,7 @@ class Original:
 
 
 @one_budget()
+@delaying_forks()
 def read(file: ModelFile, shapes: Shapes | None = None, signature: str | None = None) -> Graph:
     """Imports a model for these input shapes, or else for the file's own."""
     kind = format_of(file)

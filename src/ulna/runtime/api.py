@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from ulna import backends
 from ulna.backends.options import Options
 from ulna.core.errors import needs_memory
+from ulna.core.forks import delaying_forks
 from ulna.graph import Graph, Shapes
 from ulna.runtime.network import Network
 from ulna.runtime.planning import at_precision, plan_for
@@ -25,6 +26,7 @@ def read(model: Model, shapes: Shapes | None = None, signature: str | None = Non
     return Source(model, options).graph(options.shapes)
 
 
+@delaying_forks()
 def optimize(graph: Model, **options: Any) -> "Plan":
     """Places the layers and plans their memory, as `load` would, and compiles nothing."""
     source, chosen = opened(graph, options)
@@ -32,6 +34,7 @@ def optimize(graph: Model, **options: Any) -> "Plan":
 
 
 @needs_memory
+@delaying_forks()
 def support(graph: Model, backend: str, **options: Any) -> list["Verdict"]:
     """Whether that backend takes each layer, and why not."""
     from ulna.optimizer import verdicts

@@ -12,6 +12,7 @@ from ulna.backends.options import Options
 from ulna.core import InputError, ModelError, Shape, TensorInfo
 from ulna.core.errors import needs_memory
 from ulna.core.files import ModelFile
+from ulna.core.forks import delaying_forks
 from ulna.graph import Graph, Shapes, every_node
 from ulna.runtime.planning import require_kept_layers
 from ulna.runtime.saved.model import SavedModel
@@ -24,6 +25,7 @@ class Source:
     """A model as it was when it was opened, whatever becomes of its files."""
 
     @needs_memory
+    @delaying_forks()
     def __init__(self, model: Model, options: Options) -> None:
         self.signature = options.signature
         self.file: ModelFile | None = None
@@ -57,6 +59,7 @@ class Source:
         return other
 
     @needs_memory
+    @delaying_forks()
     def graph(self, shapes: Shapes) -> Graph:
         if self.file is None:
             return self._graph.resized(shapes)
@@ -96,6 +99,7 @@ class Source:
         if self.file:
             self.file.release()
 
+    @delaying_forks()
     def _whole_file(self) -> ModelFile:
         assert self.file
         if not self.file.complete:

@@ -14,6 +14,7 @@ from ulna.backends.cpu.memory import Constant
 from ulna.backends.cpu.program import Program, Runner
 from ulna.core import Array, ModelError, Quantization, TensorInfo, UnsupportedError, limits, round_up
 from ulna.core.files import ModelFile
+from ulna.core.forks import delaying_forks
 from ulna.core.parallel import parallel_map
 from ulna.core.placement import Placement
 from ulna.core.snapshot import Snapshot
@@ -27,6 +28,7 @@ from ulna.store import cache
 _LEAST_APART = 1 << 19
 
 
+@delaying_forks()
 def stage_for(source: Source, shapes: Shapes, backends: Sequence[Backend]) -> Stage:
     try:
         return _find_or_compile(source, shapes, backends)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
+from ulna.core.forks import admit_forks
+
 Phase = Literal["construct", "configure", "compile", "execute"]
 Spans = dict[tuple[Phase, Hashable], tuple[int, int]]
 """For a phase and its subject, the start and end by `time.perf_counter_ns`."""
@@ -26,6 +28,7 @@ def recording() -> Iterator[Spans]:
 @contextmanager
 def span(phase: Phase, subject: Hashable) -> Iterator[None]:
     """The subject of a workload's span is its node."""
+    admit_forks()
     start = time.perf_counter_ns()
     yield
     if (spans := _spans.get()) is not None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from ulna.core import ModelError, require
 from ulna.core.files import ModelFile
 from ulna.core.folders import hub_revision
+from ulna.core.forks import wait_ahead_of
 
 SCHEME = "hf://"
 
@@ -15,6 +16,7 @@ class HubFile(ModelFile):
 
     def __init__(self, address: str) -> None:
         try:
+            wait_ahead_of("logging", "concurrent.futures.thread", "filelock")
             from huggingface_hub import parse_hf_uri
         except ImportError:
             raise ModelError(

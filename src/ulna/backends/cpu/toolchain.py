@@ -1,6 +1,5 @@
 """Every call to llvmlite. Importing it costs 45 MiB and a tenth of a second, which a warm start avoids."""
 
-import os
 import threading
 from collections.abc import Mapping
 from functools import cache
@@ -9,14 +8,11 @@ from typing import NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
+from ulna.core.forks import admit_forks, delaying_forks
+
 VERSION: str = llvmlite.__version__
 
-# llvmlite has a lock of its own, which a child would inherit held if another thread were compiling at the fork.
 _in_use = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_in_use.acquire, after_in_parent=_in_use.release, after_in_child=_in_use.release
-    )
 
 
 class Host(NamedTuple):
@@ -27,15 +23,21 @@ class Host(NamedTuple):
 
 
 def host() -> Host:
-    with _in_use:
+    with delaying_forks(), _in_use:
         features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
         return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 def object_file(text: str, triple: str, cpu: str, features: str, jit: bool = False) -> bytes:
     """From LLVM IR. With `jit` it suits `load`; otherwise it is position-independent."""
+    admit_forks()
     # A context keeps every type and constant that it has seen, so each module gets its own.
-    with _in_use, llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
+    with (
+        delaying_forks(),
+        _in_use,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as parsed,
+    ):
         parsed.triple = triple
         parsed.verify()
         return _machine(triple, cpu, features, jit).emit_object(parsed)
@@ -54,7 +56,7 @@ def load(objects: Mapping[str, bytes]) -> tuple[dict[str, int], object]:
 
     Raises `OSError` on a system that forbids generated code, where calling it would crash.
     """
-    with _in_use:
+    with delaying_forks(), _in_use:
         llvm.check_jit_execution()
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()

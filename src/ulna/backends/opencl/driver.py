@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ulna.core import DeviceError
+from ulna.core.forks import wait_ahead_of
 
+wait_ahead_of("logging")  # pyopencl uses it.
 try:
     import pyopencl as cl
 except ImportError:  # It fails to load where the system has no OpenCL library at all.
