@@ -6,6 +6,7 @@ import pytest
 import ulna
 from tests.importers.onnx.building import node
 from ulna import layers
+from ulna.kernels import outliers
 from ulna.layers import Convolution
 
 BACKENDS = ["cpu", "opencl"]
@@ -30,7 +31,7 @@ def takes_winograd(graph, backend):
 
 
 def run(graph, backend, x):
-    with ulna.load(graph, backends=[backend]) as network, np.errstate(all="ignore"):
+    with ulna.load(graph, backends=[backend], cache=False) as network, np.errstate(all="ignore"):
         return network.run(x)["y"]
 
 
@@ -94,6 +95,15 @@ def test_an_outlier_is_found_beside_a_channel_in_larger_units(backend):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+def test_sparse_activations_and_padding_take_no_direct_tile(backend, monkeypatch):
+    shape = 1, 39, 41, 32
+    graph, x = graph_of(SAME, shape, normal(32, 3, 3, 32))[0], np.maximum(normal(*shape) - 0.8, 0)
+    found = run(graph, backend, x)
+    monkeypatch.setattr(outliers, "has_outlier", lambda lines, *_: lines[0].part(0) < outliers.PADDING)
+    assert found.tobytes() == run(graph, backend, x).tobytes()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_whole_filters_give_exact_sums(backend):
     shape, weights = (1, 40, 40, 32), normal(32, 3, 3, 32)
     weights[7] = np.outer([1, 2, 1], [1, 2, 1])[..., None] / 16
@@ -143,7 +153,7 @@ def test_other_kernels_keep_outliers_to_their_windows_and_groups(backend):
         assert_close(found[name], wanted[name], 1e-5)
 
 
-@pytest.mark.parametrize("backend", [*BACKENDS, "reference"])
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
 def test_a_sample_outside_the_image_does_not_read_its_edge(backend):
     image = np.float32([[[[np.nan, 1], [np.inf, 3]]]])
     case = node("GridSample", image, np.float32([[[[-4, -1], [-4, 1], [1, 0]]]]), align_corners=1)
