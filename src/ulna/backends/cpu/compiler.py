@@ -143,9 +143,8 @@ def compile_part(part: Part, isa: InstructionSet, options: Options) -> Program:
 def with_support(functions: dict[str, Function], isa: InstructionSet) -> dict[str, Function]:
     """Adds what LLVM would otherwise call in a compiler's library."""
     needed = not isa.converts_halves and any(" half" in function.text for function in functions.values())
-    return (
-        functions | {name: render(kernel) for name, kernel in conversions().items()} if needed else functions
-    )
+    helpers = conversions(isa) if needed else {}
+    return functions | {name: render(kernel) for name, kernel in helpers.items()}
 
 
 @memoize

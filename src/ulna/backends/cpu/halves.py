@@ -1,15 +1,18 @@
 """float16 conversions for processors that have no instruction for them, under the names that LLVM calls."""
 
-from ulna.loops import F16, F32, U16, U32, Kernel
+from ulna.backends.cpu.isa.base import InstructionSet
+from ulna.loops import F16, F32, U16, U32, Kernel, Type
 
 
-def conversions() -> dict[str, Kernel]:
-    return {"__extendhfsf2": _widen(), "__truncsfhf2": _narrow()}
+def conversions(isa: InstructionSet) -> dict[str, Kernel]:
+    """On Apple's systems, LLVM passes a half to and from these as an integer. Elsewhere it uses a vector register."""
+    half = U16 if isa.is_apple else F16
+    return {"__extendhfsf2": _widen(half), "__truncsfhf2": _narrow(half)}
 
 
-def _widen() -> Kernel:
+def _widen(half: Type) -> Kernel:
     k = Kernel()
-    bits = k.parameter(F16).reinterpret(U16).cast(U32)
+    bits = k.parameter(half).reinterpret(U16).cast(U32)
     size = (bits & 0x7FFF) << 13
     # The multiply moves the exponent to its new bias, and normalizes a subnormal number too.
     wide = (size >= 0x7C00 << 13).select(
@@ -19,12 +22,12 @@ def _widen() -> Kernel:
     return k
 
 
-def _narrow() -> Kernel:
+def _narrow(half: Type) -> Kernel:
     k = Kernel()
     x = k.parameter(F32)
     size = abs(x).reinterpret(U32)
     subnormal = (abs(x) + 0.5).reinterpret(U32) - 0x3F00_0000  # The add rounds to multiples of 2^-24.
     normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13  # Ties go to even.
     narrow = x.is_nan().select(0x7E00, (abs(x) < 2.0**-14).select(subnormal, normal.minimum(0x7C00)))
-    k.result = (narrow | x.reinterpret(U32) >> 16 & 0x8000).cast(U16).reinterpret(F16)
+    k.result = (narrow | x.reinterpret(U32) >> 16 & 0x8000).cast(U16).reinterpret(half)
     return k

@@ -141,6 +141,10 @@ class InstructionSet:
         return self.vector_bytes // 4
 
     @property
+    def is_apple(self) -> bool:
+        return "-apple-" in self.triple
+
+    @property
     def features(self) -> str:
         return ",".join(f"+{feature}" for feature in sorted(self.needs))
 
