@@ -35,7 +35,7 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 NOT_RUN = ("make", "pip", "pytest", "python")
 # Words that the manual puts in code, although they belong to other programs.
 FOREIGN = """
-    ExecuteNetwork SUBGRAPH fp16 turbo iterations loadtxt OPENBLAS_NUM_THREADS ORT_ENABLE_EXTENDED SIGILL
+    ExecuteNetwork SUBGRAPH fp16 turbo iterations loadtxt OPENBLAS_NUM_THREADS ORT_ENABLE_EXTENDED
     x64quantprecision
 """
 for_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

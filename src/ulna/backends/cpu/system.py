@@ -45,7 +45,7 @@ def _first_core(listing: Path = Path("/proc/cpuinfo")) -> str:
 
 
 # Linux's AT_HWCAP and AT_HWCAP2, and each feature's bit there.
-_ARM_FEATURES = {"dotprod": (16, 20), "i8mm": (26, 13)}
+ARM_FEATURES = {"dotprod": (16, 20), "i8mm": (26, 13)}
 
 
 def arm_features() -> set[str] | None:
@@ -53,7 +53,7 @@ def arm_features() -> set[str] | None:
     if sys.platform not in ("linux", "android"):
         return None
     read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", _libc()))
-    return {name for name, (word, bit) in _ARM_FEATURES.items() if read(word) >> bit & 1}
+    return {name for name, (word, bit) in ARM_FEATURES.items() if read(word) >> bit & 1}
 
 
 def yielding_function() -> Any:

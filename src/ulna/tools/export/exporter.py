@@ -15,6 +15,7 @@ from ulna.graph.ports import inputs_of, outputs_of
 from ulna.layers import Debug
 from ulna.optimizer import Plan, verdicts
 from ulna.runtime.planning import at_precision, plan_for, require_kept_layers
+from ulna.runtime.reads import files_read
 from ulna.runtime.source import Model, opened, shapes_needed
 from ulna.store.files import FileName, refuse_overwriting, replacing
 from ulna.tools.export.header import header
@@ -59,7 +60,7 @@ def export(
     graph = source.graph(chosen.shapes)
     paths = [Path(output) / f"{name}{suffix}" for suffix in (".o", ".h")]
     for path in paths:
-        refuse_overwriting(path, source.paths)
+        refuse_overwriting(path, files_read(source, chosen))
     program = Program(_plan(graph, Cpu("cpu", replace(chosen, threads=1), isa)), isa)
     inputs, outputs = inputs_of(graph), outputs_of(graph)
     contents = program.object_file(f"{name}_run")

@@ -51,6 +51,8 @@ void {name}_run(const void *const inputs[], void *const outputs[], void *arena);
 #define {NAME}_BAD_INDEX {bad_index}
 /* A While did not end within Ulna's limits on trips and work, and was cut short. */
 #define {NAME}_ENDLESS_LOOP {endless_loop}
+/* This processor, or its system, lacks instructions that the code needs. Nothing was run. */
+#define {NAME}_WRONG_PROCESSOR {wrong_processor}
 
 /* How the latest run in this arena ended. After any but {NAME}_OK, the outputs mean nothing, a state
  * is as it was before, and the arena is fit for the next run. */

@@ -16,18 +16,21 @@ from ulna.backends.cpu.compiler import Assembly, with_support
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.memory import Constant
 from ulna.core import Array, UnsupportedError, limits, round_up
+from ulna.graph import ENTROPY
 from ulna.graph import Value as Tensor
 from ulna.graph.ports import ports_of
 from ulna.layers import If
 from ulna.loops import BOOL, I32, INDEX, U8, Kernel, Pointer, Value
-from ulna.loops.llvm import blank, module, render
+from ulna.loops.llvm import Function, blank, module, render
 from ulna.optimizer import Plan, Step
 from ulna.optimizer.footprint import work
+from ulna.tools.export.processor import LIBC, ProcessorCheck
 
 ALIGNMENT = 64
 # Code reaches its data by offsets of 32 bits.
 _MOST_WEIGHT_BYTES = 2000 << 20
-_WEIGHTS = "ulna_weights"
+_WEIGHTS, _PLAN = "ulna_weights", "ulna_plan"
+_DECLARATIONS = LIBC + "declare i32 @getentropy(ptr, i64)\n"
 _STATUS, _STARTED = range(2)
 _WEIGHTS_BASE = len(abi.Base)
 
@@ -39,6 +42,7 @@ class Status(IntEnum):
     BAD_INDEX = 1
     """What a kernel stores when it faults."""
     ENDLESS_LOOP = 2
+    WRONG_PROCESSOR = 3
 
 
 class Program:
@@ -72,7 +76,8 @@ class Program:
             )
         isa, parts = self._isa, self._assemblies.values()
         kernels = with_support({name: x for part in parts for name, x in part.functions.items()}, isa)
-        text = module({function: render(self._k), **kernels}, private=frozenset(kernels))
+        functions = {**self._entry(function), _PLAN: render(self._k), **kernels}
+        text = module(functions, private=frozenset(functions) - {function}) + _DECLARATIONS
         # As text, the weights would take three times the room, and LLVM would have to read them.
         marker = hashlib.sha256(text.encode()).digest()
         text += blank(_WEIGHTS, marker, max(self._weight_bytes, len(marker)))
@@ -81,6 +86,19 @@ class Program:
         for constant, place in self._places.items():
             weights[place : place + constant.block.size] = constant.block
         return contents
+
+    def _entry(self, name: str) -> dict[str, Function]:
+        """It checks the processor only until a run has started in the arena, since asking can take microseconds."""
+        k = Kernel()
+        inputs, outputs, flags = k.buffer(INDEX), k.buffer(INDEX), k.buffer(I32)
+        check, runs = ProcessorCheck(k, self._isa), k.variable(flags.load(_STARTED).not_equal(0))
+        with k.when(~runs.value):
+            runs.value = check.passes()
+        with k.when(runs.value):
+            k.intrinsic(_PLAN, (inputs.address, outputs.address, flags.address))
+        with k.otherwise():
+            flags.store(_STATUS, Status.WRONG_PROCESSOR)
+        return check.functions(name)
 
     def _allocate(self, nbytes: int) -> Pointer:
         place = self.arena_bytes
@@ -108,6 +126,9 @@ class Program:
             for state, initial in zip(states, initials, strict=True):
                 if any(initial.tobytes()):
                     self._copy(state, self._constant(initial), initial.nbytes)
+        for name, state, initial in zip(graph.states, states, initials, strict=True):
+            if name == ENTROPY:  # Should this fail, the count of runs still makes each draw differ.
+                k.intrinsic("getentropy", (state.address, k.index(initial.nbytes)), I32)
         self._flags.store(_STARTED, 1)
         self._flags.store(_STATUS, Status.OK)
         fed, wanted = (

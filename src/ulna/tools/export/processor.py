@@ -1,0 +1,137 @@
+"""Code that asks whether the processor has an instruction set, using none of that set's instructions itself."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
+from ulna.backends.cpu.isa import architecture_of
+from ulna.backends.cpu.isa.base import InstructionSet
+from ulna.backends.cpu.system import ARM_FEATURES
+from ulna.loops import BOOL, I32, I64, U8, U32, U64, Kernel, Value, join
+from ulna.loops.llvm import Function, render
+
+_BASELINES = {"x86_64": ("x86-64", "+sse2"), "aarch64": ("generic", "+neon")}
+"""LLVM's names for the oldest processor of each architecture, and its features."""
+
+LIBC = "declare i64 @getauxval(i64)\ndeclare i32 @sysctlbyname(ptr, ptr, ptr, ptr, i64)\n"
+"""What the check may call on Arm, where only the system can read the processor's features."""
+
+
+class _Word(NamedTuple):
+    """One register of what `cpuid` answers."""
+
+    leaf: int
+    subleaf: int
+    register: str
+
+
+_LAST_LEAF = _Word(0, 0, "eax")
+_X86_BITS = {
+    _Word(1, 0, "ecx"): {
+        "sse3": 0,
+        "ssse3": 9,
+        "fma": 12,
+        "sse4.1": 19,
+        "sse4.2": 20,
+        "movbe": 22,
+        "popcnt": 23,
+        "osxsave": 27,
+        "avx": 28,
+        "f16c": 29,
+    },
+    _Word(7, 0, "ebx"): {
+        "bmi": 3,
+        "avx2": 5,
+        "bmi2": 8,
+        "avx512f": 16,
+        "avx512dq": 17,
+        "avx512cd": 28,
+        "avx512bw": 30,
+        "avx512vl": 31,
+    },
+    _Word(7, 0, "ecx"): {"avx512vnni": 11},
+    _Word(7, 1, "eax"): {"avxvnni": 4},
+    _Word(0x8000_0001, 0, "ecx"): {"lzcnt": 5},
+}
+_IMPLIED = {
+    "sse4.1": {"sse3", "ssse3"},
+    "avx2": {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "osxsave", "movbe", "lzcnt"},
+}
+"""What else LLVM may use, in code for an instruction set that needs that feature."""
+# The bits of XCR0 that say which registers the system saves when it switches threads.
+_AVX_STATE, _AVX512_STATE = 0x06, 0xE6
+
+
+class ProcessorCheck:
+    """Writes the test into a kernel, which must then be rendered by `functions`."""
+
+    def __init__(self, k: Kernel, isa: InstructionSet) -> None:
+        self._k, self._isa, self._architecture = k, isa, architecture_of(isa.triple)
+        self._routines: dict[str, Function] = {}
+
+    def passes(self) -> Value:
+        if self._architecture == "x86_64":
+            return self._passes_on_x86()
+        tests = self._arm_tests() if self._architecture == "aarch64" else ()
+        return reduce(and_, tests, self._k.literal(True, BOOL))
+
+    def functions(self, name: str) -> dict[str, Function]:
+        """The kernel under that name, for the oldest processor of its kind, and the routines that it calls."""
+        function = render(self._k)
+        if baseline := _BASELINES.get(self._architecture):
+            attributes = '"target-cpu"="{}" "target-features"="{}"'.format(*baseline)
+            function = replace(function, text=function.text.replace("{", f"{attributes} {{", 1))
+        return {name: function, **self._routines}
+
+    def _arm_tests(self) -> Iterator[Value]:
+        k, isa = self._k, self._isa
+        if isa.is_apple and "i8mm" in isa.needs:  # Every Mac has dotprod.
+            yield self._apple_flag(b"hw.optional.arm.FEAT_I8MM\0")
+        for feature, (word, bit) in ARM_FEATURES.items():
+            if "-linux" in isa.triple and feature in isa.needs:
+                yield (k.intrinsic("getauxval", [k.literal(word, U64)], U64) & 1 << bit).not_equal(0)
+
+    def _apple_flag(self, name: bytes) -> Value:
+        k = self._k
+        text, flag, size = k.array(U8, len(name)), k.array(I32, 1), k.array(I64, 1)
+        text.store(0, join([k.literal(byte, U8) for byte in name]))
+        flag.store(0, 0)
+        size.store(0, I32.bytes)
+        null = k.pointer(k.index(0), U8)
+        k.intrinsic("sysctlbyname", [*(x.address for x in (text, flag, size, null)), k.index(0)], I32)
+        return flag.load().not_equal(0)
+
+    def _passes_on_x86(self) -> Value:
+        k, needs = self._k, self._isa.needs
+        needs = needs.union(*(_IMPLIED.get(feature, ()) for feature in needs))
+        passes = k.variable(k.literal(True, BOOL))
+        for word, bits in _X86_BITS.items():
+            if mask := sum(1 << bit for feature, bit in bits.items() if feature in needs):
+                passes.value &= (self._cpuid(word) & mask).equal(mask)
+        if "avx" in needs:
+            # macOS starts to save AVX-512's registers only when a thread first uses them.
+            state = _AVX512_STATE if "avx512f" in needs and not self._isa.is_apple else _AVX_STATE
+            # Past its last leaf, a processor answers with another's bits. Without osxsave, `xgetbv` would fault.
+            passes.value &= self._cpuid(_LAST_LEAF) >= 7
+            with k.when(passes.value):
+                saved = self._call("xgetbv", "31c9 0f01d0 c3")  # xor ecx, ecx; xgetbv; ret
+                passes.value = (saved & state).equal(state)
+        return passes.value
+
+    def _cpuid(self, word: _Word) -> Value:
+        leaf, subleaf = (number.to_bytes(4, "little").hex() for number in word[:2])
+        source = {"eax": "c0", "ecx": "c8", "ebx": "d8"}[word.register]
+        # push rbx; mov eax, leaf; mov ecx, subleaf; cpuid; mov eax, register; pop rbx; ret
+        return self._call("cpuid_{}_{}_{}".format(*word), f"53 b8{leaf} b9{subleaf} 0fa2 89{source} 5b c3")
+
+    def _call(self, name: str, machine_code: str) -> Value:
+        """LLVM has no intrinsic for these instructions, and llvmlite can assemble only for its own machine.
+
+        A routine takes no arguments and answers in eax, so it suits the calling convention of every system.
+        """
+        code = [f"i8 {byte}" for byte in bytes.fromhex(machine_code)]
+        text = f"() #0 prologue [{len(code)} x i8] [{', '.join(code)}] {{\nunreachable\n}}"
+        self._routines[f"ulna_{name}"] = Function("i32", text, frozenset())
+        return self._k.intrinsic(f"ulna_{name}", [], U32)
