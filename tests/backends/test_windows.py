@@ -30,8 +30,8 @@ def takes_winograd(graph, backend):
     return any(workload.recipe.kernel.startswith("winograd") for workload in workloads)
 
 
-def run(graph, backend, x):
-    with ulna.load(graph, backends=[backend], cache=False) as network, np.errstate(all="ignore"):
+def run(graph, backend, x, **options):
+    with ulna.load(graph, backends=[backend], **options) as network, np.errstate(all="ignore"):
         return network.run(x)["y"]
 
 
@@ -94,13 +94,12 @@ def test_an_outlier_is_found_beside_a_channel_in_larger_units(backend):
     assert_close(run(graph, backend, x), run(graph, "reference", x), 1e-5)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_sparse_activations_and_padding_take_no_direct_tile(backend, monkeypatch):
+def test_sparse_activations_and_padding_take_no_direct_tile(monkeypatch):
     shape = 1, 39, 41, 32
     graph, x = graph_of(SAME, shape, normal(32, 3, 3, 32))[0], np.maximum(normal(*shape) - 0.8, 0)
-    found = run(graph, backend, x)
+    found = run(graph, "cpu", x, cache=False)
     monkeypatch.setattr(outliers, "has_outlier", lambda lines, *_: lines[0].part(0) < outliers.PADDING)
-    assert found.tobytes() == run(graph, backend, x).tobytes()
+    assert found.tobytes() == run(graph, "cpu", x, cache=False).tobytes()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

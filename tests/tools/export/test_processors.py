@@ -18,6 +18,7 @@ X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it links x86-64
 MAIN = """
     #include "net.h"
     static _Alignas(NET_ARENA_ALIGNMENT) char arena[NET_ARENA_BYTES];
+    _Static_assert(NET_WRONG_PROCESSOR == 3, "the status keeps its number");
     int main(void) {
         float x = 1.5f, y = 0;
         for (int run = 0; run < 2; run++) {

@@ -302,7 +302,7 @@ class _FloatWinograd(_Winograd):
             )
             for j, total in enumerate(sums):
                 totals.store(j * width, total)
-            with k.loop(across.size) as j:
-                pixel = self.across.output(tile[2], j)
+            with k.loop(across.size) as number:
+                pixel = self.across.output(tile[2], number)
                 k.leave_if(~self.across.exists(pixel))
-                self._store(tile[0], line, pixel, column, totals.load(j * width, columns))
+                self._store(tile[0], line, pixel, column, totals.load(number * width, columns))
