@@ -43,6 +43,7 @@ from ulna.layers.normalization import (
 )
 from ulna.layers.ordering import ArgMinMax, Cumulative, TopK
 from ulna.layers.product import Convolution, FullyConnected, MatrixProduct, TransposeConvolution
+from ulna.layers.random import Philox
 from ulna.layers.recurrent import Gru, Rnn
 from ulna.layers.reduction import Pool, Reduce, Softmax
 from ulna.layers.resize import Resize
@@ -84,6 +85,7 @@ __all__ = [
     "NonZero",
     "OneHot",
     "Pad",
+    "Philox",
     "Pool",
     "Rank",
     "Reduce",

@@ -9,6 +9,7 @@ from tests.layers.cases import (
     movement,
     normalization,
     product,
+    random,
     recurrent,
     reduction,
 )
@@ -26,6 +27,7 @@ FAMILIES = {
         indexing,
         recurrent,
         detection,
+        random,
         faults,
     )
 }
