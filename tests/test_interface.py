@@ -107,6 +107,8 @@ def test_a_networks_members():
         "clone",
         "reset",
         "placement",
+        "signatures",
+        "origin",
         "profile",
         "save",
         "close",

@@ -154,7 +154,7 @@ def test_state_carries_over_until_reset(backend):
     assert [network.run(x)["y"][2] for _ in range(3)] == [3, 6, 9]
 
 
-@pytest.mark.parametrize("clone", [ulna.Network.clone, copy.copy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("clone", [ulna.Network.clone, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_clone_has_its_own_state_and_outlives_the_original(backend, clone):
     network = ulna.load(accumulator(), backends=[backend])
     network.run([1, 1, 1])
@@ -162,6 +162,14 @@ def test_a_clone_has_its_own_state_and_outlives_the_original(backend, clone):
     assert [each.run([1, 1, 1])["y"][0] for each in (twin, network, twin)] == [1, 2, 2]
     network.close()
     assert twin.run([1, 1, 1])["y"][0] == 3
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_goes_on_from_the_same_state_by_itself(backend, duplicate):
+    network = ulna.load(accumulator(), backends=[backend])
+    network.run(x := np.ones(3, np.float32))
+    twin = duplicate(network)
+    assert [each.run(x)["y"][0] for each in (network, network, network, twin, twin)] == [2, 3, 4, 2, 3]
 
 
 def _graph_of(build, *inputs):

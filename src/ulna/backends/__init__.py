@@ -18,6 +18,7 @@ from ulna.backends.base import Backend, Executable, Part, Recipe
 from ulna.backends.opencl.presence import has_gpu
 from ulna.backends.options import Options
 from ulna.core import DeviceError, Error, Refusal
+from ulna.core.forks import delaying_forks
 
 __all__ = ["Backend", "Executable", "Part", "Recipe", "Refusal"]
 
@@ -37,6 +38,7 @@ def names(options: Options) -> tuple[str, ...]:
     return tuple(dict.fromkeys(ALIASES.get(name, name) for name in options.backends))
 
 
+@delaying_forks()
 def create(options: Options) -> list[Backend]:
     return [_find(name)(name, options) for name in names(options)]
 
@@ -49,6 +51,7 @@ class Survey:
     obstacle: str | None = None
 
 
+@delaying_forks()
 def survey(only: Sequence[str] = ()) -> dict[str, Survey]:
     found = {}
     for name in only or [*_BUILT_IN, *_installed()]:

@@ -87,6 +87,10 @@ class Backend(ABC):
         """For `ulna devices`: each one's "name" and other traits. A `DeviceError` says why there is none."""
         return []
 
+    def obstacle(self) -> str | None:
+        """Why it can run nothing at all here, if that is so."""
+        return None
+
     def lower(self, graph: Graph) -> Graph:
         """Applies the backend's rewrites. It may raise `Refusal`."""
         return graph

@@ -58,9 +58,6 @@ class ModelFile:
     def paths(self) -> list[Path]:
         return [self.path, *(self.path.parent / x for x in self.companions)] if self.path else []
 
-    def forget(self) -> None:
-        self.release()
-
     def release(self) -> None:
         """Gives up the memory that reading the data took."""
         for snapshot in self.snapshot, *self.companions.values():

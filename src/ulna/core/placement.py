@@ -14,4 +14,4 @@ class Placement:
 
 
 class FallbackWarning(UserWarning):
-    """With the default backends, a layer ended on `reference`, which is slow."""
+    """Work does not run where it was meant to: a backend is absent or failed, or `reference` had to step in."""

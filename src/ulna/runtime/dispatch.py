@@ -8,7 +8,9 @@ import numpy as np
 from ulna.backends.base import Backend
 from ulna.core import Array, InputError, ModelError, limits
 from ulna.core.errors import needs_memory
+from ulna.core.forks import delaying_forks
 from ulna.graph import Graph, Remainder, Shapes
+from ulna.runtime.fallback import Fallback
 from ulna.runtime.feed import Buffers, checked_buffers
 from ulna.runtime.source import Source
 from ulna.runtime.stage import Stage, compile_stage
@@ -20,22 +22,22 @@ MOST_STAGES = 32
 class Dispatcher:
     """Holds a stage for each set of input shapes, and one more for each value that a `Remainder` has waited for."""
 
-    def __init__(self, source: Source, backends: Sequence[Backend]) -> None:
-        self.source, self.backends = source, backends
+    def __init__(self, source: Source, backends: Sequence[Backend], shapes: Shapes) -> None:
+        self.source, self.shapes, self.fallback = source, shapes, Fallback(backends)
         self._held: dict[Hashable, Stage] = {}
         """By all that they were compiled for, with the most recently used last."""
         self._pauses = 0
         """The most that one run has made. Their stages do not count, or a run could evict its own."""
 
     def compile_first(self, shapes: Shapes) -> Stage:
-        return stage_for(self.source, shapes, self.backends)
+        return self.fallback.compile(partial(stage_for, self.source, shapes))
 
     def compile_next(self, graph: Graph, layers_before: int) -> Stage:
-        return compile_stage(graph, self.backends)
+        return self.fallback.compile(partial(compile_stage, graph))
 
     def start(self) -> Stage:
         """For the shapes that the model was loaded with."""
-        stage = self.compile_first(self.backends[0].options.shapes)
+        stage = self._compiled(partial(self.compile_first, self.shapes))
         # A stage that only awaits real sizes for its open axes is of no use once they come.
         if not stage.remainder or stage.remainder.deciders:
             self._held[tuple((info.name, info.shape) for info in stage.inputs)] = stage
@@ -45,7 +47,7 @@ class Dispatcher:
         def compile() -> Stage:
             shapes = {name: tensors[name].shape for name in resizable}
             try:
-                return self.compile_first({**self.backends[0].options.shapes, **shapes})
+                return self.compile_first({**self.shapes, **shapes})
             except ModelError as error:
                 raise InputError(f"the model does not take the shapes {shapes}: {error}") from None
 
@@ -73,14 +75,20 @@ class Dispatcher:
         return self.compile_next(remainder.resume(known), sum(len(stage.placement) for stage in path))
 
     def _find(self, key: Hashable, compile: Callable[[], Stage]) -> Stage:
-        self._held[key] = stage = self._held.pop(key, None) or compile()
+        self._held[key] = stage = self._held.pop(key, None) or self._compiled(compile)
         if len(self._held) > MOST_STAGES + self._pauses:
             self._held.pop(next(iter(self._held))).executable.close()
         return stage
 
+    @delaying_forks()
+    def _compiled(self, compile: Callable[[], Stage]) -> Stage:
+        stage = compile()
+        self.source.release()
+        return stage
+
     def clone(self, backends: Sequence[Backend]) -> "Dispatcher":
-        twin = Dispatcher(self.source, backends)
-        twin._pauses = self._pauses
+        twin = Dispatcher(self.source, backends, self.shapes)
+        twin._pauses, twin.fallback.failures = self._pauses, dict(self.fallback.failures)
         twin._held = {key: stage.clone(backends) for key, stage in self._held.items()}
         return twin
 
@@ -93,9 +101,8 @@ def _execute(
     stage: Stage, tensors: Mapping[str, Array], state: dict[str, Array], buffers: Mapping[str, Array]
 ) -> dict[str, Array]:
     """Runs a stage, and puts the next values in `state`."""
-    arrays = [tensors[info.name] for info in stage.inputs]
-    for name, initial in stage.states.items():
-        arrays.append(state[name] if name in state and state[name].shape == initial.shape else initial)
+    present, following = stage.state_arrays(state)
+    arrays = [*(tensors[info.name] for info in stage.inputs), *present]
     results = {}
     for info in stage.outputs:
         buffer = buffers.get(info.name)
@@ -107,7 +114,6 @@ def _execute(
         )
         results[info.name] = buffer if buffer is not None and direct else np.empty(info.shape, info.dtype)
         arrays.append(results[info.name])
-    following = {name: np.empty_like(initial) for name, initial in stage.states.items()}
     stage.executable.run(*arrays, *following.values())
     state.update(following)
     for name, buffer in buffers.items():

@@ -1,22 +1,28 @@
 """A loaded model."""
 
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from ulna import backends
 from ulna.backends.options import Options
 from ulna.backends.pool import MemoryPool
-from ulna.core import Array, Error, TensorInfo
+from ulna.core import Array, Error, InputError, TensorInfo
+from ulna.core.forks import delaying_forks
 from ulna.core.placement import Placement
-from ulna.runtime import resident
+from ulna.core.signature import Signature
+from ulna.runtime import resident, signatures
 from ulna.runtime.dispatch import Dispatcher
+from ulna.runtime.entry import Entry, State, system_entropy
+from ulna.runtime.fallback import warn_of_absent
 from ulna.runtime.feed import Buffers, Feed, checked_inputs
 from ulna.runtime.planning import require_kept_layers
-from ulna.runtime.shortcut import Shortcut, no_shortcut, shortcut_to
 from ulna.runtime.source import Source
 
 if TYPE_CHECKING:
+    from ulna.core.pixels import PixelScaling
     from ulna.runtime.profile import Profile, TimedDispatcher
     from ulna.store.files import FileName
 
@@ -24,119 +30,170 @@ if TYPE_CHECKING:
 class Network:
     """Runs a model. `ulna.load` makes one."""
 
-    def __init__(self, source: Source, options: Options) -> None:
-        self._open(options, Dispatcher(source, backends.create(options)))
-        with self._pool.lock:
-            first = self._dispatcher.start()
+    _failure: Error | None = None
+    """Why it could not be loaded where it was unpickled."""
+
+    def __init__(
+        self, source: Source, options: Options, entropy: Callable[[], Array] = system_entropy
+    ) -> None:
+        chosen = backends.create(options)
+        dispatcher = Dispatcher(source, chosen, options.shapes)
+        with options.pool.lock:
+            first = dispatcher.start()
+        warn_of_absent(dispatcher.fallback.working, first)
+        self._open(options, chosen, State(entropy, entries={None: Entry(dispatcher, first.inputs)}))
+        self._signatures: dict[str, Signature] | None = None
         self.inputs: tuple[TensorInfo, ...] = first.inputs
         self.outputs: tuple[TensorInfo, ...] = first.remainder.outputs if first.remainder else first.outputs
         self.placement: tuple[Placement, ...] = first.placement
         """A row for each layer. Where shapes are open or depend on data, it follows the latest run."""
-        self._resizable = [info.name for info in self.inputs if info.open_axes]
         if not first.remainder:
             require_kept_layers(options, (row.layer for row in first.placement))
-        if source.file and self._resizable:
-            source.file.data  # noqa: B018  # The next shape will need it, whatever becomes of the file.
-        elif source.file:
-            source.file.forget()
 
-    def _open(self, options: Options, dispatcher: Dispatcher) -> None:
-        self._options, self._pool, self._dispatcher = options, options.pool, dispatcher
+    def _open(self, options: Options, chosen: Sequence[backends.Backend], state: State) -> None:
+        self._options, self._pool, self._backends = options, options.pool, chosen
+        self._state, self._main = state, state.entries[None]
         self._timed: TimedDispatcher | None = None
-        self._state: dict[str, Array] = {}
-        self._shortcut: Shortcut = no_shortcut
-        self._call: resident.Call | None = None
         self._closed = False
 
-    def run(self, feed: Feed, out: Buffers = None) -> dict[str, Array]:
+    def run(self, feed: Feed, out: Buffers = None, *, signature: str | None = None) -> dict[str, Array]:
         """Takes {name: array}, or one array if there is one input, and gives the outputs by name.
 
-        The results are the caller's to keep. `out` gives buffers to write them into.
+        The results are the caller's to keep. `out` gives buffers to write them into. With `signature`, it
+        runs that one of `signatures`, and the names are the signature's.
         """
         with self._pool.lock:
-            if out is None and not self._closed and (results := self._shortcut(feed)) is not None:
+            if signature is not None:
+                return self._run_signature(feed, out, signature)
+            if out is None and not self._closed and (results := self._main.shortcut(feed)) is not None:
                 return results
             self._require_open()
-            if self._call and self._call.repeats(feed, out):
-                return self._call.run()
-            self._shortcut, self._call = no_shortcut, None
-            if resident.is_resident(feed) or resident.is_resident(out):
-                self._call = resident.Call(self._dispatcher, self.inputs, self._resizable, feed, out)
-                self.placement = self._call.stage.placement
-                return self._call.run()
-            state = dict(self._state)
-            results, path = self._dispatcher.run(
-                checked_inputs(feed, self.inputs), self._resizable, state, out
-            )
-            self.placement, self._state = sum((stage.placement for stage in path), ()), state
-            if len(path) == 1:
-                self._shortcut = shortcut_to(path[0], state)
+            results, self.placement = self._main.run(feed, out, self._state)
             return results
+
+    def _run_signature(self, feed: Feed, out: Buffers, name: str) -> dict[str, Array]:
+        self._require_open()
+        entry, signature = self._entry(name), self.signatures[name]
+        tensors = signatures.to_tensors(feed, signature.inputs, "input")
+        if out is not None or (results := entry.shortcut(tensors)) is None:
+            if not resident.is_resident(feed):  # So that an error has the names that the caller knows.
+                checked_inputs(feed, signatures.renamed(entry.inputs, signature))
+            buffers = None if out is None else signatures.to_tensors(out, signature.outputs, "output")
+            results, _ = entry.run(tensors, buffers, self._state)
+        return signatures.from_tensors(results, signature)
+
+    def _entry(self, signature: str) -> Entry:
+        """A signature is compiled when it is first run."""
+        entries, known = self._state.entries, list(self.signatures)
+        if signature not in known:
+            others = f"it has {known}" if known else "only a network loaded from a TFLite file can have any"
+            raise InputError(f"the model has no signature {signature!r}; {others}")
+        if signature == (known[0] if self._options.signature is None else self._options.signature):
+            return self._main
+        if signature not in entries:
+            dispatcher = Dispatcher(self.origin[0].for_signature(signature), self._working, {})
+            entries[signature] = Entry(dispatcher, dispatcher.start().inputs)
+        return entries[signature]
+
+    @property
+    def signatures(self) -> Mapping[str, Signature]:
+        """A TFLite model's signatures by name. They share its weights and variables."""
+        with self._pool.lock:
+            if self._signatures is None:
+                self._signatures = signatures.signatures_of(self.origin[0])
+            return MappingProxyType(self._signatures)
+
+    @property
+    def _working(self) -> Sequence[backends.Backend]:
+        return self._main.dispatcher.fallback.working
 
     @property
     def origin(self) -> tuple[Source, Options]:
         """What it was loaded from, and how. The tools use it."""
         self._require_open()
-        return self._dispatcher.source, self._options
+        return self._main.dispatcher.source, self._options
 
     @property
     def queue(self) -> Any:
         """Its `pyopencl.CommandQueue`. `run` takes and gives `pyopencl` arrays made with it, with no copy."""
         with self._pool.lock:
             self._require_open()
-            return resident.queue_of(self._dispatcher.backends)
+            return resident.queue_of(self._working)
 
     def prepare(self, feed: Feed) -> None:
         """Compiles for the shapes of these inputs now, so that their first run does not have to."""
         with self._pool.lock:
             self._require_open()
-            self._shortcut, self._call = no_shortcut, None
-            self._dispatcher.first(checked_inputs(feed, self.inputs), self._resizable)
+            self._main.prepare(feed)
 
     def profile(self, feed: Feed) -> "Profile":
         """Times one run, with a row for each workload. It leaves the state as it was.
 
         The first call configures the model again with events turned on, so other runs pay nothing.
         """
-        from ulna.runtime.profile import TimedDispatcher
-
         with self._pool.lock:
             self._require_open()
-            self._timed = self._timed or TimedDispatcher(self._dispatcher.source, self._dispatcher.backends)
-            return self._timed.profile(checked_inputs(feed, self.inputs), self._resizable, self._state)
+            if not self._timed:
+                with delaying_forks():
+                    from ulna.runtime.profile import TimedDispatcher
+                self._timed = TimedDispatcher(self.origin[0], self._working, self._options.shapes)
+            return self._timed.profile(
+                checked_inputs(feed, self.inputs), self._main.resizable, self._state.arrays
+            )
 
-    def save(self, path: "FileName", code: bool = False) -> None:
-        """Writes a `.ulna` file, with the state cleared. `code` adds machine code, for `trust_code` to use."""
-        from ulna.runtime.saved.model import check_output, write
-        from ulna.runtime.warm import machine_code
-        from ulna.store.files import replacing
+    def save(
+        self, path: "FileName", code: bool = False, *, pixels: "Mapping[str, PixelScaling] | None" = None
+    ) -> None:
+        """Writes a `.ulna` file, with the state cleared. `code` adds machine code, for `trust_code` to use.
 
-        with self._pool.lock:
-            self._require_open()
-            source, shapes = self._dispatcher.source, self._options.shapes
+        `pixels` says how images are scaled for these inputs, in place of what the model says.
+        """
+        with self._pool.lock, delaying_forks():
+            from ulna.runtime.pixels import pixel_records
+            from ulna.runtime.reads import files_read
+            from ulna.runtime.saved.model import check_output, write
+            from ulna.runtime.warm import machine_code
+            from ulna.store.files import replacing
+
+            source, shapes = self.origin[0], self._options.shapes
             graph = source.graph(shapes)
-            check_output(path, [*source.paths, self._options.tuning.file])
+            check_output(path, files_read(source, self._options))
+            records = pixel_records(source, self.inputs, pixels)
             with ExitStack() as stack:
                 chunks = []
                 if code:
-                    stage = self._dispatcher.compile_first(shapes)
+                    stage = self._main.dispatcher.compile_first(shapes)
                     stack.callback(stage.executable.close)
                     chunks = machine_code(stage)
-                write(stack.enter_context(replacing(path)), graph, self._options, chunks)
+                write(stack.enter_context(replacing(path)), graph, self._options, chunks, records)
+            source.release()
 
     def reset(self) -> None:
         """Clears the state of a stateful model."""
         with self._pool.lock:
-            self._state, self._shortcut = {}, no_shortcut
+            self._state.clear()
 
     def clone(self) -> "Network":
         """Another network with the same code and weights, and its own arena and a cleared state."""
-        with self._pool.lock:
+        with self._pool.lock, delaying_forks():
             self._require_open()
             twin, options = object.__new__(type(self)), replace(self._options, pool=MemoryPool())
+            chosen = backends.create(options)
+            entries = {name: entry.clone(chosen) for name, entry in self._state.entries.items()}
             vars(twin).update(vars(self))
-            twin._open(options, self._dispatcher.clone(backends.create(options)))
+            twin._open(options, chosen, State(self._state.entropy, entries=entries))
             return twin
+
+    def __copy__(self) -> "Network":
+        """A clone that goes on from the same state."""
+        with self._pool.lock:
+            twin = self.clone()
+            twin._state.arrays = {name: x.copy() for name, x in self._state.arrays.items()}
+            return twin
+
+    def __deepcopy__(self, memo: object) -> "Network":
+        """The code and weights never change, so it too may share them."""
+        return self.__copy__()
 
     def close(self) -> None:
         """Frees memory and threads, once any run that is under way has ended. No other run starts."""
@@ -145,14 +202,14 @@ class Network:
         if self._pool.is_held():
             return
         with self._pool.lock:
-            if dispatcher := vars(self).pop("_dispatcher", None):
-                for owner in filter(None, [self._timed, dispatcher, *dispatcher.backends]):
+            if vars(self).pop("_main", None):
+                for owner in filter(None, [self._timed, *self._state.entries.values(), *self._backends]):
                     owner.close()
-                self._timed, self._shortcut, self._call = None, no_shortcut, None
+                self._timed, self._backends, self._state = None, (), State(self._state.entropy)
 
     def _require_open(self) -> None:
         if self._closed:
-            raise Error("the network is closed; load the model again")
+            raise self._failure or Error("the network is closed; load the model again")
 
     def __enter__(self) -> Self:
         return self
@@ -163,8 +220,21 @@ class Network:
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the model for itself, with a cleared state."""
         with self._pool.lock:
-            self._require_open()
-            return type(self), (self._dispatcher.source, self._options)
+            return self._unpickled, (*self.origin, self.inputs, self.outputs)
+
+    @classmethod
+    def _unpickled(
+        cls, source: Source, options: Options, inputs: tuple[TensorInfo, ...], outputs: tuple[TensorInfo, ...]
+    ) -> Self:
+        """An error waits for the first use. Raised here, it would end a pool's worker and hang the pool."""
+        try:
+            return cls(source, options)
+        except Error as error:
+            closed = object.__new__(cls)
+            closed._pool, closed._closed, closed._failure = options.pool, True, error
+            closed._state, closed._signatures = State(system_entropy), None
+            closed.inputs, closed.outputs, closed.placement = inputs, outputs, ()
+            return closed
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{x.name}: {x}" for x in side) for side in (self.inputs, self.outputs))

@@ -13,7 +13,7 @@ from ulna.backends.options import Options
 from ulna.core import InputError
 from ulna.core.errors import needs_memory
 from ulna.core.placement import FallbackWarning
-from ulna.graph import Graph, Value
+from ulna.graph import Graph, Value, every_node
 
 if TYPE_CHECKING:
     from ulna.optimizer import Plan
@@ -27,11 +27,14 @@ def require_kept_layers(options: Options, names: Iterable[str]) -> None:
 
 def at_precision(graph: Graph, options: Options) -> Graph:
     """With each tensor in the type that it will be stored in."""
+    from ulna.layers import Philox
     from ulna.rewrites.headroom import with_headroom
     from ulna.rewrites.precision import to_float16
 
     if options.precision == "float16":
-        graph = to_float16(graph, set(options.keep_float32))
+        # The layers of a random operator share its name. In float16 its fractions could round up to 1.
+        drawing = {node.name for node in every_node(graph) if isinstance(node.layer, Philox)}
+        graph = to_float16(graph, drawing.union(options.keep_float32))
     return with_headroom(graph)
 
 
@@ -54,11 +57,11 @@ def plan_for(graph: Graph, backends: Sequence[Backend]) -> "Plan":
     slow = [row for row in plan.placement if row.backend == "reference"]
     if slow and backends[0].options.backends is None:
         reasons = "".join(f"\n  {row.layer!r} ({row.kind}): {row.refusals.get('cpu')}" for row in slow[:10])
-        _warn_caller(FallbackWarning(f"{len(slow)} layer(s) run on the slow reference backend:{reasons}"))
+        warn_caller(FallbackWarning(f"{len(slow)} layer(s) run on the slow reference backend:{reasons}"))
     return plan
 
 
-def _warn_caller(warning: Warning) -> None:
+def warn_caller(warning: Warning) -> None:
     """Points at the user's own line, however deep this is."""
     packages = (frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in walk_stack(sys._getframe()))
     warnings.warn(warning, stacklevel=next((n for n, name in enumerate(packages, 1) if name != "ulna"), 1))

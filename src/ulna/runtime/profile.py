@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import partial
 from typing import Any, overload
 from weakref import WeakKeyDictionary
 
@@ -91,8 +92,8 @@ class Profile(Sequence[Event]):
 class TimedDispatcher(Dispatcher):
     """Compiles a network's stages over again, with each part timed."""
 
-    def __init__(self, source: Source, backends: Sequence[Backend]) -> None:
-        super().__init__(source, backends)
+    def __init__(self, source: Source, backends: Sequence[Backend], shapes: Shapes) -> None:
+        super().__init__(source, backends, shapes)
         self._setup: WeakKeyDictionary[Executable, list[Event]] = WeakKeyDictionary()
         self._log: list[_Run] = []
         self._fresh = False
@@ -121,6 +122,9 @@ class TimedDispatcher(Dispatcher):
         return self.compile_next(self.source.graph(shapes), 0)
 
     def compile_next(self, graph: Graph, layers_before: int) -> Stage:
+        return self.fallback.compile(partial(self._compile, graph, layers_before))
+
+    def _compile(self, graph: Graph, layers_before: int, backends: Sequence[Backend]) -> Stage:
         setup: list[Event] = []
         counted = 0
 
@@ -130,7 +134,7 @@ class TimedDispatcher(Dispatcher):
             counted += len(each)
             whole = _describe_part(part, ids, each)
             start = time.perf_counter_ns()
-            executable = named(self.backends, part.backend).prepare(part)
+            executable = named(backends, part.backend).prepare(part)
             setup.append(whole.during("compile", start, end := time.perf_counter_ns()))
             for workload, event in zip(part.workloads, each, strict=True):
                 setup.append(event.during("construct", *spans["construct", workload.node]))
@@ -139,7 +143,7 @@ class TimedDispatcher(Dispatcher):
             return _Timed(executable, part, each, whole, self._log)
 
         with events.recording() as spans:
-            plan = plan_for(graph, self.backends)
+            plan = plan_for(graph, backends)
             ids = {node: at for at, node in enumerate(every_node(plan.graph), layers_before)}
             stage = stage_of(plan, prepare)
         self._fresh, self._setup[stage.executable] = True, sorted(setup, key=lambda event: event.start)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ulna.backends.base import Backend
-from ulna.core import DeviceError, InputError, TensorInfo
+from ulna.core import Array, DeviceError, InputError, TensorInfo
 from ulna.runtime.dispatch import Dispatcher
 from ulna.runtime.feed import checked_buffers, checked_inputs
 
@@ -42,12 +42,12 @@ class Call:
         feed: Any,
         out: Any,
     ) -> None:
-        self.queue = queue_of(dispatcher.backends)
+        self.queue = queue_of(dispatcher.fallback.working)
         tensors = checked_inputs(_stand_ins(feed), inputs)
         self.stage = stage = dispatcher.first(tensors, resizable)[1]
-        if stage.remainder or stage.states or not stage.executable.takes_device_arrays:
+        if stage.remainder or not stage.executable.takes_device_arrays:
             raise InputError(
-                "arrays can stay on the device only if opencl runs the whole model, and it has no state, control"
+                "arrays can stay on the device only if opencl runs the whole model, and it has no control"
                 " flow or shapes that depend on data; give NumPy arrays instead"
             )
         places = checked_buffers(_stand_ins(out), stage.outputs)
@@ -80,12 +80,15 @@ class Call:
         given = _values(feed) + _values(out)
         return len(given) == len(self._given) and all(map(operator.is_, given, self._given))
 
-    def run(self) -> dict[str, Any]:
+    def run(self, state: dict[str, Array]) -> dict[str, Any]:
+        """It puts the next values in `state`, which is in the host's memory."""
         for x in self._resident_arrays:
             if x.queue is not None and x.queue is not self.queue:
                 x.queue.finish()
         results = {info.name: self._output(info) for info in self.stage.outputs}
-        self.stage.executable.run(*self._inputs, *results.values())
+        present, following = self.stage.state_arrays(state)
+        self.stage.executable.run(*self._inputs, *present, *results.values(), *following.values())
+        state.update(following)
         for name, place in self._places.items():
             if results[name] is not place:
                 place[...], results[name] = results[name], place

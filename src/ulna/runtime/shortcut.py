@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ulna.core import Array
+from ulna.graph import ENTROPY
 from ulna.runtime.stage import Stage
 
 Shortcut = Callable[[Any], dict[str, Array] | None]
@@ -16,12 +17,13 @@ def no_shortcut(feed: Any) -> None:
     return None
 
 
-def shortcut_to(stage: Stage, state: dict[str, Array]) -> Shortcut:
+def shortcut_to(stage: Stage, state: dict[str, Array], entropy: Callable[[], Array]) -> Shortcut:
     """It does what `Dispatcher.run` would, with that stage alone, and keeps `state` current."""
     inputs = [(info.name, info.shape, info.dtype) for info in stage.inputs]
     outputs = [(info.name, info.shape, info.dtype) for info in stage.outputs]
     spare = {name: np.empty_like(initial) for name, initial in stage.states.items()}
     run, empty, ndarray, count = stage.executable.run, np.empty, np.ndarray, len(inputs)
+    draws = ENTROPY in spare
 
     def shortcut(feed: Any) -> dict[str, Array] | None:
         if type(feed) is not dict:
@@ -40,6 +42,8 @@ def shortcut_to(stage: Stage, state: dict[str, Array]) -> Shortcut:
         if not spare:
             run(*arrays, *results.values())
             return results
+        if draws:
+            state[ENTROPY] = entropy()
         run(*arrays, *map(state.__getitem__, spare), *results.values(), *spare.values())
         for name in spare:
             state[name], spare[name] = spare[name], state[name]

@@ -1,6 +1,6 @@
 """A graph, compiled. Most networks have one; another shape or a `Remainder` makes another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -29,6 +29,14 @@ class Stage:
     states: dict[str, Array] = field(default_factory=dict)
     """Their initial values."""
     remainder: Remainder | None = None
+
+    def state_arrays(self, state: Mapping[str, Array]) -> tuple[list[Array], dict[str, Array]]:
+        """The states' present values, and room for their next. One whose shape has changed starts over."""
+        present = [
+            state[name] if name in state and state[name].shape == initial.shape else initial
+            for name, initial in self.states.items()
+        ]
+        return present, {name: np.empty_like(initial) for name, initial in self.states.items()}
 
     def clone(self, backends: Sequence[Backend]) -> "Stage":
         return replace(self, executable=self.executable.clone(backends))

@@ -10,6 +10,7 @@ from ulna.backends.options import Options
 from ulna.core import Array, InputError
 from ulna.graph import Graph, Value, every_node, interpret
 from ulna.graph.ports import inputs_of
+from ulna.runtime.entry import no_entropy
 from ulna.runtime.feed import Feed, checked_inputs
 from ulna.runtime.network import Network
 from ulna.runtime.source import Source
@@ -38,15 +39,20 @@ def settled(feed: Feed, graph: Graph) -> Graph:
     tensors = checked_inputs(feed, inputs_of(graph)) | graph.states
     values, nodes, outputs = graph.inputs | graph.outputs, list(graph.nodes), graph.outputs
     deciders: dict[str, Value] = {}
+    late: dict[str, Value] = {}
     while remainder := graph.remainder:
         deciders |= {name: values[name] for name in remainder.deciders if name not in first.inputs}
         results = interpret(graph, [tensors[name] for name in graph.inputs])
         tensors |= zip(graph.outputs, results, strict=True)
         graph = remainder.resume({name: tensors[name] for name in remainder.deciders})
+        for name, initial in graph.states.items():
+            if name not in values:  # A state that only this part of the model has.
+                values[name], tensors[name], late[name] = graph.inputs[name], initial, graph.inputs[name]
         earlier = {x: values[name] for name, x in graph.inputs.items()}
         nodes += [replace(node, inputs=tuple(earlier.get(x, x) for x in node.inputs)) for node in graph.nodes]
         values |= (outputs := {name: earlier.get(x, x) for name, x in graph.outputs.items()})
     whole = first.derive(nodes, outputs | deciders)
+    whole.inputs, whole.states = whole.inputs | late, graph.states
     whole.remainder = whole.source = None
     return whole
 
@@ -64,7 +70,7 @@ def network_of(graph: Graph, options: Options) -> Network:
     graph = graph.derive(graph.nodes)
     kept = tuple(node.name for node in every_node(graph)) if options.precision == "float16" else ()
     options = replace(options, shapes={}, signature=None, keep_float32=kept)
-    return Network(Source(graph, options), options)
+    return Network(Source(graph, options), options, no_entropy)
 
 
 class Probe:

@@ -55,8 +55,17 @@ def test_wrong_arrays_are_refused(network, device):
             network.run(*arguments)
 
 
+def test_state_carries_over_between_runs_on_either_side():
+    network = ulna.load(accumulator(), backends=["opencl"])
+    x = array.to_device(network.queue, X)
+    totals = [network.run(x)["y"].get(), network.run(X)["y"], network.run(x)["y"].get()]
+    np.testing.assert_allclose(totals, [X, 2 * X, 3 * X])
+
+
 def test_a_model_that_needs_the_host_says_so(network):
+    graph = doubling(3)
+    graph.output(graph.add(ulna.layers.Debug(), graph.inputs["x"]), "shown")
     with pytest.raises(ulna.InputError, match="give NumPy arrays"):
-        ulna.load(accumulator(), backends=["opencl"]).run(array.to_device(network.queue, X))
+        ulna.load(graph, backends=["opencl"]).run(array.to_device(network.queue, X))
     with pytest.raises(ulna.DeviceError, match="does not use opencl"):
         ulna.load(doubling(3), backends=["cpu"]).run(array.to_device(network.queue, X))

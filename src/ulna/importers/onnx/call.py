@@ -12,6 +12,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Protocol, TypeVar, get_args
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ulna.core import ModelError, UnsupportedError, require
@@ -37,6 +38,8 @@ class Continue:
     inputs: Sequence[Item | None] = ()
     then: Translator = lambda call, *outputs: outputs
     kept: Sequence[Item] = ()
+    trip: int | None = None
+    """Which trip this is, if the body is a loop's."""
 
 
 Result = Item | tuple[Item | None, ...] | Continue
@@ -72,9 +75,17 @@ class Call(Protocol):
         """What the node's subgraphs read from round them, constant tensors aside."""
 
     def subgraph(
-        self, graph: Graph, body: Body, inputs: Sequence[Tensor], captured: Sequence[Tensor]
+        self,
+        graph: Graph,
+        body: Body,
+        inputs: Sequence[Tensor],
+        captured: Sequence[Tensor],
+        trip: Tensor | None = None,
     ) -> list[Item]:
-        """Translates a body into another graph, given that graph's stand-ins for `captured()`."""
+        """Translates a body into another graph, given its stand-ins for `captured()` and a loop's counter."""
+
+    def random_words(self, shape: Sequence[int], seed: float | None) -> tuple[Tensor, ...]:
+        """Four tensors of uint32, which are new in each run and in each trip of a loop."""
 
     @property
     def graph(self) -> Graph: ...
@@ -142,4 +153,8 @@ def invoke(
     for x in (x for x in parameters if x not in slots[: len(inputs)]):
         if x.default is x.empty and x.kind != x.VAR_POSITIONAL and x.name not in given:
             raise ModelError(f"it has no {x.name!r}")
+        if isinstance(x.default, float) and x.name not in given:
+            given[x.name] = float(
+                np.float32(x.default)
+            )  # As an attribute would hold it, which float64 can tell.
     return translator(call, *inputs, **given)

@@ -98,9 +98,8 @@ class Loop:
             )
         decide(trips, going)
         kept: list[Item] = [trips, going, *sources, *rows]
-        return Continue(
-            self.body, self._feed(index, going, carried, sources), partial(self._next, trip), kept
-        )
+        inputs = self._feed(index, going, carried, sources)
+        return Continue(self.body, inputs, partial(self._next, trip), kept, trip)
 
     def _is_short(self, call: Call, trips: Tensor, going: Tensor) -> bool:
         """A loop within it could become a While, which would be compiled again for each trip."""
@@ -124,7 +123,7 @@ class Loop:
         (index, going, *carried), others = _stand_ins(graph, state), _stand_ins(graph, fixed)
         inputs = _tensors(self._feed(index, going, carried, others[: self.sources]))
         going, following, rows = self._parts(
-            going, call.subgraph(graph, self.body, inputs, others[self.sources :])
+            going, call.subgraph(graph, self.body, inputs, others[self.sources :], index)
         )
         return [index + 1, going, *_tensors(following)], rows
 

@@ -82,7 +82,7 @@ def power(call: Call, x: Tensor, y: Tensor) -> Tensor:
         return plain(x) if plain else x.binary("power", y.cast(x.dtype))
     if not is_float(y.dtype):
         return x.binary("power", y.cast(x.dtype))
-    # A float power that should be whole may fall just short of it, so whole exponents stay integers.
+    # A float cannot hold every large integer, so whole exponents stay integers.
     whole = y.binary("equal", y.unary("floor"))
     return x.binary("power", y.cast(x.dtype)).where(whole, x.cast(y.dtype).binary("power", y).cast(x.dtype))
 
@@ -160,21 +160,6 @@ def quick_gelu(call: Call, x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return x * (x * alpha).unary("sigmoid")
 
 
-def dropout(
-    call: Call,
-    x: Tensor,
-    ratio: Tensor | float | None = None,
-    training_mode: Tensor | None = None,
-    *,
-    seed: int = 0,
-) -> tuple[Tensor, Tensor]:
-    if training_mode is not None and training_mode.array.any():
-        support(
-            isinstance(ratio, Tensor) and not ratio.array.any(), "it is in training mode, which is random"
-        )
-    return x, call.constant(1, np.bool_ if call.opset >= 10 else x.dtype).broadcast(*x.shape)
-
-
 def converted(x: Tensor, dtype: np.dtype[Any], saturate: int = 1) -> Tensor:
     if x.dtype == dtype:
         return x
@@ -220,7 +205,6 @@ OPERATORS: Table = {
     "Selu": selu,
     "HardSigmoid": hard_sigmoid,
     "Gelu": gelu,
-    "Dropout": dropout,
     "Cast": cast,
     "BitCast": bit_cast,
     "CastLike": cast_like,

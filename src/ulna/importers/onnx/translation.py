@@ -2,8 +2,8 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
@@ -13,6 +13,7 @@ from ulna.core import ModelError, limits, require
 from ulna.graph import Graph, Value
 from ulna.importers.onnx import functions
 from ulna.importers.onnx.call import Continue, Item, Result, Table, Translator, invoke, unknown_attributes
+from ulna.importers.onnx.generator import Generator, may_draw
 from ulna.importers.onnx.model import Body, Model, Step
 from ulna.importers.onnx.tensor import Tensor
 from ulna.importers.walk import Operator, Scope, walk
@@ -47,6 +48,10 @@ class Translation:
     def unrolling(self, graph: Graph) -> Unrolling:
         return self.unrollings.setdefault(graph, Unrolling(-self.model.inner_steps))
 
+    @cached_property
+    def functions_may_draw(self) -> bool:
+        return any(may_draw(function.node) for function in self.model.functions.values())
+
     def refusal(self, step: Step, opsets: Mapping[str, int]) -> str:
         """Why a node cannot be imported, as far as that is known without its shapes."""
         if (step.domain, step.operator, step.overload) in self.model.functions:
@@ -64,12 +69,17 @@ class Translation:
 class Frame:
     """One use of a body. Its tensors have keys of their own, so a body can be inlined many times."""
 
-    def __init__(self, translation: Translation, body: Body, caller: "Use | None" = None) -> None:
+    def __init__(
+        self, translation: Translation, body: Body, caller: "Use | None" = None, trip: int | None = None
+    ) -> None:
         self.translation, self.body = translation, body
         outer = caller.frame if caller else None
         self.prefix = f"{caller.name}/" if caller else ""
         self.depth: int = outer.depth + 1 if outer else 0
         limits.check("nesting", self.depth, "the depth of subgraphs and functions")
+        self.callers: tuple[tuple[Body, Step], ...] = caller.path if caller else ()
+        self.trips: tuple[int, ...] = (outer.trips if outer else ()) + (() if trip is None else (trip,))
+        """Of the unrolled loops that it lies in."""
         self.keys: ChainMap[str, Hashable] = ChainMap({name: Key(name) for name in body.defined})
         self.keys.maps += outer.keys.maps if outer else []
 
@@ -141,6 +151,10 @@ class Key:
         return repr(self.name)
 
 
+_GENERATOR = Key("entropy"), Key("stream")
+"""Where a subgraph's scope holds its `Generator`."""
+
+
 @dataclass(frozen=True)
 class Use:
     """The `Call` that an operator's function gets."""
@@ -178,25 +192,54 @@ class Use:
     def is_shared(self, value: Value) -> bool:
         return value in self.frame.translation.shared
 
+    @property
+    def path(self) -> tuple[tuple[Body, Step], ...]:
+        """The nodes that lead to this one, and itself, each with the body that holds it."""
+        return *self.frame.callers, (self.frame.body, self.step)
+
+    def random_words(self, shape: Sequence[int], seed: float | None) -> tuple[Tensor, ...]:
+        # Names need not be unique, so a node is also counted among those of its name.
+        place = [
+            (step.name, [x for x in body.steps if x.name == step.name].index(step))
+            for body, step in self.path
+        ]
+        return self._generator(seed is not None).words(shape, seed, place, self.frame.trips)
+
+    def _generator(self, seeded: bool = False) -> Generator:
+        if _GENERATOR[0] in self.scope:
+            return Generator(*(Tensor(self.graph, self.scope[key]) for key in _GENERATOR))
+        return Generator.of(self.graph, seeded)
+
     def _captured(self) -> dict[Hashable, Item]:
-        return {key: self.frame.load(self.scope, key) for key in self.frame.reads(self.step.captured)}
+        items = {key: self.frame.load(self.scope, key) for key in self.frame.reads(self.step.captured)}
+        inner = (node for proto in self.step.protos.values() for node in proto.g.node)
+        if self.frame.translation.functions_may_draw or may_draw(inner):
+            items.update(zip(_GENERATOR, self._generator(), strict=True))
+        return items
 
     def captured(self) -> list[Item]:
         return [x for x in self._captured().values() if not (isinstance(x, Tensor) and x.is_constant)]
 
     def subgraph(
-        self, graph: Graph, body: Body, inputs: Sequence[Tensor], captured: Sequence[Tensor]
+        self,
+        graph: Graph,
+        body: Body,
+        inputs: Sequence[Tensor],
+        captured: Sequence[Tensor],
+        trip: Tensor | None = None,
     ) -> list[Item]:
         self.frame.translation.unrollings[graph] = self.frame.translation.unrolling(self.graph)
         scope, stand_ins = Scope(graph, {}), iter(captured)
         for key, x in self._captured().items():
             _store(scope, key, x if isinstance(x, Tensor) and x.is_constant else next(stand_ins))
+        if trip is not None and _GENERATOR[0] in scope:
+            _store(scope, _GENERATOR[1], replace(self, scope=scope)._generator().in_trip(trip).stream)
         frame = self._frame(body)
         walk(scope, frame.enter(scope, inputs))
         return [frame.load(scope, frame.key(name)) for name in body.outputs]
 
-    def _frame(self, body: Body) -> Frame:
-        return Frame(self.frame.translation, body, self)
+    def _frame(self, body: Body, trip: int | None = None) -> Frame:
+        return Frame(self.frame.translation, body, self, trip)
 
     def conclude(self, produce: Callable[[], Result]) -> list[Operator]:
         """Stores the function's result, or gives the operators that go on from it."""
@@ -220,7 +263,7 @@ class Use:
         operators: list[Operator] = []
         keys: list[Hashable] = []
         if rest.body:
-            frame = self._frame(rest.body)
+            frame = self._frame(rest.body, rest.trip)
             operators = frame.enter(self.scope, rest.inputs)
             keys = [name and frame.key(name) for name in rest.body.outputs]
         for item in rest.kept:

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from ulna.core import TensorInfo, UnsupportedError
+from ulna.core import TensorInfo, UnsupportedError, require
 from ulna.core.files import ModelFile
+from ulna.core.signature import Signature
 from ulna.graph import Graph, Shapes
+from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite import (
     control,
     detection,
@@ -19,6 +21,7 @@ from ulna.importers.tflite import (
     slicing,
     spectra,
     stablehlo,
+    variables,
 )
 from ulna.importers.tflite.model import Model, Subgraph
 from ulna.importers.tflite.operation import Frame
@@ -27,7 +30,7 @@ from ulna.importers.walk import Scope, declare_inputs, walk_model
 
 _FAMILIES = (
     *(control, detection, elementwise, indexing, mediapipe, movement, products),
-    *(random, recurrent, reductions, slicing, spectra, stablehlo),
+    *(random, recurrent, reductions, slicing, spectra, stablehlo, variables),
 )
 OPERATORS = {kind: translator for family in _FAMILIES for kind, translator in family.OPERATORS.items()}
 
@@ -41,7 +44,31 @@ def read(file: ModelFile, shapes: Shapes, signature: str | None) -> Graph:
     for index, value in (*zip(main.inputs, inputs, strict=True), *constants):
         scope.tensors[frame.keys(index)[0]] = value
     outputs = [(frame.keys(index)[0], info) for index, info in zip(main.outputs, ports, strict=True)]
-    return walk_model(scope, steps, [*outputs, *control.declare_variables(frame, scope)])
+    states = variables.declare_variables(frame, scope)
+    return walk_model(scope, [*steps, *variables.hand_over(main.model, scope)], [*outputs, *states])
+
+
+def signatures(file: ModelFile) -> dict[str, Signature]:
+    """By name, in the file's order."""
+    model, found = Model(file), {}
+    for table in model.table.signatures:
+        subgraph = model.subgraph(table.subgraph)
+        inputs = _aliased(subgraph, subgraph.inputs, table.inputs)
+        found[table.key] = Signature(inputs, _aliased(subgraph, subgraph.outputs, table.outputs))
+    return found
+
+
+def _aliased(subgraph: Subgraph, indices: Sequence[int], aliases: Sequence[Table]) -> dict[str, TensorInfo]:
+    """Inputs or outputs by a signature's names for them. One that it does not name keeps its own."""
+    ports = _ports(subgraph, indices)
+    named: dict[str, TensorInfo] = {}
+    for alias in aliases:
+        same = [info for index, info in zip(indices, ports, strict=True) if index == alias.tensor]
+        require(same, f"a signature gives the name {alias.name!r} to a tensor that is no input or output")
+        taken = {info.name for info in named.values()}
+        named[alias.name] = next((info for info in same if info.name not in taken), same[0])
+    taken = {info.name for info in named.values()}
+    return named | {info.name: info for info in ports if info.name not in taken and info.name not in named}
 
 
 def _ports(subgraph: Subgraph, indices: Sequence[int]) -> list[TensorInfo]:

@@ -1,84 +1,15 @@
-"""Subgraphs, and the variables that carry over between runs.
-
-A variable's present value is an entry of the scope, so a subgraph takes variables as operands.
-"""
+"""Operators that call subgraphs. A subgraph takes the variables as operands, after its own."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from ulna.core import TensorInfo, UnsupportedError, limits, require
+from ulna.core import UnsupportedError, limits, require
 from ulna.graph import Graph, Value
-from ulna.importers.tflite.model import Model, Subgraph, Variable
-from ulna.importers.tflite.operation import Frame, Operation, Steps, Translator, filled
-from ulna.importers.tflite.tensors import entry
+from ulna.importers.tflite.operation import Frame, Operation, Steps, Translator
 from ulna.importers.tflite.translation import enter, operators
+from ulna.importers.tflite.variables import variables_in
 from ulna.importers.walk import Scope, Undecided, walk
 from ulna.layers import If, While
-
-
-def declare_variables(main: Frame, scope: Scope) -> list[tuple[Variable, TensorInfo]]:
-    """Gives each variable its first value. Those that can change become states, and are returned."""
-    model = main.subgraph.model
-    for subgraph in model.subgraphs:
-        for index, variable in subgraph.variables.items():
-            info = subgraph.info(index)
-            # LiteRT starts an int8 variable at its zero point, and any other with its bytes at 0.
-            zeros = filled(info if info.dtype == np.int8 else info.with_type(info.dtype)).constant
-            scope.tensors[variable] = Value(info, zeros)
-        for generator in subgraph.generators.values():
-            scope.tensors[generator] = scope.graph.constant(np.int64(0))
-    changing, initializers = set(_variables(scope)), set()
-    for subgraph, table in model.operators("CALL_ONCE"):
-        op = Operation(scope, replace(main, subgraph=subgraph), table)
-        if (index := op.options("CallOnce").subgraph) not in initializers:
-            initializers.add(index)
-            walk(scope, operators(enter(op, index, scope, [])))
-    changing |= _assigned(model, [model.subgraph(index) for index in initializers])
-    states: list[tuple[Variable, TensorInfo]] = []
-    for variable, first in _variables(scope).items():
-        if variable in changing and first.constant is not None:
-            state = scope.graph.state(f"<state {len(states)}>", first.constant, first.info.quantization)
-            states.append((variable, state.info))
-            scope.tensors[variable] = state
-    return states
-
-
-def _variables(scope: Scope) -> dict[Variable, Value]:
-    return {key: value for key, value in scope.tensors.items() if isinstance(key, Variable)}
-
-
-def _assigned(model: Model, initializers: Sequence[Subgraph]) -> set[Variable]:
-    """The resources that a run may assign to. A handle that is passed in could be any of them."""
-    assigned: set[Variable] = set()
-    for subgraph, table in model.operators("ASSIGN_VARIABLE"):
-        if subgraph not in initializers:
-            handles = [subgraph.handles.get(index) for index in table.inputs[:1].tolist()]
-            assigned.update(filter(None, handles) if all(handles) else model.variables)
-    return assigned
-
-
-def _handle(op: Operation) -> Value:
-    op.declared()
-    return op.constant(np.int32(op.subgraph.model.variables.index(op.subgraph.handles[op.table.outputs[0]])))
-
-
-def _variable(op: Operation) -> Variable:
-    return entry(op.subgraph.model.variables, op.integer(0), "variable")
-
-
-def _read(op: Operation) -> Value:
-    variable = _variable(op)
-    require(variable in op.scope.tensors, f"it reads the variable {variable.name!r}, which has no value yet")
-    return op.scope[variable]
-
-
-def _assign(op: Operation) -> list[Value]:
-    variable = _variable(op)
-    before = op.scope.tensors.get(variable)
-    op.scope.tensors[variable] = op.relabel(op[1], before.info) if before else op[1]
-    return []
 
 
 def _inline(
@@ -101,7 +32,7 @@ def _traced(
 
     The variables follow both. Only the operands at the `given` positions are inputs; the rest are constants.
     """
-    graph, seen, variables = Graph(), list(operands), list(_variables(op.scope))
+    graph, seen, variables = Graph(), list(operands), list(variables_in(op.scope))
     for position in given:
         info = operands[position].info
         seen[position] = graph.input(str(position), info.shape, info.dtype, info.quantization)
@@ -121,7 +52,7 @@ def _with_outputs(graph: Graph, results: Sequence[Value], positions: Sequence[in
 
 def _finish(op: Operation, results: Sequence[Value]) -> Sequence[Value]:
     """Takes the variables off the end of the results."""
-    variables = _variables(op.scope)
+    variables = variables_in(op.scope)
     first = len(results) - len(variables)
     op.scope.tensors.update(zip(variables, results[first:], strict=True))
     return results[:first]
@@ -138,7 +69,7 @@ def _if(op: Operation) -> Sequence[Value] | Steps:
     options, condition = op.options("If"), op[0]
     if condition.constant is not None:
         return _call(op, options.then if _holds(condition) else options.otherwise, op.inputs[1:])
-    operands = [*op.inputs[1:], *_variables(op.scope).values()]
+    operands = [*op.inputs[1:], *variables_in(op.scope).values()]
     given = [position for position, x in enumerate(operands) if x.constant is None]
     try:
         then, _, first = _traced(op, options.then, operands, given)
@@ -171,7 +102,7 @@ def _while(op: Operation) -> Sequence[Value] | Steps:
 
 def _loop(op: Operation) -> Sequence[Value] | None:
     """One `While`, or None if an operand changes its shape."""
-    options, operands = op.options("While"), [*op.inputs, *_variables(op.scope).values()]
+    options, operands = op.options("While"), [*op.inputs, *variables_in(op.scope).values()]
     source = op.subgraph.model.subgraph(options.body)
     require(len(source.inputs) == len(source.outputs), "its body needs an output for each input")
     carried = [position for position, index in enumerate(source.inputs) if source.outputs[position] != index]
@@ -210,12 +141,8 @@ def _trip(op: Operation, operands: Sequence[Value], trips: int) -> Steps:
 
 
 OPERATORS: dict[str, Translator] = {
-    "ASSIGN_VARIABLE": _assign,
-    "CALL_ONCE": lambda op: [],  # `declare_variables` has run it.
     "IF": _if,
-    "READ_VARIABLE": _read,
     "STABLEHLO_CASE": _case,
     "STABLEHLO_COMPOSITE": lambda op: _call(op, op.options("Composite").decomposition, op.inputs),
-    "VAR_HANDLE": _handle,
     "WHILE": _while,
 }

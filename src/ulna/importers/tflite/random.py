@@ -1,48 +1,41 @@
-"""Random numbers: Philox4x32-10, as LiteRT draws them. Each operator's counter is a state of the model.
-
-Words of 32 bits are held in int64, which has room for their products.
-"""
+"""Random numbers, as LiteRT draws them. Each operator's counter is a state of the model."""
 
 import math
 
 import numpy as np
 
-from ulna.core import TensorInfo, ceil_divide, require, reserve_table
+from ulna.core import TensorInfo, ceil_divide, require
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
+from ulna.importers.flatbuffer import Table
+from ulna.importers.tflite.model import Model, Variable, options_of
 from ulna.importers.tflite.operation import Operation, Translator
-from ulna.layers import Clip, Cumulative, Reduce, Select, Stack, Unary
+from ulna.layers import Clip, Cumulative, Philox, Reduce, Select, Stack, Unary
 
-_WORD = 2**32 - 1
-_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
-_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+SYSTEM_KEY = Variable(-1, "entropy")
+"""Where a scope holds the key of the operators that have no seeds."""
 
 
-def _words(op: Operation, blocks: int, advance: int) -> list[Value]:
+def needs_entropy(model: Model) -> bool:
+    return any(not any(_seeds(table)) for subgraph in model.subgraphs for table in subgraph.generators)
+
+
+def _seeds(table: Table) -> list[int]:
+    """LiteRT keeps only the lower 32 bits of each."""
+    options = options_of(table, "Random")
+    return np.array([options.seed, options.stream]).astype(np.int32).tolist()
+
+
+def _words(op: Operation, blocks: int, advance: int) -> tuple[Value, ...]:
     """The four words of each of the next blocks. The counter then moves on by `advance`."""
-    options, generator = op.options("Random"), op.subgraph.generators[op.table]
-    place = op.subgraph.number, op.subgraph.table.operators.index(op.table)
-    seeds = np.array([options.seed, options.stream]).astype(np.int32)  # LiteRT keeps only these bits.
-    # With no seeds LiteRT draws its own. Ulna's answers repeat, so the operator's place stands in.
-    key, stream = seeds.tolist() if seeds.any() else place
-
-    def halves(x: Value) -> tuple[Value, Value]:
-        return op.binary("and", x, _WORD), op.binary("and", op.binary("shift_right", x, 32), _WORD)
-
+    generator, seeds = op.subgraph.generators[op.table], _seeds(op.table)
+    if any(seeds):
+        key, stream = op.constant(np.int64(seeds[0])), seeds[1]
+    else:
+        key, stream = op.scope[SYSTEM_KEY], op.subgraph.model.variables.index(generator)
     first = op.scope[generator]
     op.scope.tensors[generator] = op.binary("add", first, advance)
-    reserve_table(blocks, 4)
-    numbers = op.binary("add", first, np.arange(blocks))
-    words = [*halves(numbers), *halves(op.constant(np.int64(stream)))]
-    for turn in range(10):
-        keys = [((key >> 32 * half) + turn * step) & _WORD for half, step in enumerate(_KEY_STEPS)]
-        products = [halves(op.binary("multiply", words[2 * i], _MULTIPLIERS[i])) for i in (1, 0)]
-        words = [
-            word
-            for (low, high), other, part in zip(products, words[1::2], keys, strict=True)
-            for word in (op.binary("xor", op.binary("xor", high, other), part), low)
-        ]
-    return words
+    return op.add_many(Philox((blocks,)), key, np.int64(stream), first)
 
 
 def _fraction(op: Operation, word: Value, bits: int = 23) -> Value:

@@ -9,8 +9,9 @@ import numpy as np
 from ulna.core import InputError
 from ulna.graph import Movement, Node, every_node, excerpt
 from ulna.graph.ports import inputs_of
-from ulna.runtime.api import load
+from ulna.runtime.entry import no_entropy
 from ulna.runtime.feed import Feed, checked_inputs
+from ulna.runtime.network import Network
 from ulna.runtime.planning import at_precision
 from ulna.runtime.source import Model, opened
 from ulna.tools.compare.configurations import check_tolerance
@@ -47,12 +48,12 @@ def safe_float16(
         raise InputError("safe float16 needs samples, since only real inputs show which layers overflow")
     kept = set(opened(model, options | {"precision": "float16"})[1].keep_float32)
     wide = options | {"precision": "float32", "keep_float32": None}
-    with load(model, **wide) as network:
+    with _load(model, wide) as network:
         right = [network.run(feed) for feed in feeds]
 
     def error_keeping(names: Iterable[str]) -> float:
         worst = 0.0
-        with load(model, **wide | {"precision": "float16", "keep_float32": {*kept, *names}}) as narrow:
+        with _load(model, wide | {"precision": "float16", "keep_float32": {*kept, *names}}) as narrow:
             for feed, wanted in zip(feeds, right, strict=True):
                 for info, found in zip(narrow.outputs, narrow.run(feed).values(), strict=True):
                     if found.shape != wanted[info.name].shape:
@@ -69,6 +70,11 @@ def safe_float16(
         kept.update(_fewest(suspects, lambda names: error_keeping(names) <= tolerance, progress))
         error = error_keeping(())
     return SafeFloat16(sorted(kept), overflowing, error, before)
+
+
+def _load(model: Model, options: dict[str, Any]) -> Network:
+    """Random operators draw the same at each precision."""
+    return Network(*opened(model, options), no_entropy)
 
 
 def _examine(
