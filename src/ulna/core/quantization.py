@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ulna.core.errors import require
 from ulna.core.limits import limits
@@ -125,15 +125,37 @@ class OutputStage:
         left, right = np.clip(exponents, 0, 30), np.clip(-exponents, 0, 31)
         return left.astype(np.int32), multipliers.astype(np.int32), right.astype(np.int32)
 
-    def apply(self, sums: Array, dtype: np.dtype[Any], bounds: Bounds, rounding: Rounding) -> Array:
-        """int64 sums, which 16-bit inputs give, take the "float" stage under either rounding."""
+    def split_bias(self, bias: Array, dtype: DTypeLike) -> tuple[Array, Array]:
+        """Whole steps as two parts, one of them 0 in each channel: to add in the sums' `dtype`, and the excess.
+
+        Quantizers give a channel of tiny weights a bias at the limit of int32, which the products would carry
+        past it. So a bias beyond half the range is added later, in float32, or in int64 if the sums are kept.
+        """
+        large = ~(np.abs(bias.astype(np.float64)) <= largest_bias(dtype))
+        wide, most = (np.int64, largest_bias(np.int64)) if self.keeps_sums else (np.float32, _FLOAT32.max)
+        excess = np.nan_to_num(np.where(large, bias, 0).astype(np.float64)).clip(-most, most)
+        return np.where(large, 0, bias).astype(dtype), excess.astype(wide)
+
+    def apply(
+        self, sums: Array, dtype: np.dtype[Any], bounds: Bounds, rounding: Rounding, excess: Array | int = 0
+    ) -> Array:
+        """int64 sums, and channels with an `excess` of bias, take the "float" stage under either rounding."""
         if self.keeps_sums:
-            steps = sums
-        elif rounding == "fixed_point" and sums.dtype == np.int32:
-            left, multipliers, right = self.fixed_point()
-            high = ((sums << left).astype(np.int64) * multipliers + 2**30) >> 31
-            # gemmlowp's rounding shift: ties go away from zero.
-            steps = np.sign(high) * ((np.abs(high) + (np.int64(1) << right >> 1)) >> right)
+            steps = sums + excess
         else:
-            steps = sums.astype(np.float32) * self.scales()
+            steps = (sums.astype(np.float32) + excess) * self.scales()
+            if rounding == "fixed_point" and sums.dtype == np.int32:
+                steps = np.where(excess != 0, steps, self._in_fixed_point(sums))
         return np.clip(self.output.round(steps, dtype), *self.output.stored_bounds(bounds, dtype))
+
+    def _in_fixed_point(self, sums: Array) -> Array:
+        left, multipliers, right = self.fixed_point()
+        shifted = (sums.astype(np.int64) << left).clip(-(2**31), 2**31 - 1)
+        high = (shifted * multipliers + 2**30) >> 31
+        # gemmlowp's rounding shift: ties go away from zero.
+        return np.asarray(np.sign(high) * ((np.abs(high) + (np.int64(1) << right >> 1)) >> right))
+
+
+def largest_bias(dtype: DTypeLike) -> int:
+    """That is added to sums of this type. It leaves the other half of their range for the products."""
+    return 1 << 8 * np.dtype(dtype).itemsize - 2

@@ -65,8 +65,14 @@ class Product(Layer):
         x, weights, output = (info.quantization for info in (*types.inputs[:2], types.output))
         return OutputStage(x, weights, output, types.inputs[1].dtype) if x and weights and output else None
 
-    def integer_bias(self, types: Types, bias: Array) -> Array:
-        return bias if bias.dtype.kind in "iu" else np.rint(bias / self._bias_scales(types)).astype(np.int64)
+    def sums_type(self, types: Types) -> type[np.signedinteger[Any]]:
+        """Of the sums of quantized integers."""
+        return np.int32 if all(x.dtype.itemsize == 1 for x in types.inputs[:2]) else np.int64
+
+    def integer_bias(self, types: Types, stage: OutputStage, bias: Array) -> tuple[Array, Array]:
+        """In units of the sums, and in the two parts of `OutputStage.split_bias`."""
+        steps = bias if bias.dtype.kind in "iu" else np.rint(bias / self._bias_scales(types))
+        return stage.split_bias(steps, self.sums_type(types))
 
     def real_bias(self, types: Types, bias: Array) -> Array:
         info = types.inputs[2]
@@ -88,9 +94,9 @@ class Product(Layer):
         sums = self.sums(
             stage.x.center(x).astype(np.float64), stage.weights.center(weights).astype(np.float64)
         )
-        sums = sums.astype(np.int64) + (self.integer_bias(types, bias[0]).astype(np.int64) if bias else 0)
-        sums = sums.astype(np.int32 if x.itemsize == weights.itemsize == 1 else np.int64)
-        return [stage.apply(sums, types.output.dtype, self.bounds, types.rounding)]
+        added, excess = self.integer_bias(types, stage, bias[0]) if bias else (0, 0)
+        sums = (sums.astype(np.int64) + added).astype(self.sums_type(types))
+        return [stage.apply(sums, types.output.dtype, self.bounds, types.rounding, excess)]
 
 
 @dataclass(frozen=True)

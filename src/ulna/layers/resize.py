@@ -1,7 +1,7 @@
 """Resampling, one axis after another."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, Literal
@@ -20,7 +20,7 @@ COORDINATES: dict[str, Callable[[Array, int, int, float], Array]] = {
     "half_pixel": lambda i, old, new, scale: (i + 0.5) / scale - 0.5,
     "align_corners": lambda i, old, new, scale: i * (old - 1) / max(new - 1, 1),
     "pytorch_half_pixel": lambda i, old, new, scale: ((i + 0.5) / scale - 0.5) * (new > 1),
-    "half_pixel_symmetric": lambda i, old, new, scale: (i + 0.5) / scale - 0.5 + (old - new / scale) / 2,
+    "half_pixel_symmetric": lambda i, old, new, scale: (i + (1 - new) / 2) / scale + (old - 1) / 2,
     "half_pixel_centers": lambda i, old, new, scale: (i + 0.5) / scale,
 }
 NEAREST: dict[str, Callable[[Array], Array]] = {
@@ -104,10 +104,7 @@ class Resize(Layer):
         taps: dict[int, tuple[Array, Array | None]] = {}
         for axis, new, scale in zip(self.axes, self.sizes, self._scales(shape), strict=True):
             old = shape[axis]
-            # Stated scales are float32, and which pixel is nearest can turn on rounding as ONNX Runtime does.
-            as_stated = self.scales and (self.mode == "nearest" or dtype == np.float32)
-            outputs = np.arange(new, dtype=np.float32 if as_stated else np.float64)
-            positions = COORDINATES[self.coordinates](outputs, old, new, scale).astype(np.float64)
+            positions = self._positions(old, new, scale, dtype)
             if self.mode == "nearest":
                 sources, weights = NEAREST[self.nearest](positions)[None], None
             else:
@@ -115,6 +112,24 @@ class Resize(Layer):
                 weights = exact.astype(dtype)
             taps[axis % len(shape)] = np.clip(sources, 0, old - 1).astype(np.int32), weights
         return taps
+
+    def _positions(self, old: int, new: int, scale: float, dtype: DTypeLike) -> Array:
+        """Where the outputs lie in the input. One that is on a pixel, or midway between two, is exactly there."""
+        locate = COORDINATES[self.coordinates]
+        is_rounded = (
+            self.scales
+            and scale == float(np.float32(min(scale, 2.0**127)))
+            and self.coordinates != "align_corners"
+        )
+        if is_rounded and (self.mode == "nearest" or dtype == np.float32):
+            # A scale such as 0.3 has lost digits in float32. It is taken as ONNX Runtime takes it.
+            positions = locate(np.arange(new, dtype=np.float32), old, new, scale).astype(np.float64)
+            marks, slack = np.floor(positions) + 0.5, 1e-6
+        else:
+            # This is a few roundings, and far less than any other ratio of such sizes is from a mark.
+            positions = locate(np.arange(new, dtype=np.float64), old, new, scale)
+            marks, slack = np.rint(2 * positions) / 2, old * 2.0**-50
+        return np.where(np.abs(positions - marks) <= slack, marks, positions)
 
     def _radius(self, scale: float) -> int:
         return math.ceil(RADII[self.mode] / (min(scale, 1) if self.antialias else 1))
@@ -137,7 +152,7 @@ class Resize(Layer):
 
     def evaluate(self, x: Array) -> Array:
         for axis, (sources, weights) in self.taps(x.shape, arithmetic_type(x.dtype)).items():
-            terms = map(partial(x.take, axis=axis), sources)
+            terms: Iterable[Array] = map(partial(x.take, axis=axis), sources)
             if weights is not None:
                 spread = weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
                 terms = (np.where(w == 0, 0, term * w) for term, w in zip(terms, spread, strict=True))

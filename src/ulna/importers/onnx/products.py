@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
 from ulna import layers
-from ulna.core import require
+from ulna.core import is_float, require
 from ulna.importers.onnx.call import Call, Table, choose
 from ulna.importers.onnx.tensor import Tensor
 
@@ -28,17 +29,22 @@ def gemm(
 ) -> Tensor:
     require(a.rank and b.rank == 2, f"{a} cannot be multiplied by {b}")
     a, b = _turned(a, transA), _turned(b, transB)
-    c = _scaled(c, beta) if c is not None and beta else None
-    if (
-        c is not None
-        and alpha == 1
-        and b.is_constant
-        and c.is_constant
-        and c.shape[-1:] == b.shape[1:] == (c.size,)
-    ):
+    wide = _wide(a)
+    c = (c if beta == 1 else _scaled(c.cast(wide), beta)) if c is not None and beta else None
+    if c is None:
+        return _scaled_product(a, b, alpha)
+    if alpha == 1 and b.is_constant and c.is_constant and c.shape[-1:] == b.shape[1:] == (c.size,):
         return a.apply(layers.FullyConnected(), b.transpose(1, 0), c.flatten())
-    y = _scaled(a @ b, alpha)
-    return y if c is None else y + c
+    return (_scaled(a.times(b, wide), alpha) + c.cast(wide)).cast(a.dtype)
+
+
+def _wide(x: Tensor) -> np.dtype[Any]:
+    """The type of a product's unscaled sums. float16 may hold neither them nor their factor."""
+    return np.dtype(np.float32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x.dtype
+
+
+def _scaled_product(a: Tensor, b: Tensor, alpha: float) -> Tensor:
+    return a @ b if alpha == 1 else _scaled(a.times(b, _wide(a)), alpha).cast(a.dtype)
 
 
 def _turned(x: Tensor, turn: int) -> Tensor:
@@ -62,7 +68,7 @@ def fused_matrix_product(
     transBatchB: int = 0,
 ) -> Tensor:
     a, b = (x.move_axis(0, -2) if turned else x for x, turned in ((a, transBatchA), (b, transBatchB)))
-    return (_turned(a, transA) @ _turned(b, transB)) * alpha
+    return _scaled_product(_turned(a, transA), _turned(b, transB), alpha)
 
 
 def distances(call: Call, a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> Tensor:

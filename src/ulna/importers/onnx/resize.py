@@ -1,12 +1,13 @@
 """Resize, and the Upsample that came before it."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
 
 from ulna import layers
-from ulna.core import ModelError, is_float
+from ulna.core import ModelError, is_float, require
 from ulna.importers.onnx.call import Call, Table, choose, support
 from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.interpolation import MODES, spaced, taps_at, total, within
@@ -43,17 +44,18 @@ def resize(
     if call.opset < 11:
         return upsample(call, x, () if roi is None else roi, mode=mode)
     axes = tuple(map(x.axis, axes or range(x.rank)))
-    extents = np.array([x.shape[axis] for axis in axes], np.float32)
+    extents = np.array([x.shape[axis] for axis in axes])
     if sizes is not None and sizes.size:
-        new = integers(sizes)
-        ratios = np.array(new, np.float32) / extents
-        policies = {"stretch": None, "not_larger": np.min, "not_smaller": np.max}
+        require(scales is None or not scales.size, "it has both scales and sizes")
+        new, ratios = integers(sizes), None
+        policies = {"stretch": None, "not_larger": min, "not_smaller": max}
         if policy := choose("aspect ratio policy", keep_aspect_ratio_policy, policies):
-            ratios = np.full_like(ratios, policy(ratios))
-            new = tuple(map(int, ratios * extents + 0.5))
+            ratio = policy(Fraction(*pair) for pair in zip(new, extents.tolist(), strict=True))
+            new = tuple(int(ratio * extent + Fraction(1, 2)) for extent in extents.tolist())
+            ratios = np.full(len(axes), float(ratio))
     elif scales is not None and scales.size:
         ratios = scales.array.astype(np.float32)
-        new = tuple(map(int, ratios * extents))
+        new = tuple(map(int, ratios * extents.astype(np.float32)))
     else:
         raise ModelError("it has neither scales nor sizes")
     options = choose("mode", mode, MODES), choose("nearest_mode", nearest_mode, _NEAREST), cubic_coeff_a
@@ -71,6 +73,8 @@ def resize(
         antialias=bool(antialias),
         exclude_outside=bool(exclude_outside),
     )
+    if ratios is None:
+        return _resized(x, layer, axes, new)
     # ONNX Runtime copies what keeps its size, whatever the scale: the whole tensor, or with antialias each axis.
     kept = extents == new
     return _resized(x, layer, axes, new, np.where(kept if antialias else kept.all(), 1, ratios).tolist())
@@ -95,25 +99,28 @@ def _resized(
     layer: partial[layers.Resize],
     axes: Sequence[int],
     sizes: Sequence[int],
-    ratios: Sequence[float],
+    ratios: Sequence[float] = (),
 ) -> Tensor:
-    rows = list(zip(axes, sizes, ratios, strict=True))
-    rows = [(axis, size, ratio) for axis, size, ratio in rows if size != x.shape[axis] or ratio != 1]
-    if not rows:
+    """Without `ratios` the layer takes those of the sizes, which are exact."""
+    new, stated = dict(zip(axes, sizes, strict=True)), dict(zip(axes, ratios, strict=bool(ratios)))
+    changed = [axis for axis in axes if new[axis] != x.shape[axis] or stated.get(axis, 1) != 1]
+    if not changed:
         return x
     if not x.size or 0 in sizes:
-        return x.full(
-            dict(zip(axes, sizes, strict=True)).get(axis, size) for axis, size in enumerate(x.shape)
-        )
-    axes, sizes, ratios = zip(*rows, strict=True)
-    resizing = layer(sizes, axes=axes, scales=ratios)
+        return x.full(new.get(axis, size) for axis, size in enumerate(x.shape))
+
+    def along(*axes: int) -> layers.Resize:
+        scales = tuple(stated[axis] for axis in axes if stated)
+        return layer(tuple(new[axis] for axis in axes), axes=axes, scales=scales)
+
+    resizing = along(*changed)
     if resizing.mode == "nearest" or is_float(x.dtype):
         return x.apply(resizing)
     if not resizing.antialias:
         return widened(x).apply(resizing).cast(x.dtype)
     # ONNX Runtime then treats pixels as Pillow does: it rounds them after each axis, from the last one.
-    for axis, size, ratio in sorted(rows, reverse=True):
-        x = (widened(x).apply(layer((size,), axes=(axis,), scales=(ratio,))) + 0.5).cast(x.dtype)
+    for axis in sorted(changed, reverse=True):
+        x = (widened(x).apply(along(axis)) + 0.5).cast(x.dtype)
     return x
 
 

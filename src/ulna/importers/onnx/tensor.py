@@ -12,6 +12,7 @@ from ulna import layers
 from ulna.core import Array, Shape, TensorInfo, limits, normalize_axis, require, reserve_table
 from ulna.graph import Graph, Layer, Movement, Value
 from ulna.graph.layer import stored_type
+from ulna.importers.framing import frames
 from ulna.importers.indices import Index, resolve
 from ulna.importers.walk import Undecided
 from ulna.layers.movement import inner_layer
@@ -86,16 +87,20 @@ class Tensor:
             return self
         return Tensor(self.graph, self.graph.add(layers.Convert(), self.value))
 
-    def apply(self, layer: Layer, *others: "Tensor | None") -> "Tensor":
-        return self.apply_many(layer, *others)[0]
+    def apply(self, layer: Layer, *others: "Tensor | None", dtype: DTypeLike | None = None) -> "Tensor":
+        return self.apply_many(layer, *others, dtype=dtype)[0]
 
-    def apply_many(self, layer: Layer, *others: "Tensor | None") -> tuple["Tensor", ...]:
-        """Absent inputs are left out."""
+    def apply_many(
+        self, layer: Layer, *others: "Tensor | None", dtype: DTypeLike | None = None
+    ) -> tuple["Tensor", ...]:
+        """Absent inputs are left out. `dtype` is how the first output is stored, if not as the layer would."""
         inputs = [x for x in (self, *others) if x is not None]
         if not _stays_quantized(layer, [x.value.info for x in inputs]):
             weights = inputs[1:] if isinstance(inner_layer(layer), Product) else []
             inputs = [x if x.is_constant and x in weights and x is not self else x.plain() for x in inputs]
-        return tuple(Tensor(self.graph, y) for y in self.graph.add_many(layer, *(x.value for x in inputs)))
+        stored = () if dtype is None else [(dtype, None)]
+        outputs = self.graph.add_many(layer, *(x.value for x in inputs), stored=stored)
+        return tuple(Tensor(self.graph, y) for y in outputs)
 
     def cast(self, dtype: DTypeLike) -> "Tensor":
         return self if self.dtype == dtype else self.apply(layers.Cast(np.dtype(dtype)))
@@ -153,8 +158,7 @@ class Tensor:
         """The axis as two: the windows that slide along it, and the values in each."""
         extent = self.shape[self.axis(axis)]
         require(0 < size <= extent and step > 0, f"frames of {size}, {step} apart, do not fit {self}")
-        starts = self.arange((extent - size) // step + 1) * step
-        return self.gather(starts.unsqueeze(1) + self.arange(size), axis)
+        return Tensor(self.graph, frames(self.graph, self.plain().value, self.axis(axis), size, step))
 
     def unary(self, function: str, alpha: float = 1.0, beta: float = 0.0) -> "Tensor":
         return self.apply(layers.Unary(function, alpha, beta))
@@ -211,15 +215,18 @@ class Tensor:
         raise TypeError("a tensor has no truth value until the model runs")
 
     def __matmul__(self, other: "Tensor") -> "Tensor":
-        """NumPy's `matmul`."""
+        return self.times(other)
+
+    def times(self, other: "Tensor", dtype: DTypeLike | None = None) -> "Tensor":
+        """NumPy's `matmul`. The sums may be stored in another float type than the operands'."""
         require(self.rank and other.rank, f"{self} cannot be multiplied by {other}")
         if other.rank == 1:
-            return (self @ other.unsqueeze(1))[..., 0]
+            return self.times(other.unsqueeze(1), dtype)[..., 0]
         if self.rank == 1:
-            return (self.unsqueeze(0) @ other)[..., 0, :]
+            return self.unsqueeze(0).times(other, dtype)[..., 0, :]
         if other.is_constant and other.rank == 2:
-            return self.apply(layers.FullyConnected(), other.transpose(1, 0))
-        return self.apply(layers.MatrixProduct(), other)
+            return self.apply(layers.FullyConnected(), other.transpose(1, 0), dtype=dtype)
+        return self.apply(layers.MatrixProduct(), other, dtype=dtype)
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:

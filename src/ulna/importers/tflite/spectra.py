@@ -7,8 +7,9 @@ import numpy as np
 from ulna.core import Array, require, reserve_table
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
+from ulna.importers.framing import frames
 from ulna.importers.tflite.operation import Operation, Translator
-from ulna.layers import Clip, Fourier, FullyConnected, Gather, Transpose, Unary
+from ulna.layers import Clip, Fourier, FullyConnected, Transpose, Unary
 
 
 def parts(op: Operation, position: int) -> tuple[Value, Value]:
@@ -37,13 +38,11 @@ def _spectrogram(op: Operation) -> Value:
     x, size, stride = op[0], options["window_size"], options["stride"]
     require_rank(x, 2)
     require(2 <= size <= x.shape[0] and stride > 0, f"windows of {size}, {stride} apart, do not fit {x.info}")
-    starts = range(0, x.shape[0] - size + 1, stride)
-    reserve_table(len(starts), size)
-    samples = np.add.outer(np.arange(len(starts)) * starts.step, np.arange(size)).astype(np.int32)
-    frames = op.add(Gather(1), op.add(Transpose((1, 0)), x), samples)
-    frames = op.binary("multiply", frames, np.hanning(size + 1)[:-1])
+    reserve_table(size)
+    samples = frames(op.scope.graph, op.add(Transpose((1, 0)), x), 1, size, stride)
+    windowed = op.binary("multiply", samples, np.hanning(size + 1)[:-1])
     transform = Fourier(1 << (size - 1).bit_length(), onesided=True)
-    spectrum = op.add(transform, op.reshape(frames, *frames.shape, 1))
+    spectrum = op.add(transform, op.reshape(windowed, *windowed.shape, 1))
     power = _power(op, op.index(spectrum, (..., 0)), op.index(spectrum, (..., 1)))
     return power if options["magnitude_squared"] else op.add(Unary("sqrt"), power)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, Bounds, OutputStage, Rounding, Shape, TensorInfo, arithmetic_type
+from ulna.core import Array, Shape, TensorInfo, arithmetic_type
 from ulna.graph import Node, Value
 from ulna.layers import (
     Broadcast,
@@ -22,76 +22,19 @@ from ulna.layers import (
 from ulna.layers.checks import is_real
 from ulna.layers.product import Product
 from ulna.layers.window import Window
-from ulna.loops import F32, F64, I32, I64, Type
-from ulna.primitives import Convolve, Depthwise, Expression, Multiply, axes_of, element, load, reduction
+from ulna.loops import F32, F64, I32, Type
+from ulna.primitives import Convolve, Depthwise, Expression, Multiply, axes_of, element, reduction
 from ulna.primitives.expression import sums
 from ulna.rewrites.lowering.elementwise import converted
+from ulna.rewrites.lowering.output_stage import constant_bias, finish, with_bias
 from ulna.rewrites.lowering.reduction import window_pixel
-from ulna.rewrites.lowering.storage import Indices, bounded, centered, look_up, real, stored
+from ulna.rewrites.lowering.storage import Indices, centered, look_up, real
 from ulna.rewrites.lowering.tables import expansions, lowerings
 from ulna.rewrites.rewriter import Rewriter
 
 _MOST_UNROLLED_TAPS = 36
 
 Factor = Callable[[Value, Indices], Expression]
-
-
-def _requantize(
-    total: Expression, channel: Expression, stage: OutputStage, type: Type, bounds: Bounds, rounding: Rounding
-) -> Expression:
-    """`OutputStage.apply`."""
-    (low, high), zero_point = stage.output.stored_bounds(bounds, type.dtype), stage.output.zero_point
-    if stage.keeps_sums:
-        whole = total.type == type and not zero_point and bounds == UNBOUNDED
-        return total if whole else (total.cast(I64) + zero_point).clamp(low, high).cast(type)
-    if rounding == "fixed_point" and total.type == I32:
-        left, multiplier, right = (look_up(numbers, channel) for numbers in stage.fixed_point())
-        scaled = ((total << left).cast(I64) * multiplier.cast(I64) + 2**30) >> 31
-        half = scaled.like(1) << right.cast(I64) >> 1
-        size = abs(scaled) + half >> right.cast(I64)
-        return ((scaled < 0).select(-size, size) + zero_point).clamp(low, high).cast(type)
-    scales = stage.scales()
-    steps = total.cast(F32) * look_up(scales, channel)
-    if type.bits > 16:
-        return (steps.clamp(-(2.0**62), 2.0**62).round().cast(I64) + zero_point).clamp(low, high).cast(type)
-    return steps.quantize(type, zero_point, low, high, tame=total.type == I32 and bool(scales.max() < 1))
-
-
-def _finish(r: Rewriter, layer: Product, node: Node, total: Expression) -> Expression:
-    """From sums with their bias to the stored output."""
-    info = node.output.info
-    if stage := layer.output_stage(node.types()):
-        return _requantize(
-            total, axes_of(info.shape)[-1], stage, Type.of(info.dtype), layer.bounds, r.rounding
-        )
-    return stored(bounded(total, layer.bounds), info, axes_of(info.shape))
-
-
-def _constant_bias(layer: Product, node: Node) -> Array | None:
-    """In the type of the sums. None if it is known only at run time."""
-    types = node.types()
-    exact = layer.output_stage(types) is not None
-    if len(node.inputs) < 3:
-        return np.zeros(node.output.shape[-1], np.int32 if exact else np.float32)
-    if (bias := node.inputs[2].constant) is None:
-        return None
-    return layer.integer_bias(types, bias) if exact else layer.real_bias(types, bias)
-
-
-def _with_bias(layer: Product, node: Node, total: Expression) -> Expression:
-    if len(node.inputs) < 3:
-        return total
-    (x, weights, bias), channel = node.inputs, axes_of(node.output.shape)[-1]
-    if (constant := _constant_bias(layer, node)) is not None:
-        return total + look_up(constant.astype(total.type.dtype), channel)
-    if total.type.is_float == (bias.dtype.kind == "f") or (total.type.is_float and is_real(bias.info)):
-        return total + (real if total.type.is_float else load)(bias, [channel]).cast(total.type)
-    assert x.info.quantization and weights.info.quantization
-    step = look_up(
-        x.info.quantization.scale * np.array(weights.info.quantization.scales, np.float32), channel
-    )
-    value = load(bias, [channel]).cast(F32)
-    return total + (value * step if total.type.is_float else (value / step).round().cast(total.type))
 
 
 def _by_definition(
@@ -102,17 +45,19 @@ def _by_definition(
     term: Callable[[Factor, Indices, Indices], Expression],
 ) -> Value:
     """Sums `term(factor, output indices, summed indices)` for each element by itself."""
-    narrow = node.inputs[0].dtype.itemsize == node.inputs[1].dtype.itemsize == 1
+    type = Type.of(np.dtype(layer.sums_type(node.types())))
 
     def exact(x: Value, indices: Indices) -> Expression:
-        return centered(element(x, indices), x.info, indices[-x.rank :]).cast(I32 if narrow else I64)
+        return centered(element(x, indices), x.info, indices[-x.rank :]).cast(type)
 
     def widened(x: Value, indices: Indices) -> Expression:
         return real(x, indices).cast(F64)
 
     factor = exact if layer.output_stage(node.types()) else widened if _in_float64(layer, node) else real
     total = reduction("sum", extents, lambda *inner: term(factor, axes_of(node.output.shape), inner))
-    return r.compute(node.output.info, lambda *at: _finish(r, layer, node, _with_bias(layer, node, total)))
+    return r.compute(
+        node.output.info, lambda *at: finish(layer, node, with_bias(layer, node, total), r.rounding)
+    )
 
 
 def _in_float64(layer: Product, node: Node) -> bool:
@@ -127,7 +72,7 @@ def _as_float(r: Rewriter, x: Value, dtype: np.dtype[np.generic]) -> Value:
 
 def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: int) -> Value | None:
     """The tuned primitives, if the weights are constant and the types are floats or 8-bit integers."""
-    (x, weights), bias = node.inputs[:2], _constant_bias(layer, node)
+    (x, weights), bias = node.inputs[:2], constant_bias(layer, node)
     stage = layer.output_stage(node.types())
     if weights.constant is None or bias is None or not (is_real(x.info) and x.info.size):
         return None
@@ -160,7 +105,7 @@ def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: i
         repeated = r.add(Broadcast((*x.shape, outputs // groups)), r.reshape(x, *x.shape, 1))
         x, groups = r.reshape(repeated, *x.shape[:-1], outputs), outputs
     primitive = (Depthwise if depthwise else Convolve)(
-        _finish(r, layer, node, total), window, groups, scaled=scaled
+        finish(layer, node, total, r.rounding), window, groups, scaled=scaled
     )
     if stage:
         primitive = replace(
@@ -265,7 +210,8 @@ def _matrix_product(r: Rewriter, layer: MatrixProduct, node: Node) -> Value:
         operands = [
             z if z.shape[:-2] == batch else r.add(Broadcast((*batch, *z.shape[-2:])), z) for z in floats
         ]
-        return r.fusing(Multiply(_finish(r, layer, node, _with_bias(layer, node, sums(F32)))), operands, info)
+        result = finish(layer, node, with_bias(layer, node, sums(F32)), r.rounding)
+        return r.fusing(Multiply(result), operands, info)
 
     def term(factor: Factor, at: Indices, inner: Indices) -> Expression:
         return factor(x, [*at[:-1], *inner]) * factor(y, [*at[:-2], *inner, at[-1]])
