@@ -13,7 +13,7 @@ endif
 
 .PHONY: demo test test-oldest fuzz opencl lint
 
-# make demo MODEL=model.tflite INPUT=photo.jpg [LABELS=labels.txt] [FLAGS="--mean 0 --std 255"]
+# make demo MODEL=model.tflite INPUT=photo.jpg [LABELS=labels.txt] [FLAGS="--pixels 0..1"]
 demo: $(VENV)/with-ulna
 	@$(BIN)/ulna run "$(MODEL)" $(if $(INPUT),"$(INPUT)") $(if $(LABELS),--labels "$(LABELS)") $(FLAGS)
 

@@ -27,9 +27,12 @@ from ray.cluster_utils import Cluster
 import ulna
 from ulna.tools.batch.cluster import on_loopback
 from ulna.tools.inputs import read_feed
+from ulna.tools.preprocessing import Preprocessing
 
 DISTINCT = 101
 """File n is a link to crop n % DISTINCT."""
+PIXELS = "-1..1"
+"""Any scaling will do, for any model, as long as the batch and the plain loop share it."""
 PATIENCE_SECONDS = 900
 
 
@@ -47,13 +50,15 @@ def make_files(folder: Path, photograph: Path, count: int) -> Path:
 def plain_loop(model: Path, files: list[Path], threads: int) -> Iterator[dict[str, np.ndarray]]:
     with ulna.load(model, backends="cpu", threads=threads) as network:
         for file in files:
-            yield network.run(read_feed([str(file)], network))
+            yield network.run(read_feed([str(file)], network, Preprocessing(pixels=PIXELS)))
 
 
 @contextmanager
 def driver(model: Path, source: Path, output: Path, *flags: str) -> Iterator[subprocess.Popen[bytes]]:
     command = [sys.executable, "-m", "ulna", "batch", model, source, "--output", output, "--backends", "cpu"]
-    with subprocess.Popen([*command, "--json", *flags], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*command, "--pixels", PIXELS, "--json", *flags], stdout=subprocess.PIPE
+    ) as process:
         try:
             yield process
         finally:

@@ -12,6 +12,7 @@ import numpy as np
 
 import ulna
 from ulna.tools.inputs import read_feed
+from ulna.tools.preprocessing import Preprocessing
 
 PRECISIONS = "float32", "float16"
 
@@ -21,7 +22,7 @@ def error(model: str, images: list[str], backend: str) -> str:
     full, half = (ulna.load(model, backends=[backend], precision=precision) for precision in PRECISIONS)
     errors = []
     for image in images:
-        feed = read_feed([image], full)
+        feed = read_feed([image], full, Preprocessing(pixels="-1..1"))
         pairs = zip(full.run(feed).values(), half.run(feed).values(), strict=True)
         errors += [np.abs(found - wanted).max() / np.abs(wanted).max() for wanted, found in pairs]
     return f"{np.max(errors):.2%}"

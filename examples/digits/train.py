@@ -126,7 +126,12 @@ def to_onnx(parameters: list[np.ndarray]) -> onnx.ModelProto:
         [helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, [1, 10])],
         [numpy_helper.from_array(x, str(position)) for position, x in enumerate(parameters)],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    # ONNX's own way to say that the model takes gray pixels from -1 to 1.
+    helper.set_model_props(
+        model, {"Image.BitmapPixelFormat": "Gray8", "Image.NominalPixelRange": "Normalized_1_1"}
+    )
+    return model
 
 
 if __name__ == "__main__":

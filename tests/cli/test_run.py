@@ -28,7 +28,7 @@ def test_the_demo_reads_its_seven(command):
     rows = [line.split() for line in printed.out.splitlines()]
     assert len(rows) == 5
     assert rows[0][1:] == ["7", "seven"] and float(rows[0][0]) > 0.9
-    assert "28x28 gray, pixels scaled to the range -1 to 1" in printed.err
+    assert "28x28 gray, (pixel - 127.5) / 127.5" in printed.err
     assert "The run took" in printed.err
 
 
@@ -122,8 +122,8 @@ def test_labels_may_have_or_lack_a_background(command, tmp_path, labels, wanted)
 def test_an_image_keeps_its_size_unless_the_model_cannot_take_it(command):
     Image.new("RGB", (70, 45)).save("image.png")
     model = write_identity("model.onnx", "float[1, 3, h, w]")
-    assert "y: float32 [1, 3, 45, 70]" in command("run", model, "image.png").out
+    assert "y: float32 [1, 3, 45, 70]" in command("run", model, "image.png", "--pixels", "0..1").out
     write_onnx(
         model, "(float[1, 3, h, w] x) => (float[1, 12, a, b] y) { y = SpaceToDepth<blocksize = 2>(x) }"
     )
-    assert "64x32 RGB" in command("run", model, "image.png").err
+    assert "64x32 RGB" in command("run", model, "image.png", "--pixels", "0..1").err

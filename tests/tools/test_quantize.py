@@ -276,7 +276,8 @@ def test_the_command_takes_folders_and_stacks(tmp_path, command):
 def test_mobilenet_keeps_each_photographs_best_class(shared, tmp_path, command):
     model, output = shared / "models/mobilenet_v1_025_224_f32.tflite", tmp_path / "q.ulna"
     photographs = [shared / "inputs" / name for name in ("grace_hopper.jpg", "cat.png", "coffee.png")]
-    assert "size" in command("quantize", model, *photographs, "--output", output).out
+    pixels = "--pixels", "-1..1"
+    assert "size" in command("quantize", model, *photographs, *pixels, "--output", output).out
     assert output.stat().st_size < model.stat().st_size / 3.5
     for photograph in photographs:
         right, found = (
@@ -284,10 +285,10 @@ def test_mobilenet_keeps_each_photographs_best_class(shared, tmp_path, command):
                 x["index"]
                 for x in json.loads(
                     command(
-                        "run", x, photograph, "--labels", shared / "inputs/imagenet_labels.txt", "--json"
+                        "run", *x, photograph, "--labels", shared / "inputs/imagenet_labels.txt", "--json"
                     ).out
                 )["classes"]
             ]
-            for x in (model, output)
+            for x in ([model, *pixels], [output])
         )
         assert right[0] in found

@@ -18,7 +18,7 @@ def batch(
     source: Annotated[
         Path,
         Argument(
-            metavar="SOURCE", help="A folder of images, WAV, .npy or .npz files, or a Parquet data set."
+            metavar="SOURCE", help="A folder of images, sound, .npy or .npz files, or a Parquet data set."
         ),
     ],
     output: Annotated[Path, Option(metavar="DIR", help="A new folder, or that of a batch to resume.")],

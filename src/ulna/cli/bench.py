@@ -22,7 +22,7 @@ def bench(
 
     Given no input, it makes one up. With --no-cache the start-up is that of a model never seen before.
     """
-    make_feed = partial(feed_or_made_up, inputs, preprocessing=preprocessing, note=terminal.note)
+    make_feed = partial(feed_or_made_up, inputs, preprocessing=preprocessing.for_timing(), note=terminal.note)
     with terminal.progress("Timing") as progress:
         result = tool.bench(model, make_feed, seconds, runs, progress, **options)
     if as_json:

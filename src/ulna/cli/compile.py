@@ -33,7 +33,8 @@ def compile(
 ) -> None:
     """Write a model as one .ulna file, which opens on any processor and in any later release.
 
-    The file remembers --shape, --signature, --precision, --keep-float32, --rounding and --fast-math.
+    The file remembers --shape, --signature, --precision, --keep-float32, --rounding and --fast-math, and how
+    pixels are scaled: as --pixels, --mean, --std and --bgr say, or else as the model does.
     """
     if samples and not safe_float16:
         raise ulna.InputError(
@@ -48,7 +49,7 @@ def compile(
             safe = compare.safe_float16(model, feeds, tolerance=tolerance, progress=progress, **options)
         options |= {"keep_float32": safe.keep_float32}
     with terminal.progress("Compiling"), ulna.load(model, **options) as network:
-        network.save(output, code)
+        network.save(output, code, pixels=preprocessing.for_network(network).overrides(network.inputs))
     nbytes = output.stat().st_size
     if as_json:
         terminal.show_json({"output": output, "bytes": nbytes, "code": code, "safe_float16": safe})

@@ -10,12 +10,13 @@ from typer import Argument, Option
 
 import ulna
 from ulna.core import InputError
-from ulna.tools.inputs import Preprocessing
+from ulna.core.pixels import USUAL_SCALINGS
+from ulna.tools.preprocessing import Preprocessing
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file, or hf://OWNER/NAME/FILE.")]
 Inputs = Annotated[
     list[str] | None,
-    Argument(metavar="INPUT", help=".npy, .npz, image or WAV files, each as FILE or NAME=FILE."),
+    Argument(metavar="INPUT", help=".npy, .npz, image or sound files, each as FILE or NAME=FILE."),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
@@ -87,6 +88,12 @@ def _reading(help: str, *names: str, metavar: str | None = None) -> Any:
 
 
 def _preprocessing(
+    pixels: Annotated[
+        str | None,
+        _reading(
+            "What pixels are scaled to. By default, what the model says.", metavar="|".join(USUAL_SCALINGS)
+        ),
+    ] = None,
     mean: Annotated[
         str | None, _reading("Taken from pixels of 0 to 255: one, or one a channel.", metavar="NUMBERS")
     ] = None,
@@ -94,7 +101,7 @@ def _preprocessing(
     bgr: Annotated[bool, _reading("The model takes blue first.", "--bgr")] = False,
     sample_rate: Annotated[int, _reading("What the model takes; sound is resampled to it.")] = 16_000,
 ) -> Preprocessing:
-    return Preprocessing(_numbers("--mean", mean), _numbers("--std", std), bgr, sample_rate)
+    return Preprocessing(_numbers("--mean", mean), _numbers("--std", std), bgr, sample_rate, pixels)
 
 
 def _numbers(flag: str, text: str | None) -> tuple[float, ...] | None:

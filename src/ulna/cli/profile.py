@@ -37,10 +37,10 @@ def profile(
     """
 
     def feed(network: ulna.Network) -> Feed:
-        for output in filter(None, [trace, html]):
-            refuse_overwriting(output, files_of(inputs or [], network.inputs))
-        return feed_or_made_up(inputs, network, preprocessing, terminal.note)
+        return feed_or_made_up(inputs, network, preprocessing.for_timing(), terminal.note)
 
+    for output in filter(None, [trace, html]):
+        refuse_overwriting(output, files_of(inputs))
     with terminal.progress("Profiling") as progress:
         report = tool.profile(model, feed, trace=trace, html=html, runs=runs, progress=progress, **options)
     if as_json:

@@ -17,7 +17,8 @@ def quantize(
     options: LoadOptions,
     preprocessing: Reading,
     samples: Annotated[
-        list[Path], Argument(metavar="SAMPLE...", help="Images, WAV, .npy or .npz files, or folders of them.")
+        list[Path],
+        Argument(metavar="SAMPLE...", help="Images, sound, .npy or .npz files, or folders of them."),
     ],
     output: Annotated[Path, Option(metavar="FILE.ulna", help="The file to write.")],
     percentile: Annotated[
@@ -35,12 +36,15 @@ def quantize(
 
     The result is a .ulna file that takes and gives the same tensors as the float model. A model with several
     inputs needs .npz samples, and an array with more rows than the model's batch holds a sample in each.
+    The file records how the pixels were scaled, so other commands need no --pixels for it.
     """
     with terminal.progress("Quantizing") as progress:
         feeds = samples_for(model, options, samples, preprocessing, terminal.note)
         refuse_overwriting(output, feeds.files)
         options |= {"percentile": percentile, "keep_float": keep_float or (), "keep_worst": keep_worst}
-        result = tool.quantize(model, feeds, output, progress=progress, **options)
+        result = tool.quantize(
+            model, feeds, output, preprocessing=preprocessing, progress=progress, **options
+        )
     if as_json:
         terminal.show_json(result)
         return

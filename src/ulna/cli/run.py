@@ -7,6 +7,7 @@ from typer import Option
 import ulna
 from ulna.cli import terminal
 from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
+from ulna.runtime.reads import files_read
 from ulna.store.files import refuse_overwriting
 from ulna.tools.inputs import files_of, read_feed
 from ulna.tools.outputs import read_labels, save_arrays, summarize, top_classes
@@ -26,9 +27,9 @@ def run(
 ) -> None:
     """Run a model on some files, and print its outputs.
 
-    Images are resized, laid out and quantized to fit. Unless --mean or --std is given, uint8 gets the
-    pixels, int8 the pixels less 128, and float the range -1 to 1. Where the model's size is open, an image
-    keeps its own, or if the model refuses that, takes the nearest multiple of 32.
+    Images are resized, laid out, scaled and quantized as the model says. If it has a float input and does not say
+    how pixels are scaled, give --pixels, or --mean and --std. Where the model's size is open, an image keeps its
+    own, or if the model refuses that, takes the nearest multiple of 32.
 
     Printed values are dequantized, and saved ones are as the model stores them. If there is one label more or
     fewer than scores, the extra one is taken as a leading background class.
@@ -36,7 +37,7 @@ def run(
     names = read_labels(labels) if labels else None
     with terminal.progress("Loading"), ulna.load(model, **options) as network:
         if output:
-            refuse_overwriting(output, [model, labels, *files_of(inputs or [], network.inputs)])
+            refuse_overwriting(output, [*files_read(*network.origin), labels, *files_of(inputs)])
         feed = read_feed(inputs or [], network, preprocessing, terminal.note)
         start = time.perf_counter()
         results = network.run(feed)

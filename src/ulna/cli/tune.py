@@ -7,7 +7,10 @@ from typer import Option
 import ulna
 from ulna.cli import terminal
 from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
-from ulna.tools.inputs import feed_or_made_up
+from ulna.runtime.reads import model_files
+from ulna.runtime.source import opened
+from ulna.store.files import refuse_overwriting
+from ulna.tools.inputs import feed_or_made_up, files_of
 
 
 def tune(
@@ -34,9 +37,11 @@ def tune(
     options = {"backends": ["opencl", "cpu", "reference"], **options}
     with terminal.progress("Tuning") as progress:
         tuning = replace(tuning, progress=progress)
-        with ulna.load(model, **options | {"tuning": tuning}) as network:
+        source, chosen = opened(model, options | {"tuning": tuning})
+        refuse_overwriting(tuning.path, [*model_files(source), *files_of(inputs)])
+        with ulna.Network(source, chosen) as network:
             network.queue  # noqa: B018  # It raises if there is no device to tune.
-            network.run(feed_or_made_up(inputs, network, preprocessing, terminal.note))
+            network.run(feed_or_made_up(inputs, network, preprocessing.for_timing(), terminal.note))
     rows = [key._asdict() | record._asdict() for key, record in tuning.searched.items()]
     if as_json:
         terminal.show_json({"file": tuning.path, "records": rows})

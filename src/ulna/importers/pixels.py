@@ -71,7 +71,7 @@ def _of_onnx(file: ModelFile) -> PixelScaling | None:
     def text(entry: memoryview, number: int) -> bytes:
         return b"".join(field_contents(entry, number)[-1:]).lower()
 
-    entries = field_contents(memoryview(file.data), _METADATA_PROPS)
+    entries = field_contents(file.data, _METADATA_PROPS)
     properties = {text(entry, _KEY): text(entry, _VALUE) for entry in entries}
     scaling = _NOMINAL_RANGES.get(properties.get(b"image.nominalpixelrange", b""))
     is_bgr = properties.get(b"image.bitmappixelformat", b"").startswith(b"bgr")

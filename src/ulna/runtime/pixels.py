@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ulna import importers
-from ulna.core import InputError, ModelError, TensorInfo, is_float
+from ulna.core import Array, InputError, ModelError, TensorInfo, is_float
 from ulna.core.pixels import USUAL_SCALINGS, PixelScaling
 from ulna.graph import Graph, Shapes
 from ulna.importers.pixels import scalings_in_metadata
@@ -30,16 +30,25 @@ def is_scaled(info: TensorInfo) -> bool:
 
 
 def model_scalings(source: Source, inputs: Sequence[TensorInfo], shapes: Shapes) -> dict[str, PixelScaling]:
-    """For each input of which anything is said."""
+    """For each input of which anything is said, other than by its own type."""
     scalings = _written_scalings(source, inputs)
-    unknown = [info for info in inputs if is_scaled(info) and info.name not in scalings]
-    graph = None if all(info.quantization for info in unknown) else source.graph(shapes)
-    for info in unknown:
-        quantizers = [info] if info.quantization or not graph else _quantizers_on(graph, info.name)
-        found = {_scaling_of_range(x) for x in quantizers if info.quantization or not _is_ambiguous(x)}
-        if len(found) == 1:
-            scalings[info.name] = found.pop()
+    if unknown := [info.name for info in inputs if is_float(info.dtype) and info.name not in scalings]:
+        graph = source.graph(shapes)
+        for name in unknown:
+            found = {_scaling_of_range(x) for x in _quantizers_on(graph, name) if not _is_ambiguous(x)}
+            if len(found) == 1:
+                scalings[name] = found.pop()
     return scalings
+
+
+def scaling_of_quantized(info: TensorInfo, stated: PixelScaling | None) -> PixelScaling:
+    """Where a scaling is within a step of the whole range, that serves: 8 bits then hold the pixels unrounded."""
+    scaling, whole = stated or _scaling_of_range(info), PixelScaling.onto(*_range(info))
+    low, high = whole.extent
+    is_whole = len(scaling.mean) == len(scaling.std) == 1 and np.allclose(
+        scaling.extent, (low, high), rtol=0, atol=1.01 * (high - low) / 255
+    )
+    return whole if is_whole and info.dtype.itemsize == 1 and scaling.std[0] > 0 else scaling
 
 
 def pixel_records(
@@ -56,7 +65,7 @@ def pixel_records(
 
 
 def _written_scalings(source: Source, inputs: Sequence[TensorInfo]) -> dict[str, PixelScaling]:
-    names, file = [info.name for info in inputs if is_scaled(info)], source.file
+    names, file = [info.name for info in inputs], source.file
     if file is None and isinstance(original := source.graph({}).source, importers.Original):
         file = original.file
     if file is None or not names:
@@ -91,9 +100,7 @@ def _quantizers_on(graph: Graph, name: str) -> list[TensorInfo]:
 
 def _is_ambiguous(info: TensorInfo) -> bool:
     """Whether it is the symmetric quantizer that calibration gives to both 0..1 and -1..1."""
-    assert info.quantization
-    highest = np.multiply(info.quantization.scales, np.iinfo(info.dtype).max)
-    return _is_symmetric(info) and np.allclose(highest, 1, rtol=1e-4)
+    return _is_symmetric(info) and np.allclose(_range(info)[1], 1, rtol=1e-4)
 
 
 def _is_symmetric(info: TensorInfo) -> bool:
@@ -102,12 +109,17 @@ def _is_symmetric(info: TensorInfo) -> bool:
     return info.dtype.kind == "i" and not any(info.quantization.zero_points)
 
 
-def _scaling_of_range(info: TensorInfo) -> PixelScaling:
-    """The usual scaling that has a quantizer's range, or else the one that takes black and white to its ends."""
+def _range(info: TensorInfo) -> tuple[Array, Array]:
+    """The lowest and the highest real value, for each scale."""
     assert info.quantization
     stored = np.iinfo(info.dtype)
     scales, zeros = np.array(info.quantization.scales), np.array(info.quantization.zero_points)
-    lows, highs = scales * (stored.min - zeros), scales * (stored.max - zeros)
+    return scales * (stored.min - zeros), scales * (stored.max - zeros)
+
+
+def _scaling_of_range(info: TensorInfo) -> PixelScaling:
+    """The usual scaling that has a quantizer's range, or else the one that takes black and white to its ends."""
+    lows, highs = _range(info)
     for scaling in USUAL_SCALINGS.values():
         low, high = scaling.extent
         ends = (-high, high) if _is_symmetric(info) else (low, high)

@@ -7,7 +7,11 @@ from ulna.importers.preprocessor import config_paths
 from ulna.runtime.source import Source
 
 
+def model_files(source: Source) -> list[Path]:
+    """The model, its external weights and its `preprocessor_config.json`."""
+    return [*source.paths, *(config_paths(source.file).values() if source.file else ())]
+
+
 def files_read(source: Source, options: Options) -> list[Path]:
-    """The model, its external weights, its `preprocessor_config.json`, and the tuning file."""
-    configs = config_paths(source.file).values() if source.file else ()
-    return [*source.paths, *configs, options.tuning.path]
+    """The model's files, and the tuning file."""
+    return [*model_files(source), options.tuning.path]

@@ -1,25 +1,37 @@
 """Fits an image to a model's input."""
 
 import math
-from collections.abc import Sequence
+import re
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, ImageStat, UnidentifiedImageError
 
 from ulna.core import Array, InputError, TensorInfo, is_float
+from ulna.core.pixels import PixelScaling
+from ulna.runtime.pixels import is_scaled
+from ulna.tools.preprocessing import Preprocessing
 
-Numbers = Sequence[float] | float | None
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LAYOUTS = {5: ("NTHWC", "NCTHW"), 4: ("NHWC", "NCHW"), 3: ("NHW", "HWC", "CHW"), 2: ("NP", "HW"), 1: ("P",)}
 """By rank, in the order that they are tried. T is time, and P the pixels of a gray square in one row."""
+_DARKEST = 1 / 16
+"""A deep image with nothing brighter than this share of white may well hold 8, 10 or 12 bits, unscaled."""
+_LIGHT_INK = 192
 
 
 def read(
-    stream: BinaryIO, name: str, info: TensorInfo, mean: Numbers, std: Numbers, bgr: bool, multiple: int
-) -> tuple[Array, str]:
-    """The array, and what was done to make it."""
-    image, layout = _open(stream, name), _layout(info, name)
+    stream: BinaryIO, name: str, info: TensorInfo, preprocessing: Preprocessing, multiple: int
+) -> tuple[Array, str] | None:
+    """The array, and what was done to make it. None if the file is not an image."""
+    if (image := _open(stream, name)) is None:
+        return None
+    if (layout := layout_of(info)) is None:
+        raise InputError(
+            f"{name} is an image, but input {info.name!r} is {info}, which has no room for a height, a width "
+            "and 1, 3 or 4 channels; give it a .npy file"
+        )
+    scaling = preprocessing.scaling(info)
     sizes = dict(zip(layout, info.shape, strict=True))
     own = {"C": 3, "H": _round(image.height, multiple), "W": _round(image.width, multiple)}
     for axis in info.open_axes:
@@ -27,61 +39,106 @@ def read(
             sizes[layout[axis]] = own.get(layout[axis], 1)
     side = math.isqrt(sizes.get("P", 0))
     height, width, channels = sizes.get("H", side), sizes.get("W", side), sizes.get("C", 1)
+    colors = "gray" if channels == 1 else _MODES[channels]
+    if channels < 4 and image.mode == "RGBA" and image.getchannel("A").getextrema() != (255, 255):
+        image, background = _flattened(image)
+        colors += f" on {background}"
     resized = image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(resized).reshape(height, width, channels)
-    colors = "gray" if channels == 1 else _MODES[channels]
-    if bgr and channels > 1:
+    if scaling.bgr and channels > 1:
         pixels, colors = pixels[..., [2, 1, 0, 3][:channels]], colors.replace("RGB", "BGR")
-    if channels < 4 and image.mode == "RGBA" and image.getchannel("A").getextrema() != (255, 255):
-        colors += " without its transparency"
-    values, scaling = _scaled(pixels, info, mean, std)
+    values = _scaled(pixels, info, scaling)
     if layout.find("C") == layout.count("N") and "C" in layout:
         values = values.transpose(2, 0, 1)
     one = values.reshape([1 if axis in "NT" else sizes[axis] for axis in layout])
     array = np.broadcast_to(one, [sizes[axis] for axis in layout]).copy()
-    return array, f"{width}x{height} {colors}, {scaling}"
+    return array, f"{width}x{height} {colors}, {scaling}" + ", quantized" * bool(info.quantization)
 
 
 def _round(size: int, multiple: int) -> int:
     return max(1, round(size / multiple)) * multiple
 
 
-def _open(stream: BinaryIO, name: str) -> Image.Image:
-    """Upright, and with 8 bits for each channel."""
+def is_image(stream: BinaryIO) -> bool:
+    """By its header alone."""
+    try:
+        Image.open(stream)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+    return True
+
+
+def _open(stream: BinaryIO, name: str) -> Image.Image | None:
+    """Upright, with 8 bits for each channel, and with any transparency in a channel of its own."""
     try:
         with Image.open(stream) as file:
             if file.format == "EPS":  # It is a program, which Pillow would give to Ghostscript to run.
-                raise UnidentifiedImageError
+                return None
+            is_deep = _has_deep_colors(file)
             image = ImageOps.exif_transpose(file)
         assert image
         if image.mode[0] in "IF":
-            return _eight_bits(np.asarray(image), name)
-        return (
-            image
-            if image.mode in _MODES.values()
-            else image.convert("RGB" if image.mode == "LAB" else "RGBA")
-        )
+            return _eight_bits(image, name)
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+        elif image.mode not in _MODES.values():
+            image = image.convert("RGB")
+        if is_deep:
+            _refuse_dark(image, name)
+        return image
     except UnidentifiedImageError:
-        raise InputError(
-            f"{name} is not an image, a WAV file, or NumPy's .npy or .npz; "
-            "convert other formats, such as HEIC, SVG, MP3 or CSV, to one of those"
-        ) from None
+        return None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the image {name}: {error}") from None
 
 
-def _eight_bits(gray: Array, name: str) -> Image.Image:
+def _has_deep_colors(file: ImageFile.ImageFile) -> bool:
+    """Pillow keeps only the high 8 bits of such a file, so only its decoder's arguments tell."""
+    arguments = [x for *_, given in file.tile for x in (given if isinstance(given, tuple) else [given])]
+    if file.format == "PPM":
+        return 65535 in arguments
+    return any(isinstance(x, str) and re.search(r";16[BLN]$", x) for x in arguments)
+
+
+def _refuse_dark(image: Image.Image, name: str) -> None:
+    """For an image that had 16 bits. Black ink is no fault where the transparency holds the picture."""
+    pixels = np.asarray(image.convert("RGBA"))
+    if max(pixels[..., :3].max(), np.ptp(pixels[..., 3])) < 256 * _DARKEST:
+        raise _unknown_white(name, f"16-bit colors that are all below {65536 * _DARKEST:g}")
+
+
+def _eight_bits(image: Image.Image, name: str) -> Image.Image:
     """Pillow's own conversion clips, where 16 bits and floats need to be scaled."""
-    white = 1 if gray.dtype.kind == "f" else 65535
-    if not 0 <= gray.min() <= gray.max() <= white:
-        raise InputError(
-            f"{name} has {gray.dtype} pixels from {gray.min():g} to {gray.max():g}, not within 0 to {white}, so "
-            "white is unknown; save it with 8 or 16 bits, or as a .npy file"
+    gray = np.asarray(image)
+    white, low, high = 1 if gray.dtype.kind == "f" else 65535, gray.min(), gray.max()
+    if not 0 <= low <= high <= white or 0 < high < white * _DARKEST:
+        raise _unknown_white(
+            name, f"{gray.dtype} pixels from {low:g} to {high:g}, where 0 to {white} is usual"
         )
-    return Image.fromarray((np.rint(gray * 255) if white == 1 else gray >> 8).astype(np.uint8))
+    result = Image.fromarray((np.rint(gray * 255) if white == 1 else gray >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        result = result.convert("RGBA")
+        result.putalpha(Image.fromarray(gray != image.info["transparency"]))
+    return result
 
 
-def _layout(info: TensorInfo, name: str) -> str:
+def _unknown_white(name: str, found: str) -> InputError:
+    return InputError(
+        f"{name} has {found}, so white is unknown; save it with 8 bits, or scaled to fill 16, or as a .npy file"
+    )
+
+
+def _flattened(image: Image.Image) -> tuple[Image.Image, str]:
+    """On white, as a viewer shows it, or on black if it is so light that white would hide it."""
+    alpha = image.getchannel("A")
+    ink = ImageStat.Stat(image.convert("L"), alpha)
+    background = "black" if ink.sum[0] > _LIGHT_INK * ink.count[0] else "white"
+    return Image.alpha_composite(Image.new("RGBA", image.size, background), image), background
+
+
+def layout_of(info: TensorInfo) -> str | None:
+    """None if the input cannot take an image."""
+
     def fits(letter: str, axis: int) -> bool:
         size, is_open = info.shape[axis], axis in info.open_axes
         if letter == "P":
@@ -92,31 +149,20 @@ def _layout(info: TensorInfo, name: str) -> str:
 
     layouts = [x for x in _LAYOUTS.get(info.rank, ()) if all(map(fits, x, range(info.rank)))]
     if not layouts or not (info.dtype.kind in "iu" or is_float(info.dtype)):
-        raise InputError(
-            f"{name} is an image, but input {info.name!r} is {info}, which has no room for a height, a width "
-            "and 1, 3 or 4 channels; give it a .npy file"
-        )
+        return None
     # A fixed number of channels decides. Failing that, only ONNX's exporters leave it open, and they put it first.
     fixed = [x for x in layouts if x.find("C") not in info.open_axes]
     return fixed[0] if fixed else layouts[-1]
 
 
-def _scaled(pixels: Array, info: TensorInfo, mean: Numbers, std: Numbers) -> tuple[Array, str]:
-    if mean is None and std is None:
-        if info.dtype == np.int8:
-            return (pixels ^ 128).view(np.int8), "pixels less 128"
-        if info.dtype == np.uint8 or not (info.quantization or is_float(info.dtype)):
-            return pixels.astype(info.dtype), "pixels as they are, 0 to 255"
-        return info.quantize(pixels / np.float32(127.5) - 1), "pixels scaled to the range -1 to 1"
-    numbers = {"mean": np.ravel(0 if mean is None else mean), "std": np.ravel(1 if std is None else std)}
-    for name, given in numbers.items():
-        if given.size not in (1, pixels.shape[-1]):
+def _scaled(pixels: Array, info: TensorInfo, scaling: PixelScaling) -> Array:
+    for name, numbers in ("mean", scaling.mean), ("std", scaling.std):
+        if len(numbers) not in (1, pixels.shape[-1]):
             raise InputError(
-                f"{name} has {given.size} numbers, but input {info.name!r} has {pixels.shape[-1]} channel(s); "
+                f"{name} has {len(numbers)} numbers, but input {info.name!r} has {pixels.shape[-1]} channel(s); "
                 "give one number, or one for each"
             )
-    real = (pixels - numbers["mean"].astype(np.float32)) / numbers["std"].astype(np.float32)
-    if not (info.quantization or is_float(info.dtype)):
+    real = (pixels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
+    if not is_scaled(info):
         real = np.rint(real).clip(np.iinfo(info.dtype).min, np.iinfo(info.dtype).max)
-    how = "(pixel - {}) / {}".format(*(",".join(f"{x:g}" for x in given) for given in numbers.values()))
-    return info.quantize(real), f"{how}, quantized" if info.quantization else how
+    return info.quantize(real)

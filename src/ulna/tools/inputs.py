@@ -6,7 +6,6 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from tokenize import TokenError
 from typing import Any, BinaryIO
 
@@ -16,6 +15,7 @@ from ulna.core import Array, InputError, ModelError, TensorInfo, is_float
 from ulna.runtime.network import Network
 from ulna.runtime.source import likely_shapes
 from ulna.store.files import FileName
+from ulna.tools.preprocessing import Preprocessing
 
 Note = Callable[[str], object]
 """Is told, in a sentence, what was done to an input."""
@@ -29,24 +29,6 @@ def _unheard(sentence: str) -> None:
     pass
 
 
-@dataclass(frozen=True)
-class Preprocessing:
-    """A model sees (pixel - mean) / std, for pixels of 0 to 255. With neither, its input's type decides."""
-
-    mean: Sequence[float] | float | None = None
-    std: Sequence[float] | float | None = None
-    bgr: bool = False
-    sample_rate: int = 16_000
-
-    def __post_init__(self) -> None:
-        if self.mean is not None and not np.isfinite(self.mean).all():
-            raise InputError(f"mean is {self.mean}; it needs to be finite")
-        if self.std is not None and not (np.isfinite(self.std).all() and np.all(self.std)):
-            raise InputError(f"std is {self.std}; it needs to be finite, and not 0")
-        if not 0 < self.sample_rate <= 1_000_000:
-            raise InputError(f"the sample rate is {self.sample_rate}; it needs to be in hertz, such as 16000")
-
-
 def read_feed(
     arguments: Sequence[str],
     network: Network,
@@ -55,6 +37,7 @@ def read_feed(
 ) -> dict[str, Array]:
     """Each argument is FILE or NAME=FILE. Files with no name fill the other inputs, in order."""
     files = _assign(arguments, network.inputs)
+    preprocessing = (preprocessing or Preprocessing()).for_network(network)
 
     def read(multiple: int, note: Note) -> dict[str, Array]:
         return {x.name: read_input(files[x.name], x, preprocessing, note, multiple) for x in network.inputs}
@@ -94,18 +77,22 @@ def read_stream(
     multiple: int = 1,
 ) -> Array:
     """The same for a file that is open, or in memory. `name` is for the messages."""
-    from ulna.tools import images, sound
-
-    kind = _kind(stream, name)
-    if kind in ("npy", "npz"):
+    if kind := _array_kind(stream, name):
         with _loaded(stream, name) as loaded:
             return loaded if kind == "npy" else _member(loaded, info, name)
-    if kind == "wav":
-        array, how = sound.read(stream, name, info, preprocessing.sample_rate)
-    else:
-        array, how = images.read(
-            stream, name, info, preprocessing.mean, preprocessing.std, preprocessing.bgr, multiple
+    from ulna.tools import images
+
+    if not (fitted := images.read(stream, name, info, preprocessing, multiple)):
+        from ulna.tools import sound
+
+        stream.seek(0)
+        fitted = sound.read(stream, name, info, preprocessing.sample_rate)
+    if not fitted:
+        raise InputError(
+            f"{name} is not an image, sound, or NumPy's .npy or .npz; "
+            "convert other formats, such as HEIC, SVG, M4A or CSV, to PNG, WAV or .npy"
         )
+    array, how = fitted
     note(f"{name} -> {info.name}, {array.dtype} {list(array.shape)}: {how}")
     return array
 
@@ -144,8 +131,13 @@ def feed_or_made_up(
     raise InputError(f"a made-up input does not suit the model ({obstacles[0]}); give it a real one")
 
 
-def files_of(arguments: Sequence[str], inputs: Sequence[TensorInfo]) -> list[str]:
-    return [_split(argument, [info.name for info in inputs])[1] for argument in arguments]
+def files_of(arguments: Sequence[str] | None) -> Iterator[str]:
+    """The files that these arguments may name, whatever the model's inputs are called."""
+    for argument in arguments or ():
+        if os.path.exists(argument):
+            yield argument
+        else:
+            yield from (argument[at + 1 :] for at, letter in enumerate(argument) if letter == "=")
 
 
 def _split(argument: str, names: Sequence[str]) -> tuple[str | None, str]:
@@ -193,12 +185,12 @@ def _opened(path: str) -> Iterator[BinaryIO]:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
 
 
-def _kind(stream: BinaryIO, name: str) -> str:
-    if not (start := stream.read(12)):
+def _array_kind(stream: BinaryIO, name: str) -> str | None:
+    if not (start := stream.read(6)):
         raise InputError(f"{name} is empty; it needs to hold an array, an image or sound")
     stream.seek(0)
     kinds = {b"\x93NUMPY": "npy", b"PK": "npz"}
-    return next((kinds[x] for x in kinds if start.startswith(x)), "wav" if start[8:] == b"WAVE" else "image")
+    return next((kinds[x] for x in kinds if start.startswith(x)), None)
 
 
 @contextmanager
@@ -213,7 +205,7 @@ def _loaded(stream: BinaryIO, name: str) -> Iterator[Any]:
 def _members(path: str) -> list[str]:
     """The names in it, if it is an archive."""
     with _opened(path) as stream:
-        if _kind(stream, path) != "npz":
+        if _array_kind(stream, path) != "npz":
             return []
         with _loaded(stream, path) as archive:
             return archive.files

@@ -1,9 +1,9 @@
 """Makes a model's outputs readable, and saves them."""
 
 import json
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from ulna.store.files import FileName, replacing
 from ulna.tools.inputs import Note
 
 _MOST_SHOWN, _BEST = 16, 5
+_START_OF_JSON = re.compile(r"""\s*[\[{]\s*(["'\u201c\[{]|/[/*]|#\s|\d+\s*:|\w+\s*:\s*["'\[{]|\Z)""")
+"""However broken the rest is. A line of text may start with a bracket too, as "[UNK]" does."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,14 @@ def read_labels(path: FileName) -> list[str]:
         raise InputError(f"{path} is not Unicode text at byte {error.start}; save it as UTF-8") from None
     if not text.strip() or "\0" in text:
         raise InputError(f"{path} holds no labels; it needs to be text, with a class name on each line")
-    with suppress(ValueError, RecursionError):
+    try:
         if isinstance(document := json.loads(text), list | dict):
             return _labels_in(document, path)
+    except (ValueError, RecursionError) as error:
+        if Path(path).suffix.lower() == ".json" or _START_OF_JSON.match(text):
+            raise InputError(
+                f"{path} is not valid JSON ({error}); repair it, or give a text file with a class name on each line"
+            ) from None
     return [line.strip() for line in text.replace("\r\n", "\n").replace("\r", "\n").rstrip().split("\n")]
 
 

@@ -13,30 +13,44 @@ from ulna.runtime.feed import checked_inputs
 from ulna.runtime.network import Network
 from ulna.runtime.source import Model
 from ulna.store.files import FileName
-from ulna.tools.inputs import Note, Preprocessing, read_feed, read_input
+from ulna.tools.inputs import Note, read_feed, read_input
+from ulna.tools.preprocessing import Preprocessing
 
-SUFFIXES = {
-    *(".npy", ".npz", ".wav", ".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg"),
-    *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+_IMAGES = {
+    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm"),
+    *(".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 }
+_SOUNDS = {".aif", ".aifc", ".aiff", ".au", ".caf", ".flac", ".mp3", ".oga", ".ogg", ".opus", ".w64", ".wav"}
 
 
 def files_in(folder: Path, skip: Callable[[Path], bool] = lambda folder: False) -> Iterator[str]:
-    """Those at any depth, in order and relative to it. Names that start with a dot are hidden."""
+    """Those at any depth, in order and relative to it. Names that start with a dot are hidden.
+
+    Links to folders are followed, except one that leads back to a folder on the way to it.
+    """
 
     def refuse(error: OSError) -> None:
         raise InputError(f"cannot read {error.filename}: {error.strerror}")
 
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(
-            name for name in folders if not name.startswith(".") and not skip(Path(parent, name))
-        )
+    ways = {os.fspath(folder): {os.path.realpath(folder)}}
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        way, visible = ways.pop(parent), sorted(name for name in folders if not name.startswith("."))
+        folders.clear()
+        for name in visible:
+            path = os.path.join(parent, name)
+            if (real := os.path.realpath(path)) not in way and not skip(Path(path)):
+                folders.append(name)
+                ways[path] = way | {real}
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
         yield from (prefix + name for name in sorted(names) if not name.startswith("."))
 
 
 def is_input(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in SUFFIXES
+    return is_array(name) or os.path.splitext(name)[1].lower() in _IMAGES | _SOUNDS
+
+
+def is_image(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in _IMAGES
 
 
 def is_array(name: str) -> bool:
@@ -64,7 +78,7 @@ class Samples(Sequence[dict[str, Array]]):
         self, paths: Sequence[FileName], network: Network, preprocessing: Preprocessing, note: Note
     ) -> None:
         self.files = [file for path in map(Path, paths) for file in _expanded(path)]
-        self._inputs, self._preprocessing = list(network.inputs), preprocessing
+        self._inputs, self._preprocessing = list(network.inputs), preprocessing.for_network(network)
         self._last: tuple[Path, list[dict[str, Array]]] | None = None
         media = next((file for file in self.files if not is_array(file.name)), None)
         if media and len(self._inputs) == 1:  # The first image or recording settles the open sizes.
@@ -97,7 +111,7 @@ def _expanded(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     if not (files := [path / name for name in files_in(path) if is_input(name)]):
-        raise InputError(f"{path} holds no images, WAV, .npy or .npz files")
+        raise InputError(f"{path} holds no images, sound, .npy or .npz files")
     return files
 
 

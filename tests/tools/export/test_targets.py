@@ -13,6 +13,7 @@ from tests.tools.export import matrix, native
 from ulna.layers import Cast, Convolution, FullyConnected
 from ulna.tools.export import export
 from ulna.tools.inputs import read_input
+from ulna.tools.preprocessing import Preprocessing
 
 DOTS = [
     # An odd number of rows, of words and of vectors, which smmla takes in twos.
@@ -82,7 +83,8 @@ def real_run(shared, folder, model, cpu):
     """The outputs under QEMU, and those of the cpu backend here."""
     path = shared / "models" / model
     exported = export(path, folder, target="aarch64", cpu=cpu)
-    feed = {info.name: read_input(shared / "inputs/grace_hopper.jpg", info) for info in exported.inputs}
+    photograph, scaling = shared / "inputs/grace_hopper.jpg", Preprocessing(pixels="-1..1")
+    feed = {info.name: read_input(photograph, info, scaling) for info in exported.inputs}
     [(_, outputs)] = native.run(exported, [feed], native.CORES[cpu])
     with ulna.load(path, backends=["cpu"]) as network:
         return *outputs.values(), *network.run(feed).values()

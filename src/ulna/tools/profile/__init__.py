@@ -12,9 +12,11 @@ from typing import Any
 from ulna.core import InputError
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
+from ulna.runtime.reads import files_read
 from ulna.runtime.source import Model, opened
 from ulna.store.files import FileName, refuse_overwriting
-from ulna.tools.inputs import Preprocessing, feed_or_made_up
+from ulna.tools.inputs import feed_or_made_up
+from ulna.tools.preprocessing import Preprocessing
 from ulna.tools.profile.report import Report, Row, measure
 from ulna.tools.profile.trace import write_trace
 from ulna.tools.progress import Progress, unwatched
@@ -39,12 +41,12 @@ def profile(
         raise InputError(f"the trace and the page would both be {os.fspath(html)}; give two files")
     source, chosen = opened(model, options)
     with Network(source, chosen) as network:
+        for path in filter(None, [trace, html]):
+            refuse_overwriting(path, files_read(source, chosen))
         if feed is None:
             feed = feed_or_made_up(None, network, Preprocessing(), lambda sentence: None)
         name = os.path.basename(source.file.name) if source.file else "the graph"
         report = measure(name, network, chosen, feed(network) if callable(feed) else feed, runs, progress)
-    for path in filter(None, [trace, html]):
-        refuse_overwriting(path, [*source.paths, chosen.tuning.file])
     if trace:
         write_trace(report, trace)
     if html:

@@ -12,9 +12,12 @@ from typing import Any
 from ulna.backends.options import Options
 from ulna.core import Array, InputError, UnsupportedError, ceil_divide
 from ulna.graph import Graph, Node, Value, every_node
+from ulna.graph.ports import inputs_of
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
+from ulna.runtime.pixels import pixel_records
 from ulna.runtime.planning import at_precision, require_kept_layers
+from ulna.runtime.reads import files_read
 from ulna.runtime.saved.model import check_output, write
 from ulna.runtime.source import Model, opened
 from ulna.store.files import FileName, replacing
@@ -22,6 +25,7 @@ from ulna.tools.compare import LayerError, OutputError
 from ulna.tools.compare.layers import Pair, Side
 from ulna.tools.layerwise import Probe, checked_sample, listed, network_of, sized_for
 from ulna.tools.merging import merged
+from ulna.tools.preprocessing import Preprocessing
 from ulna.tools.progress import Progress, unwatched
 from ulna.tools.quantize.batching import with_open_batch
 from ulna.tools.quantize.calibration import Observer, SampleCheck
@@ -55,6 +59,7 @@ def quantize(
     percentile: float | None = None,
     keep_float: Collection[str] = (),
     keep_worst: int = 0,
+    preprocessing: Preprocessing | None = None,
     progress: Progress = unwatched,
     **options: Any,
 ) -> Quantized:
@@ -62,12 +67,16 @@ def quantize(
 
     A tensor's range is all that the samples reach, or with `percentile` that share of its values at each end.
     The layers named in `keep_float` stay in float, as do the `keep_worst` others that suffer most.
+    `preprocessing` is how the samples were made from images. The file records it, or else what the model says.
     """
     feeds = listed(samples)
     _check(feeds, percentile, keep_worst)
     source, chosen = opened(model, options)
     declared = source.graph(chosen.shapes)
-    check_output(output, [*source.paths, chosen.tuning.file])
+    check_output(output, files_read(source, chosen))
+    inputs = inputs_of(declared)
+    given = (preprocessing or Preprocessing()).for_model(source, chosen, inputs).overrides(inputs)
+    pixels = pixel_records(source, inputs, given)
     original = _quantizable(declared, feeds[0])
     require_kept_layers(chosen, (node.name for node in every_node(original)))
     graph = merged(original)
@@ -96,7 +105,7 @@ def quantize(
         seconds = _time([original, at_precision(result, chosen)], checked_sample(feeds, 0, graph), chosen)
         # A layer that was merged into another is gone, and a file that named it would not load.
         left = sorted({node.name for node in every_node(result)}.intersection(chosen.keep_float32))
-        int8_bytes = write(stream, result, replace(chosen, keep_float32=left))
+        int8_bytes = write(stream, result, replace(chosen, keep_float32=left), pixels=pixels)
     return Quantized(
         outputs,
         layers,
