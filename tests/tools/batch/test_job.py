@@ -16,7 +16,8 @@ from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 import ulna
 from tests import models
 from tests.tools.batch.loop import stand_in_for_ray
-from ulna.tools.batch import batch
+from ulna.tools.batch import batch, cluster, sources
+from ulna.tools.batch.attempts import Attempts
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +85,135 @@ def test_a_stopped_job_resumes_and_takes_new_files(doubler, arrays, tmp_path, mo
     assert summary.resumed == 6 and not list(output.glob(".*"))
     assert [(row["key"], row["y"][0]) for row in rows] == [(f"{n:02}.npy", 2 * n) for n in range(21)]
     assert (rows[0]["y_shape"], rows[-1]["y_shape"]) == ([1, 3], [2, 3])
+
+
+def firsts(rows):
+    return {row["key"]: row["error"] or row["y"][0] for row in rows}
+
+
+def test_resuming_redoes_just_the_files_that_changed(doubler, arrays, tmp_path):
+    (arrays / "05.npy").write_bytes(b"\x93NUMPY")
+    output = tmp_path / "output"
+    assert run(doubler, arrays, output)[0].failed == 1
+    before = (arrays / "00.npy").stat()
+    for number in 0, 1, 5:
+        np.save(arrays / f"{number:02}.npy", np.full(3, 100 + number, np.float32))
+    os.utime(arrays / "00.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (arrays / "19.npy").unlink()
+    summary, rows = run(doubler, arrays, output)
+    assert (summary.rows, summary.resumed, summary.failed) == (20, 17, 0)
+    assert firsts(rows) == {f"{n:02}.npy": 2 * (n + 100 * (n in (0, 1, 5))) for n in range(20)}
+    assert run(doubler, arrays, output)[0].resumed == 20
+
+
+def test_resuming_replaces_all_the_rows_of_a_parquet_file_that_changed(doubler, tmp_path):
+    def write(name, *values):
+        pq.write_table(pa.table({"x": [[float(x)] * 3 for x in values]}), source / name)
+
+    (source := tmp_path / "set").mkdir()
+    write("a.parquet", 1, 2, 3)
+    write("b.parquet", 4)
+    (source / "c.parquet").write_bytes(b"PAR1")
+    run(doubler, source, output := tmp_path / "output")
+    write("a.parquet", 7, 8)
+    write("c.parquet", 9)
+    summary, rows = run(doubler, source, output)
+    assert (summary.resumed, summary.rows) == (1, 4)
+    assert firsts(rows) == {"a.parquet:0": 14, "a.parquet:1": 16, "b.parquet:0": 8, "c.parquet:0": 18}
+    with pytest.raises(ulna.InputError, match="changed while the batch ran"):
+        run(doubler, source, tmp_path / "other", progress=lambda *_: write("b.parquet", 5))
+    (source / "a.parquet").rename(source / "d.parquet")
+    with pytest.raises(ulna.InputError, match=r"a\.parquet, which is no longer in the source"):
+        run(doubler, source, output)
+
+
+def test_other_external_weights_are_another_job(arrays, tmp_path):
+    def export(weight):
+        (tmp_path / "weights").unlink(missing_ok=True)
+        text, saving = "(float[1, 3] x) => (float[1, 3] y) { y = Mul(x, w) }", {"location": "weights"}
+        weights = {"w": np.full(3, weight, np.float32)}
+        return models.write_onnx(
+            tmp_path / "m.onnx", text, weights, save_as_external_data=True, size_threshold=0, **saving
+        )
+
+    run(export(2), arrays, output := tmp_path / "output")
+    with pytest.raises(ulna.InputError, match="a different model"):
+        run(export(3), arrays, output)
+    with pytest.raises(ulna.InputError, match="other weights than the batch began with"):
+        run(export(2), arrays, tmp_path / "other", progress=lambda *_: export(3))
+
+
+def test_linked_folders_are_read_and_cycles_are_not(doubler, tmp_path):
+    source, elsewhere = tmp_path / "source", tmp_path / "elsewhere"
+    for number, folder in enumerate([source, elsewhere]):
+        folder.mkdir()
+        np.save(folder / "x.npy", np.full(3, number, np.float32))
+    for link, target in (
+        ("source/a", elsewhere),
+        ("source/b", elsewhere),
+        ("source/c", "."),
+        ("elsewhere/d", source),
+    ):
+        (tmp_path / link).symlink_to(target)
+    assert firsts(run(doubler, source, tmp_path / "output")[1]) == {"x.npy": 0, "a/x.npy": 2, "b/x.npy": 2}
+
+
+class Death(BaseException):
+    """Ends a worker, as a crash would."""
+
+
+@pytest.fixture
+def deaths(monkeypatch):
+    """Gives a dead worker's chunk to a new one, as Ray does, and lists the chunks."""
+    deaths = []
+
+    def results(chunks, worker, arguments, workers, threads):
+        attempts, left = Attempts(), list(chunks)
+        while left:
+            try:
+                yield worker(*arguments, attempts)(pa.Table.from_pylist([chunk := left.pop(0)]))
+            except Death:
+                deaths.append(chunk)
+                left.append(chunk)
+
+    monkeypatch.setattr(cluster, "results", results)
+    return deaths
+
+
+def test_only_an_input_that_always_kills_its_worker_gets_an_error(
+    doubler, arrays, tmp_path, monkeypatch, deaths
+):
+    lives, read = {"02.npy": 99, "03.npy": 99, "08.npy": 2}, sources.read_sample
+
+    def deadly(path, *arguments):
+        if lives.get(path.name):
+            lives[path.name] -= 1
+            raise Death
+        return read(path, *arguments)
+
+    monkeypatch.setattr(sources, "read_sample", deadly)
+    found = firsts(run(doubler, arrays, tmp_path / "output")[1])
+    assert "a worker died" in found.pop("02.npy") and "a worker died" in found.pop("03.npy")
+    assert found == {f"{n:02}.npy": 2 * n for n in range(20) if n not in (2, 3)} and len(deaths) == 7
+
+
+def die(*_):
+    raise Death
+
+
+def test_a_row_group_that_kills_its_worker_gets_error_rows(doubler, tmp_path, monkeypatch, deaths):
+    pq.write_table(pa.table({"x": [[1.0] * 3] * 2}), tmp_path / "x.parquet")
+    monkeypatch.setattr(sources, "_row_group", die)
+    rows = run(doubler, tmp_path / "x.parquet", tmp_path / "output")[1]
+    assert ["row group 0 of x.parquet" in row["error"] for row in rows] == [True, True]
+
+
+def test_deaths_that_no_input_explains_end_the_job(doubler, arrays, tmp_path, monkeypatch, deaths):
+    monkeypatch.setattr("ulna.tools.batch.worker.table_of", die)
+    (source := tmp_path / "one").mkdir()
+    shutil.copy(arrays / "00.npy", source)
+    with pytest.raises(ulna.DeviceError, match="workers keep dying"):
+        run(doubler, source, tmp_path / "output")
 
 
 def test_each_input_starts_from_a_cleared_state(arrays, tmp_path):

@@ -1,7 +1,7 @@
 """Runs a model over a folder or a Parquet data set, on Ray Data. Ray and PyArrow are imported on use.
 
 The driver lists the inputs and alone writes the output. Each worker loads the model once, and reads its own inputs.
-Hidden files and links to folders are left out. A Parquet row's key is its column "key" unless another is named, or
+Hidden files are left out, and links are followed. A Parquet row's key is its column "key" unless another is named, or
 else FILE:ROW, which the column "source" always has. An output whose name is taken gets "output_" before it.
 
 Rows come in small files, each of which appears whole or not at all. "_batch.json" names the job, so a folder that

@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from ipaddress import ip_address
 from typing import Any
 from unittest import mock
@@ -15,8 +15,10 @@ from urllib.parse import urlsplit
 import ray
 import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ulna.core import DeviceError, InputError
+from ulna.tools.batch.attempts import Attempts
 
 _STORE_BYTES, _STORE_BYTES_FOR_A_CORE = 128 << 20, 48 << 20
 _MOST_STORE_BYTES = 8 << 30
@@ -111,10 +113,30 @@ def _join(address: str) -> None:
         raise DeviceError(f"cannot join the Ray cluster at {address}: {error}") from None
 
 
+class _SharedAttempts:
+    """`Attempts` in an actor on the driver's node, since the job ends anyway if that node does."""
+
+    def __init__(self) -> None:
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        self._actor = ray.remote(Attempts).options(num_cpus=0, scheduling_strategy=here).remote()
+
+    def begin_chunk(self, chunk: int) -> tuple[int, int]:
+        return ray.get(self._actor.begin_chunk.remote(chunk))
+
+    def begin_step(self, chunk: int, step: str) -> bool:
+        return ray.get(self._actor.begin_step.remote(chunk, step))
+
+    def end_step(self, chunk: int, step: str) -> None:
+        ray.get(self._actor.end_step.remote(chunk, step))
+
+    def close(self) -> None:
+        ray.kill(self._actor)
+
+
 def results(
     chunks: Sequence[dict[str, Any]], worker: type, arguments: Sequence[Any], workers: int, threads: int
 ) -> Generator[Any, None, None]:
-    """The table that `worker(*arguments)` gives for each chunk, once each and in any order."""
+    """The table that `worker(*arguments, attempts)` gives for each chunk, once each and in any order."""
     # A caller's own pipelines may let Ray drop the blocks that fail, which here would lose rows.
     settings: dict[str, Any] = {
         "enable_progress_bars": False,
@@ -123,10 +145,14 @@ def results(
     }
     context = ray.data.DataContext.get_current()
     logger = logging.getLogger("ray.data")
-    with mock.patch.multiple(context, **settings), mock.patch.object(logger, "level", logging.CRITICAL):
+    with (
+        mock.patch.multiple(context, **settings),
+        mock.patch.object(logger, "level", logging.CRITICAL),
+        closing(_SharedAttempts()) as attempts,
+    ):
         dataset = ray.data.from_items(list(chunks), override_num_blocks=len(chunks)).map_batches(
             worker,
-            fn_constructor_args=arguments,
+            fn_constructor_args=(*arguments, attempts),
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),

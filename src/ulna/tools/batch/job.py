@@ -2,23 +2,22 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ulna.backends.options import Options
-from ulna.core import DeviceError, InputError
+from ulna.core import DeviceError, InputError, ModelError, TensorInfo
 from ulna.runtime.network import Network
 from ulna.runtime.saved.model import SAVED_OPTIONS
 from ulna.runtime.source import Model, opened
 from ulna.store import hub
 from ulna.store.files import FileName
-from ulna.tools.inputs import Preprocessing
+from ulna.tools.preprocessing import Preprocessing, Scalings
 from ulna.tools.progress import Progress, unwatched
 
 # A chunk is what a dead worker costs, and a file of the output. Ray spends some milliseconds on each.
@@ -68,7 +67,8 @@ def batch(
     progress: Progress = unwatched,
     **options: Any,
 ) -> Summary:
-    """Writes Parquet to the folder `output`, with a row for each input. Called again, it does only what is left.
+    """Writes Parquet to the folder `output`, with a row for each input. Called again, it does only what is left,
+    and the inputs that have changed.
 
     It starts Ray on loopback, unless `address` names a cluster or this process has joined one. `columns` and
     `key` are for a Parquet source. `options` are those of `ulna.load`, with one thread unless they say otherwise.
@@ -85,6 +85,7 @@ def batch(
     if Path(source).resolve() == Path(output).resolve():
         raise InputError(f"{output} is also the source; write to another folder")
     folder, names, tabular, ignored = sources.survey(Path(source).absolute())
+    stamps = sources.stamps_of(folder, names)  # Before anything reads them, so that no change is missed.
     if (columns or key) and not tabular:
         raise InputError(f"columns and a key are for a Parquet data set, and {source} is a folder of files")
     options = options | {"threads": 1 if options.get("threads") is None else options["threads"]}
@@ -99,39 +100,57 @@ def batch(
         reader: sources.Folder | sources.DataSet = sources.Folder(folder, preprocessing)
         if tabular:
             reader = sources.DataSet.of(folder, names, network, preprocessing, columns or {}, key)
+        preprocessing = _settled(
+            preprocessing.for_network(network), reader.image_inputs(names, network.inputs)
+        )
+        reader = replace(reader, preprocessing=preprocessing)
+        pixels = {name: asdict(x) for name, x in preprocessing.known_scalings(network.inputs).items()}
     job = {
-        "model": file.digest,
+        "model": origin.digest,
         "source": str(Path(source).resolve()),
         **{name: getattr(chosen, name) for name in ("shapes", "signature", *SAVED_OPTIONS)},
-        **{name: np.ravel(value).tolist() for name, value in asdict(preprocessing).items()},
+        "pixel scaling": pixels,
+        "sample_rate": preprocessing.sample_rate,
         **{name: getattr(reader, name, None) for name in ("columns", "key")},
     }
     summary, done = Summary(ignored=ignored), set[str]()
-    with results.holding(Path(output), job) as written:
-        for table in written.earlier([*reader.naming, "error"]):
+    with results.holding(Path(output), job, reader.naming, stamps) as written:
+        for table in written.earlier():
             summary.count(table)
             done.update(table[reader.naming[-1]].to_pylist())
         summary.resumed, groups = summary.rows, list(reader.pending(names, done))
-        del names, done
+        del done
         total = summary.rows + sum(len(members) for _, members in groups)
         progress(summary.rows, total)
         # Each node fetches a hub's model for itself.
         shared = model if isinstance(model, str) and model.startswith(hub.SCHEME) else file.path or model
         if total > summary.rows:
-            spreading = _spread(groups, (shared, options, reader), row_bytes, address, workers)
+            spreading = _spread(groups, (shared, origin.digest, options, reader), row_bytes, address, workers)
             with spreading as (summary.workers, tables):
                 for table in tables:
                     written.add(table)
                     summary.count(table)
                     progress(summary.rows, total)
+    if tabular and sources.stamps_of(folder, names) != stamps:  # A file's rows may be of both its versions.
+        raise InputError(f"{source} changed while the batch ran; the same command redoes the files that did")
     summary.seconds = time.perf_counter() - start
     return summary
+
+
+def _settled(preprocessing: Preprocessing, image_inputs: Sequence[TensorInfo]) -> Preprocessing:
+    """With what the model says read once, for all the workers. It raises if images could not be scaled."""
+    for info in image_inputs:
+        preprocessing.scaling(info)
+    stated: Scalings = {}
+    with suppress(ModelError):  # Damage matters only to images, for which it has been raised by now.
+        stated = preprocessing.stated() if preprocessing.stated else {}
+    return replace(preprocessing, stated=partial(dict, stated))
 
 
 @contextmanager
 def _spread(
     groups: Sequence[tuple[dict[str, Any], list[Any]]],
-    arguments: tuple[Model, dict[str, Any], object],
+    arguments: tuple[Model, str, dict[str, Any], object],
     row_bytes: int,
     address: str | None,
     workers: int | None,
@@ -139,7 +158,7 @@ def _spread(
     """Cuts the inputs into chunks. Gives the number of workers, and the chunks' tables as they come."""
     from ulna.tools.batch import cluster, worker
 
-    threads = int(arguments[1]["threads"])
+    threads = int(arguments[2]["threads"])
     cores = threads * workers if workers else max(Options().threads, threads)
     with cluster.connected(address, cores) as nodes:
         if 0 < max(nodes) < threads:  # Ray would wait for a larger node for ever.
@@ -154,6 +173,7 @@ def _spread(
             for place, members in groups
             for at in range(0, len(members), size)
         ]
+        chunks = [chunk | {"number": number} for number, chunk in enumerate(chunks)]
         workers = min(workers, len(chunks))
         with closing(cluster.results(chunks, worker.Worker, arguments, workers, threads)) as tables:
             yield workers, tables

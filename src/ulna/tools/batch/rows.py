@@ -11,7 +11,8 @@ from ulna.core import Array, InputError, TensorInfo, is_float
 from ulna.runtime.api import load
 from ulna.runtime.network import Network
 from ulna.runtime.source import Model
-from ulna.tools.inputs import Preprocessing, read_stream
+from ulna.tools.inputs import read_stream
+from ulna.tools.preprocessing import Preprocessing
 from ulna.tools.samples import with_batch_axis
 
 
@@ -30,7 +31,10 @@ class Predictor:
         **options: Any,
     ) -> None:
         self.network = load(model, **{"threads": 1, **options})
-        self._columns, self._preprocessing = columns or {}, preprocessing or Preprocessing()
+        self._columns, self._preprocessing = (
+            columns or {},
+            (preprocessing or Preprocessing()).for_network(self.network),
+        )
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Gives the columns that the model did not read, and one for each output, without its batch axis of 1."""

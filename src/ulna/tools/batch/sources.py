@@ -2,30 +2,51 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ulna.core import Array, InputError
+from ulna.core import Array, InputError, TensorInfo
 from ulna.runtime.network import Network
-from ulna.tools.batch.results import RECORD
+from ulna.tools import images
+from ulna.tools.batch.attempts import Guard
+from ulna.tools.batch.results import RECORD, Stamps
 from ulna.tools.batch.rows import columns_for, run_row
-from ulna.tools.inputs import Preprocessing, read_feed
-from ulna.tools.samples import files_in, is_array, is_input, read_sample
+from ulna.tools.inputs import read_feed
+from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.samples import files_in, is_array, is_image, is_input, read_sample
 
 Chunk = dict[str, Any]
 Run = Callable[[], dict[str, Array]]
-Task = tuple[dict[str, str | None], Run]
-"""The columns that name an input, and what gives its outputs."""
+Naming = dict[str, str | None]
+"""The columns that name an input."""
+Task = tuple[Naming, Run]
+
+_CELLS_LOOKED_AT = 16
 
 
 def _text(name: str) -> str:
     """A file's name need not be UTF-8, and a key must."""
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def stamps_of(folder: Path, names: Sequence[str]) -> Stamps:
+    """The time of the last change of status tells even where a copy keeps the size and the time of writing."""
+
+    def stamp(name: str) -> str:
+        try:
+            status = os.stat(folder / name)
+        except OSError:
+            return "unreadable"
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+    return {_text(name): stamp(name) for name in names}
 
 
 @dataclass(frozen=True)
@@ -37,10 +58,14 @@ class Folder:
     naming = ("key",)
     """The last of these columns tells the inputs apart."""
 
+    def image_inputs(self, names: Sequence[str], inputs: Sequence[TensorInfo]) -> list[TensorInfo]:
+        """Those that will be given images."""
+        return [x for x in inputs if len(inputs) == 1 and images.layout_of(x) and any(map(is_image, names))]
+
     def pending(self, names: Sequence[str], done: Collection[str]) -> Iterator[tuple[Chunk, list[Any]]]:
         yield {}, [os.fsencode(name) for name in names if _text(name) not in done]
 
-    def tasks(self, chunk: Chunk, network: Network) -> Iterator[Task]:
+    def tasks(self, chunk: Chunk, network: Network, guard: Guard) -> Iterator[Task]:
         for name in map(os.fsdecode, chunk["members"]):
             yield {"key": _text(name)}, partial(self._run, self.path / name, network)
 
@@ -88,6 +113,21 @@ class DataSet:
             return cls(path, preprocessing, columns_for(network.inputs, others, columns), key)
         raise InputError(f"{path / names[0]} is not a Parquet file, or is damaged")
 
+    def image_inputs(self, names: Sequence[str], inputs: Sequence[TensorInfo]) -> list[TensorInfo]:
+        """Those that will be given images, going by the first rows."""
+        return [x for x in inputs if images.layout_of(x) and self._holds_images(names, self.columns[x.name])]
+
+    def _holds_images(self, names: Sequence[str], column: str) -> bool:
+        for name in names:
+            with suppress(KeyError, OSError, pa.ArrowException), pq.ParquetFile(self.path / name) as file:
+                kind = file.schema_arrow.field(column).type
+                if not (pa.types.is_struct(kind) or "binary" in str(kind)):
+                    return False
+                for rows in file.iter_batches(_CELLS_LOOKED_AT, columns=[column], use_threads=False):
+                    cells = (x.get("bytes") if isinstance(x, dict) else x for x in rows[column].to_pylist())
+                    return any(isinstance(x, bytes) and images.is_image(BytesIO(x)) for x in cells)
+        return False
+
     def pending(self, names: Sequence[str], done: Collection[str]) -> Iterator[tuple[Chunk, list[Any]]]:
         """A file that cannot be opened counts as one input, row -1."""
         for name in names:
@@ -103,10 +143,13 @@ class DataSet:
                 yield {"file": os.fsencode(name), "group": group, "first": first}, rows
                 first += size
 
-    def tasks(self, chunk: Chunk, network: Network) -> Iterator[Task]:
+    def tasks(self, chunk: Chunk, network: Network, guard: Guard) -> Iterator[Task]:
         name = os.fsdecode(chunk["file"])
         wanted = tuple(dict.fromkeys(filter(None, [*self.columns.values(), self.key])))
-        table = _row_group(self.path / name, chunk["group"], wanted)
+        read = partial(
+            _row_group, self.path / name, stamps_of(self.path, [name])[_text(name)], chunk["group"], wanted
+        )
+        table = guard(f"row group {chunk['group']} of {_text(name)}", read)
         for row in chunk["members"]:
             key = source = _text(name) if row < 0 else f"{_text(name)}:{row}"
             if self.key and not isinstance(table, str) and row >= 0:
@@ -126,8 +169,8 @@ class DataSet:
 
 
 @lru_cache(maxsize=1)
-def _row_group(path: Path, group: int, columns: tuple[str, ...]) -> Any:
-    """The table, or why it cannot be read. A worker's next chunk is likely to be from the same one."""
+def _row_group(path: Path, stamp: str, group: int, columns: tuple[str, ...]) -> Any:
+    """The table, or why it cannot be read. A worker's next chunk is likely to be from the same one, unchanged."""
     try:
         with pq.ParquetFile(path) as file:
             if missing := set(columns) - set(file.schema_arrow.names):
@@ -162,4 +205,4 @@ def survey(source: Path) -> tuple[Path, list[str], bool, int]:
         x for x in names if x.lower().endswith((".parquet", ".parq", ".pq")) and "/_" not in f"/{x}"
     ]:
         return source, files, True, sum("/_" not in f"/{x}" for x in names) - len(files)
-    raise InputError(f"{source} holds no images, WAV, .npy, .npz or Parquet files")
+    raise InputError(f"{source} holds no images, sound, .npy, .npz or Parquet files")
