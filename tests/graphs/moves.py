@@ -195,12 +195,14 @@ def select(s, x):
 def convert(s, x):
     if not is_real(x.info) or s.rarely(8):
         s.add(
-            layers.Cast(s.pick("float32", "int32", "int64", "bool", "uint8", "int16", "uint32", "uint64")),
+            layers.Cast(
+                s.pick("float32", "float64", "int32", "int64", "bool", "uint8", "int16", "uint32", "uint64")
+            ),
             x,
             gain=None,
         )
         return
-    type, real = s.pick(*REAL), np.clip(x.info.dequantize(s.known[x].values), -1e4, 1e4)
+    type, real = s.pick(*REAL, "float64"), np.clip(x.info.dequantize(s.known[x].values), -1e4, 1e4)
     s.add(
         layers.Convert(type, fitted(real * s.pick(1, 0.4), type) if type in QUANTIZED else None),
         x,

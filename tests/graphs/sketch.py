@@ -6,14 +6,14 @@ import numpy as np
 from hypothesis import strategies as st
 
 import ulna
-from tests.layers.case import EVERY, QUANTIZED, fitted
+from tests.layers.case import DOUBLE, EVERY, QUANTIZED, fitted
 from ulna.core import Quantization, TensorInfo
 from ulna.graph import Graph, Value
 from ulna.layers.checks import is_real
 
 PLAIN = ("plain int8", "plain uint8", "plain int16", "uint16", "uint32", "uint64")
 """With int32 and int64, the integers that have no quantization."""
-TYPES = (*4 * ("float32", "int8", "uint8", "float32", "int8"), *3 * EVERY, *PLAIN)
+TYPES = (*4 * ("float32", "int8", "uint8", "float32", "int8"), *3 * (EVERY + DOUBLE), *PLAIN)
 SIDES = (3, 1, 2, 4, 5, 6, 7, 9, 12, 14, 23)
 CHANNELS = (5, 1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 19, 24, 31, 32, 33, 48, 64, 67)
 MOST_ELEMENTS = 40_000
@@ -174,7 +174,8 @@ class Sketch:
         for y, values in zip(outputs, results, strict=True):
             own = slack * (gain or 0)
             if y.dtype.kind == "f" and (rounds or slack):
-                own += 1e-5 * max(largest(values), self.largest(inputs[0]), 1)
+                narrow = any(x.dtype != "float64" for x in (y, *inputs) if is_real(x.info))
+                own += (1e-5 if narrow else 1e-13) * max(largest(values), self.largest(inputs[0]), 1)
                 if y.dtype == "float16":  # One that is a little off may round to the next.
                     own += 1e-3 * largest(values)
             self.known[y] = Known(np.asarray(values), own)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ulna.core import ModelError, Quantization, TensorInfo
 from ulna.graph import Graph, Layer, Movement, interpret
-from ulna.layers import ChannelsFirst
+from ulna.layers import ChannelsFirst, DetectionPostProcess, NonMaxSuppression
 from ulna.layers.checks import is_real
 
 FLOAT = ("float32",)
@@ -19,6 +19,7 @@ REAL = FLOATS + QUANTIZED
 INTEGERS = ("int32", "int64")
 NUMBERS = REAL + INTEGERS
 EVERY = (*NUMBERS, "bool")
+DOUBLE = ("float64",)
 FEW = ("float32", "int8")
 """For a variant whose layer has other cases in every type."""
 HYBRID = ("hybrid",)
@@ -186,7 +187,9 @@ def in_other_types(written):
     """For each kind of layer, a case in every type that it accepts and that no written case has."""
     covered, made = {(case.layer.kind, case.type) for case in written}, []
     for original in {case.name: case for case in written}.values():
-        for type in EVERY if any(tensor.type is None for tensor in original.tensors) else ():
+        ranks_boxes = isinstance(original.layer, NonMaxSuppression | DetectionPostProcess)
+        types = EVERY if ranks_boxes else EVERY + DOUBLE  # Only `reference` ranks boxes in float64.
+        for type in types if any(tensor.type is None for tensor in original.tensors) else ():
             case = replace(original, type=type, expected=None)
             if (case.layer.kind, type) not in covered:
                 with suppress(ModelError), np.errstate(invalid="ignore"):

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import ulna
 from tests.layers.batch import BACKENDS, Batch
-from tests.layers.case import EVERY, HYBRID
+from tests.layers.case import DOUBLE, EVERY, HYBRID
 from tests.layers.cases import CASES, RARE
 from ulna.importers import tflite
 from ulna.importers.armnn import translation as armnn
 from ulna.importers.onnx import operators as onnx
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/reference/support.md"
-TYPES = (*EVERY, *HYBRID)
+TYPES = (*DOUBLE, *EVERY, *HYBRID)
 HEADING = "## Layers\n"
 """What comes before it on the page is written by hand."""
 

@@ -8,7 +8,9 @@ import pytest
 import ulna
 from tests.conftest import absent
 from tests.layers.batch import BACKENDS
+from tests.tools.export import native
 from ulna import layers
+from ulna.tools.export import export
 
 STEP = 2.0**-45
 NEAR_ONE = 1 + STEP * np.array([3.0, -5, 8, 0, 7, -2])
@@ -62,15 +64,20 @@ CLOSE = {
 }
 
 
-@cache
-def results(backend):
+def graph_and_feed():
     """A layer's first input comes at run time, and the others are constants."""
-    if not ulna.backends.survey([backend])[backend].devices:
-        absent("an OpenCL driver")
     graph, feed = ulna.Graph(), {}
     for name, (layer, (x, *constants), _) in (EXACT | CLOSE).items():
         feed[f"{name}:x"] = x
         graph.output(graph.add_many(layer, graph.input(f"{name}:x", x.shape, x.dtype), *constants)[0], name)
+    return graph, feed
+
+
+@cache
+def results(backend):
+    if not ulna.backends.survey([backend])[backend].devices:
+        absent("an OpenCL driver")
+    graph, feed = graph_and_feed()
     return ulna.load(graph, backends=[backend]).run(feed)
 
 
@@ -85,6 +92,17 @@ def test_every_bit_counts(backend, name):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_layers_own_constants_are_float64(backend, name):
     np.testing.assert_allclose(results(backend)[name], CLOSE[name][2], 2e-15)
+
+
+@pytest.mark.parametrize("cpu", ["x86-64", "cortex-a53"])
+def test_exported_code_gives_the_same_without_the_compilers_library(cpu, tmp_path):
+    graph, feed = graph_and_feed()
+    [(status, found)] = native.run(export(graph, tmp_path, cpu=cpu), [feed], native.CORES.get(cpu))
+    assert status == 0
+    for name, (*_, wanted) in EXACT.items():
+        np.testing.assert_array_equal(found[name], np.array(wanted, found[name].dtype), name)
+    for name, (*_, wanted) in CLOSE.items():
+        np.testing.assert_allclose(found[name], wanted, 2e-15, err_msg=name)
 
 
 @pytest.mark.parametrize("fast_math", [True, False])

@@ -205,7 +205,7 @@ class Operand:
         Few devices have an instruction that goes straight to float16.
         """
         nearest = self.cast(F32)
-        size, rounded = abs(self), abs(nearest.cast(F64))
+        size, rounded = self.apply("abs"), nearest.cast(F64).apply("abs")
         truncated = nearest.reinterpret(I32) - (rounded > size).cast(I32)
         return (truncated | rounded.not_equal(size).cast(I32)).reinterpret(F32)
 

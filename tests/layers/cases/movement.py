@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.layers.case import EVERY, FEW, FLOAT, REAL, cases, given, known, x
+from tests.layers.case import DOUBLE, EVERY, FEW, FLOAT, REAL, cases, given, known, x
 from ulna.core import Quantization
 from ulna.layers import (
     BatchToSpace,
@@ -88,7 +88,7 @@ CASES = [
     *known("rank", Rank(), IMAGE, gives=4, types=REAL),
     *(
         case
-        for type in EVERY
+        for type in EVERY + DOUBLE
         for case in known(
             "fill",
             Fill((2,), 1, type, Quantization(0.5) if type in ("uint8", "int8", "int16") else None),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ulna.loops.mathematics.exponentials import decay, expm1
-from ulna.loops.mathematics.formats import X, copy_sign, nearest_multiple, polynomial, power_of_two
+from ulna.loops.mathematics.formats import X, copy_sign, magnitude, nearest_multiple, polynomial, power_of_two
 from ulna.loops.types import F32
 
 _TANH = (
@@ -34,13 +34,13 @@ _ERFC = (
 
 
 def sigmoid(x: X) -> X:
-    small = decay(-abs(x))
+    small = decay(-magnitude(x))
     return (x < 0).select(small, 1) / (small + 1)
 
 
 def _step(x: X, top: float, numerator: Sequence[float], denominator: Sequence[float]) -> X:
     """An odd function that is a ratio of polynomials up to `top`, and rounds to 1 from there."""
-    size, square = abs(x), x * x
+    size, square = magnitude(x), x * x
     ratio = size * polynomial(square, numerator) / polynomial(square, denominator)
     return copy_sign((size > top).select(1, ratio.minimum(1)), x)
 
@@ -48,8 +48,8 @@ def _step(x: X, top: float, numerator: Sequence[float], denominator: Sequence[fl
 def tanh(x: X) -> X:
     if x.type == F32:
         return _step(x, 8.9, *_TANH)
-    excess = expm1(abs(x) * -2)
-    return copy_sign(abs(excess) / (excess + 2), x)
+    excess = expm1(magnitude(x) * -2)
+    return copy_sign(magnitude(excess) / (excess + 2), x)
 
 
 def _erfc(x: X) -> X:
@@ -61,7 +61,9 @@ def _erfc(x: X) -> X:
 def erf(x: X) -> X:
     if x.type == F32:
         return _step(x, 3.9, *_ERF)
-    return (abs(x) < 1).select(x * polynomial(x * x, _ERF_SERIES), copy_sign(1 - _erfc(abs(x)), x))
+    return (magnitude(x) < 1).select(
+        x * polynomial(x * x, _ERF_SERIES), copy_sign(1 - _erfc(magnitude(x)), x)
+    )
 
 
 def _normal_tail(x: X) -> X:
@@ -73,5 +75,5 @@ def _normal_tail(x: X) -> X:
 
 
 def gelu(x: X) -> X:
-    tail = _normal_tail(abs(x))
+    tail = _normal_tail(magnitude(x))
     return x * (x < 0).select(tail, 1 - tail)

@@ -8,6 +8,7 @@ from ulna.loops.mathematics.formats import (
     X,
     copy_sign,
     digits_and_exponent,
+    magnitude,
     nearest_multiple,
     polynomial,
     signed_bits,
@@ -74,7 +75,7 @@ def _turns(x: X) -> X:
 def _wave(x: X, quarter_turns: int) -> X:
     """Near its zeros, the error is absolute."""
     multiple, rest = nearest_multiple(x, math.pi / 2, _HALF_PI[x.type])
-    turns, large, width = _turns(x), abs(x) >= _LARGE_ANGLE[x.type], x.type.bits
+    turns, large, width = _turns(x), magnitude(x) >= _LARGE_ANGLE[x.type], x.type.bits
     multiple = large.select((turns + (1 << width - 3) >> width - 2).reinterpret(multiple.type), multiple)
     rest = large.select(to_float(turns << 2, x.type) * (math.pi / 2 ** (width + 1)), rest)
     quadrant, square = multiple + quarter_turns, (rest * rest).minimum(1)
@@ -103,8 +104,8 @@ def _atan(x: X) -> X:
 
 
 def atan2(y: X, x: X) -> X:
-    steep = abs(y) > abs(x)
-    small, large = steep.select(abs(x), abs(y)), steep.select(abs(y), abs(x))
+    steep = magnitude(y) > magnitude(x)
+    small, large = steep.select(magnitude(x), magnitude(y)), steep.select(magnitude(y), magnitude(x))
     angle = small.equal(large).select(large.not_equal(0).cast(x.type) * (math.pi / 4), _atan(small / large))
     angle = steep.select(math.pi / 2 - angle, angle)
     return copy_sign((signed_bits(x) < 0).select(math.pi - angle, angle), y)

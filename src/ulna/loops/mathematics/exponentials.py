@@ -5,6 +5,7 @@ import math
 from ulna.loops.mathematics.formats import (
     FORMATS,
     X,
+    magnitude,
     nearest_multiple,
     polynomial,
     power_of_two,
@@ -42,7 +43,7 @@ def decay(x: X) -> X:
 
 
 def expm1(x: X) -> X:
-    return (abs(x) < 0.34).select(x * polynomial(x, _EXP[x.type][:-1]), exp(x) - 1)
+    return (magnitude(x) < 0.34).select(x * polynomial(x, _EXP[x.type][:-1]), exp(x) - 1)
 
 
 def octave(x: X) -> tuple[X, X]:
@@ -77,4 +78,4 @@ def log(x: X) -> X:
 
 
 def log1p(x: X) -> X:
-    return (abs(x) < 0.29).select(x + _log1p_excess(x), log(x + 1))
+    return (magnitude(x) < 0.29).select(x + _log1p_excess(x), log(x + 1))

@@ -37,6 +37,11 @@ def polynomial(x: X, coefficients: Sequence[float]) -> X:
     return result
 
 
+def magnitude(x: X) -> X:
+    """As `abs`, whose result a type checker takes for a plain `Operand`."""
+    return x.apply("abs")
+
+
 def signed_bits(x: X) -> X:
     return x.reinterpret(FORMATS[x.type].signed)
 
@@ -49,7 +54,7 @@ def copy_sign(x: X, source: X) -> X:
 def digits_and_exponent(x: X) -> tuple[X, X]:
     """The size of x as an unsigned whole number, and its biased exponent, which is 1 for a subnormal number."""
     format = FORMATS[x.type]
-    bits = abs(x).reinterpret(format.unsigned)
+    bits = magnitude(x).reinterpret(format.unsigned)
     exponent = (bits >> format.fraction).maximum(1)
     return bits - (exponent - 1 << format.fraction), exponent
 

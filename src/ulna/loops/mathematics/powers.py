@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from ulna.loops.mathematics.exponentials import octave
-from ulna.loops.mathematics.formats import FORMATS, X, copy_sign, polynomial, scaled, signed_bits
+from ulna.loops.mathematics.formats import FORMATS, X, copy_sign, magnitude, polynomial, scaled, signed_bits
 from ulna.loops.types import F32, F64
 
 _ATANH = {type: tuple(3 / n for n in range(last, 3, -2)) for type, last in ((F32, 13), (F64, 25))}
@@ -95,9 +95,9 @@ def _exp2(large: X, small: X) -> X:
 
 def power(x: X, y: X) -> X:
     """As C's `pow`: a negative base needs a whole exponent."""
-    base, format = abs(x), FORMATS[x.type]
+    base, format = magnitude(x), FORMATS[x.type]
     large, small = _Long.sum(y).times(_log2(base))
-    in_range = (base > 0) & (base < math.inf) & (abs(large) < format.bias + 2 * format.fraction)
+    in_range = (base > 0) & (base < math.inf) & (magnitude(large) < format.bias + 2 * format.fraction)
     extreme = ((base > 1) ^ (y > 0)).select(0, x.like(math.inf))
     size = in_range.select(_exp2(large, small), (x.is_nan() | y.is_nan()).select(math.nan, extreme))
     size = base.equal(1).select(1, size)

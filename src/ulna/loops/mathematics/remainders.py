@@ -2,7 +2,7 @@
 
 import math
 
-from ulna.loops.mathematics.formats import FORMATS, X, copy_sign, digits_and_exponent, to_float
+from ulna.loops.mathematics.formats import FORMATS, X, copy_sign, digits_and_exponent, magnitude, to_float
 from ulna.loops.types import F32, F64, I64, U64, Type
 
 _FIRST_BITS = 5
@@ -30,5 +30,5 @@ def remainder(x: X, y: X) -> X:
     rest = _product(digits.cast(U64), factor, modulus, x.type) % modulus
     unit = (divisors_exponent << format.fraction).reinterpret(x.type)
     size = rest.cast(format.signed).cast(x.type) * 2.0**-format.fraction * unit
-    defined = (abs(x) < math.inf) & (abs(y) > 0)
-    return defined.select((abs(x) < abs(y)).select(x, copy_sign(size, x)), math.nan)
+    defined = (magnitude(x) < math.inf) & (magnitude(y) > 0)
+    return defined.select((magnitude(x) < magnitude(y)).select(x, copy_sign(size, x)), math.nan)
