@@ -114,7 +114,7 @@ def test_a_networks_members():
         "close",
         "queue",
     }
-    assert list(inspect.signature(network.run).parameters) == ["feed", "out"]
+    assert list(inspect.signature(network.run).parameters) == ["feed", "out", "signature"]
     assert public(network.inputs[0]) >= {
         "name",
         "shape",

@@ -10,6 +10,7 @@ from ulna.core import Array, InputError, ModelError, limits
 from ulna.core.errors import needs_memory
 from ulna.core.forks import delaying_forks
 from ulna.graph import Graph, Remainder, Shapes
+from ulna.runtime.entropy import Entropy
 from ulna.runtime.fallback import Fallback
 from ulna.runtime.feed import Buffers, checked_buffers
 from ulna.runtime.source import Source
@@ -56,7 +57,12 @@ class Dispatcher:
 
     @needs_memory
     def run(
-        self, tensors: dict[str, Array], resizable: Sequence[str], state: dict[str, Array], out: Buffers
+        self,
+        tensors: dict[str, Array],
+        resizable: Sequence[str],
+        state: dict[str, Array],
+        entropy: Entropy,
+        out: Buffers,
     ) -> tuple[dict[str, Array], list[Stage]]:
         """The results, and the stages that gave them. It puts the next values in `state`."""
         key, stage = self.first(tensors, resizable)
@@ -64,12 +70,12 @@ class Dispatcher:
         while remainder := stage.remainder:
             limits.check("stages", len(path), "the number of times that shapes wait for data in one run")
             self._pauses = max(self._pauses, len(path))
-            tensors.update(_execute(stage, tensors, state, {}))
+            tensors.update(_execute(stage, tensors, state, entropy, {}))
             known = {name: tensors[name] for name in remainder.deciders}
             key = key, *(x.tobytes() for x in known.values())
             stage = self._find(key, partial(self._resume, remainder, known, path))
             path.append(stage)
-        return _execute(stage, tensors, state, checked_buffers(out, stage.outputs)), path
+        return _execute(stage, tensors, state, entropy, checked_buffers(out, stage.outputs)), path
 
     def _resume(self, remainder: Remainder, known: Mapping[str, Array], path: Sequence[Stage]) -> Stage:
         return self.compile_next(remainder.resume(known), sum(len(stage.placement) for stage in path))
@@ -98,10 +104,14 @@ class Dispatcher:
 
 
 def _execute(
-    stage: Stage, tensors: Mapping[str, Array], state: dict[str, Array], buffers: Mapping[str, Array]
+    stage: Stage,
+    tensors: Mapping[str, Array],
+    state: dict[str, Array],
+    entropy: Entropy,
+    buffers: Mapping[str, Array],
 ) -> dict[str, Array]:
     """Runs a stage, and puts the next values in `state`."""
-    present, following = stage.state_arrays(state)
+    present, following = stage.state_arrays(state, entropy)
     arrays = [*(tensors[info.name] for info in stage.inputs), *present]
     results = {}
     for info in stage.outputs:

@@ -1,46 +1,30 @@
 """One way into a network: the model as it was loaded, or another of its signatures."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from ulna.backends.base import Backend
 from ulna.core import Array, TensorInfo
 from ulna.core.placement import Placement
-from ulna.graph import ENTROPY
 from ulna.runtime import resident
 from ulna.runtime.dispatch import Dispatcher
+from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import Buffers, Feed, checked_inputs
 from ulna.runtime.shortcut import Shortcut, no_shortcut, shortcut_to
-
-
-def system_entropy() -> Array:
-    """It is asked for in every run, so no clone, copy or fork can repeat another's draws."""
-    return np.ndarray((), np.int64, bytearray(os.urandom(8)))
-
-
-def no_entropy() -> Array:
-    """For networks that are to be compared: each then gets the same sequence of draws."""
-    return np.zeros((), np.int64)
 
 
 @dataclass(eq=False)
 class State:
     """What carries over between a network's runs, through whichever entry."""
 
-    entropy: Callable[[], Array]
+    entropy: Entropy
     arrays: dict[str, Array] = field(default_factory=dict)
     """A state that is not here has its initial value."""
     entries: dict[str | None, "Entry"] = field(default_factory=dict)
     """By signature, with None for the one that was loaded."""
 
-    def draft(self) -> dict[str, Array]:
-        """For a run to change. If it fails, the state stays as it was."""
-        return self.arrays | {ENTROPY: self.entropy()}
-
     def commit(self, draft: dict[str, Array]) -> None:
+        """Takes the copy of `arrays` that a run has changed. One that fails leaves the state as it was."""
         if any(draft[name].shape != x.shape for name, x in self.arrays.items()):
             self._drop_shortcuts()
         self.arrays.update(draft)
@@ -66,16 +50,17 @@ class Entry:
 
     def run(self, feed: Feed, out: Buffers, state: State) -> tuple[dict[str, Array], tuple[Placement, ...]]:
         """The long way, for what `shortcut` does not take. It also says where the layers ran."""
-        draft = state.draft()
+        draft = dict(state.arrays)
         if not (self._call and self._call.repeats(feed, out)):
             self._forget()
             if resident.is_resident(feed) or resident.is_resident(out):
                 self._call = resident.Call(self.dispatcher, self.inputs, self.resizable, feed, out)
         if call := self._call:
-            results = call.run(draft)
+            results = call.run(draft, state.entropy)
             state.commit(draft)
             return results, call.stage.placement
-        results, path = self.dispatcher.run(checked_inputs(feed, self.inputs), self.resizable, draft, out)
+        tensors = checked_inputs(feed, self.inputs)
+        results, path = self.dispatcher.run(tensors, self.resizable, draft, state.entropy, out)
         state.commit(draft)
         if len(path) == 1:
             self.shortcut = shortcut_to(path[0], state.arrays, state.entropy)

@@ -1,6 +1,6 @@
 """A loaded model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from types import MappingProxyType
@@ -15,7 +15,8 @@ from ulna.core.placement import Placement
 from ulna.core.signature import Signature
 from ulna.runtime import resident, signatures
 from ulna.runtime.dispatch import Dispatcher
-from ulna.runtime.entry import Entry, State, system_entropy
+from ulna.runtime.entropy import Entropy, system_entropy
+from ulna.runtime.entry import Entry, State
 from ulna.runtime.fallback import warn_of_absent
 from ulna.runtime.feed import Buffers, Feed, checked_inputs
 from ulna.runtime.planning import require_kept_layers
@@ -33,9 +34,7 @@ class Network:
     _failure: Error | None = None
     """Why it could not be loaded where it was unpickled."""
 
-    def __init__(
-        self, source: Source, options: Options, entropy: Callable[[], Array] = system_entropy
-    ) -> None:
+    def __init__(self, source: Source, options: Options, entropy: Entropy = system_entropy) -> None:
         chosen = backends.create(options)
         dispatcher = Dispatcher(source, chosen, options.shapes)
         with options.pool.lock:

@@ -16,6 +16,7 @@ from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product
 from ulna.primitives import Primitive
 from ulna.runtime.dispatch import Dispatcher
+from ulna.runtime.entropy import no_entropy
 from ulna.runtime.planning import plan_for
 from ulna.runtime.source import Source
 from ulna.runtime.stage import Stage, stage_of
@@ -105,7 +106,7 @@ class TimedDispatcher(Dispatcher):
             self._fresh = False
             self._log.clear()
             start = time.perf_counter()
-            path = self.run(dict(tensors), resizable, dict(state), None)[1]
+            path = self.run(dict(tensors), resizable, dict(state), no_entropy, None)[1]
             seconds = time.perf_counter() - start
             if not self._fresh:
                 break

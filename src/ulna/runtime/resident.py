@@ -10,6 +10,7 @@ import numpy as np
 from ulna.backends.base import Backend
 from ulna.core import Array, DeviceError, InputError, TensorInfo
 from ulna.runtime.dispatch import Dispatcher
+from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import checked_buffers, checked_inputs
 
 
@@ -80,13 +81,13 @@ class Call:
         given = _values(feed) + _values(out)
         return len(given) == len(self._given) and all(map(operator.is_, given, self._given))
 
-    def run(self, state: dict[str, Array]) -> dict[str, Any]:
+    def run(self, state: dict[str, Array], entropy: Entropy) -> dict[str, Any]:
         """It puts the next values in `state`, which is in the host's memory."""
         for x in self._resident_arrays:
             if x.queue is not None and x.queue is not self.queue:
                 x.queue.finish()
         results = {info.name: self._output(info) for info in self.stage.outputs}
-        present, following = self.stage.state_arrays(state)
+        present, following = self.stage.state_arrays(state, entropy)
         self.stage.executable.run(*self._inputs, *present, *results.values(), *following.values())
         state.update(following)
         for name, place in self._places.items():

@@ -7,6 +7,7 @@ import numpy as np
 
 from ulna.core import Array
 from ulna.graph import ENTROPY
+from ulna.runtime.entropy import Entropy
 from ulna.runtime.stage import Stage
 
 Shortcut = Callable[[Any], dict[str, Array] | None]
@@ -17,7 +18,7 @@ def no_shortcut(feed: Any) -> None:
     return None
 
 
-def shortcut_to(stage: Stage, state: dict[str, Array], entropy: Callable[[], Array]) -> Shortcut:
+def shortcut_to(stage: Stage, state: dict[str, Array], entropy: Entropy) -> Shortcut:
     """It does what `Dispatcher.run` would, with that stage alone, and keeps `state` current."""
     inputs = [(info.name, info.shape, info.dtype) for info in stage.inputs]
     outputs = [(info.name, info.shape, info.dtype) for info in stage.outputs]

@@ -10,8 +10,9 @@ from ulna.backends.base import Backend, Executable, Part, named
 from ulna.core import Array, TensorInfo
 from ulna.core.errors import needs_memory
 from ulna.core.placement import Placement
-from ulna.graph import Graph, Remainder
+from ulna.graph import ENTROPY, Graph, Remainder
 from ulna.graph.ports import inputs_of, outputs_of
+from ulna.runtime.entropy import Entropy
 from ulna.runtime.planning import plan_for
 
 if TYPE_CHECKING:
@@ -30,12 +31,14 @@ class Stage:
     """Their initial values."""
     remainder: Remainder | None = None
 
-    def state_arrays(self, state: Mapping[str, Array]) -> tuple[list[Array], dict[str, Array]]:
+    def state_arrays(
+        self, state: Mapping[str, Array], entropy: Entropy
+    ) -> tuple[list[Array], dict[str, Array]]:
         """The states' present values, and room for their next. One whose shape has changed starts over."""
-        present = [
-            state[name] if name in state and state[name].shape == initial.shape else initial
-            for name, initial in self.states.items()
-        ]
+        present = []
+        for name, initial in self.states.items():
+            value = entropy() if name == ENTROPY else state.get(name, initial)
+            present.append(value if value.shape == initial.shape else initial)
         return present, {name: np.empty_like(initial) for name, initial in self.states.items()}
 
     def clone(self, backends: Sequence[Backend]) -> "Stage":

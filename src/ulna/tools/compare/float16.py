@@ -9,7 +9,7 @@ import numpy as np
 from ulna.core import InputError
 from ulna.graph import Movement, Node, every_node, excerpt
 from ulna.graph.ports import inputs_of
-from ulna.runtime.entry import no_entropy
+from ulna.runtime.entropy import no_entropy
 from ulna.runtime.feed import Feed, checked_inputs
 from ulna.runtime.network import Network
 from ulna.runtime.planning import at_precision
