@@ -257,6 +257,60 @@ def test_a_fork_in_the_middle_of_another_threads_load_can_load():
 
 
 @on_linux
+@pytest.mark.parametrize("module", ["ulna.backends.reference", "llvmlite.binding"])
+def test_a_fork_in_the_middle_of_another_threads_import_can_load(module):
+    program = """
+        import os, signal, sys, threading, time, ulna
+
+        class Slow:
+            def find_spec(self, name, *_):
+                if name == sys.argv[2] and not importing.is_set():
+                    importing.set()
+                    time.sleep(0.2)
+
+        def load():
+            return ulna.load(sys.argv[1], backends="cpu,reference", cache=False)
+
+        importing = threading.Event()
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=load, daemon=True).start()
+        assert importing.wait(60)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            __import__(sys.argv[2])
+            os._exit(ulna.load(sys.argv[1], backends="reference").outputs[0].shape != (1, 10))
+        print(os.waitpid(child, 0)[1], flush=True)
+        os._exit(0)
+    """
+    assert finish(start_python(program, DIGITS, module)).split() == ["0"]
+
+
+@on_linux
+def test_a_fork_that_a_load_is_waiting_for_goes_ahead_and_its_child_says_so():
+    program = """
+        import os, threading, pytest, ulna
+        from tests.models import doubling
+        from ulna.core import forks
+
+        def load():
+            with forks.delaying_forks():
+                loading.set()
+                forked.wait()
+
+        forks._PATIENCE_SECONDS, loading, forked = 0.1, threading.Event(), threading.Event()
+        threading.Thread(target=load).start()
+        loading.wait()
+        if not (child := os.fork()):
+            with pytest.raises(ulna.Error, match="spawn"):
+                ulna.load(doubling(2))
+            os._exit(0)
+        forked.set()
+        print(os.waitpid(child, 0)[1], *ulna.load(doubling(2), backends="reference").run([1, 2])["y"])
+    """
+    assert finish(start_python(program)).split() == ["0", "2.0", "4.0"]
+
+
+@on_linux
 def test_a_fork_in_the_middle_of_a_run_can_use_the_network():
     program = """
         import os, signal, threading, ulna
@@ -280,7 +334,7 @@ def test_a_fork_in_the_middle_of_a_run_can_use_the_network():
 @pytest.mark.parametrize("backend", ["opencl"], indirect=True)
 def test_a_fork_cannot_use_its_parents_opencl_and_says_so(backend):
     program = """
-        import os, signal, pytest, ulna
+        import multiprocessing, os, signal, pytest, ulna
         from tests.models import doubling
 
         network = ulna.load(doubling(2), backends=["opencl"])
@@ -291,6 +345,9 @@ def test_a_fork_cannot_use_its_parents_opencl_and_says_so(backend):
                     use()
             print(*ulna.load(doubling(2), backends=["opencl", "cpu"]).run([1, 2])["y"], flush=True)
             os._exit(0)
+        with multiprocessing.get_context("fork").Pool(1) as processes:
+            with pytest.raises(ulna.DeviceError, match="spawn"):
+                processes.apply_async(network.run, [[1, 2]]).get(60)
         print(os.waitpid(child, 0)[1], *network.run([3, 4])["y"])
     """
     assert finish(start_python(program)).split() == ["2.0", "4.0", "0", "6.0", "8.0"]

@@ -100,6 +100,18 @@ def test_damage_under_a_running_network_does_not_reach_the_next(tmp_path, empty_
         assert answer(path, x) == answer(path, x) == wanted
 
 
+@pytest.mark.parametrize("width", [200, 400], ids=["within the entry", "apart"])
+def test_a_running_network_outlives_its_entries(tmp_path, empty_cache, imports, width):
+    text, x = f"(float[1, {width}] x) => (float[1, {width}] y) {{ y = MatMul(x, w) }}", uniform(1, width)
+    path = write_onnx(tmp_path / "model.onnx", text, {"w": uniform(width, width)})
+    wanted = answer(path, x)
+    gc.collect()
+    with ulna.load(path, backends=["cpu"]) as network:
+        for entry in empty_cache.iterdir():
+            entry.write_bytes(bytes(entry.stat().st_size))
+        assert [network.run(x)["y"].tobytes().hex(), len(imports)] == [wanted, 1]
+
+
 @pytest.mark.parametrize("other", [1, 512], ids=["in a row", "in a column"])
 def test_damage_that_leaves_a_sum_unchanged_is_found(empty_cache, other):
     cache.save(key := cache.key(1), [np.arange(2048, dtype=np.uint64).tobytes()])

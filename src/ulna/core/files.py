@@ -35,13 +35,8 @@ class ModelFile:
     def embedded(name: str, snapshot: Snapshot, companions: dict[str, Snapshot]) -> "ModelFile":
         """A model that lies, with its companions, inside another file."""
         file = object.__new__(ModelFile)
-        file.path, file.name, file.snapshot, file.companions, file.complete = (
-            None,
-            name,
-            snapshot,
-            companions,
-            True,
-        )
+        file.path, file.name, file.snapshot = None, name, snapshot
+        file.companions, file.complete = companions, True
         return file
 
     @property
