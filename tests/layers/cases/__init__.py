@@ -1,6 +1,6 @@
 """The layer cases, a file to a family."""
 
-from tests.layers.case import REAL, given, in_other_types, known
+from tests.layers.case import DOUBLE, REAL, given, in_other_types, known
 from tests.layers.cases import (
     detection,
     elementwise,
@@ -33,7 +33,7 @@ FAMILIES = {
 }
 FAMILIES["other_types"] = in_other_types([case for family in FAMILIES.values() for case in family])
 CASES = [case for family in FAMILIES.values() for case in family]
-RARE = known("determinant", Determinant(), given([[1, 2], [3, 4]]), gives=-2, types=REAL)
+RARE = known("determinant", Determinant(), given([[1, 2], [3, 4]]), gives=-2, types=DOUBLE + REAL)
 """Those that only `reference` runs."""
 ROUNDED = [
     case
