@@ -241,6 +241,13 @@ def test_compressed_sound_is_known_by_its_contents(tmp_path, format, subtype, er
     np.testing.assert_allclose(found[1000:-1000], wanted[1000:-1000], atol=error)
 
 
+def test_a_flac_file_with_no_length_is_refused_for_that(tmp_path):
+    soundfile.write(path := tmp_path / "piped.flac", tone(440, 8000), 8000)
+    path.write_bytes(path.read_bytes()[:22] + bytes(4) + path.read_bytes()[26:])
+    with pytest.raises(ulna.InputError, match="does not give its length"):
+        read_input(path, TensorInfo((16,)))
+
+
 def test_sound_may_pass_full_scale_a_little(tmp_path):
     path = wav(tmp_path / "sound", np.array([1.5, -2], "<f4").tobytes(), 32, 3)
     assert read_input(path, TensorInfo((2,))).tolist() == [1.5, -2]

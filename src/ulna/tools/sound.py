@@ -10,6 +10,7 @@ from ulna.core import Array, InputError, TensorInfo, is_float, limits
 
 _UNRECOGNIZED_FORMAT = 1
 """libsndfile's SF_ERR_UNRECOGNISED_FORMAT."""
+_UNKNOWN_LENGTH = 2**63 - 1
 _LOUDEST = 10
 """Mixing and lossy codecs can pass full scale, which is 1, but not by 20 dB."""
 
@@ -57,6 +58,10 @@ def _time_axis(info: TensorInfo, name: str) -> int:
 
 def _mono(file: soundfile.SoundFile, name: str, seconds: float | None) -> Array:
     """The mean of the channels, from -1 to 1, for at most that long."""
+    if file.frames == _UNKNOWN_LENGTH:  # soundfile fails at the end of such a file.
+        raise InputError(
+            f"{name} does not give its length, as when it is encoded into a pipe; encode it into a file"
+        )
     frames = file.frames if seconds is None else min(file.frames, math.ceil(seconds * file.samplerate))
     limits.check("tensor_bytes", 4 * frames * file.channels, f"the size in bytes of the sound in {name}")
     samples = file.read(frames, "float32", always_2d=True)
