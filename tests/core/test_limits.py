@@ -283,3 +283,42 @@ def test_the_default_limits_take_large_work_where_the_memory_is_there(text, monk
     monkeypatch.setattr(resources, "_granted_memory", lambda: 1 << 30)
     with pytest.raises(ulna.ModelError, match="three quarters of the memory"):
         ulna.optimize(data, backends=["cpu"])
+
+
+@pytest.mark.parametrize(
+    ("layer", "others"),
+    [
+        (layers.ArgMinMax("max", dtype=np.int64), []),
+        (layers.TopK(1), []),
+        (layers.NonZero(), []),
+        (layers.Resize((2,), axes=(0,)), []),
+        (layers.ScatterNd(), [np.int64([[0]]), np.float16([1])]),
+        (layers.ScatterElements(), [np.int64([0]), np.float16([1])]),
+    ],
+    ids=lambda x: getattr(x, "kind", ""),
+)
+def test_a_layer_with_32_bit_positions_refuses_a_tensor_past_them(layer, others, monkeypatch):
+    monkeypatch.setattr(ulna.limits, "tensor_bytes", 1 << 40)
+    graph = ulna.Graph()
+    with pytest.raises(ulna.ModelError, match="more than a 32-bit position reaches"):
+        graph.add_many(layer, graph.input("x", (2**31,), np.float16), *others)
+
+
+def test_cpu_reads_past_two_billion_elements(monkeypatch):
+    monkeypatch.setattr(ulna.limits, "tensor_bytes", 1 << 32)
+    table, graph = (
+        np.zeros(2**31 + 64, np.uint8),
+        ulna.Graph(),
+    )  # Pages that are never touched take no memory.
+    table[[7, -5]] = 3, 9
+    graph.output(
+        graph.add(layers.Gather(), graph.input("x", table.shape, np.uint8), graph.input("i", (2,), np.int32))
+    )
+    with ulna.load(graph, backends=["cpu"]) as network:
+        assert network.run({"x": table, "i": np.int32([-5, 7])})["output"].tolist() == [9, 3]
+
+
+def test_a_recurrence_may_have_more_steps_than_a_loop_has_trips():
+    samples = np.broadcast_to(np.float32(0), (30 * 48_000, 1, 1))
+    case = building.node("GRU", samples, building.weights(1, 6, 1), building.weights(1, 6, 2), hidden_size=2)
+    assert ulna.optimize(case.model.SerializeToString(), backends=["cpu"]).parts

@@ -38,7 +38,7 @@ class Limits:
     _arena_bytes: int | None = None
     layers: int = 1_000_000
     nesting: int = 16
-    unrolling: int = 100_000
+    unrolling: int = 50_000
     loop_trips: int = 1_000_000
     stages: int = 200
     work: int = 10**16

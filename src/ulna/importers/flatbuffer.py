@@ -58,7 +58,8 @@ class Schema:
 
     def layout(self, kind: str) -> dict[str, _Field]:
         if kind not in self._layouts:
-            fields, slot = {}, 0
+            fields: dict[str, _Field] = {}
+            slot = 0
             for declaration in self.tables.get(kind, "").split():
                 name, _, typed = declaration.partition(":")
                 type_name, _, default = typed.partition("=")

@@ -48,6 +48,11 @@ def require_within_limits(shape: Iterable[int], dtype: DTypeLike) -> None:
     TensorInfo(shape, dtype)
 
 
+def require_countable(count: int, what: str) -> None:
+    """For a layer that keeps positions as int32, which a large enough tensor would wrap round."""
+    require(count < 2**31, f"it has {count:,} {what}, more than a 32-bit position reaches")
+
+
 def distinct_axes(axes: Iterable[int], rank: int) -> Shape:
     """In order, and counted from the first."""
     return tuple(sorted({normalize_axis(axis, rank) for axis in axes}))

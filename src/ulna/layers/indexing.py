@@ -9,7 +9,13 @@ import numpy as np
 
 from ulna.core import Array, InputError, Shape, TensorInfo, normalize_axis, require
 from ulna.graph import Layer, Movement, Order
-from ulna.layers.checks import require_alike, require_indices, require_numbers, require_per_tensor
+from ulna.layers.checks import (
+    require_alike,
+    require_countable,
+    require_indices,
+    require_numbers,
+    require_per_tensor,
+)
 
 T = TypeVar("T")
 
@@ -86,6 +92,7 @@ class ScatterNd(Layer):
 
     def infer(self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> TensorInfo:
         _require_updates(x, updates, _addressed(x, indices, 0), self.reduction)
+        require_countable(max(math.prod(x.shape[: indices.shape[-1]]), indices.size), "places to update")
         return x
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
@@ -103,6 +110,7 @@ class ScatterElements(Layer):
     def infer(self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> TensorInfo:
         _require_elements(x, indices, self.axis)
         _require_updates(x, updates, indices.shape, self.reduction)
+        require_countable(max(x.size, indices.size), "places to update")
         return x
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
@@ -125,6 +133,7 @@ class OneHot(Layer):
         require_indices(indices)
         require_alike(off, on)
         require(off.shape == on.shape == (), f"off is {off} and on is {on}; each needs to be a scalar")
+        require_countable(self.depth, "classes")
         axis = normalize_axis(self.axis, indices.rank + 1)
         return off.with_shape(*indices.shape[:axis], self.depth, *indices.shape[axis:])
 
@@ -140,6 +149,7 @@ class NonZero(Layer):
     """The coordinates of the elements that are not zero, a row to each and then zeros; and their count."""
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo, TensorInfo]:
+        require_countable(x.size, "elements")
         return TensorInfo((x.size, x.rank), np.int64), TensorInfo((), np.int32)
 
     def evaluate(self, x: Array) -> tuple[Array, Array]:

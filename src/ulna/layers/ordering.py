@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from ulna.core import Array, TensorInfo, normalize_axis, require
 from ulna.graph import Layer, Order, Types
-from ulna.layers.checks import require_numbers, require_per_tensor
+from ulna.layers.checks import require_countable, require_numbers, require_per_tensor
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class ArgMinMax(Layer):
         require(self.function in ("max", "min"), f"the function is {self.function!r}, not 'max' or 'min'")
         axis = normalize_axis(self.axis, x.rank)
         require(x.shape[axis], f"{x} has no values on axis {axis}")
+        require_countable(x.shape[axis], f"values on axis {axis}")
         return _indices(self.dtype, *x.shape[:axis], *[1] * self.keep_axis, *x.shape[axis + 1 :])
 
     def evaluate(self, x: Array) -> Array:
@@ -58,6 +59,7 @@ class TopK(Layer):
         require_per_tensor(x)
         axis = normalize_axis(self.axis, x.rank)
         require(0 <= self.k <= x.shape[axis], f"k is {self.k}, but axis {axis} has {x.shape[axis]} values")
+        require_countable(x.shape[axis], f"values on axis {axis}")
         shape = (*x.shape[:axis], self.k, *x.shape[axis + 1 :])
         return x.with_shape(*shape), _indices(self.dtype, *shape)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, Shape, TensorInfo, is_float, limits, require
+from ulna.core import Array, Shape, TensorInfo, is_float, require
 from ulna.graph import Layer
 from ulna.layers.checks import require_indices, require_real
 from ulna.layers.elementwise import Clip, Unary
@@ -41,8 +41,7 @@ class Recurrent(Layer):
         """The size of the batch, the features and each state."""
         require(x.rank == 3 and x.size, f"the input is {x}; it needs time steps, a batch and features")
         require(self.gate_clip >= 0, f"the clip is {self.gate_clip}; it cannot be negative")
-        time, batch = x.shape[:2] if self.time_major else x.shape[1::-1]
-        limits.check("loop_trips", time, "the number of time steps")
+        batch = x.shape[self.time_major]
         for state in states:
             require(
                 state.rank == 2 and state.shape[0] == batch and state.size,

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from ulna.core import Array, Shape, TensorInfo, arithmetic_type, limits, normalize_axis, require
 from ulna.core.budget import BYTES_TO_COMPUTE
 from ulna.graph import Layer, Order
-from ulna.layers.checks import require_per_tensor, require_real, require_within_limits
+from ulna.layers.checks import require_countable, require_per_tensor, require_real, require_within_limits
 
 # Where output positions lie in the input, given the input's size, the output's, and the scale.
 COORDINATES: dict[str, Callable[[Array, int, int, float], Array]] = {
@@ -85,6 +85,7 @@ class Resize(Layer):
             )
         shape = list(x.shape)
         for axis, size in zip(axes, self.sizes, strict=True):
+            require_countable(shape[axis], f"values on axis {axis}")
             shape[axis] = size
             require_within_limits(shape, x.dtype)
         return x.with_shape(*shape)

@@ -112,3 +112,23 @@ def test_a_long_signal_is_framed_with_no_table(size, step, backend, monkeypatch)
     monkeypatch.setattr("ulna.importers.framing._MOST_GATHERED", 0)
     case = node("UnfoldTensor", real(2, 31, 3), domain=CONTRIB, dim=1, size=size, step=step)
     assert_agrees(case, backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("case", "wanted"),
+    [
+        (
+            node("LpPool", F32(np.arange(63).reshape(1, 3, 3, 7) ** 2), kernel_shape=[3, 7], p=1),
+            [2870, 20_951, 57_554],
+        ),
+        (node("LpPool", np.full((1, 1, 2, 2), 300, np.float16), kernel_shape=[2, 2]), [600]),
+        (node("Pow", np.float16([-1, -2]), np.int64([2049, 3])), [-1, -8]),
+        (node("Pow", np.float16([32_768]), F32([0.8])), [4096]),
+        (node("ReduceL2", np.int64([3, 4]) * 4097**2), [5 * 4097**2]),
+        (node("Selu", np.float16([2**-10]), gamma=2.0**17), [128]),
+    ],
+    ids=str,
+)
+def test_a_result_that_the_type_holds_is_exact(case, wanted, backend):
+    assert result(case, backend).ravel().tolist() == wanted

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from ulna import layers
-from ulna.core import is_float
+from ulna.core import arithmetic_type, is_float
 from ulna.importers.onnx.call import Call, Table, choose, support
 from ulna.importers.onnx.model import element_type
 from ulna.importers.onnx.tensor import Tensor
@@ -79,7 +79,11 @@ def bit_shift(call: Call, x: Tensor, y: Tensor, *, direction: str) -> Tensor:
 def power(call: Call, x: Tensor, y: Tensor) -> Tensor:
     if is_float(x.dtype):
         plain = y.is_constant and y.size == 1 and y.rank <= x.rank and _POWERS.get(float(y.array.item()))
-        return plain(x) if plain else x.binary("power", y.cast(x.dtype))
+        if plain:
+            return plain(x)
+        # The base's type may be too narrow for the exponent, or even to tell whether that is odd.
+        working = x.dtype if x.dtype == y.dtype else arithmetic_type(x.dtype, y.dtype)
+        return x.cast(working).binary("power", y.cast(working)).cast(x.dtype)
     if not is_float(y.dtype):
         return x.binary("power", y.cast(x.dtype))
     # A float cannot hold every large integer, so whole exponents stay integers.
@@ -141,7 +145,7 @@ def thresholded_relu(call: Call, x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 
 def selu(call: Call, x: Tensor, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Tensor:
-    return x.unary("elu", alpha) * gamma
+    return (widened(x).unary("elu", alpha) * gamma).cast(x.dtype)
 
 
 def hard_sigmoid(call: Call, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:

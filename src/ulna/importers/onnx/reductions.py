@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ulna import layers
+from ulna.core import is_float
 from ulna.importers.onnx.call import Call, Table, support
 from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.model import Ints
@@ -49,7 +50,8 @@ def reduce(
     chosen = chosen if chosen or noop_with_empty_axes else tuple(range(x.rank))
     if name in _EXACT:
         return _EXACT[name](x, chosen, bool(keepdims))
-    return _REAL[name](widened(x), chosen, bool(keepdims)).cast(x.dtype)
+    real = widened(x) if is_float(x.dtype) else x.cast(np.float64)  # float32 does not hold every int32.
+    return _REAL[name](real, chosen, bool(keepdims)).cast(x.dtype)
 
 
 def position_of(

@@ -10,6 +10,7 @@ import numpy as np
 from ulna import layers
 from ulna.core import Shape, TensorInfo, ceil_divide, require
 from ulna.importers.onnx.call import Call, Table, choose
+from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.model import Ints
 from ulna.importers.onnx.tensor import Tensor, decide, integers
 from ulna.layers.window import Window, for_each_axis
@@ -130,10 +131,12 @@ def average_pool(
 
 
 def lp_pool(call: Call, x: Tensor, *, geometry: Geometry, ceil_mode: int = 0, p: int = 2) -> Tensor:
-    pool = _pool("average", x, geometry, ceil_mode)
-    means = x.unary("abs").binary("power", p).apply(layers.ChannelsFirst(pool))
-    counts = pool.counts(_channels_last(x))[0, ..., 0]
-    return (means * counts).binary("power", 1 / p)
+    """A convolution by ones gives the sums, which an average times its count would round."""
+    window, channels = _pool("average", x, geometry, ceil_mode).window(_channels_last(x)), x.shape[1]
+    powers = widened(x).unary("abs").binary("power", p)
+    layer = layers.Convolution(window.stride, window.padding, window.dilation, channels)
+    sums = powers.apply(layers.ChannelsFirst(layer), powers.full((channels, *window.size, 1), 1))
+    return sums.binary("power", 1 / p).cast(x.dtype)
 
 
 def max_pool(
@@ -172,7 +175,8 @@ def global_pool(function: str, call: Call, x: Tensor) -> Tensor:
 
 
 def global_lp_pool(call: Call, x: Tensor, *, p: int = 2) -> Tensor:
-    return global_pool("sum", call, x.unary("abs").binary("power", p)).binary("power", 1 / p)
+    sums = global_pool("sum", call, widened(x).unary("abs").binary("power", p))
+    return sums.binary("power", 1 / p).cast(x.dtype)
 
 
 def columns_to_image(

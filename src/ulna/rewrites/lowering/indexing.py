@@ -44,7 +44,7 @@ def _position(indices: Value, at: Sequence[Expression | int], size: int) -> Expr
     if _is_within(indices, size) and np.min(np.asarray(indices.constant)) >= 0:
         return index.cast(INDEX)
     if index.type.is_signed:
-        index = index.cast(I64 if index.type == I64 else I32)
+        index = index.cast(I64 if index.type == I64 or size >= 2**31 else I32)
         index = (index < 0).select(index + size, index)
     return index.checked(size)
 
