@@ -12,7 +12,7 @@ import numpy as np
 
 from ulna import layers
 from ulna.graph import Graph, Layer, Node, Value, every_node
-from ulna.layers.elementwise import Elementwise
+from ulna.layers.elementwise import Elementwise, clamp_of
 from ulna.layers.movement import inner_layer
 from ulna.layers.normalization import Statistical
 from ulna.layers.product import Product
@@ -104,5 +104,7 @@ def _is_finished_by(node: Node, readers: list[Node]) -> bool:
     reader, layer = readers[0], inner_layer(readers[0].layer)
     if isinstance(layer, layers.Reduce | Statistical):
         return isinstance(node.layer, Elementwise)
+    if clamp_of(layer):  # It gives the same before a rounding as after.
+        return False
     scales = sum(x.constant is None for x in reader.inputs) == 1
     return isinstance(layer, Elementwise | layers.BatchNormalization) and (scales or reader.name == node.name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna import layers
-from ulna.core import ModelError
+from ulna.core import ModelError, require
 from ulna.importers.onnx.call import Call, Table, support
 from ulna.importers.onnx.integer import product_to_float
 from ulna.importers.onnx.model import Ints
@@ -53,11 +53,9 @@ def _merged(x: Tensor) -> Tensor:
 
 def _scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
     """In float32 at least, as is all that is added to them, since float16 holds neither them nor a mask's value."""
-    stored = np.promote_types(q.dtype, np.float32)
-    products = q.graph.add(
-        layers.MatrixProduct(), q.plain().value, k.move_axis(-1, -2).plain().value, dtype=stored
+    return q.times(k.move_axis(-1, -2), np.promote_types(q.dtype, np.float32)) * (
+        scale or q.shape[-1] ** -0.5
     )
-    return Tensor(q.graph, products) * (scale or q.shape[-1] ** -0.5)
 
 
 def _visible(mask: Tensor, batch: int, keys: Tensor) -> Tensor:
@@ -132,6 +130,7 @@ def multi_head_attention(
         parts = bias[:width], bias[width : 2 * width], bias[2 * width :]
         q, k, v = (x + part if x.rank == 3 else x for x, part in zip((q, k, v), parts, strict=True))
     q, k, v = (_heads(x, heads.num_heads) for x in (q, k, v))
+    require((past_k is None) == (past_v is None), "it has past keys or past values, but not both")
     new = k.shape[2]
     if past_k is not None and past_v is not None:
         k, v = concat([past_k, k], 2), concat([past_v, v], 2)

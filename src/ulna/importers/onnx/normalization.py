@@ -6,6 +6,7 @@ from functools import partial, reduce
 import numpy as np
 
 from ulna import layers
+from ulna.core import require
 from ulna.importers.onnx.call import Call, Result, Table, choose, invoke
 from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.model import Ints, element_type
@@ -27,7 +28,8 @@ def batch_normalization(
     spatial: int = 1,
 ) -> tuple[Tensor, ...]:
     running = []
-    if training_mode:
+    # Before opset 14, a node that has the further outputs is in training mode.
+    if training_mode or (call.opset < 14 and call.outputs > 1):
         axes = (0, *range(2, x.rank))
         center = x.reduce("mean", *axes)
         seen = center.flatten(), (x - center).unary("square").reduce("mean", *axes, keep=False)
@@ -139,6 +141,7 @@ def embedding_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Tensor, ...]:
+    require((segments is None) == (segment_ids is None), "it has segments or their table, but not both")
     total = words.gather(ids) + positions.gather(
         ids.arange(ids.shape[1]) if position_ids is None else position_ids
     )
