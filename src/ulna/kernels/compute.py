@@ -15,7 +15,7 @@ from ulna.primitives.expression import axis
 # A core's task is about this many elements: enough to hide its set-up, and few enough to share out.
 _TASK_ELEMENTS = 2048
 _MOST_INTERLEAVED = 4
-_SQUARE = 8
+SQUARE = 8
 
 
 def compute(frame: Frame) -> None:
@@ -45,15 +45,6 @@ def compute(frame: Frame) -> None:
             evaluator = evaluator.bind(middle[0], index) if middle else evaluator
             evaluator.hoist(formula.value)
             _run(store, evaluator, last, task % runs * run, run, lanes)
-
-
-def compute_row(frame: Frame, row: Value) -> None:
-    """One row of the output, for a kernel that shares out the rows itself."""
-    formula = Formula(frame, keep_last=True)
-    *outer, last = formula.axes
-    evaluator = formula.at(row, outer)
-    evaluator.hoist(formula.value)
-    _run(formula.store, evaluator, last, 0, last.extent, _lanes(formula, last))
 
 
 def _run(
@@ -92,12 +83,12 @@ def _store_interleaved(formula: Formula, short: Axis, evaluator: Evaluator) -> N
 def _read_along(formula: Formula, outer: Sequence[Axis], last: Axis) -> Axis | None:
     """The axis along which the inputs are dense, if it is not the output's last."""
     offsets, elsewhere = uses(formula.value)
-    if last.extent < _SQUARE or formula.value.find("reduce"):
+    if last.extent < SQUARE or formula.value.find("reduce"):
         return None
     scattered = [offset for offset in offsets if abs(offset.get(last, 0)) > _MOST_INTERLEAVED]
     for own in outer:
         if (
-            own.extent >= _SQUARE
+            own.extent >= SQUARE
             and own not in elsewhere
             and any(offset.get(own) == 1 for offset in scattered)
         ):
@@ -107,29 +98,34 @@ def _read_along(formula: Formula, outer: Sequence[Axis], last: Axis) -> Axis | N
 
 def _transpose(formula: Formula, outer: Sequence[Axis], across: Axis, last: Axis) -> None:
     """Computes a square with vectors `across`, and turns it in registers. The last squares overlap the others."""
-    frame, bands = formula.frame, ceil_divide(across.extent, _SQUARE)
+    frame, bands = formula.frame, ceil_divide(across.extent, SQUARE)
     with (
         frame.tasks(math.prod(own.extent for own in outer) * bands) as task,
-        frame.k.loop(last.extent, step=_SQUARE) as index,
+        frame.k.loop(last.extent, step=SQUARE) as index,
     ):
         evaluator = formula.at(task // bands, outer)
-        top = (task % bands * _SQUARE).minimum(across.extent - _SQUARE)
-        left = index.minimum(last.extent - _SQUARE)
+        top = (task % bands * SQUARE).minimum(across.extent - SQUARE)
+        left = index.minimum(last.extent - SQUARE)
         square = [
-            evaluator.bind(last, left + j).bind(across, top, _SQUARE)(formula.value) for j in range(_SQUARE)
+            evaluator.bind(last, left + j).bind(across, top, SQUARE)(formula.value) for j in range(SQUARE)
         ]
-        for bit in (4, 2, 1):
-            # Each pair of vectors exchanges the lanes that differ from it in this bit.
-            square = [
-                square[i & ~bit].shuffle(
-                    ((lane & ~bit | i & bit) + _SQUARE * bool(lane & bit) for lane in range(_SQUARE)),
-                    square[i | bit],
-                )
-                for i in range(_SQUARE)
-            ]
-        for i, row in enumerate(square):
-            start, stride = evaluator.bind(across, top + i).bind(last, left, _SQUARE).strided(formula.address)
+        for i, row in enumerate(transposed(square)):
+            start, stride = evaluator.bind(across, top + i).bind(last, left, SQUARE).strided(formula.address)
             frame.output().store(start, row, stride)
+
+
+def transposed(square: Sequence[Value]) -> Sequence[Value]:
+    """Of `SQUARE` vectors that each have as many lanes."""
+    for bit in (4, 2, 1):
+        # Each pair of vectors exchanges the lanes that differ from it in this bit.
+        square = [
+            square[i & ~bit].shuffle(
+                ((lane & ~bit | i & bit) + SQUARE * bool(lane & bit) for lane in range(SQUARE)),
+                square[i | bit],
+            )
+            for i in range(SQUARE)
+        ]
+    return square
 
 
 def _lanes(formula: Formula, last: Axis) -> int:

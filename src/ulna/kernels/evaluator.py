@@ -10,7 +10,7 @@ from ulna.loops import BOOL, F32, I32, I64, INDEX, Value
 from ulna.primitives import Axis, Expression
 from ulna.primitives.expression import identity, saturate
 
-_COMBINE: dict[str, Callable[[Value, Value], Value]] = {
+COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "sum": operator.add,
     "product": operator.mul,
     "max": lambda x, y: x | y if x.type == BOOL else x.maximum(y),
@@ -21,7 +21,7 @@ _MOST_UNROLLED = 9
 
 def fold(function: str, x: Value) -> Value:
     """The sum, product, max or min of a vector's lanes."""
-    combine, left_over = _COMBINE[function], []
+    combine, left_over = COMBINE[function], []
     while x.lanes > 1:
         half = x.lanes // 2
         left_over += [x.part(x.lanes - 1)] * (x.lanes % 2)
@@ -119,6 +119,10 @@ class Evaluator:
         start, stride = self.strided(part.args[0])
         return self.frame.tensor(part.data).load(start, self.lanes if stride else 1, stride or 1)
 
+    def _function(self, part: Expression) -> Value:
+        quicker = self.frame.functions.get(part.data)
+        return quicker(self(part.args[1])) if quicker else self(part.args[0])
+
     def _checked(self, part: Expression) -> Value:
         index = self(part.args[0])
         index = index if index.type in (I32, INDEX) else index.cast(I64)
@@ -140,7 +144,7 @@ class Evaluator:
         return result.minimum(high) if high < part.type.limits[1] else result
 
     def _reduce(self, part: Expression) -> Value:
-        (axis, term), combine = part.args, _COMBINE[part.data]
+        (axis, term), combine = part.args, COMBINE[part.data]
         self.hoist(term)
         if self._vector in part.axes or not is_contiguous(term, axis):
             lanes, step = self.lanes if self._vector in part.axes else 1, 1

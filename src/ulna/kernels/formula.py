@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ulna.kernels.evaluator import Evaluator
 from ulna.kernels.frame import Frame, unravel
 from ulna.loops import F32, I32, INDEX, Index, Value
-from ulna.primitives import Axis, Expression, Fusing, View, axes_of, literal
+from ulna.primitives import Attention, Axis, Expression, Fusing, Rows, View, axes_of, literal
 from ulna.primitives.expression import axis, sums
 
 
@@ -15,30 +15,28 @@ class Formula:
 
     Loads have become reads of one flat offset. Neighboring axes are merged wherever every offset allows,
     so most formulas need no division. With `keep_last`, the last axis stays by itself, even of extent 1.
+    The axes of a row, in `Rows`, are not among `axes` but in `along`.
     """
 
     def __init__(self, frame: Frame, keep_last: bool = False) -> None:
         node, self.frame = frame.node, frame
         assert isinstance(node.layer, Fusing)
-        first = node.layer.operands
+        axes, along = (
+            list(axes_of(node.output.shape)),
+            node.layer.along if isinstance(node.layer, Rows) else (),
+        )
+        self.value, self.address = with_reads(frame), flat_index(frame.outputs[0], axes)
+        last = [axes.pop()] if keep_last else []
+        self.axes = self._merged([own for own in axes if own.op == "axis" and own not in along]) + last
+        self.along = self._merged(list(along))
 
-        def read(part: Expression) -> Expression | None:
-            if part.op != "load":
-                return None
-            position = node.inputs.index(part.data, first)
-            return part.emit("read", (flat_index(frame.inputs[position], part.args),), part.type, position)
+    def _merged(self, axes: list[Axis]) -> list[Axis]:
+        for position in reversed(range(len(axes) - 1)):
+            self._merge(axes, position)
+        return axes
 
-        self.axes = list(axes_of(node.output.shape))
-        self.value = node.layer.expression.rewrite(read)
-        self.address = flat_index(frame.outputs[0], self.axes)
-        last = [self.axes.pop()] if keep_last else []
-        self.axes = [own for own in self.axes if own.op == "axis"]
-        for position in reversed(range(len(self.axes) - 1)):
-            self._merge(position)
-        self.axes += last
-
-    def _merge(self, position: int) -> None:
-        outer, inner = self.axes[position : position + 2]
+    def _merge(self, axes: list[Axis], position: int) -> None:
+        outer, inner = axes[position : position + 2]
         offsets, elsewhere = uses(self.value, self.address)
         if elsewhere & {outer, inner} or any(
             o.get(outer, 0) != o.get(inner, 0) * inner.extent for o in offsets
@@ -47,7 +45,7 @@ class Formula:
         merged = axis(inner.data[0], outer.extent * inner.extent)
         replacements = {outer: literal(0, INDEX), inner: merged}
         self.value, self.address = (x.substitute(replacements) for x in (self.value, self.address))
-        self.axes[position : position + 2] = [merged]
+        axes[position : position + 2] = [merged]
 
     def at(self, flat: Value, axes: Sequence[Axis]) -> Evaluator:
         """An evaluator that is `flat` places along those axes, taken together."""
@@ -109,6 +107,45 @@ class Epilogue:
             ):
                 for extra in range(0, columns, 64 // pointer.element.bytes):
                     pointer.prefetch(evaluator.strided(offset)[0] + extra)
+
+
+def with_reads(frame: Frame) -> Expression:
+    """The primitive's expression, with each load as a read of one flat offset."""
+    node, primitive = frame.node, frame.node.layer
+    assert isinstance(primitive, Fusing)
+
+    def read(part: Expression) -> Expression | None:
+        if part.op != "load":
+            return None
+        position = node.inputs.index(part.data, primitive.operands)
+        return part.emit("read", (flat_index(frame.inputs[position], part.args),), part.type, position)
+
+    return primitive.expression.rewrite(read)
+
+
+class Scores:
+    """Turns the products of attention's queries and keys into its scores."""
+
+    def __init__(self, frame: Frame) -> None:
+        assert isinstance(frame.node.layer, Attention)
+        self._frame, self._value, self._axes = frame, with_reads(frame), axes_of(frame.node.layer.scores)
+
+    @property
+    def factor(self) -> float | None:
+        """If a score is no more than its product times a positive number, that number."""
+        factor, part = 1.0, self._value
+        while part.op == "multiply" and part.args[1].known is not None:
+            factor, part = factor * part.args[1].known, part.args[0]
+        return factor if part is sums(F32) and 2.0**-20 < factor < 2.0**20 else None
+
+    def at(self, number: Value, row: Value, key: Value, products: Value) -> Value:
+        """In the matrix with that number. `products` holds neighboring keys, which must all exist."""
+        evaluator, (*batch, rows, keys) = Evaluator(self._frame), self._axes
+        for own, index in zip(batch, unravel(number, [own.extent for own in batch]), strict=True):
+            evaluator = evaluator.bind(own, index)
+        evaluator = evaluator.bind(rows, row).bind(keys, key, products.lanes)
+        evaluator.provide(sums(F32), products)
+        return evaluator(self._value).splat(products.lanes)
 
 
 def uses(value: Expression, *addresses: Expression) -> tuple[list[dict[Expression, int]], set[Axis]]:

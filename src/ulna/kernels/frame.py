@@ -1,7 +1,7 @@
 """What a kernel's author is given: the node, its memory, and a way to share out the work."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, TypeVar
@@ -36,6 +36,8 @@ class Frame(ABC):
     def __init__(self, node: Node, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         self.node, self.inputs, self.outputs = node, tuple(inputs), tuple(outputs)
         self.k = Kernel()
+        self.functions: Mapping[str, Callable[[Value], Value]] = {}
+        """The device's own forms of float32 functions. See `Operand.known_as`."""
         self.arguments: list[Argument] = []
         self._pointers: dict[Hashable, Pointer] = {}
 

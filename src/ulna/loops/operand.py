@@ -169,6 +169,10 @@ class Operand:
         """self * factor + addend. Floats round once where the device can, and twice elsewhere."""
         return self.apply("multiply_add", factor, addend) if self.type.is_float else self * factor + addend
 
+    def known_as(self, function: str, x: Self) -> Self:
+        """This value, with a note that it is that function of `x`, for a device that has a quicker way to it."""
+        return self
+
     def sqrt(self) -> Self:
         return self.apply("sqrt")
 

@@ -1,8 +1,10 @@
 """The few operations that compiled backends implement, and the expressions and views that they work with.
 
-`Compute` is a tensor expression with reductions, and covers elementwise layers, copies, gathers, pools and
-normalizations. `Convolve`, `Depthwise` and `Multiply` are the tuned products, and take any expression as their
-epilogue. `Scan` is one kernel that loops over serial steps, so a recurrence of any length compiles in the same time.
+`Compute` is a tensor expression with reductions, and covers elementwise layers, copies, gathers and
+pools. `Convolve`, `Depthwise` and `Multiply` are the tuned products, and take any expression as their
+epilogue. `Rows` is an expression with totals along rows, as a norm or a softmax has, and `Attention` is two products
+with a softmax between them. `Scan` is one kernel that loops over serial steps, so a recurrence of any length compiles
+in the same time.
 `Butterflies` is one pass of a Fourier transform.
 """
 
@@ -17,10 +19,12 @@ from ulna.primitives.operations import (
     Multiply,
     Primitive,
 )
+from ulna.primitives.rows import Attention, Rows
 from ulna.primitives.scan import Scan, Sweep
 from ulna.primitives.view import Buffer, View
 
 __all__ = [
+    "Attention",
     "Axis",
     "Buffer",
     "Butterflies",
@@ -32,6 +36,7 @@ __all__ = [
     "Fusing",
     "Multiply",
     "Primitive",
+    "Rows",
     "Scan",
     "Sweep",
     "View",

@@ -6,6 +6,8 @@ arithmetic there are these operations:
     axis        an index that runs over an extent
     load        an element of a graph's value, with an index for each axis
     reduce      the sum, product, max or min of an expression along an axis
+    total       the same along a whole row, in `Rows`
+    function    its first argument, which is known to be a named function of its second
     checked     an index that came from data
     quantize    a float rounded, offset and saturated to a small integer
     sums        what a product has summed, in that product's epilogue
@@ -46,6 +48,9 @@ class Expression(Operand):
     def extent(self) -> int:
         """Of an axis. One of extent 1 is the literal 0."""
         return 1 if self.op == "literal" else self.data[1]
+
+    def known_as(self, function: str, x: Self) -> Self:
+        return self.emit("function", (self, x), self.type, function) if self.type == F32 else self
 
     def checked(self, extent: int) -> "Expression":
         """This integer as an index. Outside 0 to `extent`, it gives 0 and the run ends in an `InputError`."""
@@ -168,6 +173,10 @@ def axes_of(shape: Shape) -> tuple[Axis, ...]:
 
 def sums(type: Type) -> Expression:
     return _make("sums", (), type)
+
+
+def total(function: str, term: Expression) -> Expression:
+    return _make("total", (term,), term.type, function)
 
 
 def load(value: Value, indices: Sequence[Expression | int]) -> Expression:

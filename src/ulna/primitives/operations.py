@@ -41,6 +41,8 @@ class Fusing(Primitive):
 
     expression: Expression
     operands: ClassVar[int] = 0
+    has_epilogue: ClassVar[bool] = True
+    """Whether the expression gives the output's elements, so that later work can join it."""
 
     def node(self, operands: Sequence[Value], output: Value, name: str, origins: tuple[Node, ...]) -> Node:
         loaded = dict.fromkeys(part.data for part in self.expression.find("load"))

@@ -2,18 +2,19 @@
 
 from ulna.core import Rounding
 from ulna.graph import Graph
-from ulna.rewrites.doubles import narrow_doubles
 from ulna.rewrites.folding import fold_affine, fold_padding
 from ulna.rewrites.fusion import fuse
+from ulna.rewrites.idioms import recognize
 from ulna.rewrites.layout import sink_views
 from ulna.rewrites.lowering import expand, lower
+from ulna.rewrites.siblings import merge_siblings
 
 __all__ = ["to_primitives"]
 
 
 def to_primitives(graph: Graph, rounding: Rounding, fast_math: bool, whole_rows: bool) -> Graph:
     """Raises `Refusal` at a layer that has no lowering. For `whole_rows`, see `fuse`."""
-    graph = fold_padding(sink_views(expand(narrow_doubles(graph) if fast_math else graph)))
+    graph = fold_padding(sink_views(recognize(expand(graph), fast_math)))
     if fast_math:
         graph = fold_affine(graph)
-    return fuse(lower(graph, rounding), whole_rows)
+    return fuse(lower(merge_siblings(graph), rounding), whole_rows)

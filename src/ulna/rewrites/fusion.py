@@ -28,6 +28,11 @@ def fuse(graph: Graph, whole_rows: bool) -> Graph:
     return graph.derive([nodes.at[position] for position in sorted(nodes.at)])
 
 
+def is_too_large(node: Node) -> bool:
+    assert isinstance(node.layer, Fusing)
+    return len(node.inputs) > _MOST_INPUTS or sum(1 for _ in node.layer.expression.walk()) > _MOST_PARTS
+
+
 class _Nodes:
     """A graph's nodes by position, with the writer and the readers of each value kept current."""
 
@@ -59,7 +64,7 @@ class _Nodes:
         origins = tuple(dict.fromkeys(earlier.origins + later.origins))
         primitive = replace(kept.layer, expression=expression)
         node = primitive.node(kept.inputs[: primitive.operands], later.output, kept.name, origins)
-        if len(node.inputs) > _MOST_INPUTS or sum(1 for _ in expression.walk()) > _MOST_PARTS:
+        if is_too_large(node):
             return False
         positions = self.writer.pop(earlier.output), self.writer[later.output]
         for position in positions:
@@ -89,6 +94,7 @@ def _make_epilogue(nodes: _Nodes, position: int) -> None:
         if (
             isinstance(writer.layer, Fusing)
             and writer.layer.operands
+            and writer.layer.has_epilogue
             and writer.output.shape == reader.output.shape
         ):
             in_place = [load.args for load in _loads(reader, writer.output)] == [axes_of(reader.output.shape)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ulna.core import Shape
 from ulna.graph import Graph, Layer, Node, Order, Value
 from ulna.graph.layer import stored_type
-from ulna.layers import Reshape, Transpose
+from ulna.layers import FullyConnected, Reshape, Transpose
 from ulna.layers.elementwise import Elementwise
 from ulna.layers.movement import inverse
 from ulna.rewrites.rewriter import Rewriter, Rules
@@ -51,6 +51,13 @@ def _reshape_first(r: Rewriter, layer: Reshape, node: Node) -> Value | None:
         return x
     if (found := r.producer(x, Reshape)) and _only_moves(found[1]):
         return r.reshape(found[1].inputs[0], *shape)
+    if (product := r.producer(x, FullyConnected, sole=True)) and _splits_rows(x.shape, shape):
+        # Ahead of the product the reshape is free, and what follows can be its epilogue.
+        rows, *parameters = product[1].inputs
+        r.absorb(product[1])
+        return r.add(
+            product[0], r.reshape(rows, *shape[:-1], rows.shape[-1]), *parameters, like=node.output.info
+        )
     if not (earlier := _transposed(r, x)):
         return None
     order, source = earlier
@@ -65,6 +72,10 @@ def _reshape_first(r: Rewriter, layer: Reshape, node: Node) -> Value | None:
     return r.add(Transpose(inverse(new_axes)), *r.add_many(reshape, gathered, final=final))
 
 
+def _splits_rows(old: Shape, new: Shape) -> bool:
+    return len(old) == 2 < len(new) and old[-1] == new[-1] and min(new[:-1]) > 1
+
+
 def _matching_blocks(old: Shape, new: Shape) -> list[tuple[range, range]]:
     """The shortest runs of axes that hold the same elements in both shapes."""
     blocks, i, j = [], 0, 0
@@ -77,6 +88,16 @@ def _matching_blocks(old: Shape, new: Shape) -> list[tuple[range, range]]:
         blocks.append((range(i, stop_old), range(j, stop_new)))
         i, j = stop_old, stop_new
     return blocks
+
+
+@_rules.on(FullyConnected)
+def _product_first(r: Rewriter, layer: FullyConnected, node: Node) -> Value | None:
+    """It does the same to each row, whatever their order."""
+    x, *parameters = node.inputs
+    earlier = _transposed(r, x)
+    if not earlier or earlier[0][-1] != x.rank - 1 or not _per_tensor(node.output):
+        return None
+    return r.add(Transpose(earlier[0]), r.add(layer, earlier[1], *parameters, like=node.output.info))
 
 
 @_rules.on(Layer)

@@ -114,7 +114,8 @@ class Rewriter:
         return self.fusing(Compute(element(*axes_of(info.shape))), [], info)
 
     def fusing(self, primitive: Fusing, operands: Sequence[Value], info: TensorInfo) -> Value:
-        assert primitive.expression.type.dtype == info.dtype, f"{primitive.expression.type} is no {info}"
+        type = primitive.expression.type
+        assert type.dtype == info.dtype or not primitive.has_epilogue, f"{type} is no {info}"
         return self._keep(primitive.node(operands, Value(info), self._name, self._origins))[0]
 
     def primitive(

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 from ulna.backends.opencl.frame import barrier, work_item
 from ulna.backends.opencl.isa import PORTABLE
+from ulna.backends.opencl.isa.hopper import WIDE, WarpGroup
 from ulna.backends.opencl.isa.nvidia import AMPERE, Nvidia, StagedTensorCore, TensorCore
-from ulna.loops import F16, I8, U32, join
+from ulna.kernels.evaluator import fold
+from ulna.loops import F16, F32, I8, U32, join
 
-WARP, REGISTERS, MOST_WORK_ITEMS = 32, 6, 64
+WARP, REGISTERS, MOST_WORK_ITEMS = 32, 6, 256
 
 
 def exchanged(words):
@@ -50,6 +52,49 @@ class EmulatedStagedCore(EmulatedCore, StagedTensorCore):
         warp, lane = exchanged(source.load(0, 4))
         return join([warp.load((matrix * 8 + lane // 4) * REGISTERS + lane % 4) for matrix in range(4)])
 
+    def read_columns(self, source):
+        """Lane 4g + t gets element g of rows 2t and 2t + 1."""
+        warp, lane = exchanged(source.load(0, 4))
+
+        def element(row):
+            word = warp.load((lane % 4 * 2 + row) * REGISTERS + lane // 8)
+            return word >> (lane // 4 % 2 * 16).cast(U32) & 0xFFFF
+
+        return join([element(8 * matrix) | element(8 * matrix + 1) << 16 for matrix in range(4)])
+
+    def pack(self, pair):
+        return pair.cast(F16).reinterpret(U32)
+
+
+@dataclass(frozen=True)
+class EmulatedWarpGroup(WarpGroup):
+    def aligned(self, memory):
+        return memory
+
+    def publish(self, k):
+        pass
+
+    def start(self, sums, rows, weights, steps):
+        """A chunk of a row lies at its own number, with bits 7 and on of its address flipped into bits 4 and on."""
+        k, item = weights.kernel, work_item(weights.kernel, "local")
+        chunks, columns, lane, results = 4 * steps, 2 * sums[0].lanes, item % WARP, []
+        for initial, tile in zip(sums, rows, strict=True):
+            totals = k.array(F32, initial.lanes)
+            totals.store(0, initial)
+            with k.loop(initial.lanes) as at, k.loop(chunks) as chunk:
+                row = item // WARP % 4 * 16 + lane // 4 + at // 2 % 2 * 8
+                place = row * chunks + chunk
+                x = tile.load((place ^ place // 8 % chunks) * 4, 4)
+                matrix = (chunk // 4 * (columns // 8) + at // 4) * 4 + chunk % 4
+                y = weights.load((matrix * 8 + lane % 4 * 2 + at % 2) * 4, 4)
+                products = x.reinterpret(F16).cast(F32) * y.reinterpret(F16).cast(F32)
+                totals.store(at, totals.load(at) + fold("sum", products))
+            results.append(totals.load(0, initial.lanes))
+        return results
+
+    def wait(self, sums, unfinished):
+        return list(sums)
+
 
 @dataclass(frozen=True)
 class Emulated(Nvidia):
@@ -58,6 +103,13 @@ class Emulated(Nvidia):
         return {TensorCore: EmulatedCore, StagedTensorCore: EmulatedStagedCore}.get(type(real), type(real))(
             **vars(real)
         )
+
+    def exchange(self, x, mask):
+        def one(word):
+            warp, lane = exchanged(word.reinterpret(U32))
+            return warp.load((lane ^ mask) * REGISTERS).reinterpret(x.type)
+
+        return join([one(x.part(lane)) for lane in range(x.lanes)])
 
     def copy(self, target, source, wanted):
         target.store(0, target.kernel.literal(0, target.element, 4))
@@ -72,5 +124,6 @@ class Emulated(Nvidia):
 
 
 EMULATED = replace(Emulated(**vars(AMPERE)), name="emulated", functions={}, chains=False, local_bytes=0)
+WIDELY_EMULATED = replace(EMULATED, wide_multiplier=EmulatedWarpGroup(**vars(WIDE)))
 CHAINING = replace(PORTABLE, name="chaining", chains=True)
 """Right on a device whose work-groups share one coherent memory, as a simulator's do."""

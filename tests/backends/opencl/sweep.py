@@ -15,10 +15,11 @@ from unittest.mock import patch
 
 import numpy as np
 
-from tests.backends.opencl.emulation import CHAINING, EMULATED, MOST_WORK_ITEMS
+from tests.backends.opencl.emulation import CHAINING, EMULATED, MOST_WORK_ITEMS, WIDELY_EMULATED
 from tests.layers.batch import faults
 from tests.layers.case import bias, cases, weights, x
 from tests.layers.cases import CASES, ROUNDED
+from tests.layers.cases.formulas import FORMULAS
 from ulna import Quantization, TensorInfo
 from ulna.backends.opencl import isa
 from ulna.backends.opencl.device import Device
@@ -28,6 +29,8 @@ from ulna.loops.opencl import Arithmetic
 
 TYPES = ("float32", "float16", "uint8", "int8")
 BATCH = 30
+EMULATIONS = {"mma": (EMULATED, 64), "wgmma": (WIDELY_EMULATED, MOST_WORK_ITEMS), "chains": (CHAINING, 64)}
+"""Each with the largest work-group to use."""
 
 
 def filtered(name, layer, image, outputs, *size):
@@ -86,6 +89,8 @@ SCHEDULED = [
     *cases("pool", Pool("max", 3, 2, "same"), x(1, 5, 6, 20), types=TYPES),
     *cases("softmax", Softmax(), x(2, 521), types=TYPES),
     *cases("mean", Reduce("mean", (1, 2)), x(1, 40, 13, 3), types=TYPES),
+    *FORMULAS,
+    *filtered("wide-tiles", Convolution(1, "same"), (1, 11, 13, 24), 136, 3, 3)[1:2],
 ]
 """Shapes that reach each path through the kernels, and fill no tile."""
 
@@ -111,10 +116,11 @@ def report(chosen, rounding="float", **options):
 
 
 def at_random(seed):
-    """Chooses among schedules, with each number of stages as likely as the others."""
+    """Chooses among schedules, with each number of stages as likely as the others, and wide tiles if there are any."""
 
     def choose(tuner, workload, target):
         schedules = workload.recipe.make.schedules(workload, target)
+        schedules = [own for own in schedules if getattr(own, "is_wide", False)] or schedules
         stages = noise.choice(sorted({getattr(own, "stages", 0) for own in schedules}))
         return noise.choice([own for own in schedules if getattr(own, "stages", 0) == stages])
 
@@ -128,7 +134,7 @@ def main():
     parser.add_argument("--match", default="", help="only the cases whose names have this pattern")
     parser.add_argument("--shard", default="0/1")
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--emulate", choices=["mma", "chains"], help="what only NVIDIA's devices have")
+    parser.add_argument("--emulate", choices=list(EMULATIONS), help="what only NVIDIA's devices have")
     parser.add_argument("--least-arithmetic", action="store_true", help="no fma, and no exact division")
     arguments = parser.parse_args()
     shard, shards = map(int, arguments.shard.split("/"))
@@ -139,8 +145,8 @@ def main():
     if arguments.least_arithmetic:
         Device.arithmetic = Arithmetic(fuses=False, rounds_exactly=False)
     if arguments.emulate:
-        isa.probe = lambda *_: EMULATED if arguments.emulate == "mma" else CHAINING
-        os.environ["ULNA_OPENCL_LIMITS"] = f"work_group={MOST_WORK_ITEMS}"
+        emulated, work_group = EMULATIONS[arguments.emulate]
+        isa.probe, os.environ["ULNA_OPENCL_LIMITS"] = lambda *_: emulated, f"work_group={work_group}"
     if arguments.what == "layers":
         chosen = {rounding: matching(own) for rounding, own in layer_cases(shard, shards).items()}
         count, wrong = (

@@ -1,94 +1,75 @@
-"""Two matrix products with row-wise work between them, such as a softmax, a block of rows at a time.
+"""Attention, a few rows at a time.
 
-The scores grow with the square of a sequence's length. This way they never leave the cache.
+The scores grow with the square of a sequence's length. This way they never leave the cache. A task packs its keys and
+values once, for all its rows.
 """
 
 import math
-from dataclasses import dataclass
 
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.joined import Held, Joined, MemberFrame
-from ulna.backends.cpu.multiply import PACKING_ROWS, multiply_block
+from ulna.backends.cpu.multiply import PACKING_ROWS, Panels, float_rows
 from ulna.backends.cpu.tiles import divide_work
-from ulna.core import ceil_divide
-from ulna.graph import Graph, Node
-from ulna.kernels.compute import compute_row
-from ulna.kernels.frame import unravel
-from ulna.primitives import Compute, Fusing, Multiply, View, axes_of
+from ulna.core import ceil_divide, round_up
+from ulna.kernels.evaluator import fold
+from ulna.kernels.formula import Scores
+from ulna.kernels.frame import flat_offset, unravel
+from ulna.loops import F32, Pointer, Value
+from ulna.loops.mathematics import decay
+from ulna.primitives import Attention
 
-_MOST_MEMBERS = 8
-_LEAST_ROWS = 24
-
-
-@dataclass(frozen=True)
-class Attention(Joined):
-    """A `Multiply`, any `Compute`s, and a `Multiply`. Each row of a member needs only that row of the earlier ones."""
-
-    def accepts(self, position: int, view: View) -> bool:
-        """Each block packs the right-hand matrices again, so one that is transposed had better be copied once."""
-        operands = {*self.members[0].inputs[:2], self.members[-1].inputs[1]}
-        return self.inputs[position] not in operands or view.has_dense_rows
-
-
-def join_attention(graph: Graph, cache_bytes: int) -> Graph:
-    readers = graph.users()
-    order, outputs = {node: at for at, node in enumerate(graph.nodes)}, set(graph.outputs.values())
-    replaced: dict[Node, list[Node]] = {}
-
-    def members_from(first: Node) -> list[Node]:
-        members = [first]
-        for member in members:
-            if member is first or isinstance(member.layer, Compute):
-                members += (node for node in dict.fromkeys(readers[member.output]) if node not in members)
-            if len(members) > _MOST_MEMBERS:
-                return []
-        return sorted(members, key=order.__getitem__)
-
-    for node in graph.nodes:
-        if isinstance(node.layer, Multiply) and node.output.info.nbytes > cache_bytes // 2:
-            members = members_from(node)
-            if _go_by_rows(members) and not any(
-                member in replaced or member.output in outputs for member in members[:-1]
-            ):
-                replaced |= {member: [] for member in members[:-1]}
-                replaced[members[-1]] = [Attention.node(members, node.name)]
-    return graph.derive([own for node in graph.nodes for own in replaced.get(node, [node])])
-
-
-def _go_by_rows(members: list[Node]) -> bool:
-    if [type(member.layer) for member in members] != [Multiply, *[Compute] * (len(members) - 2), Multiply]:
-        return False
-    within, rows = {member.output for member in members[:-1]}, members[0].output.shape[:-1]
-    return (
-        members[-1].inputs[0] in within
-        and members[-1].inputs[1] not in within
-        and all(member.output.shape[:-1] == rows for member in members)
-        and all(
-            load.args[:-1] == axes_of(rows)
-            for member in members
-            if isinstance(member.layer, Fusing)
-            for load in member.layer.expression.find("load")
-            if load.data in within
-        )
-    )
+# A panel of keys stays in the first cache for this many rows, and their scores in the second.
+_LEAST_ROWS, _MOST_ROWS = 24, 96
 
 
 def attention(frame: CpuFrame) -> None:
-    primitive, k = frame.node.layer, frame.k
+    primitive, k, (queries, keys, values) = frame.node.layer, frame.k, frame.inputs[:3]
     assert isinstance(primitive, Attention)
-    between, (*batch, rows, _) = [member.output for member in primitive.members[:-1]], frame.node.output.shape
-    most = frame.isa.level2_bytes // 2 // sum(x.shape[-1] * x.dtype.itemsize for x in between)
-    height = divide_work(rows, max(most, _LEAST_ROWS), 1, math.prod(batch), frame.threads, PACKING_ROWS)[0]
-    extents = math.prod(batch), ceil_divide(rows, height)
+    *batch, rows, length = primitive.scores
+    share = divide_work(rows, rows, 1, math.prod(batch), frame.threads, 2 * PACKING_ROWS)[0]
+    most = min(max(frame.isa.level2_bytes // (32 * length), _LEAST_ROWS), _MOST_ROWS)
+    height, pitch = ceil_divide(share, ceil_divide(share, most)), round_up(length, frame.lanes(F32))
+    by_key = Panels(frame, height, keys.shape[-1], length)
+    by_column = Panels(frame, height, length, values.shape[-1])
+    weights, sums, scores = frame.scratch(F32, height * pitch), frame.scratch(F32, height), Scores(frame)
+    extents, result = (math.prod(batch), ceil_divide(rows, share)), frame.outputs[0]
     with frame.tasks(math.prod(extents)) as task:
-        number, block = unravel(task, extents)
-        first, zero = (block * height).minimum(rows - height), k.index(0)
-        held = {x: Held.of(frame, x, x.shape[-1], height, lambda _: zero) for x in between}
-        for node in primitive.members:
-            member = MemberFrame(frame, node, held)
-            member.place = number * rows + first
-            if isinstance(node.layer, Multiply):
-                multiply_block(member, number, first, height, zero, 1)
-                continue
+        number, part = unravel(task, extents)
+        q, key, value = (
+            frame.input(at) + flat_offset(frame.inputs[at], number, slice(-2)) for at in range(3)
+        )
+        output = frame.output() + flat_offset(result, number, slice(-2))
+        packed_keys = by_key.pack_all(key, (keys.strides[-1], keys.strides[-2]))
+        packed_values = by_column.pack_all(value, (values.strides[-2], values.strides[-1]))
+        with k.loop(share, step=height) as block:
+            first = (part * share).minimum(rows - share) + block.minimum(share - height)
+
+            def keep_scores(row: Value, column: Value, products: Value) -> None:
+                weights.store(row * pitch + column, scores.at(number, first + row, column, products))
+
+            def store(row: Value, column: Value, total: Value) -> None:
+                mean = total / (divisor := sums.load(row))
+                mean = divisor.is_nan().select(0, mean) if primitive.guarded else mean
+                output.store((first + row) * result.strides[-2] + column, mean.cast(output.element))
+
+            x, stride = float_rows(frame, q + first * queries.strides[-2], height)
+            by_key.multiply_all(x, stride, packed_keys, keep_scores)
             with k.loop(height) as row:
-                compute_row(member, member.place + row)
+                sums.store(row, _exponentiate(frame, weights + row * pitch, length, pitch))
+            by_column.multiply_all(weights, pitch, packed_values, store)
+
+
+def _exponentiate(frame: CpuFrame, row: Pointer, length: int, pitch: int) -> Value:
+    """Replaces the scores by their exponentials, less the largest, and gives the sum. A NaN reaches that."""
+    k, lanes = frame.k, frame.lanes(F32)
+    if length < pitch:
+        row.store(length, k.literal(-math.inf, F32, pitch - length))
+    tops = k.variable(k.literal(-math.inf, F32, lanes))
+    with k.loop(pitch, step=lanes) as index:
+        x = row.load(index, lanes)
+        tops.value = (x > tops.value).select(x, tops.value)
+    top, total = fold("max", tops.value), k.variable(k.literal(0, F32, lanes))
+    with k.loop(pitch, step=lanes) as index:
+        weights = decay(row.load(index, lanes) - top)
+        row.store(index, weights)
+        total.value += weights
+    return fold("sum", total.value)

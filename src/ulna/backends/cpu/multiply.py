@@ -1,12 +1,14 @@
 """The product of two matrices that are both known only at run time. Each panel is packed just before its use."""
 
 import math
+from collections.abc import Callable
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.image import for_each_vector
 from ulna.backends.cpu.isa.base import FLOAT
 from ulna.backends.cpu.tiles import Tiler, divide_work, for_each_panel, for_each_tile
-from ulna.core import ceil_divide
+from ulna.core import ceil_divide, round_up
+from ulna.kernels.compute import SQUARE, transposed
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import flat_offset, unravel
 from ulna.loops import F32, Pointer, Value
@@ -14,55 +16,100 @@ from ulna.loops import F32, Pointer, Value
 # Packing a panel costs about as much as multiplying it by this many rows.
 PACKING_ROWS = 8
 
-
-def multiply(frame: CpuFrame) -> None:
-    (*batch, rows, depth), columns = frame.inputs[0].shape, frame.inputs[1].shape[-1]
-    panels = ceil_divide(columns, Tiler(frame.isa, FLOAT).panel_width(rows, columns))
-    most = max(64, frame.isa.level2_bytes // (8 * depth))
-    height, shares = divide_work(rows, most, panels, math.prod(batch), frame.threads, PACKING_ROWS)
-    extents = math.prod(batch), ceil_divide(rows, height), shares
-    with frame.tasks(math.prod(extents)) as task:
-        number, block, share = unravel(task, extents)
-        multiply_block(frame, number, (block * height).minimum(rows - height), height, share, shares)
+Store = Callable[[Value, Value, Value], None]
+"""Takes a row, the first of some columns, and their sums."""
 
 
-def multiply_block(
-    frame: CpuFrame, number: Value, first: Value, height: int, share: Value, shares: int
-) -> None:
-    """Of the matrix with that number: `height` rows from `first`, for one share of the columns."""
-    k, lanes, (left, right) = frame.k, frame.isa.lanes, frame.inputs[:2]
-    (rows, depth), columns = left.shape[-2:], right.shape[-1]
-    tiler, epilogue = Tiler(frame.isa, FLOAT), Epilogue(frame)
-    width = tiler.panel_width(rows, columns)
-    packed = frame.scratch(F32, depth * width)
-    x = frame.input(0) + flat_offset(left, number, slice(-2)) + first * left.strides[-2]
-    x, row_stride = (x, left.strides[-2]) if x.element == F32 else (_widened(frame, x, height), depth)
-    y = frame.input(1) + flat_offset(right, number, slice(-2))
+class Panels:
+    """A matrix of [depth, columns], cut into panels that blocks of `height` rows are multiplied by."""
 
-    def panel(column: Value, count: int) -> None:
-        vectors = ceil_divide(count, lanes)
-        with k.loop(depth) as step:
-            line = y.load(step * right.strides[-2] + column * right.strides[-1], count, right.strides[-1])
-            packed.store(step * (vectors * lanes), line.cast(F32).widened(vectors * lanes))
+    def __init__(self, frame: CpuFrame, height: int, depth: int, columns: int) -> None:
+        self.frame, self.k, self.lanes = frame, frame.k, frame.isa.lanes
+        self.height, self.depth, self.columns = height, depth, columns
+        self.tiler = Tiler(frame.isa, FLOAT)
+        self.width = self.tiler.panel_width(height, columns)
+
+    def pack(self, panel: Pointer, source: Pointer, strides: tuple[int, int], count: int) -> None:
+        """`count` columns, from a matrix with those strides along its depth and its columns."""
+        k, pitch, (down, across) = self.k, round_up(count, self.lanes), strides
+        if down != 1 or min(count, self.depth) < SQUARE:
+            with k.loop(self.depth) as step:
+                panel.store(step * pitch, source.load(step * down, count, across).cast(F32).widened(pitch))
+            return
+        if count < pitch:  # Whatever was left there might be subnormal, and so slow to multiply.
+            with k.loop(self.depth) as step:
+                panel.store(step * pitch + (pitch - self.lanes), k.literal(0, F32, self.lanes))
+        with k.loop(count, step=SQUARE) as column, k.loop(self.depth, step=SQUARE) as step:
+            left, top = column.minimum(count - SQUARE), step.minimum(self.depth - SQUARE)
+            square = [source.load((left + j) * across + top, SQUARE).cast(F32) for j in range(SQUARE)]
+            for i, line in enumerate(transposed(square)):
+                panel.store((top + i) * pitch + left, line)
+
+    def multiply(
+        self, x: Pointer, stride: int, panel: Pointer, column: Value, count: int, store: Store
+    ) -> None:
+        """The rows of `x` by the panel of `count` columns that starts at `column`."""
+        k, lanes, vectors = self.k, self.lanes, ceil_divide(count, self.lanes)
 
         def tile(row: Value, tall: int) -> None:
-            sums = tiler.multiply(
-                [x + (row + i) * row_stride for i in range(tall)],
-                [(depth, 1)],
-                lambda step, vector: packed.load((step * vectors + vector) * lanes, lanes),
+            sums = self.tiler.multiply(
+                [x + (row + i) * stride for i in range(tall)],
+                [(self.depth, 1)],
+                lambda step, vector: panel.load((step * vectors + vector) * lanes, lanes),
                 [[k.literal(0, F32, lanes)] * tall] * vectors,
             )
             for i, total in enumerate(sums):
-                epilogue.store(number * rows + first + row + i, column, total.part(0, count))
+                store(row + i, column, total.part(0, count))
 
-        for_each_tile(k, height, tiler.heights(height, vectors), tile)
+        for_each_tile(k, self.height, self.tiler.heights(self.height, vectors), tile)
 
-    for_each_panel(k, columns, width, share, shares, panel)
+    def pack_all(self, source: Pointer, strides: tuple[int, int]) -> Pointer:
+        packed = self.frame.scratch(F32, self.depth * round_up(self.columns, self.lanes))
+        self._each(
+            lambda at, count: self.pack(packed + at * self.depth, source + at * strides[1], strides, count)
+        )
+        return packed
+
+    def multiply_all(self, x: Pointer, stride: int, packed: Pointer, store: Store) -> None:
+        self._each(lambda at, count: self.multiply(x, stride, packed + at * self.depth, at, count, store))
+
+    def _each(self, panel: Callable[[Value, int], None]) -> None:
+        for_each_panel(self.k, self.columns, self.width, self.k.index(0), 1, panel)
 
 
-def _widened(frame: CpuFrame, x: Pointer, rows: int) -> Pointer:
-    """Rows of float16 as dense float32."""
+def multiply(frame: CpuFrame) -> None:
+    (left, right), epilogue = frame.inputs[:2], Epilogue(frame)
+    (*batch, rows, depth), columns = left.shape, right.shape[-1]
+    count = ceil_divide(columns, Panels(frame, rows, depth, columns).width)
+    most = max(64, frame.isa.level2_bytes // (8 * depth))
+    height, shares = divide_work(rows, most, count, math.prod(batch), frame.threads, PACKING_ROWS)
+    panels, extents = (
+        Panels(frame, height, depth, columns),
+        (math.prod(batch), ceil_divide(rows, height), shares),
+    )
+    packed = frame.scratch(F32, depth * panels.width)
+    with frame.tasks(math.prod(extents)) as task:
+        number, block, share = unravel(task, extents)
+        first = (block * height).minimum(rows - height)
+        x = frame.input(0) + flat_offset(left, number, slice(-2)) + first * left.strides[-2]
+        x, stride = float_rows(frame, x, height)
+        y = frame.input(1) + flat_offset(right, number, slice(-2))
+
+        def store(row: Value, column: Value, total: Value) -> None:
+            epilogue.store(number * rows + first + row, column, total)
+
+        def panel(column: Value, count: int) -> None:
+            panels.pack(packed, y + column * right.strides[-1], (right.strides[-2], right.strides[-1]), count)
+            panels.multiply(x, stride, packed, column, count, store)
+
+        for_each_panel(frame.k, columns, panels.width, share, shares, panel)
+
+
+def float_rows(frame: CpuFrame, x: Pointer, rows: int) -> tuple[Pointer, int]:
+    """Rows of the first input as float32, and their stride."""
     depth, stride = frame.inputs[0].shape[-1], frame.inputs[0].strides[-2]
+    if x.element == F32:
+        return x, stride
     wide = frame.scratch(F32, rows * depth)
     with frame.k.loop(rows) as row:
 
@@ -70,4 +117,4 @@ def _widened(frame: CpuFrame, x: Pointer, rows: int) -> Pointer:
             wide.store(row * depth + index, x.load(row * stride + index, lanes).cast(F32))
 
         for_each_vector(frame, depth, frame.lanes(F32), widen)
-    return wide
+    return wide, depth

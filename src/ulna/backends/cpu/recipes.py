@@ -4,19 +4,21 @@ from dataclasses import replace
 from functools import partial
 
 from ulna.backends.base import Recipe
-from ulna.backends.cpu.attention import Attention, attention, join_attention
+from ulna.backends.cpu.attention import attention
 from ulna.backends.cpu.convolution import convolve
 from ulna.backends.cpu.depthwise import depthwise
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.multiply import multiply
 from ulna.backends.cpu.pipeline import Pipeline, join_pipelines, pipeline
+from ulna.backends.cpu.rows import rows, suits
 from ulna.backends.cpu.winograd import best_tiling, winograd
 from ulna.backends.options import Options
 from ulna.core import Refusal
 from ulna.graph import Graph, Node
 from ulna.kernels import SHARED
-from ulna.primitives import Convolve, ConvolveColors, Depthwise, Multiply
+from ulna.primitives import Attention, Convolve, ConvolveColors, Depthwise, Multiply, Rows
 from ulna.rewrites import to_primitives
+from ulna.rewrites.rows import join_rows
 
 _KERNELS = {
     **SHARED,
@@ -26,6 +28,7 @@ _KERNELS = {
     Multiply: multiply,
     Pipeline: pipeline,
     Attention: attention,
+    Rows: rows,
 }
 
 
@@ -35,7 +38,7 @@ def lower(graph: Graph, isa: InstructionSet, options: Options) -> Graph:
 
     graph = to_primitives(graph, options.rounding, options.fast_math, whole_rows=True)
     graph = graph.derive(list(map(_by_colors, graph.nodes)))
-    graph = join_attention(graph, isa.level2_bytes)
+    graph = join_rows(graph, suits)
     return join_pipelines(graph, isa.level2_bytes, int(options.threads), by_lines)
 
 

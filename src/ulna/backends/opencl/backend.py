@@ -72,7 +72,9 @@ class Opencl(Backend):
     def lower(self, graph: Graph) -> Graph:
         if obstacle := self.obstacle():
             raise Refusal("driver", obstacle)
-        tensors = (x for node in graph.nodes for x in node.inputs + node.outputs)
+        tensors = [x for node in graph.nodes for x in node.inputs + node.outputs]
+        if refusal := recipes.too_large_to_index(tensors):
+            raise refusal
         if not self.device.has_float64 and any(x.dtype == np.float64 for x in tensors):
             raise Refusal("type", f"{self.device.name} has no float64, which needs the extension cl_khr_fp64")
         lowered = to_primitives(graph, self.options.rounding, self.options.fast_math, whole_rows=False)

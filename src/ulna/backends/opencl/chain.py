@@ -15,12 +15,14 @@ from ulna.backends.opencl.frame import barrier, work_item
 from ulna.backends.opencl.target import Target
 from ulna.core import ceil_divide, round_up
 from ulna.loops import I32, U8, U32, U64, Kernel, Type, Value
-from ulna.primitives import Convolve, Multiply, Primitive
+from ulna.primitives import Attention, Convolve, Multiply, Primitive
 
 COUNTER_BYTES = 512
 """The tickets that are taken and those that are done, far enough apart not to contend. A launch leaves zeros."""
 _DONE = COUNTER_BYTES // 8
 _LINE_BYTES = 128
+_RESIDENT = 2
+"""How many of a chain's work-groups a compute unit runs at once."""
 # What a launch costs the host, and what a compute unit loads, in its cycles.
 _LAUNCH_CYCLES, _BYTES_A_CYCLE = 14_000, 12
 
@@ -28,10 +30,17 @@ _LAUNCH_CYCLES, _BYTES_A_CYCLE = 14_000, 12
 class Member(NamedTuple):
     function: str
     groups: int
+    tickets: int
+    """How many of the chain's work-groups share its own."""
     arguments: Sequence[tuple[int, int]]
     """For each, the number of the chain's buffer and an offset. The first buffer holds all the weights."""
     weights: range
     """The bytes of that buffer that it reads."""
+
+
+def tickets(groups: int, target: Target) -> int:
+    """A ticket costs more than a short work-group does, so a member has no more than can run at once."""
+    return ceil_divide(groups, max(1, ceil_divide(groups, _RESIDENT * target.units)))
 
 
 def targets(workloads: Sequence[Workload], target: Target) -> list[Target]:
@@ -45,7 +54,7 @@ def targets(workloads: Sequence[Workload], target: Target) -> list[Target]:
 def _cycles(workload: Workload, target: Target) -> float:
     node, rate = workload.node, 64
     assert isinstance(node.layer, Primitive)
-    if isinstance(node.layer, Convolve | Multiply):
+    if isinstance(node.layer, Convolve | Multiply | Attention):
         rate = target.multiplier(Type.of(node.inputs[1].dtype)).rate
     if not any(x.info.size for x in node.outputs):
         return 0
@@ -60,7 +69,7 @@ def chain(members: Sequence[Member], buffers: int, size: int, local_words: int) 
     local = k.array(U32, max(local_words, 1), "local")
     shared = k.array(I32, 1, "local")
     item = work_item(k, "local")
-    *firsts, total = accumulate((member.groups for member in members), initial=0)
+    *firsts, total = accumulate((member.tickets for member in members), initial=0)
     with k.when(item.equal(0)):
         shared.store(0, k.intrinsic("atomic_inc", [counters.address], I32))
     barrier(k)
@@ -76,7 +85,7 @@ def chain(members: Sequence[Member], buffers: int, size: int, local_words: int) 
     first = own(firsts)
     # The wait is spent bringing in a share of the weights.
     share = own(
-        [round_up(ceil_divide(len(member.weights), member.groups), _LINE_BYTES) for member in members]
+        [round_up(ceil_divide(len(member.weights), member.tickets), _LINE_BYTES) for member in members]
     )
     start = own([member.weights.start for member in members]) + (ticket - first) * share
     stop = (start + share).minimum(own([member.weights.stop for member in members]))
@@ -93,10 +102,16 @@ def chain(members: Sequence[Member], buffers: int, size: int, local_words: int) 
             with k.otherwise():
                 dispatch(middle, high)
             return
-        places = (
-            x for at, offset in members[low].arguments for x in (pointers[at].address, k.literal(offset, U64))
-        )
-        k.effect("invoke", (ticket - firsts[low], local.address, *places), data=members[low].function)
+        member = members[low]
+        places = [
+            x for at, offset in member.arguments for x in (pointers[at].address, k.literal(offset, U64))
+        ]
+        if member.tickets == member.groups:
+            k.effect("invoke", (ticket - firsts[low], local.address, *places), data=member.function)
+            return
+        with k.loop(member.groups, ticket - firsts[low], member.tickets) as group:
+            k.effect("invoke", (group, local.address, *places), data=member.function)
+            barrier(k)
 
     dispatch(0, len(members))
     barrier(k, "global")

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import pyopencl as cl
 
 from ulna.backends.base import Part, Workload
-from ulna.backends.opencl.chain import Member, chain
+from ulna.backends.opencl.chain import Member, chain, tickets
 from ulna.backends.opencl.constants import Constant
 from ulna.backends.opencl.device import Device, Footprint
 from ulna.backends.opencl.frame import OpenclFrame, alignments
@@ -166,8 +166,8 @@ class _Assembly:
             weights = max(
                 (spans[x] for x in own.arguments if isinstance(x, Constant)), key=len, default=range(0)
             )
-            members.append(Member(own.name, own.groups, arguments, weights))
-        size, groups = target.work_group, [own.groups for own, _ in calls]
+            members.append(Member(own.name, own.groups, tickets(own.groups, target), arguments, weights))
+        size, groups = target.work_group, [member.tickets for member in members]
         text = render(chain(members, len(others) + 1, size, max(own.local_words for own, _ in calls)))
         self.sources[name := _named("chain", text, size)] = Source(text, size)
         yield Launch(name, size, groups, [(x, None) for x in (pool, *others, "counters")])

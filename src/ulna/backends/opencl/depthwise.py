@@ -1,6 +1,7 @@
 """Depthwise convolution. A work-item takes a patch of pixels, so each input that it loads serves several taps."""
 
 import math
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -55,15 +56,24 @@ class Filter:
     def input(self, offset: Value, inside: Value) -> Value:
         return self.x.at(offset, inside).load(0, self.lanes).cast(self.type)
 
-    def pixel(self, corner: Corner, channel: Value) -> Value:
-        """For one pixel, with a window of any size."""
-        total = self.k.variable(self.bias(channel))
-        with self.k.loop(self.image.taps) as tap:
-            offset, inside = self.image.tap(corner, tap)
-            total.value = self.input(offset + channel, inside).multiply_add(
-                self.weights(tap, channel), total.value
-            )
-        return total.value
+    def line(self, corner: Corner, channel: Value, width: int) -> dict[tuple[int, int], Value]:
+        """As `patch`, for one line and a window of any size. A loop takes a run of taps along the line in each trip."""
+        lines, pixels = self.image.lines, self.image.pixels
+        run = next(
+            size for size in range(min(pixels.taps, _MOST_UNROLLED_TAPS), 0, -1) if pixels.taps % size == 0
+        )
+        totals = [self.k.variable(self.bias(channel)) for _ in range(width)]
+        with self.k.loop(self.image.taps // run) as trip:
+            row, first = unravel(trip, (lines.taps, pixels.taps // run))
+            down, first = row * lines.dilation, first * (run * pixels.dilation)
+            start, has_line = corner.offset + channel + down * lines.stride, lines.holds(corner.line + down)
+            weights = [self.weights(trip * run + tap, channel) for tap in range(run)]
+            for across, users in _users(replace(pixels, taps=run), width):
+                inside = has_line & pixels.holds(corner.pixel + first + across, _covered(pixels, width))
+                x = self.input(start + (first + across) * pixels.stride, inside)
+                for pixel, tap in users:
+                    totals[pixel].value = x.multiply_add(weights[tap], totals[pixel].value)
+        return {(0, pixel): total.value for pixel, total in enumerate(totals)}
 
     def patch(self, corner: Corner, channel: Value, height: int, width: int) -> dict[tuple[int, int], Value]:
         """By line and pixel. Those past the output's edge read padding."""
@@ -102,7 +112,7 @@ def depthwise(frame: OpenclFrame) -> None:
         top, left, channel = top * patch.lines, left * patch.pixels, channel * patch.lanes
         corner = filter.image.corner(image, top, left)
         if filter.image.taps > _MOST_UNROLLED_TAPS:
-            sums = {(0, 0): filter.pixel(corner, channel)}
+            sums = filter.line(corner, channel, patch.pixels)
         else:
             sums = filter.patch(corner, channel, patch.lines, patch.pixels)
         runs = []
@@ -125,7 +135,8 @@ def patches(workload: Workload, target: Target) -> list[Patch]:
     primitive, x = workload.node.layer, workload.node.inputs[0]
     assert isinstance(primitive, Depthwise)
     image, channels = Image.of(workload.inputs[0], primitive.window), x.shape[-1]
-    sizes = (1, 2, 4) if image.taps <= _MOST_UNROLLED_TAPS else (1,)
+    is_rolled = image.taps > _MOST_UNROLLED_TAPS
+    sizes = ((1,), (1, 2, 4, 7, 8)) if is_rolled else ((1, 2, 4),) * 2
     widest = math.gcd(channels, min(8, ALIGNMENT // x.dtype.itemsize))
 
     def registers(patch: Patch) -> int:
@@ -140,13 +151,11 @@ def patches(workload: Workload, target: Target) -> list[Patch]:
             return work * (items + COMPILING)
         groups = ceil_divide(items, patch.work_group)
         # Compilers start all the loads at once, so each takes registers, and then fewer work-items fit.
-        crowding = 1 + (inputs * patch.lanes / 200) ** 2
+        crowding = 1 + (inputs / (image.lines.taps if is_rolled else 1) * patch.lanes / 200) ** 2
         queued = ceil_divide(groups, target.units) * patch.work_group
         return work * max(queued, 384) * crowding + groups
 
-    options = map(
-        Patch._make, product(target.work_groups, sorted({widest, ceil_divide(widest, 2)}), sizes, sizes)
-    )
+    options = map(Patch._make, product(target.work_groups, sorted({widest, ceil_divide(widest, 2)}), *sizes))
     return sorted(
         (
             patch

@@ -13,6 +13,7 @@ import numpy as np
 from ulna.backends.opencl import isa
 from ulna.backends.opencl.constants import Constants
 from ulna.backends.opencl.driver import NO_DRIVER, cl, handles, shortcoming, translating
+from ulna.backends.opencl.isa import hopper
 from ulna.backends.opencl.isa.base import InstructionSet
 from ulna.backends.opencl.target import Limits, Target
 from ulna.core import Array, DeviceError
@@ -162,6 +163,10 @@ class Device:
                 with suppress(cl.Error):
                     return _built(cl.Program(self.context, [self.handle], [bytes(entry)]), options)
             built = _built(cl.Program(self.context, text), options)
+            if hopper.COVER in text:
+                built = _built(
+                    cl.Program(self.context, [self.handle], [hopper.uncovered(built.binaries[0])]), options
+                )
         if cached:
             with suppress(cl.Error):  # A driver need not give binaries.
                 disk.save(key, built.binaries)

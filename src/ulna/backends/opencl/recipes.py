@@ -5,16 +5,16 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from ulna.backends.base import Recipe, Workload
-from ulna.backends.opencl import winograd
+from ulna.backends.opencl import attention, rows, winograd
 from ulna.backends.opencl.depthwise import depthwise, patches
 from ulna.backends.opencl.frame import BYTES_FOR_AN_ARGUMENT, OpenclFrame, Spread
 from ulna.backends.opencl.product import primitives as products
 from ulna.backends.opencl.product.separable import Separable
 from ulna.backends.opencl.target import Target
 from ulna.core import Refusal
-from ulna.graph import Node
+from ulna.graph import Node, Value
 from ulna.kernels import SHARED
-from ulna.primitives import Convolve, ConvolveColors, Depthwise, Multiply
+from ulna.primitives import Attention, Convolve, ConvolveColors, Depthwise, Multiply, Rows
 
 # An index has 32 bits, and a tile may reach some way past its tensor's end.
 _MOST_ELEMENTS = 2**31 - 2**24
@@ -45,16 +45,25 @@ _WRITERS = {
     winograd.WinogradOutput: Writer(winograd.winograd_output, winograd.spreads),
     Multiply: Writer(products.multiply, products.schedules),
     Depthwise: Writer(depthwise, patches),
+    Rows: Writer(rows.rows, rows.holds),
+    Attention: Writer(attention.attention, attention.schedules),
 }
+
+
+def too_large_to_index(tensors: Sequence[Value]) -> Refusal | None:
+    large = (x for x in tensors if x.info.size > _MOST_ELEMENTS)
+    return next(
+        (Refusal("shape", f"{x.info} has more elements than a 32-bit index reaches") for x in large), None
+    )
 
 
 def select(node: Node, target: Target) -> Recipe | Refusal:
     writer, limits, tensors = _WRITERS.get(type(node.layer)), target.limits, node.inputs + node.outputs
     if writer is None:
         return Refusal("layer", f"there is no kernel for {node.layer.kind}")
+    if refusal := too_large_to_index(tensors):
+        return refusal
     for x in tensors:
-        if x.info.size > _MOST_ELEMENTS:
-            return Refusal("shape", f"{x.info} has more elements than a 32-bit index reaches")
         if x.info.nbytes > limits.buffer_bytes:
             reason = f"{x.info} takes {x.info.nbytes:,} bytes, and the device's memory allows {limits.buffer_bytes:,}"
             return Refusal("limit", f"{reason} in one buffer")

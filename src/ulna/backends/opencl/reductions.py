@@ -1,4 +1,4 @@
-"""Splits a long reduction with few results in two, since one work-item for each would leave a GPU idle."""
+"""Splits a long reduction with few results in two, since one team for each would leave a GPU idle."""
 
 from ulna.core import TensorInfo, ceil_divide
 from ulna.graph import Node, Value
@@ -6,10 +6,10 @@ from ulna.loops import INDEX
 from ulna.primitives import Compute, Expression, axes_of, load, reduction
 from ulna.primitives.expression import identity
 
-# A reduction this long is split into parts of about that length, if it has no more results for a compute unit.
-_LEAST_LENGTH, _PART_LENGTH, _MOST_RESULTS = 512, 32, 256
-# Of all the results together. More would fill memory, and keep a GPU no busier.
-_MOST_PARTS = 1 << 22
+# A work-group that would have more elements than the first gets about the second.
+_MOST_ELEMENTS, _PART_ELEMENTS = 1 << 15, 1 << 13
+_SIDE_BY_SIDE = 32
+"""How many neighboring results a work-group takes, if their terms are neighbors too."""
 
 
 def _length(part: Expression) -> int:
@@ -17,16 +17,23 @@ def _length(part: Expression) -> int:
 
 
 def split_reductions(node: Node, units: int) -> list[Node]:
-    if type(node.layer) is not Compute or not 0 < node.output.info.size <= _MOST_RESULTS * units:
+    if type(node.layer) is not Compute or not node.output.info.size:
         return [node]
     expression, shape = node.layer.expression, node.output.shape
     axes = axes_of(shape)
     outermost = (part for part in expression.find("reduce") if part.axes <= set(axes) and part.type != INDEX)
     whole = max(outermost, key=_length, default=None)
-    if whole is None or _length(whole) < _LEAST_LENGTH:
+    if whole is None:
         return [node]
     own, term = whole.args
-    most = max(_PART_LENGTH // _length(term), ceil_divide(own.extent * node.output.info.size, _MOST_PARTS))
+    lasts = (load.args[-1] for load in term.find("load") if load.args)
+    together = max((min(last.extent, _SIDE_BY_SIDE) for last in lasts if last in axes), default=1)
+    groups = ceil_divide(node.output.info.size, together)
+    if groups >= units or _length(whole) * together <= _MOST_ELEMENTS:
+        return [node]
+    most = max(
+        ceil_divide(_PART_ELEMENTS, together * _length(term)), ceil_divide(own.extent * groups, 4 * units)
+    )
     each = next((size for size in range(most, most // 2, -1) if own.extent % size == 0), most)
     parts = Value(TensorInfo((ceil_divide(own.extent, each), *shape), whole.type.dtype))
     number, *shifted = axes_of(parts.shape)
@@ -42,4 +49,4 @@ def split_reductions(node: Node, units: int) -> list[Node]:
     total = reduction(whole.data, parts.shape[:1], lambda step: load(parts, [step, *axes]))
     first = Compute(reduction(whole.data, [each], part_term)).node([], parts, node.name, node.origins)
     rest = expression.rewrite(lambda part: total if part is whole else None)
-    return [first, *split_reductions(Compute(rest).node([], node.output, node.name, node.origins), units)]
+    return [*split_reductions(first, units), Compute(rest).node([], node.output, node.name, node.origins)]

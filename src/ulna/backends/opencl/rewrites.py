@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ulna.backends.opencl import rows
 from ulna.backends.opencl.product.separable import joined
 from ulna.backends.opencl.reductions import split_reductions
 from ulna.backends.opencl.target import Target
@@ -9,15 +10,18 @@ from ulna.backends.opencl.winograd import by_winograd
 from ulna.core import limits
 from ulna.graph import Graph, Node
 from ulna.primitives import Convolve, ConvolveColors, Depthwise
+from ulna.rewrites.rows import join_rows
 
 # Elements for each compute unit. Past this, a depthwise kernel's own reuse saves more than its launch costs.
 _MOST_FUSED = 4096
 
 
 def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
-    nodes = graph.nodes
     if target.is_gpu:
-        nodes = [own for node in _separable(graph, target) for own in split_reductions(node, target.units)]
+        graph = graph.derive(
+            [own for node in _separable(graph, target) for own in split_reductions(node, target.units)]
+        )
+    nodes = join_rows(graph, rows.suits).nodes
     if fast_math:
         most_bytes = min(limits.tensor_bytes, target.limits.buffer_bytes)
         nodes = [own for node in nodes for own in by_winograd(node, most_bytes) or [node]]

@@ -11,6 +11,8 @@ ALIGNMENT = 16
 """In bytes, of every buffer that a kernel is given, and so of its widest access."""
 COMPILING = 100_000
 """A processor's driver compiles slowly, so there longer code must save work in this many work-items to pay."""
+SHARED_LOCAL_BYTES = 98 << 10
+"""The most local memory that leaves room for a second work-group on any compute unit."""
 # What a chain keeps for itself.
 _CHAIN_LOCAL_BYTES = 256
 
@@ -78,5 +80,8 @@ class Target:
 
     def in_chain(self) -> "Target":
         return replace(
-            self.within(local_bytes=max(0, self.limits.local_bytes - _CHAIN_LOCAL_BYTES)), chained=True
+            self.within(
+                local_bytes=max(0, min(self.limits.local_bytes, SHARED_LOCAL_BYTES) - _CHAIN_LOCAL_BYTES)
+            ),
+            chained=True,
         )

@@ -35,7 +35,7 @@ _ERFC = (
 
 def sigmoid(x: X) -> X:
     small = decay(-magnitude(x))
-    return (x < 0).select(small, 1) / (small + 1)
+    return ((x < 0).select(small, 1) / (small + 1)).known_as("sigmoid", x)
 
 
 def _step(x: X, top: float, numerator: Sequence[float], denominator: Sequence[float]) -> X:
@@ -70,8 +70,11 @@ def _normal_tail(x: X) -> X:
     """The chance that a standard normal variable is above x, which is not negative. The error is absolute."""
     if x.type != F32:
         return _erfc(x * math.sqrt(0.5)) * 0.5
-    multiple, rest = nearest_multiple(polynomial(x.minimum(6), _LOG2_TAIL), 1, (1,))
-    return (x > 6).select(0, polynomial(rest, _EXP2) * power_of_two(multiple, F32))
+    exponent = polynomial(x.minimum(6), _LOG2_TAIL)
+    multiple, rest = nearest_multiple(exponent, 1, (1,))
+    return (x > 6).select(
+        0, (polynomial(rest, _EXP2) * power_of_two(multiple, F32)).known_as("exp2", exponent)
+    )
 
 
 def gelu(x: X) -> X:

@@ -9,6 +9,7 @@ float16 is held as its bits, so only float64 needs an extension. Beside the comm
     displace    a pointer some bytes further on, which the caller knows to have a given alignment
     invoke      calls another function of the program
     assembly    an inline PTX instruction: %0 and on are the result's lanes, and then the arguments'
+    update      the same, for an instruction that changes its first argument's registers into the result
 """
 
 from ulna.loops.opencl.programs import Arithmetic, Source, program

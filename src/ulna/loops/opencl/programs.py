@@ -45,6 +45,8 @@ _FUNCTIONS = {
     ),
     "widen": ("float widen(ushort x)", "return vload_half(0, (const __private half *)&x);"),
     "narrow": ("ushort narrow(float x)", "ushort y; vstore_half_rte(x, 0, (__private half *)&y); return y;"),
+    "power_of_two": ("float power_of_two(float x)", "return exp2(x);"),
+    "reciprocal": ("float reciprocal(float x)", "return 1 / x;"),
     "dot_bytes": (
         "int dot_bytes(uint x, uint y, int sum)",
         "int4 p = convert_int4(as_char4(x)) * convert_int4(as_char4(y));"

@@ -324,10 +324,18 @@ class _Renderer:
         names = [] if x.type == VOID else [self.fresh() for _ in range(x.lanes)]
         if names:
             self.statement(f"{spell(x.type)} {', '.join(names)}")
-        outputs = ", ".join(f'"={register(x)}"({name})' for name in names)
+        return self.assembly(x, names, "=", x.args)
+
+    def op_update(self, x: Value) -> list[str]:
+        return self.assembly(
+            x, [self.put(spell(x.type), lane) for lane in self.lanes(x.args[0])], "+", x.args[1:]
+        )
+
+    def assembly(self, x: Value, names: list[str], access: str, args: Sequence[Value]) -> list[str]:
+        outputs = ", ".join(f'"{access}{register(x)}"({name})' for name in names)
         inputs = ", ".join(
             f'"{register(arg)}"({"(uint)(size_t)" * (arg.type == POINTER and arg.data[1] == "local")}{lane})'
-            for arg in x.args
+            for arg in args
             for lane in self.lanes(arg)
         )
         touches_memory = not names or any(arg.type == POINTER for arg in x.args)

@@ -23,6 +23,7 @@ from ulna.layers.recurrent import Recurrent
 from ulna.loops import Type
 from ulna.loops.types import STORABLE
 from ulna.rewrites.lowering import (  # noqa: F401
+    attention,
     blocks,
     detection,
     elementwise,

@@ -1,8 +1,8 @@
 """The instruction sets, and which of them a device has.
 
 nvidia-mma         From Ampere on: tensor cores for float16 and 8 bits, copies that bypass the registers, more
-                       local memory, and chains of short kernels in one launch. `wgmma`, which reaches the H100's
-                       full rate, does not compile through OpenCL.
+                       local memory, and chains of short kernels in one launch. On Hopper, large products
+                       use `wgmma` if the driver builds it.
     nvidia-dp4a        The dot product of four bytes.
     arm-dot, khr-dot   The same, by Arm's or Khronos's extension. Neither has been run on a device.
     portable           Plain OpenCL C 1.2.
@@ -12,10 +12,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ulna.backends.opencl.isa import dot, nvidia
+from ulna.backends.opencl.isa import dot, hopper, nvidia
 from ulna.backends.opencl.isa.base import SUMS, InstructionSet
 from ulna.core import DeviceError
-from ulna.loops import F16, I8, I32, INDEX, U32, Kernel, Pointer
+from ulna.loops import F16, F32, I8, I32, INDEX, U32, Kernel, Pointer
 from ulna.loops.opencl import Source, render
 
 if TYPE_CHECKING:
@@ -29,11 +29,13 @@ SETS = {own.name: own for own in (nvidia.AMPERE, nvidia.PASCAL, dot.ARM, dot.KHR
 def probe(device: "Device", forced: str, cached: bool) -> InstructionSet:
     """The best that compiles, since a listed extension does not say which instructions there are."""
     best = _best(device, forced, cached)
-    return (
-        replace(best, local_bytes=0)
-        if best.local_bytes and not _has_local_bytes(device, best, cached)
-        else best
-    )
+    if best is nvidia.AMPERE and device.handle.compute_capability_major_nv == 9:
+        with suppress(DeviceError):
+            device.build({"sample": Source(render(_wide_sample()), 128)}, best, cached)
+            best = replace(best, wide_multiplier=hopper.WIDE, local_bytes=hopper.LOCAL_BYTES)
+    while best.local_bytes and not _has_local_bytes(device, best, cached):
+        best = replace(best, local_bytes=nvidia.LOCAL_BYTES * (best.local_bytes > nvidia.LOCAL_BYTES))
+    return best
 
 
 def _has_local_bytes(device: "Device", isa: InstructionSet, cached: bool) -> bool:
@@ -74,4 +76,12 @@ def _sample(isa: InstructionSet) -> Kernel:
         isa.copy(local, words, words.load() > 0)
         isa.end_copies(k)
         isa.await_copies(k, 0)
+    return k
+
+
+def _wide_sample() -> Kernel:
+    k = Kernel()
+    sums, local = k.buffer(F32), hopper.WIDE.aligned(k.array(U32, 4096, "local"))
+    hopper.WIDE.publish(k)
+    sums.store(0, *hopper.WIDE.wait(hopper.WIDE.start([sums.load(0, SUMS)], [local], local, 1), 0))
     return k

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from ulna.loops import F32, I32, U8, U32, Kernel, Pointer, Type, Value
 
@@ -29,6 +29,8 @@ class Multiplier:
     loads: int = 4
     columns: int = 4
     """Of a fragment, for each work-item."""
+    spare_words: ClassVar[int] = 0
+    """Of local memory, which it needs for aligning the operands."""
 
     @property
     def unit(self) -> int:
@@ -74,10 +76,14 @@ class Multiplier:
         """A work-item's chunk, from local memory."""
         return source.load(0, self.words)
 
-    def weight_place(self, load: Any, lane: Any, element: int) -> tuple[Any, Any, int]:
+    def weight_place(self, load: Any, lane: Any, element: int) -> tuple[Any, Any, Any]:
         """For an element of a chunk of weights: its depth, the lane that sums it, and which of its columns."""
         each = self.chunk // self.columns
         return load * each + element % each, 0, element // each
+
+    def sum_lane(self, lane: Value) -> Any:
+        """Which of the unit's `column_lanes` a work-item sums for."""
+        return self.weight_place(0, lane, 0)[1]
 
     def sum_place(self, lane: Any, position: int) -> tuple[Any, int]:
         """For one of a work-item's sums: its row in the fragment, and which of the work-item's columns."""
@@ -109,10 +115,18 @@ class InstructionSet:
     """Whether its `await_count` and `publish` make one work-group see what another has stored."""
     local_bytes: int = 0
     """What a work-group may be able to have, beyond what the device reports."""
+    warp: int = 1
+    """How many neighboring work-items can `exchange` values."""
+    wide_multiplier: Multiplier | None = None
+    """For large tiles of float16, if it has a faster one for those."""
 
     def multiplier(self, element: Type, staged: bool) -> Multiplier:
         """For rows of that type, which come from local memory if they are `staged`."""
         return Multiplier(element, 128 if element.is_float else 256)
+
+    def exchange(self, x: Value, mask: int) -> Value:
+        """What `x` is in the work-item whose number differs from this one's in those bits. All the warp takes part."""
+        raise AssertionError(f"{self.name} has no warps")
 
     def copy(self, target: Pointer, source: Pointer, wanted: Value) -> None:
         """Starts to copy 16 bytes to local memory, or zeros if they are not `wanted`."""

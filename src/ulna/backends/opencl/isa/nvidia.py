@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ulna.backends.opencl.isa.base import SUMS, InstructionSet, Multiplier
-from ulna.loops import F16, F32, I8, I32, U8, Kernel, Pointer, Type, Value
+from ulna.loops import F16, F32, I8, I32, U8, Kernel, Pointer, Type, Value, join
 
+LOCAL_BYTES = 98 << 10
 _SHAPES = {
     F16: "m16n8k16.row.col.f32.f16.f16.f32",
     I8: "m16n8k32.row.col.s32.s8.s8.s32",
@@ -37,7 +38,7 @@ class TensorCore(Multiplier):
     def shift(self) -> int:
         return 0
 
-    def weight_place(self, load: Any, lane: Any, element: int) -> tuple[Any, Any, int]:
+    def weight_place(self, load: Any, lane: Any, element: int) -> tuple[Any, Any, Any]:
         each = self.chunk // 4
         register, within = divmod(element, each)
         return self.depth_of(lane, load * 2 + register // 2) * each + within, lane // 4, register % 2
@@ -73,6 +74,15 @@ class StagedTensorCore(TensorCore):
         text = "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
         return source.kernel.effect("assembly", (source.address,), self.word, self.words, text)
 
+    def read_columns(self, source: Pointer) -> Value:
+        """As `read_row`, with each of the four matrices transposed."""
+        text = "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+        return source.kernel.effect("assembly", (source.address,), self.word, self.words, text)
+
+    def pack(self, pair: Value) -> Value:
+        """Two float32s as a word of float16s."""
+        return pair.kernel.effect("assembly", (pair,), self.word, 1, "cvt.rn.f16x2.f32 %0, %2, %1;")
+
     def depth_of(self, lane: Any, word: Any) -> Any:
         return word * 4 + lane % 4
 
@@ -83,6 +93,12 @@ class Nvidia(InstructionSet):
         if element == F32:
             return super().multiplier(element, staged)
         return (StagedTensorCore if staged else TensorCore)(element, 5000 // element.bytes)
+
+    def exchange(self, x: Value, mask: int) -> Value:
+        text = f"shfl.sync.bfly.b32 %0, %1, {mask}, 31, -1;"
+        return join(
+            [x.kernel.effect("assembly", (x.part(lane),), x.type, 1, text) for lane in range(x.lanes)]
+        )
 
     def copy(self, target: Pointer, source: Pointer, wanted: Value) -> None:
         k = target.kernel
@@ -103,6 +119,8 @@ def _instruction(k: Kernel, text: str, *args: Value) -> None:
 _FUNCTIONS = {
     "widen": 'float y; __asm__("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y;',
     "narrow": 'ushort y; __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;',
+    "power_of_two": 'float y; __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y;',
+    "reciprocal": 'float y; __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y;',
     "dot_bytes": 'int z; __asm__("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(z) : "r"(x), "r"(y), "r"(sum)); return z;',
 }
 _BETWEEN_GROUPS = {
@@ -128,6 +146,7 @@ AMPERE = Nvidia(
     registers=255,
     copies_in_background=True,
     chains=True,
-    local_bytes=98 << 10,
+    local_bytes=LOCAL_BYTES,
+    warp=32,
 )
 PASCAL = InstructionSet("nvidia-dp4a", _FUNCTIONS, _EXTENSION, registers=255)

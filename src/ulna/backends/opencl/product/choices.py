@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import product
 
 from ulna.backends.opencl.product.tiles import Problem, Tile, Tiling
-from ulna.backends.opencl.target import COMPILING, Target
+from ulna.backends.opencl.target import COMPILING, SHARED_LOCAL_BYTES, Target
 from ulna.core import ceil_divide
 
 _POWERS = (1, 2, 4, 8, 16, 32, 64)
@@ -25,7 +25,9 @@ _LOAD_WAIT, _BARRIER_WAIT, _START = 600, 100, 1000
 def tiles(problem: Problem, target: Target) -> list[Tile]:
     """With the likely best first."""
     multipliers = [target.multiplier(problem.element, staged) for staged in (False, True)]
-    every = (Tiling(problem, tile, multipliers[tile.stages > 0]) for tile in _tiles(problem, target))
+    every = [Tiling(problem, tile, multipliers[tile.stages > 0]) for tile in _tiles(problem, target)]
+    if (wide := target.isa.wide_multiplier) and problem.element == wide.element and problem.packed:
+        every += (Tiling(problem, tile, wide) for tile in _wide_tiles(problem, target))
     cost = _gpu_cycles if target.is_gpu else _processor_cycles
     return [own.tile for own in sorted((x for x in every if _fits(x, target)), key=lambda x: cost(x, target))]
 
@@ -52,6 +54,19 @@ def _tiles(problem: Problem, target: Target) -> Iterator[Tile]:
                     yield Tile(height, width, down, across, split, count, stages)
 
 
+def _wide_tiles(problem: Problem, target: Target) -> Iterator[Tile]:
+    """Of one or two groups of four warps, each with one or two tiles of 64 rows."""
+    downs = [
+        down
+        for down in (4, 8)
+        if down * _WARP == target.work_group or (down * _WARP < target.work_group and not target.chained)
+    ]
+    widths = [width for width in (8, 12, 16, 24, 32) if 4 * width < problem.columns]
+    for rows, width, down, steps, stages in product((1, 2), widths, downs, (2, 1), (3, 4, 5)):
+        if 8 * rows * down < problem.rows and (stages == 3 or stages * steps * 32 <= problem.depth):
+            yield Tile(rows, width, down, 1, 1, steps, stages)
+
+
 def _arrangements(
     rows: float, columns: float, steps: float, unit: int, target: Target
 ) -> list[tuple[int, int, int]]:
@@ -69,6 +84,7 @@ def _fits(own: Tiling, target: Target) -> bool:
     return (
         (not own.tile.stages or own.work_group % own.row_chunks == 0)
         and own.local_words * 4 <= target.limits.local_bytes
+        and (own.tile.is_wide or own.local_words * 4 <= SHARED_LOCAL_BYTES)
         and own.registers <= target.registers
     )
 
@@ -99,7 +115,10 @@ def _trip_cycles(own: Tiling, warps: int) -> float:
     tile, multiplier, pieces = own.tile, own.multiplier, own.problem.pieces
     depth, weight_loads = own.steps * multiplier.step, tile.columns * multiplier.loads
     row_bytes, weight_bytes = (size * depth * own.problem.element.bytes for size in (own.height, own.width))
-    if tile.stages:
+    if tile.is_wide:
+        reads = (own.height + own.height // 64 * own.width) * depth * own.problem.element.bytes
+        lines = (reads + row_bytes * pieces + weight_bytes) / _LINE_BYTES / 1.5
+    elif tile.stages:
         reads = warps * tile.steps * (tile.rows + weight_loads) * (4 if multiplier.unit > 1 else 2)
         lines = reads + (row_bytes * pieces + weight_bytes) / _LINE_BYTES
     else:

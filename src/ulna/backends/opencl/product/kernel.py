@@ -7,6 +7,7 @@ from typing import Any
 from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import OpenclFrame, barrier
 from ulna.backends.opencl.isa.base import SUMS
+from ulna.backends.opencl.isa.hopper import WARPS, WarpGroup
 from ulna.backends.opencl.product.operands import Columns, Rows
 from ulna.backends.opencl.product.ring import Ring
 from ulna.backends.opencl.product.tiles import Tiling
@@ -35,8 +36,7 @@ class Block:
             self.item, (tile.split, tile.down, tile.across, multiplier.unit)
         )
         self.own_row, self.own_depth = multiplier.row_place(self.lane)
-        owner = multiplier.weight_place(0, self.lane, 0)[1]
-        self.column_lane = self.across * multiplier.column_lanes + owner
+        self.column_lane = self.across * multiplier.column_lanes + multiplier.sum_lane(self.lane)
         if tiling.local_words:
             self.local = frame.local(multiplier.word, tiling.local_words)
 
@@ -47,7 +47,9 @@ class Block:
         # A last fragment, of ones, sums each row for the weights' zero points.
         initial += [zero] if columns.zero_points else []
         self.sums = [list(map(self.k.variable, initial)) for _ in range(self.tile.rows)]
-        if self.tile.stages:
+        if isinstance(self.multiplier, WarpGroup):
+            self._in_background(self.multiplier)
+        elif self.tile.stages:
             self._through_local_memory()
         else:
             self._from_global_memory()
@@ -139,6 +141,30 @@ class Block:
                 ),
             )
             ring.deliver(pending)
+
+    def _in_background(self, multiplier: WarpGroup) -> None:
+        """The tensor cores read the ring themselves. With enough stages, they run on from one trip into the next."""
+        k, tiling, tile = self.k, self.tiling, self.tile
+        unfinished = int(min(tile.stages, tiling.trips) > 3)
+        memory = multiplier.aligned(self.local)
+        ring = Ring(self.frame, tiling, memory, self.item, self._row, self.rows, self.columns, 1 + unfinished)
+        for early in range(ring.ahead):
+            ring.deliver(ring.fetch(k.index(early)))
+        sums = [k.variable(join([total.value for total in row])) for row in self.sums]
+        tops = [(self.down // WARPS * WARPS + i * tile.down) * multiplier.row_lanes for i in range(tile.rows)]
+        with k.loop(tiling.trips) as trip:
+            self.isa.await_copies(k, ring.ahead - 1)
+            multiplier.publish(k)
+            barrier(k)
+            rows, weights = ring.stage(trip)
+            starts = [rows + top * (tiling.row_chunks * multiplier.words) for top in tops]
+            started = multiplier.start([total.value for total in sums], starts, weights, tile.steps)
+            ring.deliver(ring.fetch(trip + ring.ahead))
+            for total, value in zip(sums, multiplier.wait(started, unfinished), strict=True):
+                total.value = value
+        for row, value in zip(self.sums, multiplier.wait([total.value for total in sums], 0), strict=True):
+            for j, total in enumerate(row):
+                total.value = value.part(j * SUMS, SUMS)
 
     def _runs(self) -> list[Run]:
         """The work-item's sums, as neighboring columns with their row and column in the block."""

@@ -53,7 +53,7 @@ def schedules(workload: Workload, target: Target) -> list[Tile]:
 
 def _block(frame: OpenclFrame) -> Block:
     problem, tile = problem_of(frame.workload, frame.target), frame.schedule
-    return Block(frame, Tiling(problem, tile, frame.target.multiplier(problem.element, tile.stages > 0)))
+    return Block(frame, Tiling(problem, tile, tile.multiplier(problem.element, frame.target)))
 
 
 def convolve(frame: OpenclFrame) -> None:

@@ -35,11 +35,13 @@ class Ring:
         row: Callable[[Value], Any],
         rows: Rows,
         columns: Columns,
+        busy: int = 1,
     ) -> None:
+        """As the work-items start to fill a stage, `busy` others may still be in use."""
         self.k, self.isa, self.tiling, self.multiplier = frame.k, frame.target.isa, tiling, tiling.multiplier
         self.memory, self.item, self.rows, self.columns = memory, item, rows, columns
         self.stages = min(tiling.tile.stages, tiling.trips)
-        self.ahead = max(self.stages - 1, 1)
+        self.ahead = max(self.stages - busy, 1)
         self._in_background = self.isa.copies_in_background and self.multiplier.words == 4
         # Neighboring work-items take neighboring chunks of a row, and each keeps to its own few rows.
         self._chunks = tiling.row_chunks

@@ -62,7 +62,7 @@ class _Inner(Frame):
             View.dense(Buffer("constant", x.info.nbytes), x.shape) for x in (*node.inputs[1:], node.output)
         ]
         super().__init__(node, [outer.inputs[0], *views[:-1]], views[-1:])
-        self.k, self._outer = outer.k, outer
+        self.k, self.functions, self._outer = outer.k, outer.functions, outer
 
     def bind(self, argument: Argument, element: Type) -> Pointer:
         if argument.role == "input" and argument.position == 0:

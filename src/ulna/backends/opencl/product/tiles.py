@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ulna.backends.opencl.isa.base import SUMS, Multiplier
-from ulna.backends.opencl.target import ALIGNMENT
+from ulna.backends.opencl.target import ALIGNMENT, Target
 from ulna.core import ceil_divide
 from ulna.loops import Type
 
@@ -42,6 +42,15 @@ class Tile(NamedTuple):
     """That a unit takes along the depth in each trip of its loop."""
     stages: int
     """Of local memory, each holding one trip's operands. With none, work-items load their own."""
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it is for the instruction set's `wide_multiplier`. No other has the registers for so many columns."""
+        return self.columns >= 8
+
+    def multiplier(self, element: Type, target: Target) -> Multiplier:
+        wide = target.isa.wide_multiplier
+        return wide if wide and self.is_wide else target.multiplier(element, self.stages > 0)
 
 
 @dataclass(frozen=True)
@@ -127,6 +136,7 @@ class Tiling:
     @cached_property
     def local_words(self) -> int:
         staging = min(self.tile.stages, self.trips) * self.stage_chunks * self.multiplier.words
+        staging += self.multiplier.spare_words
         return max(staging, (self.tile.split > 1) * self.tile.split * self.height * self.partial_pitch)
 
     @property
@@ -134,6 +144,7 @@ class Tiling:
         """An estimate, for each work-item."""
         tile, words = self.tile, self.multiplier.words
         operands = (tile.rows + tile.columns * 2) * words * (1 if tile.stages else tile.steps)
+        operands *= not tile.is_wide
         # Chunks that are put together from many loads wait in registers for all of them.
         made = self.height * self.row_chunks / self.work_group if tile.stages else tile.rows * tile.steps
         gathering = math.ceil(made) * min(self.problem.pieces, 12) * (self.problem.pieces > 1)

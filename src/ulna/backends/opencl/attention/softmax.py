@@ -1,0 +1,61 @@
+"""What both kernels of attention share: their sizes, and the steps of the online softmax."""
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from ulna.graph import Node
+from ulna.kernels.frame import Frame, flat_offset
+from ulna.loops import F32, Pointer, Value
+from ulna.primitives import Attention
+
+LOWEST = float(np.finfo(np.float32).min)
+"""What a row's largest score starts as. It is finite, so that a masked score less it is not NaN."""
+
+
+class Sizes(NamedTuple):
+    matrices: int
+    rows: int
+    keys: int
+    depth: int
+    columns: int
+
+    @classmethod
+    def of(cls, node: Node) -> "Sizes":
+        assert isinstance(node.layer, Attention)
+        *batch, rows, keys = node.layer.scores
+        return cls(math.prod(batch), rows, keys, node.inputs[1].shape[-1], node.inputs[2].shape[-1])
+
+
+class Matrix(NamedTuple):
+    start: Pointer
+    stride: int
+
+    def row(self, index: Value) -> Pointer:
+        return self.start + index * self.stride
+
+
+def matrices(frame: Frame, number: Value) -> list[Matrix]:
+    """The queries, keys, values and results that have that number."""
+    pairs = zip(
+        [*map(frame.input, range(3)), frame.output()], [*frame.inputs[:3], *frame.outputs], strict=True
+    )
+    return [
+        Matrix(pointer + flat_offset(view, number, slice(-2)), view.strides[-2]) for pointer, view in pairs
+    ]
+
+
+def largest(*scores: Value) -> Value:
+    """Of all their lanes. It passes over a NaN, which still reaches the sums through its own weight."""
+    lanes = [x.part(lane) for x in scores for lane in range(x.lanes)]
+    return reduce(lambda x, y: x.kernel.intrinsic("fmax", [x, y], F32), lanes)
+
+
+def finished(frame: Frame, sums: Value, weight: Value) -> Value:
+    """The weighted mean, as it is stored. float16 is too coarse to show the rounding of a reciprocal."""
+    assert isinstance(frame.node.layer, Attention)
+    type = frame.output().element
+    mean = sums / weight if type == F32 else sums * (1 / weight)
+    return ((weight > 0).select(mean, 0) if frame.node.layer.guarded else mean).cast(type)

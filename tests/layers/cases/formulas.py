@@ -1,0 +1,130 @@
+"""Several layers that backends do as one kernel. Each acts as a case."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ulna import layers
+from ulna.importers.onnx.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    name: str
+    build: Callable
+    """Takes a function that makes an input, from its shape and its range or values."""
+    type: str
+    kernel: str
+    """The one that does nearly all of it."""
+
+    def __str__(self):
+        return f"{self.name}-{self.type}"
+
+    def add_to(self, graph):
+        noise, feed = np.random.default_rng(zlib.crc32(self.name.encode())), {}
+
+        def given(*shape, low=-2, high=2, values=None, type=self.type):
+            name = f"{self}:x{len(feed)}"
+            feed[name] = np.asarray(noise.uniform(low, high, shape) if values is None else values, type)
+            return Tensor(graph, graph.input(name, feed[name].shape, type))
+
+        graph.output(self.build(given).cast(self.type).value, f"{self}:y")
+        return feed, [f"{self}:y"]
+
+
+def wide(x):
+    return x.apply(layers.Convert())
+
+
+def attention(given, batch, heads, rows, keys, depth, columns=None, groups=1, scored=None, guarded=False):
+    """With the heads side by side, as a product leaves them. `scored` changes the scores."""
+
+    def split(length, count, size, **range):
+        x = given(batch, length, count, size, **range).transpose(0, 2, 1, 3)
+        return (
+            x.unsqueeze(2)
+            .broadcast(batch, count, heads // count, length, size)
+            .reshape(batch, heads, length, size)
+        )
+
+    q, k = split(rows, heads, depth), split(keys, heads // groups, depth)
+    v = split(keys, heads // groups, columns or depth, low=1, high=3)
+    scores = q.times(k.transpose(0, 1, 3, 2), np.float32) * depth**-0.5
+    weights = (scored(given, scores) if scored else scores).apply(layers.Softmax())
+    weights = weights.like(0).where(weights.unary("is_nan"), weights) if guarded else weights
+    return (weights.cast(v.dtype) @ v).transpose(0, 2, 1, 3).flatten(2)
+
+
+def causal(given, scores):
+    return scores.where(scores.constant(np.tri(*scores.shape[2:], dtype=bool)), -np.inf)
+
+
+def hidden_rows(given, scores, value):
+    """The first 70 keys are hidden from every row, and all of them from the second."""
+    mask = np.zeros(scores.shape[2:])
+    mask[:, :70] = mask[1] = value
+    return scores + given(values=mask, type="float32")
+
+
+def windows(given, scores):
+    """As in Swin, the mask is added with the batch split into images and windows."""
+    _, heads, rows, keys = scores.shape
+    biased = (scores + given(heads, rows, keys)).reshape(2, -1, heads, rows, keys)
+    return (biased + given(biased.shape[1], 1, rows, keys)).reshape(*scores.shape)
+
+
+def capped(given, scores):
+    return scores.unary("scaled_tanh", 2, 0.5)
+
+
+def layer_norm(given, *shape, axes=(-1,)):
+    x = wide(given(*shape)) + given(*shape)
+    centered = x - x.reduce("mean", *axes)
+    deviation = (centered.unary("square").reduce("mean", *axes) + 1e-5).unary("sqrt")
+    return (centered / deviation * given(shape[-1]) + 8).unary("relu")
+
+
+def rms_norm(given, *shape):
+    x = wide(given(*shape))
+    return x * ((x * x).reduce("mean", -1) + 1e-5).unary("rsqrt")
+
+
+def softmax(given, *shape):
+    x = wide(given(*shape))
+    terms = (x - x.reduce("max", -1)).unary("exp")
+    return terms / terms.reduce("sum", -1)
+
+
+def _attention(*sizes, **options):
+    return lambda given: attention(given, *sizes, **options)
+
+
+_ATTENTIONS = {
+    "plain": _attention(2, 2, 37, 133, 16),
+    "causal": _attention(1, 2, 70, 70, 24, scored=causal),
+    "odd-heads": _attention(1, 3, 9, 11, 5, 7),
+    "large-heads": _attention(1, 1, 5, 18, 136, 72),
+    "grouped": _attention(2, 4, 3, 32, 8, groups=2, scored=capped),
+    "one-row": _attention(1, 2, 1, 75, 8),
+    "windows": _attention(6, 2, 7, 7, 8, scored=windows),
+    "hidden": _attention(1, 1, 3, 80, 8, scored=partial(hidden_rows, value=-np.inf)),
+    "guarded": _attention(1, 1, 3, 80, 8, scored=partial(hidden_rows, value=-np.inf), guarded=True),
+    "lowest": _attention(1, 1, 3, 80, 8, scored=partial(hidden_rows, value=np.finfo(np.float32).min)),
+}
+_ROWS = {
+    "layer-norm": lambda given: layer_norm(given, 3, 7, 96),
+    "long-norm": lambda given: layer_norm(given, 2, 2051),
+    "group-norm": lambda given: layer_norm(given, 2, 19, 3, 6, axes=(1, 3)),
+    "instance-norm": lambda given: layer_norm(given, 2, 5, 7, 24, axes=(1, 2)),
+    "rms-norm": lambda given: rms_norm(given, 5, 40),
+    "spelled-softmax": lambda given: softmax(given, 3, 77),
+}
+FORMULAS = [
+    Formula(prefix + name, build, type, kernel)
+    for prefix, kernel, table in (("attention-", "attention", _ATTENTIONS), ("rows-", "rows", _ROWS))
+    for name, build in table.items()
+    for type in ("float32", "float16")
+]
