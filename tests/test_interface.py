@@ -20,7 +20,7 @@ LOADING = (
     "--backends --device --threads --shape --signature --precision --keep-float32 --fast-math --no-fast-math "
     "--rounding --tuning --cache --no-cache --trust-code --json"
 )
-READING = f"{LOADING} --mean --std --bgr --sample-rate"
+READING = f"{LOADING} --pixels --mean --std --bgr --sample-rate"
 FLAGS = {
     "run": f"{READING} --labels --output",
     "explain": LOADING,

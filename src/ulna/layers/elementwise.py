@@ -128,10 +128,14 @@ class Select(Elementwise):
 
 @dataclass(frozen=True)
 class Convert(Elementwise):
-    """Stores the same real values another way: quantized, dequantized, or as floats of another width."""
+    """Stores the same real values another way: quantized, dequantized, or as floats of another width.
+
+    With `divides` it quantizes as ONNX does, by the scale itself and not its reciprocal, so that a tie stays one.
+    """
 
     dtype: DTypeLike = np.float32
     quantization: Quantization | None = None
+    divides: bool = False
 
     @property
     def kind(self) -> str:
@@ -144,6 +148,12 @@ class Convert(Elementwise):
 
     def evaluate(self, x: Array) -> Array:
         return x
+
+    def evaluate_stored(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array]:
+        if not (self.divides and (quantization := types.output.quantization)):
+            return super().evaluate_stored(types, inputs)
+        real = types.inputs[0].dequantize(inputs[0]).astype(np.float32)
+        return [quantization.round(real / quantization.spread(real.ndim)[0], types.output.dtype)]
 
     def transposed(self, order: Order) -> Layer | None:
         return None if self.quantization and self.quantization.axis is not None else self

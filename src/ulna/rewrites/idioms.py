@@ -129,7 +129,7 @@ def _probed(r: Rewriter, node: Node, x: Value, used: list[Node]) -> Array | None
     def evaluate(own: Node, depth: int) -> bool:
         for y in own.inputs:
             if y.constant is not None and y.info.size == 1:
-                known[y] = np.float64(y.constant.reshape(()))
+                known[y] = y.constant.reshape(()).astype(np.float64)
             elif y not in known and not (
                 depth and (earlier := _made_by(r, y, *_SMOOTH)) and evaluate(earlier, depth - 1)
             ):

@@ -55,7 +55,7 @@ class Quantizer:
             return value
         eight_bit = self.dtype.itemsize == 1 and self.quantization.axis is None
         redone = self._redo(value, UNBOUNDED) if eight_bit else None
-        return redone or self.graph.add(layers.Convert(self.dtype, self.quantization), value)
+        return redone or self.graph.add(layers.Convert(self.dtype, self.quantization, divides=True), value)
 
     def _redo(self, value: Value, bounds: Bounds) -> Value | None:
         """The 8-bit form of the layer that gave the value, clamped to the bounds, if it has one."""

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulna.core import Array
+from ulna.core import Array, Quantization
 from ulna.graph import Layer, Node, Value
 from ulna.graph.layer import stored_type
 from ulna.layers import Binary, Cast, Clip, Convert, FakeQuantization, Reinterpret, Select, Unary
 from ulna.layers.functions import PORTABLE
-from ulna.loops import BOOL, Type
+from ulna.loops import BOOL, F32, Type
 from ulna.primitives import Expression, Fusing, element
 from ulna.rewrites.lowering import functions
-from ulna.rewrites.lowering.storage import bounded, real, stored, tabulate
+from ulna.rewrites.lowering.storage import bounded, look_up, real, stored, tabulate
 from ulna.rewrites.lowering.tables import lowerings
 from ulna.rewrites.lowering.tracing import traced
 from ulna.rewrites.rewriter import Rewriter
@@ -77,6 +77,15 @@ def _convert(r: Rewriter, layer: Convert, node: Node) -> Value:
         every = np.arange(256).astype(x.dtype)
         if (_on_every_value(node, every) == (every.view(np.uint8) ^ 128).view(info.dtype)).all():
             return r.compute(info, lambda *at: element(x, at).cast(Type.of(info.dtype)) ^ 128)
+    if layer.divides and (own := info.quantization):
+        scales = np.array(own.scales, np.float32)
+        steps = info.with_type(info.dtype, Quantization(np.ones_like(scales), own.zero_points, own.axis))
+
+        def divided(*at: Expression) -> Expression:
+            scale = look_up(scales) if own.axis is None else look_up(scales, at[own.axis])
+            return stored(real(x, at).cast(F32) / scale, steps, at)
+
+        return r.compute(info, divided)
     return r.compute(info, lambda *at: stored(real(x, at), info, at))
 
 

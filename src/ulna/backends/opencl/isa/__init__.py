@@ -83,5 +83,5 @@ def _wide_sample() -> Kernel:
     k = Kernel()
     sums, local = k.buffer(F32), hopper.WIDE.aligned(k.array(U32, 4096, "local"))
     hopper.WIDE.publish(k)
-    sums.store(0, *hopper.WIDE.wait(hopper.WIDE.start([sums.load(0, SUMS)], [local], local, 1), 0))
+    sums.store(0, hopper.WIDE.wait(hopper.WIDE.start([sums.load(0, SUMS)], [local], local, 1), 0)[0])
     return k
