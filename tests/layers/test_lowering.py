@@ -40,7 +40,7 @@ def test_a_long_recurrence_does_not_drift(backend):
 
 def test_batch_normalization_joins_the_convolution_before_it():
     graph = ulna.Graph()
-    y = graph.add(layers.Convolution(), graph.input("x", (1, 5, 5, 3)), ones(8, 1, 1, 3))
+    y = graph.add(layers.Convolution(), graph.input("x", (1, 5, 5, 3)), ones(8, 1, 1, 3) * 0.3)
     graph.output(graph.add(layers.BatchNormalization(), y, *[np.arange(1, 9, dtype=np.float32)] * 4))
     [part] = ulna.optimize(graph, backends=["cpu"]).parts
     [workload] = part.workloads

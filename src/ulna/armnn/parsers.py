@@ -26,8 +26,9 @@ class _Parser(Proxy):
         self._parsed = None
         if source is None:
             raise RuntimeError("the file name is None; give the path of a model")
-        file = ModelFile(source if isinstance(source, bytes) else text(source, "the file name"))
+        model = source if isinstance(source, bytes) else text(source, "the file name")
         with runtime_errors():
+            file = ModelFile(model)
             found = importers.format_of(file)
             require(
                 found == self._format,

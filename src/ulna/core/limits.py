@@ -19,10 +19,14 @@ class _ShareOfMemory:
 
     def __get__(self, limits: "Limits", owner: type) -> int:
         assigned: int | None = getattr(limits, self._field, None)
-        return usable_memory() * 3 // 4 if assigned is None else assigned
+        return _share() if assigned is None else assigned
 
     def __set__(self, limits: "Limits", most: int | None) -> None:
-        setattr(limits, self._field, most)
+        setattr(limits, self._field, None if most == _share() else most)  # Putting it back leaves no setting.
+
+
+def _share() -> int:
+    return usable_memory() * 3 // 4
 
 
 @dataclass(slots=True)

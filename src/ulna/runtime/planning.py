@@ -64,4 +64,7 @@ def plan_for(graph: Graph, backends: Sequence[Backend]) -> "Plan":
 def warn_caller(warning: Warning) -> None:
     """Points at the user's own line, however deep this is."""
     packages = (frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in walk_stack(sys._getframe()))
-    warnings.warn(warning, stacklevel=next((n for n, name in enumerate(packages, 1) if name != "ulna"), 1))
+    warnings.warn(
+        warning,
+        stacklevel=next((n for n, name in enumerate(packages, 1) if name not in ("ulna", "contextlib")), 1),
+    )

@@ -10,6 +10,7 @@ from ulna import layers
 from ulna.backends.opencl import compiler, isa, presence, replay, transfer
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.reductions import split_reductions
+from ulna.rewrites import to_primitives
 
 X = np.arange(3, dtype=np.float32)
 
@@ -265,11 +266,11 @@ def test_winograd_needs_fast_math_and_room(monkeypatch):
 
 def test_the_parts_of_a_split_reduction_take_little_memory():
     graph = ulna.Graph()
-    x, y = graph.input("x", (200, 1 << 20), np.int32), graph.input("y", (1 << 20, 200), np.int32)
+    x, y = graph.input("x", (20, 1 << 20), np.int32), graph.input("y", (1 << 20, 20), np.int32)
     graph.output(graph.add(layers.MatrixProduct(), x, y))
-    (node,) = (workload.node for workload in ulna.optimize(graph, backends=["opencl"]).parts[0].workloads)
+    (node,) = to_primitives(graph, "float", fast_math=True, whole_rows=False).nodes
     parts, _ = split_reductions(node, units=256)
-    assert 1 << 20 < parts.output.info.size < 1 << 23
+    assert 256 * 20 < parts.output.info.size < 1 << 16
 
 
 @pytest.mark.parametrize("outputs", [1, 2])

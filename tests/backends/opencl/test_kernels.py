@@ -1,11 +1,18 @@
 """The layer cases on a simulated GPU, and the schedules that the tuner may choose. tests/layers has the real device."""
 
+import re
+import subprocess
+import sys
+
 import pytest
 
 from tests.backends.opencl.sweep import SCHEDULED, at_random, layer_cases
+from tests.conftest import ROOT
 from tests.layers.batch import faults
 
 SMALL_MALI = "work_group=64,local_bytes=16384,parameter_bytes=1024,buffer_bytes=67108864"
+SLOW = "winograd|wide-tiles|attention-(plain|causal|large)|(attention|rows).*32"
+"""Cases that only `make opencl` simulates. The real device has them here."""
 SHARES = 10
 """The simulator is slow, so it takes two of these here. `make opencl` runs them all."""
 
@@ -17,21 +24,30 @@ def test_cases_within_a_small_malis_limits_have_no_race_and_stay_in_bounds(oclgr
 
 
 def test_schedules_with_local_memory(oclgrind):
-    assert oclgrind("schedules", "--match=^(?!winograd)") == len(SCHEDULED) - 1
+    assert oclgrind("schedules", f"--match=^(?!{SLOW})") == sum(not re.match(SLOW, str(x)) for x in SCHEDULED)
 
 
 def test_schedules_with_no_local_memory(oclgrind):
     assert oclgrind("schedules", "--match=^(deep|bottleneck-2|matrices|first)", limits="local_bytes=0") == 14
 
 
-def test_winograd():
-    cases = [case for case in SCHEDULED if "winograd" in str(case)]
+def test_schedules_that_are_slow_to_simulate():
+    cases = [case for case in SCHEDULED if re.match(SLOW, str(case))]
     with at_random(0):
-        assert list(faults(cases, "opencl", cache=False).values()) == [""]
+        assert set(faults(cases, "opencl", cache=False).values()) == {""}
 
 
 def test_tensor_cores(oclgrind):
     assert oclgrind("schedules", "--match=^pointwise.*(16|8)$", "--emulate=mma", flags=()) == 3
+
+
+@pytest.mark.parametrize(
+    ("emulated", "pattern", "count"), [("mma", "attention.*16", 10), ("wgmma", "wide", 1)]
+)
+def test_attention_and_wide_tiles_on_tensor_cores(emulated, pattern, count):
+    arguments = "schedules", f"--match={pattern}", f"--emulate={emulated}"
+    command = [sys.executable, "-m", "tests.backends.opencl.sweep", *arguments]
+    assert subprocess.check_output(command, cwd=ROOT, text=True) == f"{count} of {count} cases are right\n"
 
 
 def test_chains(oclgrind):

@@ -16,7 +16,7 @@ from ulna.core import Array
 from ulna.graph import Value
 from ulna.primitives import View
 
-_TOLERANCES = {"float32": 1e-4, "float16": 2e-3}
+_TOLERANCES = {"float64": 1e-12, "float32": 1e-4, "float16": 2e-3}
 # Of an input that repeats, and of the samples that are compared. A prime fits no tile.
 _PERIOD = 100_003
 _RUNS, _LONG_MICROSECONDS = 7, 5000
@@ -78,7 +78,10 @@ class Trial:
         outputs = zip(self.workload.node.outputs, self._outputs, strict=True)
         found = [self._sample(buffer, x.dtype) for x, (buffer, _) in outputs]
         self._wanted = self._wanted or found
-        return all(map(_agree, found, self._wanted))
+        # A float32 result may have been float16 on its way, and then it can be a step of that apart.
+        tensors = self.workload.node.inputs + self.workload.node.outputs
+        tolerance = max(_TOLERANCES.get(x.dtype.name, 0) for x in tensors)
+        return all(_agree(x, y, tolerance) for x, y in zip(found, self._wanted, strict=True))
 
     def _sample(self, buffer: cl.Buffer, dtype: np.dtype[Any]) -> Array:
         """All of a small tensor. Of a large one, both ends and the middle, which have every kind of tile."""
@@ -90,12 +93,12 @@ class Trial:
         return parts
 
 
-def _agree(found: Array, wanted: Array) -> bool:
+def _agree(found: Array, wanted: Array, tolerance: float) -> bool:
     if found.tobytes() == wanted.tobytes():
         return True
-    if (tolerance := _TOLERANCES.get(wanted.dtype.name)) is None:
+    if wanted.dtype.kind != "f":
         return False
-    found, wanted = found.astype(np.float32), wanted.astype(np.float32)
+    found, wanted = found.astype(np.float64), wanted.astype(np.float64)
     sizes = np.abs(wanted[np.isfinite(wanted) & (wanted != 0)][::7])
     slack = tolerance * np.median(sizes) if sizes.size else 0
     return bool(np.allclose(found, wanted, tolerance, slack, equal_nan=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import Array
+from ulna.core import Array, arithmetic_type
 from ulna.graph import Layer, Node, Value
 from ulna.layers import Clip, Lstm, Unary
 from ulna.layers.fixed_point import entries
@@ -58,9 +58,9 @@ def _recurrent(r: Rewriter, layer: Recurrent, node: Node) -> list[Value]:
     # The sequence and the states go in, as they come out.
     tracer, signals, operands = Tracer(r), node.inputs[: len(node.outputs)], node.inputs[len(node.outputs) :]
     if not (isinstance(layer, Lstm) and node.inputs[0].info.quantization):
-        results = layer.evaluate(
-            *(tracer.array(tracer.real(x)) for x in signals), *(_weights(tracer, x) for x in operands)
-        )
+        wide = arithmetic_type(*(x.dtype for x in node.inputs))
+        reals = (tracer.array(tracer.real(x)).astype(wide) for x in signals)
+        results = layer.evaluate(*reals, *(_weights(tracer, x) for x in operands))
         return [tracer.store(result, y.info) for result, y in zip(results, node.outputs, strict=True)]
     integers: Sequence[Any] = layer.evaluate_integers(
         node.types(), [*(tracer.array(tracer.stored(x)) for x in signals), *map(tracer.stored, operands)]
