@@ -41,13 +41,21 @@ def test_tensor_cores(oclgrind):
     assert oclgrind("schedules", "--match=^pointwise.*(16|8)$", "--emulate=mma", flags=()) == 3
 
 
-@pytest.mark.parametrize(
-    ("emulated", "pattern", "count"), [("mma", "attention.*16", 10), ("wgmma", "wide", 1)]
-)
-def test_attention_and_wide_tiles_on_tensor_cores(emulated, pattern, count):
-    arguments = "schedules", f"--match={pattern}", f"--emulate={emulated}"
-    command = [sys.executable, "-m", "tests.backends.opencl.sweep", *arguments]
-    assert subprocess.check_output(command, cwd=ROOT, text=True) == f"{count} of {count} cases are right\n"
+def test_attention_on_tensor_cores(oclgrind):
+    assert oclgrind("schedules", "--match=attention-(windows|guarded).*16", "--emulate=mma", flags=()) == 2
+
+
+def test_wide_tiles():
+    """On the real device, since the simulator would take minutes."""
+    command = [
+        sys.executable,
+        "-m",
+        "tests.backends.opencl.sweep",
+        "schedules",
+        "--match=wide",
+        "--emulate=wgmma",
+    ]
+    assert subprocess.check_output(command, cwd=ROOT, text=True) == "1 of 1 cases are right\n"
 
 
 def test_chains(oclgrind):

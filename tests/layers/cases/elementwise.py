@@ -134,6 +134,7 @@ CASES = [
             ("float16", "int16"),
             ("int32", "float32"),
             ("int64", "uint64"),
+            ("float64", "int64"),
             ("uint8", "int8"),
             ("int8", "bool"),
             ("int16", "uint16"),

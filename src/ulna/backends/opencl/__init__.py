@@ -8,6 +8,9 @@ The kernels, as `ulna explain` names them:
 
     convolve, multiply   One blocked matrix product, with im2col implicit. Operands come straight from global memory,
                          as suits Mali, or through a ring of local memory. A small output splits the depth.
+    attention            An online softmax between two products, on tensor cores or in portable code.
+    rows                 Norms, softmax and means. A team of work-items holds a row.
+    butterflies          A pass of a Fourier transform, in pairs of float32.
     depthwise            A patch of pixels for each work-item.
     separable            A small depthwise convolution, computed inside the pointwise one that follows it.
     winograd_input, winograd_output
