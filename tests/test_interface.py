@@ -108,7 +108,6 @@ def test_a_networks_members():
         "reset",
         "placement",
         "signatures",
-        "origin",
         "profile",
         "save",
         "close",

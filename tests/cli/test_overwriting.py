@@ -46,3 +46,11 @@ def test_an_output_that_is_an_input_is_refused(tmp_path, monkeypatch, command, c
         assert "net.h is also an input" in printed.err, victim
         os.unlink("net.h")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_graph_is_not_saved_over_the_weights_that_it_was_read_from(tmp_path):
+    text, weights = "(float[1, 3] x) => (float[1, 3] y) { y = MatMul(x, w) }", {"w": models.uniform(3, 3)}
+    saving = {"save_as_external_data": True, "size_threshold": 0, "location": "weights"}
+    graph = ulna.read(models.write_onnx(tmp_path / "m.onnx", text, weights, **saving))
+    with pytest.raises(ulna.InputError, match="weights is also an input"):
+        ulna.load(graph, backends="reference").save(tmp_path / "weights")

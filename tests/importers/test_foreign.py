@@ -34,6 +34,7 @@ def tarred():
         (tarred(), "a tar archive"),
         (zipped("hand_detector.tflite"), r"MediaPipe \.task"),
         (zipped("hand_detector.tflite", b"\0\0"), r"MediaPipe \.task"),
+        (zipped("TF_LITE_PREFILL_DECODE"), r"MediaPipe \.task"),
         (zipped("archive/data.pkl"), "a zip archive. Unzip"),
         (b"\x08\1\0\0\0\0\0\0" + b'{"w":{}}'.ljust(264), "safetensors"),
         (b"GGUF\3\0\0\0", "GGUF"),

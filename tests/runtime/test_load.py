@@ -8,7 +8,7 @@ import pytest
 import ulna
 from tests.conftest import finish, start_python
 from tests.models import DIGITS, SEVEN, convolutions, doubling, uniform, write_onnx
-from ulna.backends import options
+from ulna.core import resources
 from ulna.tools.explain import explain
 
 
@@ -105,36 +105,23 @@ def test_the_answer_does_not_depend_on_threads(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("files", "cores"),
+    ("listing", "files", "cores"),
     [
-        ({"cpu.max": "200000 100000\n"}, 2),
-        ({"cpu.max": "10000 100000\n"}, 1),
-        ({"cpu.max": "max 100000\n"}, None),
-        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
-        ({}, None),
+        ("0::/\n", {"cpu.max": "200000 100000\n"}, [2]),
+        ("0::/\n", {"cpu.max": "10000 100000\n"}, [1]),
+        ("0::/\n", {"cpu.max": "max 100000\n"}, []),
+        ("1:cpu:/\n0::/a/b\n", {"a/b/cpu.max": "4 1", "a/cpu.max": "3 1", "c/cpu.max": "1 1"}, [4, 3]),
+        ("1:cpu:/on-the-host\n", {"cpu/cpu.cfs_quota_us": "300\n", "cpu/cpu.cfs_period_us": "100\n"}, [3]),
+        ("1:cpu,cpuacct:/a\n", {"cpu/a/cpu.cfs_quota_us": "200\n", "cpu/a/cpu.cfs_period_us": "100\n"}, [2]),
+        ("1:cpu:/\n", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, []),
+        ("", {}, []),
     ],
 )
-def test_a_containers_quota_bounds_the_default_threads(tmp_path, files, cores):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
+def test_the_quotas_of_all_its_control_groups_bound_the_default_threads(tmp_path, listing, files, cores):
+    for name, text in {**files, "listing": listing}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert options._quota(tmp_path) == cores
-
-
-@pytest.mark.parametrize(
-    ("listing", "groups"),
-    [
-        ("0::/\n", [""]),
-        ("1:cpu:/a\n", [""]),
-        (None, [""]),
-        ("1:cpu:/\n0::/a/b.service\n", ["a/b.service", "a", ""]),
-    ],
-)
-def test_a_service_is_held_to_the_quotas_of_all_its_groups(tmp_path, listing, groups):
-    if listing:
-        (tmp_path / "listing").write_text(listing)
-    assert options._control_groups(tmp_path, tmp_path / "listing") == [tmp_path / name for name in groups]
+    assert resources.group_quotas(tmp_path, tmp_path / "listing") == cores
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity")

@@ -12,6 +12,7 @@ import pytest
 
 import ulna
 from tests.models import write_onnx
+from ulna.store.hub import HubFile
 
 COMMIT = "c" * 40
 LAYOUTS = {
@@ -76,6 +77,24 @@ def test_a_cached_model_loads_with_its_weights(hub, tmp_path, layout):
 def test_an_address_may_name_a_type_and_a_revision(hub, address, repository, branch):
     publish(hub, repository, branch=branch)
     assert ulna.load(f"hf://{address}/onnx/model.onnx", backends="reference").run([2])["y"] == 6
+
+
+def test_a_config_is_fetched_from_the_models_own_commit_when_it_is_needed(hub, monkeypatch):
+    model, requests = publish(hub, stores=()), []
+
+    def download(repository, file, repo_type, revision):
+        requests.append((file, revision))
+        if file == "preprocessor_config.json":
+            (model.parents[1] / file).write_text("{}")
+        elif file != "onnx/model.onnx":
+            raise FileNotFoundError(file)
+        return model.parents[1] / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    file = HubFile("hf://owner/name/onnx/model.onnx")
+    assert len(requests) == 1
+    assert file.config().contents == b"{}"
+    assert requests[1:] == [("onnx/preprocessor_config.json", COMMIT), ("preprocessor_config.json", COMMIT)]
 
 
 def test_weights_are_fetched_from_the_models_own_commit(hub, tmp_path, monkeypatch):

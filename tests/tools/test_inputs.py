@@ -107,6 +107,15 @@ def test_small_values_in_a_deep_image_are_not_taken_for_black(read, pixels):
     assert not read(pixels * 0, (6, 8), saving={"format": "TIFF"}).any()
 
 
+def test_a_stuck_pixel_does_not_make_small_values_black(read):
+    pixels = GRAY.astype(np.uint16)
+    pixels[0, 0] = 65535
+    with pytest.raises(ulna.InputError, match="white is unknown"):
+        read(pixels, (6, 8))
+    mask = np.where(GRAY > 127, 65535, 256).astype(np.uint16)
+    np.testing.assert_array_equal(read(mask, (6, 8)), mask >> 8)
+
+
 def deep_png(colors):
     """Pillow writes no colors of 16 bits."""
     header = struct.pack(">IIBB3x", 8, 6, 16, 2)
@@ -248,6 +257,15 @@ def test_a_flac_file_with_no_length_is_refused_for_that(tmp_path):
         read_input(path, TensorInfo((16,)))
 
 
+def test_a_name_that_means_bare_samples_does_not_decide_the_format(tmp_path):
+    samples, info = np.array([0, 2**14], "<i2").tobytes(), TensorInfo((2,))
+    path = wav(tmp_path / "sound.raw", samples)
+    assert read_input(path, info).tolist() == [0, 0.5]
+    path.write_bytes(samples * 9)
+    with pytest.raises(ulna.InputError, match="is not an image, sound"):
+        read_input(path, info)
+
+
 def test_sound_may_pass_full_scale_a_little(tmp_path):
     path = wav(tmp_path / "sound", np.array([1.5, -2], "<f4").tobytes(), 32, 3)
     assert read_input(path, TensorInfo((2,))).tolist() == [1.5, -2]
@@ -346,6 +364,8 @@ def test_other_json_is_not_taken_for_lines_of_labels(tmp_path, document):
     [
         '[\n"cat",\n"dog",\n]',
         '["cat",\n"dog"',
+        "[\ncat,\ndog]",
+        '// Pets.\n["cat",\n"dog"]',
         "['cat',\n'dog']",
         "{0: 'cat',\n 1: 'dog'}",
         '{\n  // Pets.\n  "0": "cat"\n}',

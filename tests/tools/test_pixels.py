@@ -97,6 +97,15 @@ def test_a_repositorys_config_serves_its_onnx_folder_alone(echo, tmp_path):
         seen("other/m.onnx")
 
 
+def test_a_config_is_as_it_was_when_the_model_loaded(echo, tmp_path):
+    configure(tmp_path, IMAGENET)
+    with ulna.load(echo, backends="reference") as network:
+        configure(tmp_path, {"do_rescale": False})
+        network.save("photos/m.ulna")
+        np.testing.assert_allclose(read_feed(["photos/x.png"], network)["x"][0, 0, 0], NORMALIZED, 1e-5)
+    np.testing.assert_allclose(seen("photos/m.ulna"), NORMALIZED, 1e-5)
+
+
 def test_onnxs_image_properties_come_before_a_config(echo, tmp_path):
     configure(tmp_path, IMAGENET)
     with_properties(echo, {"image.nominalpixelrange": "Normalized_0_1", "Image.BitmapPixelFormat": "Bgr8"})
@@ -168,6 +177,22 @@ def quantizing(path, scale, zero, first="Transpose<perm = [0, 3, 1, 2]>(x)"):
 )
 def test_a_quantizers_range_past_a_transpose(tmp_path, scale, zero, wanted):
     np.testing.assert_allclose(seen(quantizing(tmp_path / "m.onnx", scale, zero)), wanted, 1e-5)
+
+
+def test_a_quantizer_is_found_in_a_model_that_cannot_take_one_pixel(tmp_path):
+    text = """(float[1, 3, h, w] x) => (float y) {
+        q = QuantizeLinear(x, scale)  t = DequantizeLinear(q, scale)  y = MaxPool<kernel_shape = [2, 2]>(t) }"""
+    model = models.write_onnx(tmp_path / "m.onnx", text, {"scale": np.array(1 / 255, np.float32)})
+    with ulna.load(model, backends="reference") as network:
+        np.testing.assert_allclose(read_feed(["photos/x.png"], network)["x"][0, :, 0, 0], COLOR / 255, 1e-6)
+
+
+def test_a_warm_start_knows_the_quantizer_without_importing_the_model(tmp_path, monkeypatch):
+    model = quantizing(tmp_path / "m.onnx", 1 / 255, np.uint8(0))
+    for _ in "cold", "warm":
+        with ulna.load(model, backends="cpu") as network:
+            np.testing.assert_allclose(read_feed(["photos/x.png"], network)["x"][0, 0, 0], COLOR / 255, 1e-6)
+        monkeypatch.setattr("ulna.importers.read", None)
 
 
 @pytest.mark.parametrize("arguments", [(1, np.uint8(0), "Mul(x, x)"), (1 / 127, np.int8(0))])

@@ -16,6 +16,7 @@ from ulna.armnn.options import CreationOptions, INetworkProperties
 from ulna.armnn.profiler import IProfiler
 from ulna.armnn.tensors import ConstTensor, Tensor, TensorInfo
 from ulna.core import Array, Error
+from ulna.runtime.network import origin_of
 
 T = TypeVar("T", ConstTensor, Tensor)
 
@@ -82,7 +83,7 @@ class _Loaded:
         self.inputs, self.outputs = ({x.id: x for x in side} for side in (bound.inputs, bound.outputs))
         self.profiler = borrow(IProfiler, _enabled=profiling, _runs=[])
         self._infos = {info.name: info for info in self._network.inputs}
-        self._stateful, self._pool = bool(bound.graph.states), self._network.origin[1].pool
+        self._stateful, self._pool = bool(bound.graph.states), origin_of(self._network)[1].pool
 
     def run(self, inputs: Any, outputs: Any) -> None:
         """No output is written unless all of them fit."""

@@ -1,52 +1,25 @@
 """The options of `ulna.load`, checked once."""
 
-import os
 from collections.abc import Mapping, Sequence, Set
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from ulna.backends.pool import MemoryPool
 from ulna.core import InputError, Rounding, Shape
+from ulna.core.resources import usable_cores
 from ulna.store.tuning import Tuning
 
 _MOST_THREADS = 1024
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, *filter(None, map(_quota, _control_groups())), _MOST_THREADS)
-
-
-def _control_groups(
-    root: Path = Path("/sys/fs/cgroup"), listing: Path = Path("/proc/self/cgroup")
-) -> list[Path]:
-    """The folders of all that this process is in. A container's is the root, and a service's lies below that."""
-    try:
-        own = Path(os.fsdecode(listing.read_bytes()).partition("0::/")[2].rstrip("\n"))
-    except OSError:
-        return [root]
-    return [root / group for group in (own, *own.parents)]
-
-
-def _quota(group: Path) -> int | None:
-    """Its share of the processors, by either version of Linux's control groups."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # No limit is "max", or else -1.
-            quota, period = map(int, " ".join((group / name).read_text() for name in names).split())
-            return max(1, round(quota / period)) if quota > 0 else None
-    return None
 
 
 @dataclass(frozen=True)
 class Options:
     backends: Sequence[str] | None = None
     device: int | str | None = None
-    threads: int = field(default_factory=usable_cores)
+    threads: int = field(default_factory=lambda: min(usable_cores(), _MOST_THREADS))
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     signature: str | None = None
     precision: Literal["float32", "float16"] = "float32"

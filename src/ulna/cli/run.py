@@ -7,7 +7,8 @@ from typer import Option
 import ulna
 from ulna.cli import terminal
 from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
-from ulna.runtime.reads import files_read
+from ulna.runtime.network import origin_of
+from ulna.runtime.source import files_read
 from ulna.store.files import refuse_overwriting
 from ulna.tools.inputs import files_of, read_feed
 from ulna.tools.outputs import read_labels, save_arrays, summarize, top_classes
@@ -37,7 +38,7 @@ def run(
     names = read_labels(labels) if labels else None
     with terminal.progress("Loading"), ulna.load(model, **options) as network:
         if output:
-            refuse_overwriting(output, [*files_read(*network.origin), labels, *files_of(inputs)])
+            refuse_overwriting(output, [*files_read(*origin_of(network)), labels, *files_of(inputs)])
         feed = read_feed(inputs or [], network, preprocessing, terminal.note)
         start = time.perf_counter()
         results = network.run(feed)

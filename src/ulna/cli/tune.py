@@ -7,7 +7,6 @@ from typer import Option
 import ulna
 from ulna.cli import terminal
 from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
-from ulna.runtime.reads import model_files
 from ulna.runtime.source import opened
 from ulna.store.files import refuse_overwriting
 from ulna.tools.inputs import feed_or_made_up, files_of
@@ -38,7 +37,7 @@ def tune(
     with terminal.progress("Tuning") as progress:
         tuning = replace(tuning, progress=progress)
         source, chosen = opened(model, options | {"tuning": tuning})
-        refuse_overwriting(tuning.path, [*model_files(source), *files_of(inputs)])
+        refuse_overwriting(tuning.path, [*source.paths, *files_of(inputs)])
         with ulna.Network(source, chosen) as network:
             network.queue  # noqa: B018  # It raises if there is no device to tune.
             network.run(feed_or_made_up(inputs, network, preprocessing.for_timing(), terminal.note))

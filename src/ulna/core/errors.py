@@ -35,6 +35,10 @@ class DeviceError(Error):
     """A backend or device is absent, or it failed."""
 
 
+class OutOfMemory(DeviceError):
+    """The process could not get the host's memory that a model, or one input's shapes, needs."""
+
+
 class BeyondDevice(UnsupportedError, DeviceError):
     """Some layers cannot run because they are past a device's limits."""
 
@@ -53,14 +57,14 @@ class Refusal(Exception):
 
 
 def needs_memory(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes its `MemoryError` a `DeviceError`: a model within the limits may need more than the process has."""
+    """Makes its `MemoryError` an `OutOfMemory`: a model within the limits may need more than the process has."""
 
     @wraps(function)
     def guarded(*args: P.args, **keywords: P.kwargs) -> R:
         try:
             return function(*args, **keywords)
         except MemoryError as error:
-            raise DeviceError(f"there is not enough memory for this model. {error}".rstrip()) from None
+            raise OutOfMemory(f"there is not enough memory for this model. {error}".rstrip()) from None
 
     return guarded
 

@@ -13,6 +13,15 @@ from ulna.core.errors import ModelError, require
 from ulna.core.folders import belongs_to
 from ulna.core.snapshot import Snapshot
 
+_CONFIG, _MOST_CONFIG_BYTES = "preprocessor_config.json", 1 << 20
+
+
+class Config(NamedTuple):
+    """The `preprocessor_config.json` that Hugging Face's exporters put beside a model."""
+
+    path: Path
+    contents: bytes
+
 
 class ModelFile:
     """A path or bytes. Each file is read once, so nothing that happens to it later reaches a network.
@@ -30,13 +39,14 @@ class ModelFile:
         """By their real paths, since a file may go by several names."""
         self.snapshot = Snapshot.of(model) if isinstance(model, bytes) else self._read(Path(model), self.name)
         require(len(self.data), f"{self.name} is empty; it needs to hold a model")
+        self._config = self._read_config()
 
     @staticmethod
     def embedded(name: str, snapshot: Snapshot, companions: dict[str, Snapshot]) -> "ModelFile":
         """A model that lies, with its companions, inside another file."""
         file = object.__new__(ModelFile)
         file.path, file.name, file.snapshot = None, name, snapshot
-        file.companions, file.complete = companions, True
+        file.companions, file.complete, file._config = companions, True, None
         return file
 
     @property
@@ -51,7 +61,27 @@ class ModelFile:
 
     @property
     def paths(self) -> list[Path]:
-        return [self.path, *(self.path.parent / x for x in self.companions)] if self.path else []
+        """Of all the files that have been read."""
+        own = [self.path, *(self.path.parent / x for x in self.companions)] if self.path else []
+        return [*own, self._config.path] if self._config else own
+
+    def config(self) -> Config | None:
+        return self._config
+
+    def _config_paths(self) -> dict[str, Path]:
+        """Where it may be, by location. A repository keeps it at its top, above a folder named "onnx"."""
+        if self.path is None:
+            return {}
+        folder = Path(os.path.normpath(self.path.parent))
+        above = {f"../{_CONFIG}": folder.parent / _CONFIG} if folder.name == "onnx" else {}
+        return {_CONFIG: self.path.parent / _CONFIG, **above}
+
+    def _read_config(self) -> Config | None:
+        """It is not parsed here, since a damaged one is no obstacle to running the model on arrays."""
+        for path in filter(os.path.isfile, self._config_paths().values()):
+            with suppress(OSError), path.open("rb") as stream:
+                return Config(path, stream.read(_MOST_CONFIG_BYTES))
+        return None
 
     def release(self) -> None:
         """Gives up the memory that reading the data took."""

@@ -27,9 +27,8 @@ def parallel_map(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
 
     helpers = []
     try:
-        with suppress(
-            RuntimeError
-        ):  # The system gives no more threads, so those that have started do it all.
+        # If the system gives no more threads, those that have started do it all.
+        with suppress(RuntimeError):
             for _ in range(min(len(items), os.cpu_count() or 1, _MOST_THREADS) - 1):
                 helper = threading.Thread(target=copy_context().run, args=(work,))
                 helper.start()

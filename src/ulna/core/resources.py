@@ -2,9 +2,17 @@
 
 import os
 import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+_GROUPS, _LISTING = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *group_quotas()])
 
 
 def usable_memory() -> int:
@@ -17,25 +25,36 @@ def _granted_memory() -> int:
     return min([_physical_memory(), *group_memory_limits()])
 
 
-def group_memory_limits(
-    root: Path = Path("/sys/fs/cgroup"), listing: Path = Path("/proc/self/cgroup")
-) -> list[int]:
-    """Those of the control groups that this process is in, by either version, and of all the groups above them.
+def group_quotas(root: Path = _GROUPS, listing: Path = _LISTING) -> list[int]:
+    """How many cores each of this process's control groups allows."""
+    files = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
+    settings = _group_settings(files, root, listing)
+    return [max(1, round(quota / period)) for quota, period in settings if quota > 0]  # No limit is -1.
 
-    A container sees its own group as the root, while the listing may give the host's path for it.
+
+def group_memory_limits(root: Path = _GROUPS, listing: Path = _LISTING) -> list[int]:
+    """How many bytes each of this process's control groups allows."""
+    files = {"": ["memory.max"], "memory": ["memory.limit_in_bytes"]}
+    return [most for (most,) in _group_settings(files, root, listing)]
+
+
+def _group_settings(files: Mapping[str, Sequence[str]], root: Path, listing: Path) -> Iterator[list[int]]:
+    """The numbers in those files, for the control groups that this process is in and all the groups above them.
+
+    `files` has their names for each controller of version 1, and under "" for version 2. A container sees its own
+    group as the root, while the listing may give the host's path for it.
     """
-    own = {"": "/", "memory": "/"}
+    own = {}
     with suppress(OSError):
         for line in os.fsdecode(listing.read_bytes()).splitlines():
             controllers, _, path = line.partition(":")[2].partition(":")
             own.update(dict.fromkeys(controllers.split(","), path))
-    found = []
-    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
-        group = Path(own[controller].lstrip("/"))
+    for controller, names in files.items():
+        group = Path(own.get(controller, "").lstrip("/"))
         for folder in (group, *group.parents):
             with suppress(OSError, ValueError):  # No limit is "max".
-                found.append(int((root / controller / folder / name).read_text()))
-    return found
+                text = " ".join((root / controller / folder / name).read_text() for name in names)
+                yield list(map(int, text.split()))
 
 
 if sys.platform == "win32":

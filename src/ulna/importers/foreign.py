@@ -25,9 +25,10 @@ _KINDS = {
 def describe(data: memoryview) -> str | None:
     """What the file is and what to do about it, to follow its name."""
     start = bytes(data[:512])
-    if re.match(_ZIP, start) and b".tflite" in bytes(data[-(1 << 16) :]):  # The list of members comes last.
+    # An archive lists its members at its end. A language model's have names such as TF_LITE_PREFILL_DECODE.
+    if re.match(_ZIP, start) and re.search(rb"\.tflite|TF_LITE_", data[-(1 << 16) :]):
         return (
             "is a zip archive of TFLite models, as a MediaPipe .task bundle is; "
-            "unzip it, and load the .tflite files inside"
+            "unzip it, and load the models inside"
         )
     return next((kind for pattern, kind in _KINDS.items() if re.match(pattern, start, re.DOTALL)), None)

@@ -1,10 +1,7 @@
 """The pixel scaling in the `preprocessor_config.json` that Hugging Face's exporters put beside a model."""
 
 import json
-import os
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,31 +10,17 @@ from ulna.core import InputError, ModelError
 from ulna.core.files import ModelFile
 from ulna.core.pixels import PixelScaling
 
-_NAME = "preprocessor_config.json"
 _IMAGE_KEYS = {"image_mean", "do_rescale", "rescale_factor", "do_resize", "image_processor_type"}
 """A file with none of these is for another kind of input, such as sound."""
 
 
-def config_paths(file: ModelFile) -> dict[str, Path]:
-    """Where the file may be, by location. A repository keeps it at its top, above a folder named "onnx"."""
-    if file.path is None:
-        return {}
-    folder = Path(os.path.normpath(file.path.parent))
-    above = {f"../{_NAME}": folder.parent / _NAME} if folder.name == "onnx" else {}
-    return {_NAME: file.path.parent / _NAME, **above}
-
-
 def scaling_in_config(file: ModelFile) -> PixelScaling | None:
-    for location, path in config_paths(file).items():
-        if not os.path.exists(path):
-            with suppress(ModelError):  # Most repositories have none.
-                file.fetch_companion(location)
-        if os.path.isfile(path):
-            try:
-                return _scaling({**json.loads(path.read_bytes())})
-            except (OSError, ArithmeticError, InputError, RecursionError, TypeError, ValueError) as error:
-                raise ModelError(f"cannot read {path} as an image processor's JSON: {error}") from None
-    return None
+    if not (config := file.config()):
+        return None
+    try:
+        return _scaling({**json.loads(config.contents)})
+    except (ArithmeticError, InputError, RecursionError, TypeError, ValueError) as error:
+        raise ModelError(f"cannot read {config.path} as an image processor's JSON: {error}") from None
 
 
 def _scaling(config: Mapping[str, Any]) -> PixelScaling | None:
@@ -54,9 +37,8 @@ def _scaling(config: Mapping[str, Any]) -> PixelScaling | None:
         mean, std = np.array(config["image_mean"], np.float64), np.array(config["image_std"], np.float64)
     elif not (is_bgr or {"do_normalize", "do_rescale", "rescale_factor"} & config.keys()):
         return None
-    if config.get("rescale_offset") or config.get(
-        "offset"
-    ):  # EfficientNet and ViViT subtract 1 on rescaling.
+    # EfficientNet and ViViT subtract 1 on rescaling.
+    if config.get("rescale_offset") or config.get("offset"):
         mean = mean + 1
     if config.get("include_top"):  # EfficientNet divides by the deviation once more.
         std = std * config.get("image_std", 1)

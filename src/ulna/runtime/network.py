@@ -20,7 +20,7 @@ from ulna.runtime.entry import Entry, State
 from ulna.runtime.fallback import warn_of_absent
 from ulna.runtime.feed import Buffers, Feed, checked_inputs
 from ulna.runtime.planning import require_kept_layers
-from ulna.runtime.source import Source
+from ulna.runtime.source import Source, files_read
 
 if TYPE_CHECKING:
     from ulna.core.pixels import PixelScaling
@@ -90,7 +90,7 @@ class Network:
         if signature == (known[0] if self._options.signature is None else self._options.signature):
             return self._main
         if signature not in entries:
-            dispatcher = Dispatcher(self.origin[0].for_signature(signature), self._working, {})
+            dispatcher = Dispatcher(self._source.for_signature(signature), self._working, {})
             entries[signature] = Entry(dispatcher, dispatcher.start().inputs)
         return entries[signature]
 
@@ -99,7 +99,7 @@ class Network:
         """A TFLite model's signatures by name. They share its weights and variables."""
         with self._pool.lock:
             if self._signatures is None:
-                self._signatures = signatures.signatures_of(self.origin[0])
+                self._signatures = signatures.signatures_of(self._source)
             return MappingProxyType(self._signatures)
 
     @property
@@ -107,10 +107,9 @@ class Network:
         return self._main.dispatcher.fallback.working
 
     @property
-    def origin(self) -> tuple[Source, Options]:
-        """What it was loaded from, and how. The tools use it."""
+    def _source(self) -> Source:
         self._require_open()
-        return self._main.dispatcher.source, self._options
+        return self._main.dispatcher.source
 
     @property
     def queue(self) -> Any:
@@ -135,7 +134,7 @@ class Network:
             if not self._timed:
                 with delaying_forks():
                     from ulna.runtime.profile import TimedDispatcher
-                self._timed = TimedDispatcher(self.origin[0], self._working, self._options.shapes)
+                self._timed = TimedDispatcher(self._source, self._working, self._options.shapes)
             return self._timed.profile(
                 checked_inputs(feed, self.inputs), self._main.resizable, self._state.arrays
             )
@@ -149,12 +148,11 @@ class Network:
         """
         with self._pool.lock, delaying_forks():
             from ulna.runtime.pixels import pixel_records
-            from ulna.runtime.reads import files_read
             from ulna.runtime.saved.model import check_output, write
             from ulna.runtime.warm import machine_code
             from ulna.store.files import replacing
 
-            source, shapes = self.origin[0], self._options.shapes
+            source, shapes = self._source, self._options.shapes
             graph = source.graph(shapes)
             check_output(path, files_read(source, self._options))
             records = pixel_records(source, self.inputs, pixels)
@@ -219,7 +217,7 @@ class Network:
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the model for itself, with a cleared state."""
         with self._pool.lock:
-            return self._unpickled, (*self.origin, self.inputs, self.outputs)
+            return self._unpickled, (*origin_of(self), self.inputs, self.outputs)
 
     @classmethod
     def _unpickled(
@@ -238,3 +236,8 @@ class Network:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{x.name}: {x}" for x in side) for side in (self.inputs, self.outputs))
         return f"<Network ({inputs}) -> ({outputs})>"
+
+
+def origin_of(network: Network) -> tuple[Source, Options]:
+    """What a network was loaded from, and how. It is for Ulna's own tools, so it is not a member."""
+    return network._source, network._options

@@ -4,6 +4,7 @@ For each input the first of these decides: the record in a `.ulna` file, the mod
 `preprocessor_config.json` beside it, and the range of a quantizer on the input.
 """
 
+import json
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -11,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from ulna import importers
+from ulna.backends.options import Options
 from ulna.core import Array, InputError, ModelError, TensorInfo, is_float
 from ulna.core.pixels import USUAL_SCALINGS, PixelScaling
-from ulna.graph import Graph, Shapes
+from ulna.graph import Graph
 from ulna.importers.pixels import scalings_in_metadata
 from ulna.importers.preprocessor import scaling_in_config
 from ulna.runtime.saved.model import SavedModel
 from ulna.runtime.source import Source
+from ulna.store import cache
 
 _SLACK = 0.02
 """The share of its width by which a calibrated range may miss either end of a usual one."""
@@ -29,20 +31,46 @@ def is_scaled(info: TensorInfo) -> bool:
     return bool(info.quantization) or is_float(info.dtype)
 
 
-def model_scalings(source: Source, inputs: Sequence[TensorInfo], shapes: Shapes) -> dict[str, PixelScaling]:
+def model_scalings(source: Source, inputs: Sequence[TensorInfo], options: Options) -> dict[str, PixelScaling]:
     """For each input of which anything is said, other than by its own type."""
-    scalings = _written_scalings(source, inputs)
-    if unknown := [info.name for info in inputs if is_float(info.dtype) and info.name not in scalings]:
-        graph = source.graph(shapes)
-        for name in unknown:
-            found = {_scaling_of_range(x) for x in _quantizers_on(graph, name) if not _is_ambiguous(x)}
-            if len(found) == 1:
-                scalings[name] = found.pop()
+    written = _written_scalings(source, inputs)
+    if any(is_float(info.dtype) and info.name not in written for info in inputs):
+        return _cached_quantizers_scalings(source, options) | written
+    return written
+
+
+def _cached_quantizers_scalings(source: Source, options: Options) -> dict[str, PixelScaling]:
+    """Finding them imports the whole model, which a warm start must not do."""
+    if not (source.file and options.cache):
+        return _quantizers_scalings(source, options)
+    key = cache.key("pixels", source.digest, source.signature, sorted(options.shapes.items()))
+    if entry := cache.load(key):
+        return {name: PixelScaling(**record) for name, record in json.loads(bytes(entry)).items()}
+    scalings = _quantizers_scalings(source, options)
+    cache.save(key, [json.dumps(scalings, default=asdict).encode()])
+    return scalings
+
+
+def _quantizers_scalings(source: Source, options: Options) -> dict[str, PixelScaling]:
+    """For each float input whose quantizers all mean the same scaling."""
+    try:
+        graph = source.typical_graph(options)
+    except InputError:  # It has no layers until its open sizes are known.
+        return {}
+    finally:
+        source.release()
+    scalings = {}
+    for name in graph.inputs:
+        found = {_scaling_of_range(x) for x in _quantizers_on(graph, name) if not _is_ambiguous(x)}
+        if len(found) == 1 and is_float(graph.inputs[name].dtype):
+            scalings[name] = found.pop()
     return scalings
 
 
 def scaling_of_quantized(info: TensorInfo, stated: PixelScaling | None) -> PixelScaling:
-    """Where a scaling is within a step of the whole range, that serves: 8 bits then hold the pixels unrounded."""
+    """For a quantized input. A scaling within one step of its whole range gives way to that range itself, so that
+    the 8 bits hold each pixel exactly.
+    """
     scaling, whole = stated or _scaling_of_range(info), PixelScaling.onto(*_range(info))
     low, high = whole.extent
     is_whole = len(scaling.mean) == len(scaling.std) == 1 and np.allclose(
@@ -65,9 +93,7 @@ def pixel_records(
 
 
 def _written_scalings(source: Source, inputs: Sequence[TensorInfo]) -> dict[str, PixelScaling]:
-    names, file = [info.name for info in inputs], source.file
-    if file is None and isinstance(original := source.graph({}).source, importers.Original):
-        file = original.file
+    names, file = [info.name for info in inputs], source.original
     if file is None or not names:
         return {}
     scalings = _recorded_in(file) if isinstance(file, SavedModel) else scalings_in_metadata(file, names)

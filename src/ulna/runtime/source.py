@@ -86,8 +86,18 @@ class Source:
 
     @property
     def paths(self) -> list[Path]:
-        """The model's file, and all those that it keeps weights in."""
-        return self._whole_file().paths if self.file else []
+        """The model's file, all those that it keeps weights in, and its `preprocessor_config.json`."""
+        file = self._whole_file() if self.file else self.original
+        return file.paths if file else []
+
+    @property
+    def original(self) -> ModelFile | None:
+        """Its own file, or the one that a `Graph` was read from."""
+        if self.file:
+            return self.file
+        from ulna.importers import Original
+
+        return self._graph.source.file if isinstance(self._graph.source, Original) else None
 
     @property
     def digest(self) -> str:
@@ -120,6 +130,11 @@ def opened(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:
     if isinstance(source.file, SavedModel):
         options = replace(options, tuning=options.tuning.carrying(source.file.records))
     return source, options
+
+
+def files_read(source: Source, options: Options) -> list[Path]:
+    """The model's files and the tuning file, which nothing may write over."""
+    return [*source.paths, options.tuning.path]
 
 
 def shapes_needed(graph: Graph) -> InputError:

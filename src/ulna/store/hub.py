@@ -1,10 +1,11 @@
 """Models on the Hugging Face Hub."""
 
 import posixpath
+from contextlib import suppress
 from pathlib import Path
 
 from ulna.core import ModelError, require
-from ulna.core.files import ModelFile
+from ulna.core.files import Config, ModelFile
 from ulna.core.folders import hub_revision
 from ulna.core.forks import wait_ahead_of
 
@@ -41,6 +42,15 @@ class HubFile(ModelFile):
     def fetch_companion(self, location: str) -> None:
         file = posixpath.normpath(posixpath.join(posixpath.dirname(self._file), location))
         self._fetch(file, f"{location!r}, which {self.name} keeps data in")
+
+    def config(self) -> Config | None:
+        """It is fetched only when it is needed, which gives the same file, since a commit never changes."""
+        for location in self._config_paths():
+            if self._config is None:
+                with suppress(ModelError):  # Most repositories have none.
+                    self.fetch_companion(location)
+                self._config = self._read_config()
+        return self._config
 
     def _fetch(self, file: str, name: str) -> Path:
         from huggingface_hub import hf_hub_download

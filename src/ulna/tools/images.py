@@ -111,6 +111,10 @@ def _eight_bits(image: Image.Image, name: str) -> Image.Image:
     """Pillow's own conversion clips, where 16 bits and floats need to be scaled."""
     gray = np.asarray(image)
     white, low, high = 1 if gray.dtype.kind == "f" else 65535, gray.min(), gray.max()
+    # Pure white beside nothing but dark shades is a stuck pixel, or a sensor's mark for no data.
+    shades = gray[gray < white]
+    if high == white and shades.size and np.ptp(shades):
+        high = shades.max()
     if not 0 <= low <= high <= white or 0 < high < white * _DARKEST:
         raise _unknown_white(
             name, f"{gray.dtype} pixels from {low:g} to {high:g}, where 0 to {white} is usual"

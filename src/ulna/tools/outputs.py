@@ -15,8 +15,16 @@ from ulna.store.files import FileName, replacing
 from ulna.tools.inputs import Note
 
 _MOST_SHOWN, _BEST = 16, 5
-_START_OF_JSON = re.compile(r"""\s*[\[{]\s*(["'\u201c\[{]|/[/*]|#\s|\d+\s*:|\w+\s*:\s*["'\[{]|\Z)""")
-"""However broken the rest is. A line of text may start with a bracket too, as "[UNK]" does."""
+_START_OF_JSON = re.compile(
+    r"""(?:\s*(?://|\#).*\n)*+  # Comments.
+    \s*[\[{][ \t]*
+    (?:[\r\n"'\u201c\[{]  # The end of the line, a string, or a further bracket.
+    | /[/*] | \#\s  # A comment.
+    | \d+\s*: | \w+\s*:\s*["'\[{]  # A key with no quotes.
+    | \Z)""",
+    re.VERBOSE,
+)
+"""What is meant as JSON, however broken the rest is. A label may start with a bracket too, as "[UNK]" does."""
 
 
 @dataclass(frozen=True)

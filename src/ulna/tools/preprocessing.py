@@ -11,7 +11,7 @@ import numpy as np
 from ulna.backends.options import Options
 from ulna.core import InputError, TensorInfo
 from ulna.core.pixels import USUAL_SCALINGS, PixelScaling
-from ulna.runtime.network import Network
+from ulna.runtime.network import Network, origin_of
 from ulna.runtime.pixels import is_scaled, model_scalings, scaling_of_quantized
 from ulna.runtime.source import Source
 
@@ -62,7 +62,7 @@ class Preprocessing:
         )
 
     def for_network(self, network: Network) -> "Preprocessing":
-        return self.for_model(*network.origin, network.inputs)
+        return self.for_model(*origin_of(network), network.inputs)
 
     def for_model(self, source: Source, options: Options, inputs: Sequence[TensorInfo]) -> "Preprocessing":
         return self if self.stated else replace(self, stated=partial(_stated, source, options, inputs))
@@ -104,5 +104,5 @@ class Preprocessing:
 
 def _stated(source: Source, options: Options, inputs: Sequence[TensorInfo]) -> Scalings:
     if source not in _read_already:
-        _read_already[source] = model_scalings(source, inputs, options.shapes)
+        _read_already[source] = model_scalings(source, inputs, options)
     return _read_already[source]

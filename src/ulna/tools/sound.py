@@ -1,6 +1,7 @@
 """Fits a recording to a model's input."""
 
 import math
+from types import SimpleNamespace
 from typing import BinaryIO
 
 import numpy as np
@@ -17,8 +18,10 @@ _LOUDEST = 10
 
 def read(stream: BinaryIO, name: str, info: TensorInfo, rate: int) -> tuple[Array, str] | None:
     """The array, and what was done to make it. None if the file is not sound."""
+    # Given a name that ends in .raw, soundfile would take the format from that, and not from the contents.
+    nameless = SimpleNamespace(read=stream.read, seek=stream.seek, tell=stream.tell)
     try:
-        with soundfile.SoundFile(stream) as file:
+        with soundfile.SoundFile(nameless) as file:
             axis = _time_axis(info, name)
             wanted = None if axis in info.open_axes else info.shape[axis]
             # The second after the cut keeps the resampler's edge out of the result.

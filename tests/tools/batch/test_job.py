@@ -16,6 +16,7 @@ from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 import ulna
 from tests import models
 from tests.tools.batch.loop import stand_in_for_ray
+from ulna.runtime import dispatch
 from ulna.tools.batch import batch, cluster, sources
 from ulna.tools.batch.attempts import Attempts
 
@@ -156,6 +157,33 @@ def test_linked_folders_are_read_and_cycles_are_not(doubler, tmp_path):
     ):
         (tmp_path / link).symlink_to(target)
     assert firsts(run(doubler, source, tmp_path / "output")[1]) == {"x.npy": 0, "a/x.npy": 2, "b/x.npy": 2}
+
+
+def test_resuming_notices_a_link_that_leads_to_another_file(tmp_path, monkeypatch):
+    for name in "old", "new":
+        (tmp_path / name).touch()
+    with monkeypatch.context() as patch:
+        status, stamps = os.stat(tmp_path / "old"), []
+        for name in "old", "old", "new":
+            (link := tmp_path / "link").unlink(missing_ok=True)
+            link.symlink_to(name)
+            patch.setattr(os, "stat", lambda *_, **__: status)  # As if both were made in the same instant.
+            stamps.append(sources.stamps_of(tmp_path, ["link"]))
+    assert stamps[0] == stamps[1] != stamps[2]
+
+
+def test_an_input_that_needs_too_much_memory_gets_an_error(doubler, arrays, tmp_path, monkeypatch):
+    def execute(stage, tensors, *others):
+        if len(tensors["x"]) > 1:
+            raise MemoryError
+        return real(stage, tensors, *others)
+
+    real = dispatch._execute
+    monkeypatch.setattr(dispatch, "_execute", execute)
+    np.save(arrays / "03.npy", np.zeros((2, 3), np.float32))
+    found = firsts(run(doubler, arrays, tmp_path / "output")[1])
+    assert "not enough memory" in found.pop("03.npy")
+    assert found == {f"{n:02}.npy": 2 * n for n in range(20) if n != 3}
 
 
 class Death(BaseException):

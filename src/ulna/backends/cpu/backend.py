@@ -7,8 +7,9 @@ from ulna.backends.base import Backend, Executable, Part, Recipe
 from ulna.backends.cpu import system
 from ulna.backends.cpu.program import Runner
 from ulna.backends.cpu.threads import Workers
-from ulna.backends.options import Options, usable_cores
+from ulna.backends.options import Options
 from ulna.core import Refusal
+from ulna.core.resources import usable_cores
 from ulna.graph import Graph, Node
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ulna.core import Array, DeviceError
+from ulna.core import Array
+from ulna.core.errors import OutOfMemory
 
 
 def address(array: Array) -> int:
@@ -18,7 +19,7 @@ def aligned(nbytes: int, alignment: int = 64) -> Array:
     try:
         block = np.empty(nbytes + alignment, np.uint8)
     except MemoryError:
-        raise DeviceError(f"there is not enough memory for {nbytes:,} more bytes") from None
+        raise OutOfMemory(f"there is not enough memory for {nbytes:,} more bytes") from None
     start = -address(block) % alignment
     return block[start : start + nbytes]
 

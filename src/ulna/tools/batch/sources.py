@@ -1,6 +1,7 @@
 """What a batch reads. A source lists its inputs on the driver, in chunks, and runs a chunk on a worker."""
 
 import os
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -37,14 +38,19 @@ def _text(name: str) -> str:
 
 
 def stamps_of(folder: Path, names: Sequence[str]) -> Stamps:
-    """The time of the last change of status tells even where a copy keeps the size and the time of writing."""
+    """Each file's size, times and real path.
+
+    A copy may keep the size and the time of writing, but not that of the last change of status. Files that were
+    made together may share all three, so only the path tells that a link now leads to another of them.
+    """
 
     def stamp(name: str) -> str:
         try:
             status = os.stat(folder / name)
         except OSError:
             return "unreadable"
-        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        place = zlib.crc32(os.fsencode(os.path.realpath(folder / name)))
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {place}"
 
     return {_text(name): stamp(name) for name in names}
 

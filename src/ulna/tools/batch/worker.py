@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ulna.core import Array, DeviceError, Error, InputError
+from ulna.core.errors import OutOfMemory
 from ulna.runtime.network import Network
 from ulna.runtime.source import Model, opened
 from ulna.tools.batch.attempts import Attempts, guard_for
@@ -50,8 +51,9 @@ class Worker:
 def _outcome(run: Run) -> Outcome:
     try:
         return run()
-    except DeviceError:  # It is no fault of this input.
-        raise
     except Exception as error:  # Decoders raise all kinds of errors on damaged files.
+        # A device that fails is no fault of this input. One that is too large would stop every resumption too.
+        if isinstance(error, DeviceError) and not isinstance(error, OutOfMemory):
+            raise
         text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         return text.encode(errors="backslashreplace").decode()

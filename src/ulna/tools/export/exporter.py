@@ -15,8 +15,7 @@ from ulna.graph.ports import inputs_of, outputs_of
 from ulna.layers import Debug
 from ulna.optimizer import Plan, verdicts
 from ulna.runtime.planning import at_precision, plan_for, require_kept_layers
-from ulna.runtime.reads import files_read
-from ulna.runtime.source import Model, opened, shapes_needed
+from ulna.runtime.source import Model, files_read, opened, shapes_needed
 from ulna.store.files import FileName, refuse_overwriting, replacing
 from ulna.tools.export.header import header
 from ulna.tools.export.program import Program

@@ -12,8 +12,7 @@ from typing import Any
 from ulna.core import InputError
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
-from ulna.runtime.reads import files_read
-from ulna.runtime.source import Model, opened
+from ulna.runtime.source import Model, files_read, opened
 from ulna.store.files import FileName, refuse_overwriting
 from ulna.tools.inputs import feed_or_made_up
 from ulna.tools.preprocessing import Preprocessing

@@ -17,9 +17,8 @@ from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
 from ulna.runtime.pixels import pixel_records
 from ulna.runtime.planning import at_precision, require_kept_layers
-from ulna.runtime.reads import files_read
 from ulna.runtime.saved.model import check_output, write
-from ulna.runtime.source import Model, opened
+from ulna.runtime.source import Model, files_read, opened
 from ulna.store.files import FileName, replacing
 from ulna.tools.compare import LayerError, OutputError
 from ulna.tools.compare.layers import Pair, Side
