@@ -29,6 +29,10 @@ class ModelFile:
     A companion is a file of external weights, known by the location that the model gives for it.
     """
 
+    is_embedded = False
+    """Whether it lies in a `.ulna` file. That must open for ever, so an importer may not refuse it for anything that
+    the release which saved it let pass."""
+
     def __init__(self, model: str | os.PathLike[str] | bytes) -> None:
         self.path = None if isinstance(model, bytes) else Path(model).absolute()
         self.name = "the model" if isinstance(model, bytes) else os.fspath(model)
@@ -47,6 +51,7 @@ class ModelFile:
         file = object.__new__(ModelFile)
         file.path, file.name, file.snapshot = None, name, snapshot
         file.companions, file.complete, file._config = companions, True, None
+        file.is_embedded = True
         return file
 
     @property

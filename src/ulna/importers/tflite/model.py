@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -30,7 +30,8 @@ class Variable:
 class Model:
     def __init__(self, file: ModelFile) -> None:
         self.file = file
-        self.table = SCHEMA.root("Model", file.data, file.name)
+        schema = replace(SCHEMA, closed=()) if file.is_embedded else SCHEMA
+        self.table = schema.root("Model", file.data, file.name)
         require(self.table.version == 3, f"{file.name} has version {self.table.version} of the schema, not 3")
         self.subgraphs = [Subgraph(self, number, table) for number, table in enumerate(self.table.subgraphs)]
         operators = sum(len(each.table.operators) for each in self.subgraphs)
@@ -178,7 +179,7 @@ class Subgraph:
     def info(self, index: int) -> TensorInfo:
         if index not in self._infos:
             tensor = self.tensor(index)
-            if index in self.variables and self.model.data(tensor).any():
+            if index in self.variables and not self.model.file.is_embedded and self.model.data(tensor).any():
                 raise UnsupportedError(
                     f"the variable {tensor.name!r} has values in the file; it needs to start as zeros"
                 )
