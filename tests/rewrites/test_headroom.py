@@ -1,6 +1,7 @@
 """Formulas whose steps pass float16's range, though their inputs and results do not."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import ulna
@@ -40,6 +41,25 @@ def normed_weights(x):
     return x @ (weights / weights.unary("square").reduce("sum", 0).unary("sqrt"))
 
 
+def deviation_by_moments(x):
+    x = (x.binary("minimum", 24).unary("round") + 600).unary("relu")
+    return (mean(x * x) - mean(x) * mean(x)).unary("sqrt")
+
+
+def norm_of_a_sum(x):
+    return layer_norm((x * 128).unary("relu") + (x * 192).unary("relu"))
+
+
+def linear_attention(x):
+    keys = x.transpose(0, 2, 1)
+    return (x @ (keys @ x)) / (x @ keys.reduce("sum", -1))
+
+
+def learned_keys(x):
+    scores = x @ x.like(np.abs(X[0].T))
+    return (scores / 40_000 + scores[:, ::-1] / 60_000).apply(layers.Softmax()) @ x
+
+
 FORMULAS = {
     "rms-norm": lambda x: x * (mean(x.binary("power", 2)) + 1e-3).unary("rsqrt"),
     "layer-norm": layer_norm,
@@ -54,6 +74,15 @@ FORMULAS = {
     "attention": attention,
     "divisive-norm": divisive_norm,
     "normed-weights": normed_weights,
+    "deviation-by-moments": deviation_by_moments,
+    "norm-of-a-sum": norm_of_a_sum,
+    "linear-attention": linear_attention,
+    "learned-keys": learned_keys,
+    "mean-square-by-product": lambda x: (x * x) @ x.like(np.full((16, 1), 1 / 16)),
+    "clipped-energy": lambda x: (
+        x.unary("square").reduce("sum", -1).clip(1e-4, np.finfo(x.dtype).max).unary("log")
+    ),
+    "farthest": lambda x: x.unary("square").reduce("sum", -1).apply_many(layers.TopK(2, 1))[0].unary("sqrt"),
 }
 
 
@@ -94,3 +123,47 @@ def test_a_fused_norm_sums_in_float32(backend, operator):
             )
 
     np.testing.assert_allclose(result(np.float16), result(np.float32), atol=4e-3)
+
+
+def parsed(text):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 23]> {text}').SerializeToString()
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu", "opencl"])
+def test_an_operator_gives_its_total_room_but_a_cast_is_obeyed(backend):
+    model = parsed("""g (float16[64] x) => (float16[64] unit, float[1] cast) {
+        length = ReduceL2(x)
+        unit = Div(x, length)
+        wide = Cast<to=1>(length)
+        narrow = Cast<to=10>(wide)
+        cast = Cast<to=1>(narrow)
+    }""")
+    found = ulna.load(model, backends=[backend]).run(np.full(64, 30_000, np.float16))
+    assert (found["unit"] == 0.125).all() and found["cast"] == np.inf
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu", "opencl"])
+def test_the_standards_attention_rounds_neither_scaled_queries_nor_capped_scores(backend):
+    def result(dtype, name):
+        model = parsed(f"""g ({name}[1,2,6,16] x, {name}[1,2,6,16] v) => ({name}[1,2,6,16] y) {{
+            y = Attention<scale=0.003, softcap=900.0>(x, x, v)
+        }}""")
+        return ulna.load(model, backends=[backend]).run({"x": dtype(X[None]), "v": dtype(NOISE[None])})["y"]
+
+    np.testing.assert_allclose(result(np.float16, "float16"), result(np.float32, "float"), atol=5e-3)
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu", "opencl"])
+def test_a_mask_in_float32_stays_finite(backend):
+    model = parsed("""g (float[2,3] x, float[3] padding, float[2,1] future) => (float[2,3] y) {
+        mask = Min(padding, future)
+        scores = Add(x, mask)
+        y = Softmax(scores)
+    }""")
+    feed = {
+        "x": np.zeros((2, 3), np.float32),
+        "padding": np.float32([0, 0, -1e9]),
+        "future": np.float32([[0], [-1e9]]),
+    }
+    found = ulna.load(model, backends=[backend], precision="float16").run(feed)["y"]
+    np.testing.assert_allclose(found, [[0.5, 0.5, 0], [1 / 3] * 3], atol=1e-6)

@@ -168,7 +168,7 @@ def test_safe_float16_keeps_just_what_loses_too_much(steps, kept):
 
 def test_safe_float16_sees_every_sample_whatever_its_shape():
     graph = models.doubling(1, open_axes=(0,))
-    graph.output(graph.add(layers.Softmax(), graph.outputs.pop("y")))
+    graph.output(graph.add(layers.Unary("relu"), graph.outputs.pop("y")))
     assert safe_float16(
         graph, [np.float32([1]), np.float32([1, 4e4])], backends="reference"
     ).keep_float32 == ["double"]

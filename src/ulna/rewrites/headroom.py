@@ -1,11 +1,12 @@
 """Stores as float32 the float16 tensors that are steps of a formula, and may be far larger than any activation.
 
 Float16 ends at 65,504, so the square of 256 overflows. Exporters spell out norms and attention in many ways, so this
-follows the values and looks for no pattern. Squares, exponentials, sums, reciprocals and attention's scores are
+follows the values and looks for no pattern. Squares, exponentials, sums, reciprocals and a softmax's scores are
 widened, and so is all that is computed from them, up to the next activation: a result of the model, the input of a
 product, or the output of a layer that brings any value back into range. Weights stay as they are.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -16,10 +17,11 @@ from ulna.layers.elementwise import Elementwise, clamp_of
 from ulna.layers.movement import inner_layer
 from ulna.layers.normalization import Statistical
 from ulna.layers.product import Product
-from ulna.rewrites.precision import is_moving, takes_either_width, with_subgraphs
+from ulna.rewrites.idioms import leading_to_softmax, scaled_down
+from ulna.rewrites.precision import LARGEST, is_moving, takes_either_width, with_subgraphs
 
-_GROWING = {"square", "squared_difference", "power", "exp", "cosh", "sinh", "reciprocal", "rsqrt"}
-_SHRINKING = {"sqrt", "rsqrt", "log", "log1p", "power"}
+_SUMS = {"sum", "mean"}
+_GROWING = {*_SUMS, "product", "power", "cosh", "sinh", "reciprocal", "rsqrt"}
 _BOUNDED = {"tanh", "sigmoid", "hard_sigmoid", "erf", "sin", "cos", "sign"}
 
 
@@ -31,45 +33,86 @@ def with_headroom(graph: Graph) -> Graph:
 
     def rebuilt(node: Node) -> Node:
         inputs, outputs = (tuple(new.get(x, x) for x in side) for side in (node.inputs, node.outputs))
-        return replace(node, layer=with_subgraphs(node.layer, with_headroom), inputs=inputs, outputs=outputs)
+        layer = with_subgraphs(node.layer, with_headroom) if outputs == node.outputs else _widened(node.layer)
+        return replace(node, layer=layer, inputs=inputs, outputs=outputs)
 
     return graph.derive(list(map(rebuilt, graph.nodes)))
 
 
+def _widened(layer: Layer) -> Layer:
+    """The layer, for an output in float32."""
+    if isinstance(layer, layers.Clip):  # ONNX's bound, where none is given, is the last value of the type.
+        low, high = (x * np.inf if abs(x) == LARGEST else x for x in (layer.low, layer.high))
+        return layers.Clip(low, high)
+    return layers.Cast(np.float32) if isinstance(layer, layers.Cast) else layer
+
+
 def _needing_headroom(graph: Graph) -> set[Value]:
-    readers, activations = graph.users(), _activations(graph)
-    large, passing = set[Value](), set[Value]()
-    for node in graph.nodes:
-        if not _is_flexible(node.layer) or isinstance(node.layer, layers.Convert):
-            continue
-        outputs = [x for x in node.outputs if x.dtype == np.float16 and x not in activations]
-        sums_terms = isinstance(node.layer, layers.Reduce) and node.inputs[0] in passing
-        if _grows(node) or sums_terms or (not large.isdisjoint(node.inputs) and not _bounds(node)):
-            large.update(outputs)
-        elif isinstance(inner_layer(node.layer), Elementwise | Product | layers.BatchNormalization):
-            passing.update(x for x in outputs if _is_finished_by(node, readers[x]))
-    return large | passing
+    readers, producers = graph.users(), {x: node for node in graph.nodes for x in node.outputs}
+    activations, scores = _activations(graph), leading_to_softmax(graph)
+    steps = [
+        node
+        for node in graph.nodes
+        if _can_widen(node, producers)
+        and node.output.dtype.kind == "f"
+        and activations.isdisjoint(node.outputs)
+    ]
+    large = set[Value]()
+    for node in steps:
+        is_score = node.output in scores and not is_moving(node.layer)
+        if _grows(node) or is_score or (not large.isdisjoint(node.inputs) and not _bounds(node)):
+            large.update(node.outputs)
+    terms = {node.output for node in steps if _is_term(node, readers[node.output], large)}
+    # The scale of a query or a key is part of the scores, wherever it is written.
+    products = [
+        node for node in steps if isinstance(node.layer, layers.MatrixProduct) and node.output in scores
+    ]
+    terms.update(
+        x
+        for node in products
+        for x in node.inputs
+        if x in producers
+        and scaled_down(producers[x])
+        and readers[x] == [node]
+        and x not in graph.outputs.values()
+    )
+    return {x for x in large | terms if x.dtype == np.float16}
 
 
 def _activations(graph: Graph) -> set[Value]:
-    """The tensors that keep their type. A product's input is one, unless it is a statistic that the product sums."""
-    kept, statistics = set(graph.outputs.values()), set[Value]()
+    """The tensors that keep their type.
+
+    A product's inputs do, since it is fastest in float16. But it may be summing squares, as a local variance does, or
+    multiplying totals, as linear attention does.
+    """
+    kept, squares, totals = set(graph.outputs.values()), set[Value](), set[Value]()
+    for node in graph.nodes:
+        varying, function = {x for x in node.inputs if x.constant is None}, _function(node)
+        passes_on = is_moving(node.layer) or function in (*_SUMS, "add", "multiply")
+        if _is_square(node) or (passes_on and varying <= squares):
+            squares.update(node.outputs)
+        if function in _SUMS or _multiplies_activations(node) or (passes_on and varying <= totals):
+            totals.update(node.outputs)
     for node in reversed(graph.nodes):
-        layer, is_statistic = inner_layer(node.layer), not statistics.isdisjoint(node.outputs)
-        is_rigid = not _is_flexible(layer) and not isinstance(layer, layers.Cast)
-        if is_rigid or (is_moving(layer) and not kept.isdisjoint(node.outputs)):
+        is_rigid = not _is_flexible(node.layer) and not isinstance(node.layer, layers.Cast)
+        if is_rigid or (is_moving(node.layer) and not kept.isdisjoint(node.outputs)):
             kept.update(node.inputs)
-        elif isinstance(layer, Product):
-            kept.update(node.inputs[is_statistic:])
-        elif _function(node) in _SHRINKING and not _grows_by_power(node):
-            statistics.add(node.inputs[0])
-        elif is_statistic and not _grows(node) and not _bounds(node):
-            statistics.update(node.inputs)
+        elif isinstance(inner_layer(node.layer), Product):
+            others = {*node.inputs} - squares
+            kept.update(others - totals if _multiplies_activations(node) else others)
     return kept
 
 
 def _is_flexible(layer: Layer) -> bool:
-    return takes_either_width(layer) or isinstance(layer, layers.Cumulative)
+    return takes_either_width(layer) or isinstance(layer, layers.Cumulative | layers.TopK)
+
+
+def _can_widen(node: Node, producers: dict[Value, Node]) -> bool:
+    """A model's own cast to float16 is obeyed. One that an importer puts at the end of an operator need not be."""
+    if isinstance(node.layer, layers.Cast | layers.Convert) and node.output.dtype == np.float16:
+        before = producers.get(node.inputs[0])
+        return isinstance(node.layer, layers.Cast) and before is not None and before.name == node.name
+    return _is_flexible(node.layer) or isinstance(node.layer, layers.Cast)
 
 
 def _function(node: Node) -> str:
@@ -77,30 +120,37 @@ def _function(node: Node) -> str:
     return node.layer.function if isinstance(node.layer, named) else ""
 
 
-def _grows_by_power(node: Node) -> bool:
-    exponent = node.inputs[-1].constant
-    return _function(node) == "power" and (exponent is None or bool((exponent > 1).any()))
+def _is_square(node: Node) -> bool:
+    """Or a higher power, or an exponential."""
+    function, last = _function(node), node.inputs[-1:]
+    if function == "power":
+        return last[0].constant is None or bool((last[0].constant > 1).any())
+    if function == "multiply":
+        return node.inputs[:1] == last
+    return function in ("square", "squared_difference", "exp")
+
+
+def _multiplies_activations(node: Node) -> bool:
+    return isinstance(node.layer, layers.MatrixProduct) and node.inputs[1].constant is None
 
 
 def _grows(node: Node) -> bool:
-    function, layer = _function(node), inner_layer(node.layer)
-    if all(x.constant is not None for x in node.inputs):  # It was not folded, since its result did not fit.
-        return True
-    if isinstance(layer, layers.MatrixProduct):
-        return node.inputs[1].constant is None
-    if function == "multiply":
-        return node.inputs[0] is node.inputs[1]
-    return function in _GROWING or function in ("sum", "product")
+    is_unfolded = all(x.constant is not None for x in node.inputs)  # Its result did not fit.
+    return is_unfolded or _is_square(node) or _multiplies_activations(node) or _function(node) in _GROWING
 
 
 def _bounds(node: Node) -> bool:
     return _function(node) in _BOUNDED or isinstance(inner_layer(node.layer), Statistical | layers.Softmax)
 
 
-def _is_finished_by(node: Node, readers: list[Node]) -> bool:
-    """Whether its one reader only goes on with the same formula. They fuse, so the width costs nothing."""
-    if len(readers) != 1:
+def _is_term(node: Node, readers: list[Node], large: Collection[Value]) -> bool:
+    """Whether its readers only go on with the same formula. They mostly fuse, so the width costs little."""
+    if not isinstance(inner_layer(node.layer), Elementwise | Product | layers.BatchNormalization):
         return False
+    if len(readers) != 1:  # A sum that a spelled-out norm alone reads is like that of a fused norm.
+        return _function(node) == "add" and all(
+            any(x in large for x in own.inputs + own.outputs) and _function(own) != "add" for own in readers
+        )
     reader, layer = readers[0], inner_layer(readers[0].layer)
     if isinstance(layer, layers.Reduce | Statistical):
         return isinstance(node.layer, Elementwise)

@@ -10,8 +10,20 @@ from itertools import islice
 import numpy as np
 
 from ulna.core import UNBOUNDED, Array
-from ulna.graph import Graph, Layer, Node, Value
-from ulna.layers import Binary, Cast, Convert, MatrixProduct, Reduce, Reshape, Select, Softmax, Unary
+from ulna.graph import Graph, Layer, Movement, Node, Value
+from ulna.layers import (
+    Binary,
+    Cast,
+    Concat,
+    Convert,
+    MatrixProduct,
+    Reduce,
+    Reshape,
+    Select,
+    Softmax,
+    Splitter,
+    Unary,
+)
 from ulna.layers.elementwise import Elementwise
 from ulna.rewrites.lowering.attention import SoftmaxProduct
 from ulna.rewrites.rewriter import Rewriter, Rules
@@ -32,7 +44,9 @@ def recognize(graph: Graph, fast_math: bool) -> Graph:
         return graph
     if fast_math:
         graph = Rewriter(Rules({Binary: _function})).rewrite(graph)
-        graph = Rewriter(Rules({MatrixProduct: partial(_scale_afterwards, _scores(graph))})).rewrite(graph)
+        graph = Rewriter(
+            Rules({MatrixProduct: partial(_scale_afterwards, leading_to_softmax(graph))})
+        ).rewrite(graph)
     return Rewriter(Rules({MatrixProduct: _attention})).rewrite(graph)
 
 
@@ -141,13 +155,23 @@ def _probed(r: Rewriter, node: Node, x: Value, used: list[Node]) -> Array | None
     return known[node.output] if evaluate(node, _BEFORE + _AFTER) else None
 
 
-def _scores(graph: Graph) -> set[Value]:
-    """The tensors that lead to a softmax by elementwise work."""
+def leading_to_softmax(graph: Graph) -> set[Value]:
+    """The tensors from which a softmax's input comes by elementwise work and movement: its scores, and their masks."""
     scores = set[Value]()
     for node in reversed(graph.nodes):
-        passes_on = isinstance(node.layer, Elementwise | Reshape) and node.output in scores
+        moves = isinstance(node.layer, Movement) and not isinstance(node.layer, Concat | Splitter)
+        passes_on = (moves or isinstance(node.layer, Elementwise)) and node.output in scores
         scores.update(node.inputs if passes_on or isinstance(node.layer, Softmax) else ())
     return scores
+
+
+def scaled_down(node: Node) -> tuple[Value, float] | None:
+    """The tensor and the number, if the node multiplies one by the other as attention scales a query."""
+    if node.layer != Binary("multiply") or not _is_float(node):
+        return None
+    x, factor = sorted(node.inputs, key=lambda x: x.constant is not None)
+    number = factor.constant.item() if factor.constant is not None and factor.info.size == 1 else 0
+    return (x, number) if 2.0**-10 < number < 1 and x.shape == node.output.shape else None
 
 
 def _scale_afterwards(scores: set[Value], r: Rewriter, layer: MatrixProduct, node: Node) -> Value | None:
@@ -156,12 +180,9 @@ def _scale_afterwards(scores: set[Value], r: Rewriter, layer: MatrixProduct, nod
         return None
     operands, scale = list(node.inputs), 1.0
     for position, operand in enumerate(node.inputs):
-        if scaling := _made_by(r, operand, "multiply"):
-            x, factor = sorted(scaling.inputs, key=lambda x: x.constant is not None)
-            number = factor.constant.item() if factor.constant is not None and factor.info.size == 1 else 0
-            if 2.0**-10 < number < 1 and x.info == operand.info:
-                operands[position], scale = x, scale * number
-                r.absorb(scaling)
+        if (scaling := _made_by(r, operand, "multiply")) and (found := scaled_down(scaling)):
+            operands[position], scale = found[0], scale * found[1]
+            r.absorb(scaling)
     if scale == 1:
         return None
     products = r.add(layer, *operands, like=node.output.info.with_type(np.float32))

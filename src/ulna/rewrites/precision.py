@@ -26,7 +26,7 @@ _COMPUTING = (
     layers.Resize,
     layers.Softmax,
 )
-_LARGEST = float(np.finfo(np.float16).max)
+LARGEST = float(np.finfo(np.float16).max)
 
 
 def to_float16(graph: Graph, keep: Collection[str] = ()) -> Graph:
@@ -83,7 +83,7 @@ def _narrowed(x: Value, new: dict[Value, Value]) -> Value:
 
 
 def _fits(constant: Array) -> bool:
-    return not (np.isfinite(constant) & (np.abs(constant) > _LARGEST)).any()
+    return not (np.isfinite(constant) & (np.abs(constant) > LARGEST)).any()
 
 
 def is_moving(layer: Layer) -> bool:

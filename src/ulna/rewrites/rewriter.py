@@ -77,7 +77,7 @@ class Rewriter:
 
     def absorb(self, node: Node) -> None:
         """Records that what is added next also does the work of that node."""
-        self._name, self._origins = node.name, (*node.origins, *self._origins)
+        self._name, self._origins = node.name, tuple(dict.fromkeys((*node.origins, *self._origins)))
 
     def constant(self, array: ArrayLike, quantization: Quantization | None = None) -> Value:
         return self._graph.constant(array, quantization)
