@@ -103,20 +103,6 @@ def matrix_product(s, x):
     s.add(layers.MatrixProduct(), x, y, rounds=True, gain=gain)
 
 
-@move(1)
-def attention(s, x):
-    """Two products with a softmax between them, which a backend may run a few rows at a time."""
-    need(2 <= x.rank <= 4 and x.dtype.kind == "f" and x.info.size)
-    batches, length = x.shape[:-2], s.pick(67, 48, 131)
-    queries = s.add(layers.Tile((*[1] * len(batches), -(-50 // x.shape[-2]), 1)), x)
-    keys, values = (
-        s.random((*batches, *shape), x.dtype.name, low=-0.5, high=0.5)
-        for shape in ((x.shape[-1], length), (length, s.pick(*CHANNELS)))
-    )
-    scores = s.add(layers.MatrixProduct(), queries, keys, rounds=True, gain=math.sqrt(x.shape[-1]))
-    s.add(layers.MatrixProduct(), s.add(layers.Softmax(), scores, rounds=True, gain=2), values, rounds=True)
-
-
 @move(3)
 def pool(s, x):
     function = s.pick("max", "average", "l2")

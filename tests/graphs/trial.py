@@ -6,6 +6,7 @@ import hypothesis
 import numpy as np
 
 import ulna
+from tests.graphs import formulas  # noqa: F401  It adds its moves.
 from tests.graphs.moves import sketches
 from tests.guards import guarded_array, guarded_backends
 from ulna.graph import Graph
