@@ -106,3 +106,15 @@ def test_a_quantized_divisor_gives_a_whole_quotient_in_floats(backend):
     graph.output(graph.add(Binary("divide"), x, y))
     found = ulna.load(graph, backends=[backend]).run({"x": np.float32(3 * WHOLE), "y": divisors})
     assert found["output"].tolist() == [3] * 255
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_quantized_quotient_keeps_its_ties(backend):
+    graph, dividends, divisors = ulna.Graph(), WHOLE.astype(np.uint8), DIVISORS.astype(np.uint8)
+    x, y = (
+        graph.input(name, own.shape, np.uint8, ulna.Quantization(1))
+        for name, own in zip("xy", (dividends, divisors), strict=True)
+    )
+    graph.output(graph.add(Binary("divide"), x, y))
+    found = ulna.load(graph, backends=[backend]).run({"x": dividends, "y": divisors})
+    np.testing.assert_array_equal(found["output"], np.rint(dividends / divisors))

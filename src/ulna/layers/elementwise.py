@@ -107,9 +107,6 @@ class Binary(Elementwise):
         if self.function in PORTABLE and types.output.quantization:
             x, y = map(TensorInfo.dequantize, types.inputs, inputs)
             return [types.output.quantize(clamp(PORTABLE[self.function](x, y), self.bounds))]
-        if self.function == "divide" and types.inputs[1].quantization and types.output.quantization:
-            x, y = map(TensorInfo.dequantize, types.inputs, inputs)
-            return [types.output.quantize(clamp(x * (1 / y), self.bounds))]  # A table can hold 1 / y.
         return super().evaluate_stored(types, inputs)
 
 

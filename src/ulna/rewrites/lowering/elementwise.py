@@ -53,8 +53,6 @@ def _binary(r: Rewriter, layer: Binary, node: Node) -> Value:
     def result(*at: Expression) -> Expression:
         if layer.function in PORTABLE and info.quantization:
             return traced(PORTABLE[layer.function], real(x, at), real(y, at))
-        if layer.function == "divide" and y.info.quantization and info.quantization:
-            return real(x, at) * (1 / real(y, at))
         return functions.BINARY[layer.function](real(x, at), real(y, at))
 
     return r.compute(info, lambda *at: stored(bounded(result(*at), layer.bounds), info, at))
