@@ -1,9 +1,11 @@
 """A file that holds its original model opens for ever, although importers have since grown stricter."""
 
+import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import ulna
+from tests import models
 from tests.importers.tflite.builder import Model, x
 from ulna.runtime.saved.container import Writer
 
@@ -34,3 +36,12 @@ def test_a_tflite_model_with_a_field_from_a_later_schema(tmp_path, monkeypatch):
         ulna.read(original := bytes(model))
     (y,) = holding(original, tmp_path / "m.ulna").run([1, 2]).values()
     assert y.tolist() == [-1, -2]
+
+
+def test_a_resize_with_both_scales_and_sizes(tmp_path):
+    constants = {"scales": np.float32([3]), "sizes": np.array([4])}
+    text = '(float[2] x) => (float[4] y) { y = Resize(x, "", scales, sizes) }'
+    original = models.write_onnx(tmp_path / "m.onnx", text, constants).read_bytes()
+    with pytest.raises(ulna.ModelError, match="both scales and sizes"):
+        ulna.read(original)
+    assert holding(original, tmp_path / "m.ulna").run([1, 2])["y"].tolist() == [1, 1, 2, 2]

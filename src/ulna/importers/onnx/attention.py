@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna import layers
-from ulna.core import ModelError, require
+from ulna.core import ModelError
 from ulna.importers.onnx.call import Call, Table, support
 from ulna.importers.onnx.integer import product_to_float
 from ulna.importers.onnx.model import Ints
@@ -130,7 +130,9 @@ def multi_head_attention(
         parts = bias[:width], bias[width : 2 * width], bias[2 * width :]
         q, k, v = (x + part if x.rank == 3 else x for x, part in zip((q, k, v), parts, strict=True))
     q, k, v = (_heads(x, heads.num_heads) for x in (q, k, v))
-    require((past_k is None) == (past_v is None), "it has past keys or past values, but not both")
+    call.require_all_used(
+        (past_k is None) == (past_v is None), "it has past keys or past values, but not both"
+    )
     new = k.shape[2]
     if past_k is not None and past_v is not None:
         k, v = concat([past_k, k], 2), concat([past_v, v], 2)

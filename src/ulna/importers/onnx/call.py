@@ -63,6 +63,9 @@ class Call(Protocol):
     def unrolled(self) -> int:
         """How many steps loops and functions have added to the model so far."""
 
+    def require_all_used(self, condition: bool, message: str) -> None:
+        """Refuses inputs of which some would have to be ignored, except in a model that a `.ulna` file holds."""
+
     def wants(self, output: int) -> bool:
         """Whether anything reads that output."""
 

@@ -6,7 +6,6 @@ from functools import partial, reduce
 import numpy as np
 
 from ulna import layers
-from ulna.core import require
 from ulna.importers.onnx.call import Call, Result, Table, choose, invoke
 from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.model import Ints, element_type
@@ -141,7 +140,9 @@ def embedding_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Tensor, ...]:
-    require((segments is None) == (segment_ids is None), "it has segments or their table, but not both")
+    call.require_all_used(
+        (segments is None) == (segment_ids is None), "it has segments or their table, but not both"
+    )
     total = words.gather(ids) + positions.gather(
         ids.arange(ids.shape[1]) if position_ids is None else position_ids
     )

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ulna import layers
-from ulna.core import ModelError, is_float, require
+from ulna.core import ModelError, is_float
 from ulna.importers.onnx.call import Call, Table, choose, support
 from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.interpolation import MODES, spaced, taps_at, total, within
@@ -46,7 +46,7 @@ def resize(
     axes = tuple(map(x.axis, axes or range(x.rank)))
     extents = np.array([x.shape[axis] for axis in axes])
     if sizes is not None and sizes.size:
-        require(scales is None or not scales.size, "it has both scales and sizes")
+        call.require_all_used(scales is None or not scales.size, "it has both scales and sizes")
         new, ratios = integers(sizes), None
         policies = {"stretch": None, "not_larger": min, "not_smaller": max}
         if policy := choose("aspect ratio policy", keep_aspect_ratio_policy, policies):

@@ -183,6 +183,9 @@ class Use:
     def unrolled(self) -> int:
         return self.frame.translation.unrolling(self.graph).steps
 
+    def require_all_used(self, condition: bool, message: str) -> None:
+        require(condition or self.frame.translation.model.file.is_embedded, message)
+
     def wants(self, output: int) -> bool:
         return output < self.outputs and self.step.outputs[output] in self.frame.body.readers
 
