@@ -15,7 +15,7 @@ _WORK_FOR_AN_ENTRY = 1 << 13
 
 
 class Budget:
-    """What has been spent so far."""
+    """The memory and the work that a model's constants have taken so far."""
 
     def __init__(self) -> None:
         self.nbytes = self.work = 0
@@ -31,7 +31,7 @@ class Budget:
         self.work += work
 
     def read(self, file: str, offset: int, length: int) -> None:
-        """A file's own bytes are free, but many constants may name the same ones."""
+        """Counts external data only once more has been read than the file holds, as when constants overlap."""
         self._read[file] += length
         self._reached[file] = max(self._reached[file], offset + length)
         if self._read[file] > self._reached[file]:
@@ -42,13 +42,13 @@ _shared: ContextVar[Budget] = ContextVar("budget")
 
 
 def current_budget() -> Budget:
-    """That of the model which is being read, or else a new one."""
+    """The budget of the model that is being read, or else a new one."""
     return _shared.get(Budget())
 
 
 @contextmanager
 def one_budget() -> Iterator[None]:
-    """Within it, a model's subgraphs and tables all draw on the same."""
+    """Within the block, all of a model's subgraphs and tables share one budget."""
     token = _shared.set(current_budget())
     try:
         yield
@@ -57,7 +57,7 @@ def one_budget() -> Iterator[None]:
 
 
 def reserve_table(*shape: int) -> None:
-    """Comes before NumPy makes an array whose size a model chooses, such as one of positions."""
+    """Checks the limits before NumPy makes an array whose size a model chooses, such as a table of positions."""
     size = math.prod(max(int(extent), 1) for extent in shape)
     limits.check("tensor_bytes", BYTES_TO_COMPUTE * size, "the memory to compute a table in bytes")
     current_budget().spend(8 * size, work=_WORK_FOR_AN_ENTRY * size)

@@ -40,7 +40,7 @@ class ModelFile:
         self.complete = False
         """Whether all its companions have been read."""
         self._readings: dict[str, _Reading] = {}
-        """By their real paths, since a file may go by several names."""
+        """The files that were read, by their real paths, since a file may go by several names."""
         self.snapshot = Snapshot.of(model) if isinstance(model, bytes) else self._read(Path(model), self.name)
         require(len(self.data), f"{self.name} is empty; it needs to hold a model")
         self._config = self._read_config()
@@ -60,13 +60,13 @@ class ModelFile:
 
     @property
     def digest(self) -> str:
-        """Of the file and the companions that have been read."""
+        """The hash of the file and of the companions that have been read."""
         companions = sorted((location, x.digest) for location, x in self.companions.items())
         return hashlib.sha256(repr((self.snapshot.digest, companions)).encode()).hexdigest()
 
     @property
     def paths(self) -> list[Path]:
-        """Of all the files that have been read."""
+        """The paths of all the files that have been read."""
         own = [self.path, *(self.path.parent / x for x in self.companions)] if self.path else []
         return [*own, self._config.path] if self._config else own
 
@@ -74,7 +74,7 @@ class ModelFile:
         return self._config
 
     def _config_paths(self) -> dict[str, Path]:
-        """Where it may be, by location. A repository keeps it at its top, above a folder named "onnx"."""
+        """Where the config may be, by location. A repository keeps it at its top, above a folder named "onnx"."""
         if self.path is None:
             return {}
         folder = Path(os.path.normpath(self.path.parent))
@@ -105,7 +105,7 @@ class ModelFile:
         return whole.data[offset:end]
 
     def read_companions(self, locations: Iterable[str]) -> None:
-        """Given all that have not been read yet, even those that only another shape or branch will need."""
+        """Reads every companion now, even those that only another shape or branch will need."""
         if self.complete:
             return
         for location in locations:
@@ -118,7 +118,7 @@ class ModelFile:
         self.complete = True
 
     def fetch_companion(self, location: str) -> None:
-        """A model that was downloaded brings the files that it names."""
+        """Downloads a missing companion. Only a model that was itself downloaded can."""
 
     def _companion(self, location: str) -> Snapshot:
         if location not in self.companions:

@@ -18,11 +18,14 @@ _PATIENCE_SECONDS = 30
 
 
 class _Gate:
+    """Loading threads go through it, and a thread that forks closes it and waits for them to leave."""
+
     def __init__(self) -> None:
         self._entrance = threading.RLock()
         """A thread that is about to fork holds it, so that no further step begins."""
         self._forking: int | None = None
         self._stranded = False
+        """Whether this is a child whose parent stopped waiting, so that some lock may never be released."""
         self.inside: set[int] = set()
 
     def enter(self) -> None:
@@ -35,7 +38,7 @@ class _Gate:
             self.inside.add(threading.get_ident())
 
     def close(self) -> None:
-        """Gives up in the end, since a thread inside may itself be waiting for this one."""
+        """Waits for the other threads to leave, but not for ever, since one of them may be waiting for this one."""
         if self._forking != (own := threading.get_ident()):
             self._entrance.acquire()
             self._forking, deadline = own, time.monotonic() + _PATIENCE_SECONDS
@@ -58,7 +61,7 @@ _gate = _Gate()
 
 @contextmanager
 def delaying_forks() -> Iterator[None]:
-    """Goes round whatever may import a module or compile. Take a pool's lock before this, never within it."""
+    """Other threads' forks wait for the block, which may import or compile. Take a pool's lock first, never in it."""
     if (own := threading.get_ident()) in _gate.inside:
         yield
         return
@@ -78,10 +81,10 @@ def admit_forks() -> None:
 
 @cache
 def wait_ahead_of(*modules: str) -> None:
-    """Comes before a load uses modules, such as `logging`, that take their own locks as a fork begins.
+    """Imports modules that take their own locks as a fork begins, such as `logging`, and makes a fork wait first.
 
-    A load that needed such a lock would never end its step. Python calls the newest hook first, so this
-    registers ours again.
+    Otherwise the fork would hold such a lock while it waited for a load that needs it. Python calls the newest
+    hook first, so this registers ours again.
     """
     for name in modules:
         import_module(name)

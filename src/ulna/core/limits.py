@@ -22,7 +22,8 @@ class _ShareOfMemory:
         return _share() if assigned is None else assigned
 
     def __set__(self, limits: "Limits", most: int | None) -> None:
-        setattr(limits, self._field, None if most == _share() else most)  # Putting it back leaves no setting.
+        # A program that restores the value that it read gets a limit that follows the memory again.
+        setattr(limits, self._field, None if most == _share() else most)
 
 
 def _share() -> int:

@@ -32,7 +32,7 @@ def is_scaled(info: TensorInfo) -> bool:
 
 
 def model_scalings(source: Source, inputs: Sequence[TensorInfo], options: Options) -> dict[str, PixelScaling]:
-    """For each input of which anything is said, other than by its own type."""
+    """The scaling of each input for which the model states one, other than by the input's own quantization."""
     written = _written_scalings(source, inputs)
     if any(is_float(info.dtype) and info.name not in written for info in inputs):
         return _cached_quantizers_scalings(source, options) | written
@@ -40,7 +40,7 @@ def model_scalings(source: Source, inputs: Sequence[TensorInfo], options: Option
 
 
 def _cached_quantizers_scalings(source: Source, options: Options) -> dict[str, PixelScaling]:
-    """Finding them imports the whole model, which a warm start must not do."""
+    """They are cached because finding them imports the whole model, which a warm start otherwise avoids."""
     if not (source.file and options.cache):
         return _quantizers_scalings(source, options)
     key = cache.key("pixels", source.digest, source.signature, sorted(options.shapes.items()))
@@ -52,7 +52,7 @@ def _cached_quantizers_scalings(source: Source, options: Options) -> dict[str, P
 
 
 def _quantizers_scalings(source: Source, options: Options) -> dict[str, PixelScaling]:
-    """For each float input whose quantizers all mean the same scaling."""
+    """The scaling of each float input whose quantizers all imply the same one."""
     try:
         graph = source.typical_graph(options)
     except InputError:  # It has no layers until its open sizes are known.
@@ -82,7 +82,7 @@ def scaling_of_quantized(info: TensorInfo, stated: PixelScaling | None) -> Pixel
 def pixel_records(
     source: Source, inputs: Sequence[TensorInfo], given: Mapping[str, PixelScaling] | None = None
 ) -> dict[str, Any]:
-    """What a `.ulna` file records: the scalings that are given, or else written somewhere that it leaves behind."""
+    """What a `.ulna` file records: the given scalings, or else those of the model's metadata or config."""
     given = given or {}
     try:
         written = _written_scalings(source, [info for info in inputs if info.name not in given])
@@ -130,7 +130,7 @@ def _is_ambiguous(info: TensorInfo) -> bool:
 
 
 def _is_symmetric(info: TensorInfo) -> bool:
-    """Such a quantizer is as wide on both sides of zero as its values are on the wider one."""
+    """Whether its range is centered on zero. Only its upper end then tells what the values were."""
     assert info.quantization
     return info.dtype.kind == "i" and not any(info.quantization.zero_points)
 

@@ -60,7 +60,7 @@ def _round(size: int, multiple: int) -> int:
 
 
 def is_image(stream: BinaryIO) -> bool:
-    """By its header alone."""
+    """Whether the header is that of an image."""
     try:
         Image.open(stream)
     except (OSError, ValueError, Image.DecompressionBombError):
@@ -101,7 +101,7 @@ def _has_deep_colors(file: ImageFile.ImageFile) -> bool:
 
 
 def _refuse_dark(image: Image.Image, name: str) -> None:
-    """For an image that had 16 bits. Black ink is no fault where the transparency holds the picture."""
+    """Refuses 16-bit colors that are all nearly black, unless the transparency holds the picture."""
     pixels = np.asarray(image.convert("RGBA"))
     if max(pixels[..., :3].max(), np.ptp(pixels[..., 3])) < 256 * _DARKEST:
         raise _unknown_white(name, f"16-bit colors that are all below {65536 * _DARKEST:g}")

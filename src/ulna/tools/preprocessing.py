@@ -16,7 +16,7 @@ from ulna.runtime.pixels import is_scaled, model_scalings, scaling_of_quantized
 from ulna.runtime.source import Source
 
 Scalings = Mapping[str, PixelScaling]
-"""By the names of inputs."""
+"""The scaling of each input, by its name."""
 
 _read_already: WeakKeyDictionary[Source, Scalings] = WeakKeyDictionary()
 
@@ -41,7 +41,7 @@ class Preprocessing:
     stated: Callable[[], Scalings] | None = field(default=None, kw_only=True, repr=False, compare=False)
     """Gives what the model says. It is called only for an image, since it may have to import the model."""
     default: PixelScaling | None = field(default=None, kw_only=True, repr=False)
-    """For a float input of which nothing is said."""
+    """The scaling for a float input where neither the user nor the model gives one."""
 
     def __post_init__(self) -> None:
         if self.pixels not in (None, *USUAL_SCALINGS):
@@ -72,7 +72,7 @@ class Preprocessing:
         return replace(self, default=USUAL_SCALINGS["-1..1"])
 
     def scaling(self, info: TensorInfo) -> PixelScaling:
-        """For an image that goes to this input."""
+        """The scaling of an image that goes to this input."""
         if given := self.given_scaling():
             return given
         stated = self.stated().get(info.name) if self.stated else None
@@ -98,7 +98,7 @@ class Preprocessing:
         return scalings
 
     def overrides(self, inputs: Sequence[TensorInfo]) -> Scalings:
-        """The scalings that the user has had a say in, for a `.ulna` file to record."""
+        """The scalings for a `.ulna` file to record, if the user gave a mean, a std or the order of the colors."""
         return self.known_scalings(inputs) if self.bgr or self.given_scaling() else {}
 
 

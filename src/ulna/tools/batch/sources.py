@@ -65,7 +65,7 @@ class Folder:
     """The last of these columns tells the inputs apart."""
 
     def image_inputs(self, names: Sequence[str], inputs: Sequence[TensorInfo]) -> list[TensorInfo]:
-        """Those that will be given images."""
+        """The inputs that will be given images."""
         return [x for x in inputs if len(inputs) == 1 and images.layout_of(x) and any(map(is_image, names))]
 
     def pending(self, names: Sequence[str], done: Collection[str]) -> Iterator[tuple[Chunk, list[Any]]]:
@@ -120,7 +120,7 @@ class DataSet:
         raise InputError(f"{path / names[0]} is not a Parquet file, or is damaged")
 
     def image_inputs(self, names: Sequence[str], inputs: Sequence[TensorInfo]) -> list[TensorInfo]:
-        """Those that will be given images, going by the first rows."""
+        """The inputs that will be given images, going by the first rows."""
         return [x for x in inputs if images.layout_of(x) and self._holds_images(names, self.columns[x.name])]
 
     def _holds_images(self, names: Sequence[str], column: str) -> bool:
