@@ -86,3 +86,17 @@ def test_every_layer_works_between_the_two_widths(side):
     assert not {
         name: fault for name, *pair in zip(results, *halves, strict=True) if (fault := difference(*pair))
     }
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_the_angles_of_positions_stay_float32(backend):
+    graph, positions, rates = (
+        ulna.Graph(),
+        np.arange(70_000, 70_008)[:, None],
+        np.float32([[1], [0.37], [0.011]]),
+    )
+    counts = graph.add(layers.Cast(np.float32), graph.input("x", positions.shape, np.int64))
+    angles = graph.add(layers.FullyConnected(), counts, rates)
+    graph.output(graph.add(layers.Unary("cos"), graph.add(layers.Concat(1), angles, angles)))
+    found = ulna.load(graph, backends=[backend], precision="float16").run(positions)["output"]
+    np.testing.assert_allclose(found, np.tile(np.cos(np.float32(positions) * rates.T), 2), atol=1e-5)

@@ -50,13 +50,8 @@ def _widened(layer: Layer) -> Layer:
 def _needing_headroom(graph: Graph) -> set[Value]:
     readers, producers = graph.users(), {x: node for node in graph.nodes for x in node.outputs}
     activations, scores = _activations(graph), leading_to_softmax(graph)
-    steps = [
-        node
-        for node in graph.nodes
-        if _can_widen(node, producers)
-        and node.output.dtype.kind == "f"
-        and activations.isdisjoint(node.outputs)
-    ]
+    free = (node for node in graph.nodes if activations.isdisjoint(node.outputs))
+    steps = [node for node in free if _can_widen(node, producers) and node.output.dtype.kind == "f"]
     large = set[Value]()
     for node in steps:
         is_score = node.output in scores and not is_moving(node.layer)
@@ -64,18 +59,13 @@ def _needing_headroom(graph: Graph) -> set[Value]:
             large.update(node.outputs)
     terms = {node.output for node in steps if _is_term(node, readers[node.output], large)}
     # The scale of a query or a key is part of the scores, wherever it is written.
-    products = [
-        node for node in steps if isinstance(node.layer, layers.MatrixProduct) and node.output in scores
-    ]
-    terms.update(
-        x
-        for node in products
-        for x in node.inputs
-        if x in producers
-        and scaled_down(producers[x])
-        and readers[x] == [node]
-        and x not in graph.outputs.values()
-    )
+    for node in filter(scaled_down, graph.nodes):
+        later = readers[node.output]
+        is_inner = node.output not in graph.outputs.values()
+        if is_inner and all(
+            isinstance(own.layer, layers.MatrixProduct) and own.output in scores for own in later
+        ):
+            terms.add(node.output)
     return {x for x in large | terms if x.dtype == np.float16}
 
 

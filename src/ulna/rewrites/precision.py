@@ -34,6 +34,7 @@ def to_float16(graph: Graph, keep: Collection[str] = ()) -> Graph:
 
     So does every tensor of a layer that counts, compares boxes or feeds back its own results.
     """
+    keep = {*keep, *_angle_layers(graph)}
     wide = _needed_wide(graph, keep)
     new: dict[Value, Value] = {}
     nodes = []
@@ -54,6 +55,24 @@ def to_float16(graph: Graph, keep: Collection[str] = ()) -> Graph:
         outputs = tuple(new.get(x, x) for x in node.outputs)
         nodes.append(replace(node, layer=layer, inputs=inputs, outputs=outputs))
     return graph.derive(nodes)
+
+
+def _angle_layers(graph: Graph) -> set[str]:
+    """The layers that turn positions into the angles of a sine or cosine. Float16 would be off by whole radians."""
+    positions, steps = set[Value](), list[Node]()
+    for node in graph.nodes:
+        counts = isinstance(node.layer, layers.Cast) and node.inputs[0].dtype in (np.int32, np.int64)
+        follows = takes_either_width(node.layer) or isinstance(node.layer, layers.Cast)
+        if counts or (follows and all(x in positions or x.constant is not None for x in node.inputs)):
+            positions.update(node.outputs)
+            steps.append(node)
+    angles, names = set[Value](), set[str]()
+    for node in reversed(steps):
+        if not angles.isdisjoint(node.outputs):
+            names.add(node.name)
+        if node.name in names or node.layer in (layers.Unary("sin"), layers.Unary("cos")):
+            angles.update(node.inputs)
+    return names
 
 
 def _needed_wide(graph: Graph, keep: Collection[str]) -> set[Value]:
