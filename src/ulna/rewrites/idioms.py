@@ -30,8 +30,8 @@ from ulna.rewrites.rewriter import Rewriter, Rules
 
 _FLOATS = (np.float16, np.float32)
 _SMOOTH = {"add", "subtract", "multiply", "divide", "power", "square", "erf", "tanh"}
-_GELUS = {"erf": Unary("gelu"), "tanh": Unary("gelu_tanh")}
-_SIGNS = (Unary("erf"), Unary("tanh"), Unary("exp"))
+_GELUS: dict[Layer, Unary] = {Unary("erf"): Unary("gelu"), Unary("tanh"): Unary("gelu_tanh")}
+_CLUES = (Unary("erf"), Unary("tanh"), Unary("exp"))
 """A graph with none of these, and no softmax, has nothing to recognize."""
 _PROBES = np.linspace(-9.1, 8.7, 41)
 # The most layers between GELU's input and its `erf` or `tanh`, and between that and its output.
@@ -40,7 +40,7 @@ _BEFORE, _AFTER = 6, 3
 
 def recognize(graph: Graph, fast_math: bool) -> Graph:
     """With `fast_math`, it also takes the forms that round a little differently."""
-    if not any(isinstance(node.layer, Softmax) or node.layer in _SIGNS for node in graph.nodes):
+    if not any(isinstance(node.layer, Softmax) or node.layer in _CLUES for node in graph.nodes):
         return graph
     if fast_math:
         graph = Rewriter(Rules({Binary: _function})).rewrite(graph)
@@ -61,12 +61,10 @@ def _is_plain(layer: MatrixProduct, node: Node) -> bool:
 def _made_by(r: Rewriter, x: Value, *functions: str) -> Node | None:
     """The layer that gives `x`, if it applies one of those functions to floats and does nothing else."""
     layer, node = r.producer(x, Layer) or (None, None)
-    named = isinstance(layer, Unary | Binary | Reduce) and layer.function in functions
-    return (
-        node
-        if node and named and getattr(layer, "bounds", UNBOUNDED) == UNBOUNDED and _is_float(node)
-        else None
-    )
+    if node is None or not isinstance(layer, Unary | Binary | Reduce) or layer.function not in functions:
+        return None
+    is_clamped = isinstance(layer, Binary) and layer.bounds != UNBOUNDED
+    return node if _is_float(node) and not is_clamped else None
 
 
 def _function(r: Rewriter, layer: Binary, node: Node) -> Value | None:
@@ -84,16 +82,11 @@ def _softmax(r: Rewriter, node: Node) -> Value | None:
         return None
     shifted = _made_by(r, terms.inputs[0], "subtract")
     top = shifted and _made_by(r, shifted.inputs[1], "max")
-    if (
-        not shifted
-        or not top
-        or top.inputs[0] is not shifted.inputs[0]
-        or top.output.shape != sums.output.shape
-    ):
+    if not shifted or not top or top.inputs[0] is not shifted.inputs[0]:
         return None
     x = top.inputs[0]
     axes = [axis for axis in range(x.rank) if x.shape[axis] != top.output.shape[axis]]
-    if len(axes) != 1:
+    if len(axes) != 1 or top.output.shape != sums.output.shape:
         return None
     for absorbed in sums, terms, shifted, top:
         r.absorb(absorbed)
@@ -101,25 +94,20 @@ def _softmax(r: Rewriter, node: Node) -> Value | None:
 
 
 def _gelu(r: Rewriter, node: Node) -> Value | None:
-    """Its factors come in any order, so a smooth function of one tensor is known by its values at some points."""
-    step = next(
-        (own for own in _ancestors(r, node, _AFTER) if own.layer in (Unary("erf"), Unary("tanh"))), None
-    )
-    if step is None or not isinstance(step.layer, Unary):
+    """GELU's factors come in any order, so a formula in one tensor is evaluated at some points and compared with it."""
+    step = next((own for own in _ancestors(r, node, _AFTER) if own.layer in _GELUS), None)
+    if step is None:
         return None
-    gelu = _GELUS[step.layer.function]
+    gelu = _GELUS[step.layer]
     for x in dict.fromkeys(x for own in _ancestors(r, step, _BEFORE) for x in own.inputs):
         used: list[Node] = []
-        if (
-            x.constant is not None
-            or x.shape != node.output.shape
-            or (found := _probed(r, node, x, used)) is None
-        ):
+        if x.constant is not None or x.shape != node.output.shape:
             continue
-        rounding = max(
-            np.finfo(y.dtype).eps for own in used for y in own.inputs if y.constant is not None or y is x
-        )
-        if (np.abs(found - gelu.evaluate(_PROBES)) <= min(rounding, 1e-3) * np.abs(_PROBES)).all():
+        if (found := _probed(r, node, x, used)) is None:
+            continue
+        given = (y for own in used for y in own.inputs if y.constant is not None or y is x)
+        rounding = max(np.finfo(y.dtype).eps for y in given)
+        if (np.abs(found - gelu.evaluate(_PROBES)) <= rounding * np.abs(_PROBES)).all():
             for absorbed in used[:-1]:
                 r.absorb(absorbed)
             return r.add(gelu, x, like=node.output.info)
@@ -130,9 +118,8 @@ def _ancestors(r: Rewriter, node: Node, depth: int) -> Iterator[Node]:
     """The smooth layers that lead to it, the nearest first."""
     level = [node]
     for _ in range(depth):
-        level = list(
-            dict.fromkeys(own for later in level for x in later.inputs if (own := _made_by(r, x, *_SMOOTH)))
-        )
+        earlier = (_made_by(r, x, *_SMOOTH) for later in level for x in later.inputs)
+        level = list(dict.fromkeys(filter(None, earlier)))
         yield from level
 
 
@@ -144,10 +131,10 @@ def _probed(r: Rewriter, node: Node, x: Value, used: list[Node]) -> Array | None
         for y in own.inputs:
             if y.constant is not None and y.info.size == 1:
                 known[y] = y.constant.reshape(()).astype(np.float64)
-            elif y not in known and not (
-                depth and (earlier := _made_by(r, y, *_SMOOTH)) and evaluate(earlier, depth - 1)
-            ):
-                return False
+            elif y not in known:
+                earlier = _made_by(r, y, *_SMOOTH)
+                if not (depth and earlier and evaluate(earlier, depth - 1)):
+                    return False
         known[own.output] = own.layer.evaluate(*(known[y] for y in own.inputs))
         used.append(own)
         return True

@@ -83,10 +83,8 @@ def multiply(frame: CpuFrame) -> None:
     count = ceil_divide(columns, Panels(frame, rows, depth, columns).width)
     most = max(64, frame.isa.level2_bytes // (8 * depth))
     height, shares = divide_work(rows, most, count, math.prod(batch), frame.threads, PACKING_ROWS)
-    panels, extents = (
-        Panels(frame, height, depth, columns),
-        (math.prod(batch), ceil_divide(rows, height), shares),
-    )
+    panels = Panels(frame, height, depth, columns)
+    extents = math.prod(batch), ceil_divide(rows, height), shares
     packed = frame.scratch(F32, depth * panels.width)
     with frame.tasks(math.prod(extents)) as task:
         number, block, share = unravel(task, extents)

@@ -81,7 +81,5 @@ class _Row:
         varying = [
             own for own in term.walk() if self.along in own.axes and own.type != INDEX and own not in known
         ]
-        shared = [part for part in varying if part in needed and part.type == F32 and part.axes <= term.axes][
-            -1:
-        ]
-        return [part for part in shared if len({*part.walk()} & {*varying}) > _WORTH_KEEPING]
+        shared = [part for part in varying if part in needed and part.type == F32 and part.axes <= term.axes]
+        return [part for part in shared[-1:] if len({*part.walk()} & {*varying}) > _WORTH_KEEPING]

@@ -53,9 +53,8 @@ def _merged(x: Tensor) -> Tensor:
 
 def _scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
     """In float32 at least, as is all that is added to them, since float16 holds neither them nor a mask's value."""
-    return q.times(k.move_axis(-1, -2), np.promote_types(q.dtype, np.float32)) * (
-        scale or q.shape[-1] ** -0.5
-    )
+    products = q.times(k.move_axis(-1, -2), np.promote_types(q.dtype, np.float32))
+    return products * (scale or q.shape[-1] ** -0.5)
 
 
 def _visible(mask: Tensor, batch: int, keys: Tensor) -> Tensor:

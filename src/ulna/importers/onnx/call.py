@@ -157,7 +157,6 @@ def invoke(
         if x.default is x.empty and x.kind != x.VAR_POSITIONAL and x.name not in given:
             raise ModelError(f"it has no {x.name!r}")
         if isinstance(x.default, float) and x.name not in given:
-            given[x.name] = float(
-                np.float32(x.default)
-            )  # As an attribute would hold it, which float64 can tell.
+            # ONNX's attributes are float32, and so are their defaults. A float64 model shows the difference.
+            given[x.name] = float(np.float32(x.default))
     return translator(call, *inputs, **given)

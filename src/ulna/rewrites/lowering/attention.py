@@ -1,7 +1,7 @@
 """Attention: a product, any elementwise work on its scores, a softmax and another product, as one primitive."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,29 +80,29 @@ def _score(path: Sequence[Node]) -> Expression:
             scores[node.output] = scores[node.inputs[0]]
             continue
         place = _reshaped(shape, node.output.shape)
-        scores[node.output] = node.layer.expression.at(node.output.shape, place).rewrite(
-            lambda part, place=place: (
-                scores.get(part.data) if part.op == "load" and part.args == place else None
-            )  # type: ignore[misc]
-        )
+        scores[node.output] = _inlined(node.layer.expression.at(node.output.shape, place), scores, place)
     return scores[path[-1].output]
+
+
+def _inlined(
+    expression: Expression, known: Mapping[Value, Expression], place: Sequence[Expression]
+) -> Expression:
+    """With each load of a known tensor at that place replaced by its formula."""
+    return expression.rewrite(
+        lambda part: known.get(part.data) if part.op == "load" and part.args == place else None
+    )
 
 
 def _reshaped(old: Shape, new: Shape) -> tuple[Expression, ...]:
     """Where the element at `axes_of(old)` lies after a reshape. The last axes that they share need no arithmetic."""
-    if old == new:
-        return axes_of(old)
-    shared = next(
-        (n for n, pair in enumerate(zip(old[::-1], new[::-1], strict=False)) if pair[0] != pair[1]),
-        min(len(old), len(new)),
-    )
-    axes, flat = axes_of(old), literal(0, INDEX)
-    for own in axes[: len(old) - shared]:
+    axes = axes_of(old)
+    while old and new and old[-1] == new[-1]:
+        old, new = old[:-1], new[:-1]
+    flat = literal(0, INDEX)
+    for own in axes[: len(old)]:
         flat = flat * own.extent + own
-    leading = new[: len(new) - shared]
-    return *(flat // math.prod(leading[at + 1 :]) % size for at, size in enumerate(leading)), *axes[
-        len(old) - shared :
-    ]
+    leading = (flat // math.prod(new[at + 1 :]) % size for at, size in enumerate(new))
+    return *leading, *axes[len(old) :]
 
 
 def _matrices(r: Rewriter, x: Value, turned: bool = False) -> Value:
