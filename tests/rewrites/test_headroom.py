@@ -77,6 +77,7 @@ FORMULAS = {
     "deviation-by-moments": deviation_by_moments,
     "norm-of-a-sum": norm_of_a_sum,
     "linear-attention": linear_attention,
+    "gram-as-in-tflite": lambda x: x.apply(layers.FullyConnected(), x[0]).reshape(-1).unary("sqrt"),
     "learned-keys": learned_keys,
     "mean-square-by-product": lambda x: (x * x) @ x.like(np.full((16, 1), 1 / 16)),
     "clipped-energy": lambda x: (

@@ -121,7 +121,8 @@ def _is_square(node: Node) -> bool:
 
 
 def _multiplies_activations(node: Node) -> bool:
-    return isinstance(node.layer, layers.MatrixProduct) and node.inputs[1].constant is None
+    is_product = isinstance(node.layer, layers.MatrixProduct | layers.FullyConnected)
+    return is_product and node.inputs[1].constant is None
 
 
 def _grows(node: Node) -> bool:
