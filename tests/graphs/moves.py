@@ -339,7 +339,7 @@ def recurrence(s, x):
 
 @move(1)
 def fourier(s, x):
-    need(1 <= x.rank <= 4 and x.dtype.kind == "f" and not s.special)
+    need(1 <= x.rank <= 4 and x.dtype.kind == "f" and np.isfinite(s.known[x].values).all())
     x = x if x.rank > 1 and x.shape[-1] in (1, 2) else s.add(layers.Reshape((*x.shape, 1)), x)
     axis = s.between(0, x.rank - 2)
     layer = layers.Fourier(s.pick(x.shape[axis], 8, 45, 64, 131), axis, s.flag(), s.flag())

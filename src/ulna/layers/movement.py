@@ -10,7 +10,7 @@ import numpy as np
 from ulna.core import Array, Quantization, Shape, TensorInfo, normalize_axis, require
 from ulna.graph import Layer, Movement, Order, Types
 from ulna.graph.layer import as_tuple
-from ulna.layers.checks import broadcast, require_alike, require_per_tensor
+from ulna.layers.checks import broadcast, require_alike, require_countable, require_per_tensor
 from ulna.layers.window import Pairs
 
 T = TypeVar("T")
@@ -225,9 +225,9 @@ class Pad(Layer):
             f"the widths are {list(self.widths)}; {x} needs {x.rank} pairs that are not negative",
         )
         for axis, (size, pair) in enumerate(zip(x.shape, self.widths, strict=True)):
-            require(
-                self.mode == "constant" or size or not any(pair), f"axis {axis} of {x} has no edge to repeat"
-            )
+            if self.mode != "constant" and any(pair):
+                require(size, f"axis {axis} of {x} has no edge to repeat")
+                require_countable(size, f"values on axis {axis}")
         return x.with_shape(*(size + sum(pair) for size, pair in zip(x.shape, self.widths, strict=True)))
 
     def evaluate(self, x: Array) -> Array:
