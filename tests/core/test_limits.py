@@ -291,6 +291,7 @@ def test_the_default_limits_take_large_work_where_the_memory_is_there(text, monk
         (layers.ArgMinMax("max", dtype=np.int64), []),
         (layers.TopK(1), []),
         (layers.NonZero(), []),
+        (layers.Pad(((0, 1),), "reflect"), []),
         (layers.Resize((2,), axes=(0,)), []),
         (layers.ScatterNd(), [np.int64([[0]]), np.float16([1])]),
         (layers.ScatterElements(), [np.int64([0]), np.float16([1])]),

@@ -168,3 +168,12 @@ def test_a_mask_in_float32_stays_finite(backend):
     }
     found = ulna.load(model, backends=[backend], precision="float16").run(feed)["y"]
     np.testing.assert_allclose(found, [[0.5, 0.5, 0], [1 / 3] * 3], atol=1e-6)
+
+
+def test_attention_reads_float16_though_its_queries_are_a_scaled_sum():
+    graph = ulna.Graph()
+    x = Tensor(graph, graph.input("x", X.shape, np.float16))
+    scores = ((x + x[:, ::-1]) * 0.25) @ x.transpose(0, 2, 1)
+    graph.output((scores.apply(layers.Softmax()) @ x).value)
+    attention = ulna.optimize(graph, backends=["cpu"]).parts[0].workloads[-1].node
+    assert [own.dtype.name for own in attention.inputs] == ["float16"] * 3

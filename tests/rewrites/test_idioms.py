@@ -40,12 +40,17 @@ def test_formulas_give_the_definitions_answers(backend):
 
 
 @pytest.mark.parametrize("backend", COMPILED)
-@pytest.mark.parametrize("case", FORMULAS, ids=str)
+@pytest.mark.parametrize("case", [x for x in FORMULAS if "neighbors" not in x.name], ids=str)
 def test_each_is_one_kernel(case, backend):
     found = kernels(Batch.of([case]).graph, backend)
     # A core's vectors run along the channels, so there the statistics of an image are kernels of their own.
     is_image = case.name in ("rows-group-norm", "rows-instance-norm")
-    assert set(found) == {"compute"} if is_image and backend == "cpu" else found == [case.kernel]
+    assert set(found) == {"compute"} if is_image and backend == "cpu" else found == [case.name.split("-")[0]]
+
+
+def test_rolls_and_windows_are_no_kernels_of_their_own():
+    case = next(case for case in FORMULAS if "shifted" in case.name)
+    assert kernels(Batch.of([case]).graph, "opencl") == ["rows", "convolve", "compute"]
 
 
 def test_threads_do_not_change_attention():

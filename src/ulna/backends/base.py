@@ -48,7 +48,7 @@ class Part:
 class Executable(ABC):
     """A part, configured once and from then on only executed. Its callers take turns."""
 
-    takes_device_arrays: ClassVar[bool] = False
+    takes_device_arrays = False
     """Whether `run` also takes `pyopencl` arrays that were made with its backend's `command_queue`."""
 
     @abstractmethod

@@ -8,7 +8,7 @@ last to first, by having the kernel that makes the source write straight to the 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ulna.graph import Graph, Layer, Node, Value
+from ulna.graph import Graph, Node, Value
 from ulna.layers import Broadcast, Concat, Reshape, Slice, Transpose
 from ulna.layers.movement import inverse
 from ulna.primitives import Buffer, Compute, Primitive, View, axes_of, load
@@ -41,14 +41,6 @@ def lay_out(graph: Graph) -> Layout:
     return planner.finish()
 
 
-def _seen_through(layer: Layer, source: View, output: Value) -> View | None:
-    if isinstance(layer, Transpose):
-        return source.transposed(layer.order)
-    if isinstance(layer, Slice):
-        return source.sliced(layer.ranges(source.shape))
-    return source.broadcast(output.shape) if isinstance(layer, Broadcast) else source.reshaped(output.shape)
-
-
 class _Planner:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -75,7 +67,7 @@ class _Planner:
         for x in node.outputs:
             self.writers[x] = node
             if isinstance(node.layer, VIEWS) and (
-                view := _seen_through(node.layer, self.view(node.inputs[0]), x)
+                view := self.view(node.inputs[0]).through(node.layer, x.shape)
             ):
                 self.views[x] = view
             self.view(x)
@@ -84,7 +76,7 @@ class _Planner:
     def _takes(node: Node, position: int, view: View) -> bool:
         if isinstance(node.layer, Primitive):
             return node.layer.accepts(position, view)
-        return isinstance(node.layer, Concat) or _seen_through(node.layer, view, node.output) is not None
+        return isinstance(node.layer, Concat) or view.through(node.layer, node.output.shape) is not None
 
     def _dense(self, x: Value, reader: Node) -> Value:
         if x not in self._dense_copies:
@@ -156,7 +148,7 @@ class _Planner:
                 ):
                     return None
                 if isinstance(reader.layer, VIEWS) and (
-                    view := _seen_through(reader.layer, views[x], reader.output)
+                    view := views[x].through(reader.layer, reader.output.shape)
                 ):
                     views[reader.output] = view
                     pending.append(reader.output)

@@ -171,6 +171,19 @@ def axes_of(shape: Shape) -> tuple[Axis, ...]:
     return tuple(map(axis, count(), shape))
 
 
+def reshaped_index(at: Sequence[Expression], old: Shape, new: Shape) -> tuple[Expression, ...]:
+    """Where the element at `at` in the old shape lies in the new. Axes that both have need no arithmetic."""
+    if old and new and old[-1] == new[-1]:
+        return *reshaped_index(at[:-1], old[:-1], new[:-1]), at[-1]
+    if old and new and old[0] == new[0]:
+        return at[0], *reshaped_index(at[1:], old[1:], new[1:])
+    flat = literal(0, INDEX)
+    for index, size in zip(at, old, strict=True):
+        flat = flat * size + index
+    quotients = (flat // math.prod(new[axis + 1 :]) for axis in range(len(new)))
+    return tuple(x % size if axis else x for axis, (x, size) in enumerate(zip(quotients, new, strict=True)))
+
+
 def sums(type: Type) -> Expression:
     return _make("sums", (), type)
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ulna.core import Array, Shape
-from ulna.graph import Order
+from ulna.graph import Layer, Order
+from ulna.layers import Broadcast, Slice, Transpose
 
 
 @dataclass(eq=False)
@@ -71,6 +72,14 @@ class View:
             strides.append(stride)
             left, stride = left // size, stride * size
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+    def through(self, layer: Layer, shape: Shape) -> "View | None":
+        """After a Transpose, a Slice, a Broadcast or a Reshape, whose output has that shape."""
+        if isinstance(layer, Transpose):
+            return self.transposed(layer.order)
+        if isinstance(layer, Slice):
+            return self.sliced(layer.ranges(self.shape))
+        return self.broadcast(shape) if isinstance(layer, Broadcast) else self.reshaped(shape)
 
     def runs(self, axes: slice = slice(None)) -> list[tuple[int, int]]:
         """The size and stride of each axis, with neighbors merged wherever one stride covers both."""

@@ -58,14 +58,14 @@ def _needing_headroom(graph: Graph) -> set[Value]:
         if _grows(node) or is_score or (not large.isdisjoint(node.inputs) and not _bounds(node)):
             large.update(node.outputs)
     terms = {node.output for node in steps if _is_term(node, readers[node.output], large)}
-    # The scale of a query or a key is part of the scores, wherever it is written.
+    # The scale of a query or a key is part of the scores, wherever it is written. What it scales is an activation.
     for node in filter(scaled_down, graph.nodes):
         later = readers[node.output]
         is_inner = node.output not in graph.outputs.values()
         if is_inner and all(
             isinstance(own.layer, layers.MatrixProduct) and own.output in scores for own in later
         ):
-            terms.add(node.output)
+            terms = terms - {*node.inputs} | {node.output}
     return {x for x in large | terms if x.dtype == np.float16}
 
 

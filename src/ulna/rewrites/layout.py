@@ -2,20 +2,38 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from ulna.core import Shape
 from ulna.graph import Graph, Layer, Node, Order, Value
 from ulna.graph.layer import stored_type
-from ulna.layers import FullyConnected, Reshape, Transpose
+from ulna.layers import FullyConnected, Reshape, Resize, Transpose
 from ulna.layers.elementwise import Elementwise
 from ulna.layers.movement import inverse
 from ulna.rewrites.rewriter import Rewriter, Rules
 
 _rules = Rules()
+_LEAST_GROWTH = 8
 
 
 def sink_views(graph: Graph) -> Graph:
-    return Rewriter(_rules, recursive=True).rewrite(graph)
+    sunk = Rewriter(_rules, recursive=True).rewrite(graph)
+    if not any(isinstance(node.layer, Resize) for node in sunk.nodes):
+        return sunk
+    return Rewriter(Rules({Transpose: partial(_before_enlarging, set(sunk.outputs.values()))})).rewrite(sunk)
+
+
+def _before_enlarging(outputs: set[Value], r: Rewriter, layer: Transpose, node: Node) -> Value | None:
+    """A transpose that has reached an output is a copy, which costs less while a segmentation is still small."""
+    found = r.producer(node.inputs[0], Resize, sole=True)
+    if not found or node.output not in outputs or not _only_moves(node) or node.output.dtype.kind != "f":
+        return None
+    resize, earlier = found
+    if earlier.inputs[0].info.size * _LEAST_GROWTH > node.output.info.size:
+        return None
+    r.absorb(earlier)
+    small = r.add(layer, earlier.inputs[0])
+    return r.add(resize.transposed(inverse(layer.order)) or resize, small, like=node.output.info)
 
 
 def _per_tensor(x: Value) -> bool:
@@ -73,7 +91,7 @@ def _reshape_first(r: Rewriter, layer: Reshape, node: Node) -> Value | None:
 
 
 def _splits_rows(old: Shape, new: Shape) -> bool:
-    return len(old) == 2 < len(new) and old[-1] == new[-1] and min(new[:-1]) > 1
+    return len(old) == 2 < len(new) and old[-1] == new[-1]
 
 
 def _matching_blocks(old: Shape, new: Shape) -> list[tuple[range, range]]:

@@ -7,6 +7,7 @@ from ulna.backends.base import Backend
 from ulna.core import Array, TensorInfo
 from ulna.core.placement import Placement
 from ulna.runtime import resident
+from ulna.runtime.arrays import on_host
 from ulna.runtime.dispatch import Dispatcher
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import Buffers, Feed, checked_inputs
@@ -19,15 +20,20 @@ class State:
 
     entropy: Entropy
     arrays: dict[str, Array] = field(default_factory=dict)
-    """A state that is not here has its initial value."""
+    """A state that is not here has its initial value. After a run on a device's arrays, they are there too."""
     entries: dict[str | None, "Entry"] = field(default_factory=dict)
     """By signature, with None for the one that was loaded."""
 
     def commit(self, draft: dict[str, Array]) -> None:
         """Takes the copy of `arrays` that a run has changed. One that fails leaves the state as it was."""
-        if any(draft[name].shape != x.shape for name, x in self.arrays.items()):
+        if any(
+            (draft[name].shape, type(draft[name])) != (x.shape, type(x)) for name, x in self.arrays.items()
+        ):
             self._drop_shortcuts()
         self.arrays.update(draft)
+
+    def on_host(self) -> dict[str, Array]:
+        return {name: on_host(x) for name, x in self.arrays.items()}
 
     def clear(self) -> None:
         self._drop_shortcuts()
@@ -50,16 +56,15 @@ class Entry:
 
     def run(self, feed: Feed, out: Buffers, state: State) -> tuple[dict[str, Array], tuple[Placement, ...]]:
         """The long way, for what `shortcut` does not take. It also says where the layers ran."""
-        draft = dict(state.arrays)
         if not (self._call and self._call.repeats(feed, out)):
             self._forget()
             if resident.is_resident(feed) or resident.is_resident(out):
                 self._call = resident.Call(self.dispatcher, self.inputs, self.resizable, feed, out)
         if call := self._call:
-            results = call.run(draft, state.entropy)
+            results = call.run(draft := dict(state.arrays), state.entropy)
             state.commit(draft)
             return results, call.stage.placement
-        tensors = checked_inputs(feed, self.inputs)
+        tensors, draft = checked_inputs(feed, self.inputs), state.on_host()
         results, path = self.dispatcher.run(tensors, self.resizable, draft, state.entropy, out)
         state.commit(draft)
         if len(path) == 1:

@@ -1,4 +1,4 @@
-"""Runs a plan's steps in order, with the tensors between them in the host's memory."""
+"""Runs a plan's steps in order, with the tensors between them in the host's memory, or on the caller's device."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from ulna.graph.work import counted_trips
 from ulna.layers import Debug, If
 from ulna.optimizer import Plan, Step
 from ulna.optimizer.footprint import work
+from ulna.runtime.arrays import copy, empty, on_host, queue_among
 
 
 def prepare(plan: Plan, prepare_part: Callable[[Part], Executable]) -> Executable:
@@ -43,6 +44,7 @@ class _Sequence(Executable):
 
     def __init__(self, ports: Ports, steps: list[tuple[Ports, Executable]]) -> None:
         self._ports, self._steps = ports, steps
+        self.takes_device_arrays = all(executable.takes_device_arrays for _, executable in steps)
         (inputs, outputs), given = ports, len(ports[0]) + len(ports[1])
         written = {x for (_, writes), _ in steps for x in writes}
         slots = {x: at for at, x in enumerate(inputs + outputs) if at < len(inputs) or x in written}
@@ -65,14 +67,15 @@ class _Sequence(Executable):
 
     def run(self, *arrays: Array) -> None:
         held = [*arrays, *self._others]
+        queue = queue_among(arrays) if self.takes_device_arrays else None
         for new, run, operands, dead in self._calls:
             for slot, shape, dtype in new:
-                held[slot] = np.empty(shape, dtype)
+                held[slot] = empty(queue, shape, dtype)
             run(*map(held.__getitem__, operands))
             for slot in dead:
                 held[slot] = None
         for target, source in self._copies:
-            np.copyto(held[target], held[source])
+            copy(held[target], held[source])
 
     def clone(self, backends: Sequence[Backend]) -> Executable:
         return _Sequence(
@@ -97,6 +100,9 @@ class _Pair(Executable):
     first: Executable
     second: Executable
 
+    def __post_init__(self) -> None:
+        self.takes_device_arrays = self.first.takes_device_arrays and self.second.takes_device_arrays
+
     def clone(self, backends: Sequence[Backend]) -> Executable:
         return replace(self, first=self.first.clone(backends), second=self.second.clone(backends))
 
@@ -107,7 +113,7 @@ class _Pair(Executable):
 
 class _Branch(_Pair):
     def run(self, *arrays: Array) -> None:
-        (self.first if arrays[0].item() else self.second).run(*arrays[1:])
+        (self.first if on_host(arrays[0]).item() else self.second).run(*arrays[1:])
 
 
 @dataclass(eq=False)
@@ -118,7 +124,8 @@ class _Loop(_Pair):
 
     def run(self, *arrays: Array) -> None:
         operands, outputs = list(arrays[: self.operands]), arrays[self.operands :]
-        buffers = [list(outputs), [np.empty_like(x) for x in outputs]]
+        queue = queue_among(arrays)
+        buffers = [list(outputs), [empty(queue, x.shape, x.dtype) for x in outputs]]
         again = np.empty(self.flag_shape, np.bool_)
         with counted_trips() as trips:
             for trip in count():
@@ -129,4 +136,5 @@ class _Loop(_Pair):
                 self.second.run(*operands, *buffers[trip % 2])
                 operands[: len(outputs)] = buffers[trip % 2]
         for output, result in zip(outputs, operands, strict=False):
-            np.copyto(output, result)
+            if output is not result:
+                copy(output, result)

@@ -136,7 +136,7 @@ class Network:
                     from ulna.runtime.profile import TimedDispatcher
                 self._timed = TimedDispatcher(self._source, self._working, self._options.shapes)
             return self._timed.profile(
-                checked_inputs(feed, self.inputs), self._main.resizable, self._state.arrays
+                checked_inputs(feed, self.inputs), self._main.resizable, self._state.on_host()
             )
 
     def save(
@@ -185,7 +185,7 @@ class Network:
         """A clone that goes on from the same state."""
         with self._pool.lock:
             twin = self.clone()
-            twin._state.arrays = {name: x.copy() for name, x in self._state.arrays.items()}
+            twin._state.arrays = {name: x.copy() for name, x in self._state.on_host().items()}
             return twin
 
     def __deepcopy__(self, memo: object) -> "Network":

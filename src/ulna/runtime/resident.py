@@ -1,7 +1,6 @@
 """Runs a network on `pyopencl` arrays, which stay on the device."""
 
 import operator
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from ulna.backends.base import Backend
 from ulna.core import Array, DeviceError, InputError, TensorInfo
+from ulna.runtime.arrays import empty, is_on_device
 from ulna.runtime.dispatch import Dispatcher
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import checked_buffers, checked_inputs
@@ -22,10 +22,8 @@ def queue_of(backends: Sequence[Backend]) -> Any:
 
 
 def is_resident(given: Any) -> bool:
-    """Whether a feed or `out` has an array on a device. None can exist unless the caller has imported them."""
-    if (module := sys.modules.get("pyopencl.array")) is None:
-        return False
-    return any(isinstance(x, module.Array) for x in _values(given))
+    """Whether a feed or `out` has an array on a device."""
+    return any(map(is_on_device, _values(given)))
 
 
 def _values(given: Any) -> list[Any]:
@@ -48,8 +46,8 @@ class Call:
         self.stage = stage = dispatcher.first(tensors, resizable)[1]
         if stage.remainder or not stage.executable.takes_device_arrays:
             raise InputError(
-                "arrays can stay on the device only if opencl runs the whole model, and it has no control"
-                " flow or shapes that depend on data; give NumPy arrays instead"
+                "arrays can stay on the device only if opencl runs the whole model, and it has no shapes"
+                " that depend on data; give NumPy arrays instead"
             )
         places = checked_buffers(_stand_ins(out), stage.outputs)
         read, written = self._resident(feed, inputs, "input"), self._resident(out, stage.outputs, "output")
@@ -58,7 +56,7 @@ class Call:
             raise InputError(
                 "an output on the device shares its buffer with another array; each needs its own"
             )
-        self._inputs, self._places = list((tensors | read).values()), {**places, **written}
+        self._inputs, self._places = list(map(self._here, (tensors | read).values())), {**places, **written}
         self._stays, self._resident_arrays = bool(read), [*read.values(), *written.values()]
         # A NumPy array may have been converted, so only arrays on the device are known by their identity.
         self._given = (
@@ -77,18 +75,26 @@ class Call:
                 )
         return found
 
+    def _here(self, x: Any) -> Any:
+        """An array may have another queue, or none, and the steps of a plan use that of their arrays."""
+        return x if isinstance(x, np.ndarray) or x.queue is self.queue else x.with_queue(self.queue)
+
     def repeats(self, feed: Any, out: Any) -> bool:
         given = _values(feed) + _values(out)
         return len(given) == len(self._given) and all(map(operator.is_, given, self._given))
 
     def run(self, state: dict[str, Array], entropy: Entropy) -> dict[str, Any]:
-        """It puts the next values in `state`, which is in the host's memory."""
+        """It puts the next values in `state`, on the device if an input is there."""
         for x in self._resident_arrays:
             if x.queue is not None and x.queue is not self.queue:
                 x.queue.finish()
         results = {info.name: self._output(info) for info in self.stage.outputs}
         present, following = self.stage.state_arrays(state, entropy)
-        self.stage.executable.run(*self._inputs, *present, *results.values(), *following.values())
+        if self._stays:
+            following = {name: empty(self.queue, x.shape, x.dtype) for name, x in following.items()}
+        self.stage.executable.run(
+            *self._inputs, *present, *map(self._here, results.values()), *following.values()
+        )
         state.update(following)
         for name, place in self._places.items():
             if results[name] is not place:
@@ -98,7 +104,7 @@ class Call:
     def _output(self, info: TensorInfo) -> Any:
         place = self._places.get(info.name)
         if place is None and self._stays:
-            return sys.modules["pyopencl.array"].empty(self.queue, info.shape, info.dtype)
+            return empty(self.queue, info.shape, info.dtype)
         return np.empty(info.shape, info.dtype) if place is None or isinstance(place, np.ndarray) else place
 
 

@@ -1,5 +1,6 @@
 """NVIDIA's instructions in portable code, from the layouts in the PTX manual, so that any device can check them."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from ulna.backends.opencl.frame import barrier, work_item
@@ -66,6 +67,11 @@ class EmulatedStagedCore(EmulatedCore, StagedTensorCore):
         return pair.cast(F16).reinterpret(U32)
 
 
+def _half(word, which):
+    low, high = (word.reinterpret(F16).part(at).cast(F32) for at in range(2))
+    return which.equal(0).select(low, high)
+
+
 @dataclass(frozen=True)
 class EmulatedWarpGroup(WarpGroup):
     def aligned(self, memory):
@@ -91,6 +97,27 @@ class EmulatedWarpGroup(WarpGroup):
                 totals.store(at, totals.load(at) + fold("sum", products))
             results.append(totals.load(0, initial.lanes))
         return results
+
+    def multiply(self, sums, left, right, turned):
+        k, (warp, lane) = left.kernel, exchanged(left)
+        sums = k.literal(0, F32, sums) if isinstance(sums, int) else sums
+        totals, start = k.array(F32, sums.lanes), right.address
+        totals.store(0, sums)
+        # Before the swizzle, a step along the depth only moves the address within a row.
+        moved = 0 if turned else (start.args[1].known or 0) % 32 if start.op == "offset" else 0
+        with k.loop(sums.lanes) as at, k.loop(16) as depth:
+            x = warp.load((lane // 4 * 4 + depth % 8 // 2) * REGISTERS + depth // 8 * 2 + at // 2 % 2)
+            column = at // 4 * 8 + lane % 4 * 2 + at % 2
+            row, element = (depth, column) if turned else (column, depth + 2 * moved)
+            y = right.load(row * 32 + (element // 8 ^ row % 8) * 4 + element % 8 // 2 - moved)
+            totals.store(at, totals.load(at) + _half(x, depth % 2) * _half(y, element % 2))
+        return totals.load(0, sums.lanes)
+
+    def batch(self, k):
+        return nullcontext()
+
+    def settled(self, sums):
+        return list(sums)
 
     def wait(self, sums, unfinished):
         return list(sums)

@@ -120,7 +120,9 @@ def at_random(seed):
 
     def choose(tuner, workload, target):
         schedules = workload.recipe.make.schedules(workload, target)
-        schedules = [own for own in schedules if getattr(own, "is_wide", False)] or schedules
+        schedules = [
+            own for own in schedules if getattr(own, "is_wide", getattr(own, "wide", 0))
+        ] or schedules
         stages = noise.choice(sorted({getattr(own, "stages", 0) for own in schedules}))
         return noise.choice([own for own in schedules if getattr(own, "stages", 0) == stages])
 

@@ -173,7 +173,9 @@ def test_a_large_input_is_staged_though_no_thread_can_be_had(monkeypatch):
         raise RuntimeError("cannot schedule new futures after interpreter shutdown")
 
     monkeypatch.setattr(transfer.ThreadPoolExecutor, "submit", refuse)
-    assert list(transfer._in_threads(abs, range(5))) == [0, 1, 2, 3, 4]
+    source, target = np.arange(1 << 20).view(np.uint8), np.zeros(8 << 20, np.uint8)
+    transfer.Stagers().copy(target, source)
+    assert np.array_equal(target, source)
 
 
 def test_an_interrupted_run_leaves_no_fault_for_the_next(monkeypatch):

@@ -4,14 +4,21 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import ulna
+from tests.backends.opencl.emulation import CHAINING
 from tests.backends.opencl.sweep import SCHEDULED, at_random, layer_cases
 from tests.conftest import ROOT
 from tests.layers.batch import faults
+from tests.models import uniform
+from ulna.backends.opencl import compiler
+from ulna.backends.opencl.device import Device
+from ulna.backends.opencl.target import Limits, Target
 
 SMALL_MALI = "work_group=64,local_bytes=16384,parameter_bytes=1024,buffer_bytes=67108864"
-SLOW = "winograd|wide-tiles|attention-(plain|causal|large)|(attention|rows).*32"
+SLOW = "winograd|wide-tiles|attention-(plain|causal|large|wide)|(attention|rows).*32"
 """Cases that only `make opencl` simulates. The real device has them here."""
 SHARES = 10
 """The simulator is slow, so it takes two of these here. `make opencl` runs them all."""
@@ -52,10 +59,27 @@ def test_wide_tiles():
         "-m",
         "tests.backends.opencl.sweep",
         "schedules",
-        "--match=wide",
+        "--match=wide-tiles",
         "--emulate=wgmma",
     ]
     assert subprocess.check_output(command, cwd=ROOT, text=True) == "1 of 1 cases are right\n"
+
+
+def test_several_chains_run_and_are_profiled(monkeypatch):
+    monkeypatch.setattr(
+        Device,
+        "target",
+        lambda *_: Target(CHAINING, Limits(64, 1 << 14, 1024, 1 << 30, 1 << 30), 2, True, True),
+    )
+    monkeypatch.setattr(compiler, "_LONGEST_CHAIN", 2)
+    graph, weights = ulna.Graph(), np.eye(8, dtype=np.float32)[::-1] * 2
+    y = graph.input("x", (40, 8))
+    for _ in range(4):
+        y = graph.add(ulna.layers.FullyConnected(), y, weights)
+    graph.output(y, "y")
+    with ulna.load(graph, backends=["opencl"], cache=False) as network:
+        for x in uniform(2, 40, 8):
+            assert np.array_equal(network.run(x)["y"], 16 * x) and len(network.profile(x).workloads) == 4
 
 
 def test_chains(oclgrind):

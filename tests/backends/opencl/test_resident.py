@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -5,6 +7,7 @@ from pyopencl import array
 
 import ulna
 from tests.models import accumulator, doubling
+from tests.runtime.saved.specimens import control_flow
 
 X = np.arange(3, dtype=np.float32)
 
@@ -60,6 +63,32 @@ def test_state_carries_over_between_runs_on_either_side():
     x = array.to_device(network.queue, X)
     totals = [network.run(x)["y"].get(), network.run(X)["y"], network.run(x)["y"].get()]
     np.testing.assert_allclose(totals, [X, 2 * X, 3 * X])
+
+
+def test_state_stays_on_the_device_and_a_copy_goes_on_from_it(monkeypatch):
+    network = ulna.load(accumulator(), backends=["opencl"])
+    x = array.to_device(network.queue, X)
+    network.run(x)
+    with monkeypatch.context() as patch:
+        patch.setattr(cl, "enqueue_copy", lambda *_, **__: pytest.fail("it copied"))
+        network.run(x)
+    np.testing.assert_allclose(copy.deepcopy(network).run(X)["y"], 3 * X)
+    assert network.profile(X).workloads
+
+
+def test_loops_and_branches_take_arrays_on_the_device():
+    control_flow(graph := ulna.Graph())
+    network = ulna.load(graph, backends=["opencl"])
+    x = array.to_device(network.queue, np.array(3, np.float32)).with_queue(None)
+    assert [network.run(x)["y"].get().item() for _ in range(2)] == [192, -192]
+
+
+def test_large_arrays_pass_through_pinned_memory_in_pieces(device, monkeypatch):
+    monkeypatch.setattr(device, "shares_host_memory", False)
+    x = np.arange(5_000_003, dtype=np.float32)
+    with ulna.load(doubling(x.size), backends=["opencl"]) as network:
+        for scale in (1, 3):
+            assert np.array_equal(network.run(x * scale)["y"], x * scale * 2)
 
 
 def test_a_model_that_needs_the_host_says_so(network):

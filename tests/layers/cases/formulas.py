@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ulna import layers
-from ulna.importers.onnx.tensor import Tensor
+from ulna.importers.onnx.tensor import Tensor, concat
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,8 +17,6 @@ class Formula:
     build: Callable
     """Takes a function that makes an input, from its shape and its range or values."""
     type: str
-    kernel: str
-    """The one that does nearly all of it."""
 
     def __str__(self):
         return f"{self.name}-{self.type}"
@@ -98,6 +96,39 @@ def softmax(given, *shape):
     return terms / terms.reduce("sum", -1)
 
 
+def shifted_windows(given):
+    """Swin's way into its windows and out again, round a product."""
+
+    def rolled(x, by):
+        for axis in (1, 2):
+            x = concat([x.part(axis, slice(by, None)), x.part(axis, slice(by))], axis)
+        return x
+
+    x = given(2, 6, 4, 16)
+    y = rolled(x.apply(layers.LayerNormalization()), 1).reshape(2, 2, 3, 2, 2, 16).transpose(0, 1, 3, 2, 4, 5)
+    y = y.reshape(8, 6, 16) @ x.like(np.eye(16)[::-1])
+    return x + 8 + rolled(y.reshape(2, 2, 2, 3, 2, 16).transpose(0, 1, 3, 2, 4, 5).reshape(*x.shape), -1)
+
+
+def _filters(x, *shape):
+    return x.like(np.random.default_rng(0).uniform(0, 0.1, shape))
+
+
+def excited(given):
+    x = given(3, 5, 7, 40, low=0) * given(3, 1, 1, 40, low=0)
+    return x.apply(layers.Convolution(), _filters(x, 12, 1, 1, 40))
+
+
+def patches(given):
+    x = given(2, 3, 9, 8, low=0)
+    return x.apply(layers.ChannelsFirst(layers.Convolution(4)), _filters(x, 256, 4, 4, 3))
+
+
+def segmentation(given):
+    x = given(1, 4, 3, 5, low=0).apply(layers.Resize((13, 17)))
+    return x.transpose(0, 3, 1, 2)
+
+
 def _attention(*sizes, **options):
     return lambda given: attention(given, *sizes, **options)
 
@@ -105,6 +136,7 @@ def _attention(*sizes, **options):
 _ATTENTIONS = {
     "plain": _attention(2, 2, 37, 133, 16),
     "causal": _attention(1, 2, 70, 70, 24, scored=causal),
+    "wide-heads": _attention(1, 1, 20, 75, 128, 128, scored=causal),
     "odd-heads": _attention(1, 3, 9, 11, 5, 7),
     "large-heads": _attention(1, 1, 5, 18, 136, 72),
     "grouped": _attention(2, 4, 3, 32, 8, groups=2, scored=capped),
@@ -122,9 +154,10 @@ _ROWS = {
     "rms-norm": lambda given: rms_norm(given, 5, 40),
     "spelled-softmax": lambda given: softmax(given, 3, 77),
 }
+_NEIGHBORS = {build.__name__: build for build in (shifted_windows, excited, patches, segmentation)}
 FORMULAS = [
-    Formula(prefix + name, build, type, kernel)
-    for prefix, kernel, table in (("attention-", "attention", _ATTENTIONS), ("rows-", "rows", _ROWS))
+    Formula(f"{kind}-{name}", build, type)
+    for kind, table in {"attention": _ATTENTIONS, "rows": _ROWS, "neighbors": _NEIGHBORS}.items()
     for name, build in table.items()
     for type in ("float32", "float16")
 ]

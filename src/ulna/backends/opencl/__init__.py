@@ -12,6 +12,7 @@ The kernels, as `ulna explain` names them:
     rows                 Norms, softmax and means. A team of work-items holds a row.
     butterflies          A pass of a Fourier transform, in pairs of float32.
     depthwise            A patch of pixels for each work-item.
+    gated                A pointwise convolution that applies squeeze-and-excitation's factors as it reads.
     separable            A small depthwise convolution, computed inside the pointwise one that follows it.
     winograd_input, winograd_output
                          With `fast_math`, the transforms round a product, for large float32 3x3 convolutions.

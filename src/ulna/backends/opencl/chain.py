@@ -1,8 +1,9 @@
 """Many small kernels in one launch, where launching each would take longer than running it.
 
-The kernels become functions of one kernel, which is launched with all their work-groups. Each work-group takes
+The kernels become functions of one kernel, whose work-groups stay until all are done. Again and again, each takes
 the next ticket, which says what it is to do, and waits until all the tickets of earlier functions are done.
 Those were taken by work-groups that are already running, so it cannot wait for ever, however few fit the device.
+There is one work-group for each compute unit: two that shared one would hold up a whole step while another stood idle.
 OpenCL does not promise that work-groups see each other's memory, so the instruction set has to.
 """
 
@@ -10,19 +11,19 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
+
 from ulna.backends.base import Workload
 from ulna.backends.opencl.frame import barrier, work_item
 from ulna.backends.opencl.target import Target
-from ulna.core import ceil_divide, round_up
-from ulna.loops import I32, U8, U32, U64, Kernel, Type, Value
+from ulna.core import Array, ceil_divide
+from ulna.loops import I32, U8, U32, U64, Kernel, Pointer, Type, Value
 from ulna.primitives import Attention, Convolve, Multiply, Primitive
 
 COUNTER_BYTES = 512
 """The tickets that are taken and those that are done, far enough apart not to contend. A launch leaves zeros."""
-_DONE = COUNTER_BYTES // 8
+_DONE, _STEPPING = 64, 32
 _LINE_BYTES = 128
-_RESIDENT = 2
-"""How many of a chain's work-groups a compute unit runs at once."""
 # What a launch costs the host, and what a compute unit loads, in its cycles.
 _LAUNCH_CYCLES, _BYTES_A_CYCLE = 14_000, 12
 
@@ -40,7 +41,7 @@ class Member(NamedTuple):
 
 def tickets(groups: int, target: Target) -> int:
     """A ticket costs more than a short work-group does, so a member has no more than can run at once."""
-    return ceil_divide(groups, max(1, ceil_divide(groups, _RESIDENT * target.units)))
+    return ceil_divide(groups, max(1, ceil_divide(groups, target.units)))
 
 
 def targets(workloads: Sequence[Workload], target: Target) -> list[Target]:
@@ -62,63 +63,74 @@ def _cycles(workload: Workload, target: Target) -> float:
     return max(node.layer.operations(node) / rate, moved / _BYTES_A_CYCLE) / target.units
 
 
-def chain(members: Sequence[Member], buffers: int, size: int, local_words: int) -> Kernel:
-    """It takes the buffers, and then the counters."""
+def stepping() -> Array:
+    """Counters with which each work-group takes just one ticket, so that members can be launched and timed in turn."""
+    counters = np.zeros(COUNTER_BYTES // 4, np.int32)
+    counters[_STEPPING] = 1
+    return counters
+
+
+def chain(members: Sequence[Member], buffers: int, groups: int, size: int, local_words: int) -> Kernel:
+    """For a launch of so many work-groups of that size. It takes the buffers, and then the counters."""
     k = Kernel()
     pointers, counters = [k.buffer(U8) for _ in range(buffers)], k.buffer(I32)
-    local = k.array(U32, max(local_words, 1), "local")
-    shared = k.array(I32, 1, "local")
-    item = work_item(k, "local")
+    local, drawn = k.array(U32, max(local_words, 1), "local"), k.array(I32, 1, "local")
+    item, is_stepping = work_item(k, "local"), counters.load(_STEPPING).not_equal(0)
     *firsts, total = accumulate((member.tickets for member in members), initial=0)
-    with k.when(item.equal(0)):
-        shared.store(0, k.intrinsic("atomic_inc", [counters.address], I32))
-    barrier(k)
-    ticket = shared.load().cast(item.type)
 
-    def own(numbers: Sequence[int]) -> Value:
-        """The one for this ticket's member."""
-        found = k.index(numbers[0])
-        for first, number in zip(firsts[1:], numbers[1:], strict=True):
-            found = (ticket >= first).select(number, found)
-        return found
-
-    first = own(firsts)
-    # The wait is spent bringing in a share of the weights.
-    share = own(
-        [round_up(ceil_divide(len(member.weights), member.tickets), _LINE_BYTES) for member in members]
-    )
-    start = own([member.weights.start for member in members]) + (ticket - first) * share
-    stop = (start + share).minimum(own([member.weights.stop for member in members]))
-    with k.loop(stop, start + item * _LINE_BYTES, size * _LINE_BYTES) as offset:
-        k.intrinsic("warm", [(pointers[0] + offset).address], I32)
-    with k.when(item.equal(0)):
-        k.intrinsic("await_count", [(counters + _DONE).address, first], I32)
-    barrier(k, "global")
-
-    def dispatch(low: int, high: int) -> None:
-        if high - low > 1:
-            with k.when(ticket < firsts[(middle := (low + high) // 2)]):
-                dispatch(low, middle)
-            with k.otherwise():
-                dispatch(middle, high)
-            return
-        member = members[low]
+    def run(number: int, share: Value) -> None:
+        member, following = members[number], members[(number + 1) % len(members)].weights
+        # The wait is spent bringing in a share of the next member's weights.
+        start = (share * size + item) * _LINE_BYTES + following.start
+        if following:
+            with k.loop(following.stop, start, member.tickets * size * _LINE_BYTES) as offset:
+                k.intrinsic("warm", [(pointers[0] + offset).address], I32)
+        with k.when(item.equal(0)):
+            k.intrinsic("await_count", [(counters + _DONE).address, k.index(firsts[number])], I32)
+        barrier(k, "global")
         places = [
             x for at, offset in member.arguments for x in (pointers[at].address, k.literal(offset, U64))
         ]
         if member.tickets == member.groups:
-            k.effect("invoke", (ticket - firsts[low], local.address, *places), data=member.function)
+            k.effect("invoke", (share, local.address, *places), data=member.function)
             return
-        with k.loop(member.groups, ticket - firsts[low], member.tickets) as group:
+        with k.loop(member.groups, share, member.tickets) as group:
             k.effect("invoke", (group, local.address, *places), data=member.function)
             barrier(k)
 
-    dispatch(0, len(members))
-    barrier(k, "global")
-    with (
-        k.when(item.equal(0)),
-        k.when(k.intrinsic("publish", [(counters + _DONE).address], I32).equal(total - 1)),
-    ):
-        counters.store(0, 0)
-        counters.store(_DONE, 0)
+    def dispatch(ticket: Value, low: int, high: int) -> None:
+        if high - low == 1:
+            run(low, ticket - firsts[low])
+            return
+        with k.when(ticket < firsts[(middle := (low + high) // 2)]):
+            dispatch(ticket, low, middle)
+        with k.otherwise():
+            dispatch(ticket, middle, high)
+
+    def count(function: str, counter: Pointer, last: Value | int) -> Value:
+        before = k.intrinsic(function, [counter.address], I32)
+        with k.when(before.equal(last)):
+            counter.store(0, 0)
+        return before
+
+    def draw() -> None:
+        """Unless it is stepping, each work-group draws one ticket too many."""
+        with k.when(item.equal(size - 1)):
+            drawn.store(
+                0,
+                count("atomic_inc", counters, is_stepping.select(k.literal(total, I32), total + groups) - 1),
+            )
+
+    draw()
+    barrier(k)
+    with k.loop(None):
+        ticket = drawn.load().cast(item.type)
+        k.leave_if(ticket >= total)
+        dispatch(ticket, 0, len(members))
+        barrier(k, "global")
+        with k.when(item.equal(0)):
+            count("publish", counters + _DONE, total - 1)
+        k.leave_if(is_stepping)
+        draw()
+        barrier(k)
     return k

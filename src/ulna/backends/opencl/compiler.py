@@ -42,8 +42,9 @@ class Written(NamedTuple):
 class Launch(NamedTuple):
     kernel: str
     size: int
-    groups: Sequence[int]
-    """For each of the workloads that it runs. Launching those in turn does the same as launching them all."""
+    groups: int
+    steps: Sequence[int]
+    """For timing its workloads one by one: the work-groups to launch for each. See `chain.stepping`."""
     arguments: Sequence[tuple[Memory, int | None]]
     """Each buffer, and the offset in bytes that follows it, if any does."""
 
@@ -102,7 +103,7 @@ def compile_part(
     launches = list(assembly.launches(part.workloads, targets))
     built = device.build(assembly.sources, targets[0].isa, cached) if launches else None
     footprints = {name: device.footprint(built, name) for name in {own.kernel for own in launches} if built}
-    by_workload = (launch for launch in launches for _ in launch.groups)
+    by_workload = (launch for launch in launches for _ in launch.steps)
     lesser = [
         fitted(target, launch.size, footprints[launch.kernel], device)
         for target, launch in zip(targets, by_workload, strict=True)
@@ -126,7 +127,9 @@ class _Assembly:
             if target.chained:
                 yield from self._chains(calls, target)
             else:
-                yield from (Launch(own.name, own.size, [own.groups], places) for own, places in calls)
+                yield from (
+                    Launch(own.name, own.size, own.groups, [own.groups], places) for own, places in calls
+                )
 
     def _call(self, workload: Workload, target: Target) -> tuple[Written, list[tuple[Memory, int]]]:
         with events.span("configure", workload.node):
@@ -167,10 +170,11 @@ class _Assembly:
                 (spans[x] for x in own.arguments if isinstance(x, Constant)), key=len, default=range(0)
             )
             members.append(Member(own.name, own.groups, tickets(own.groups, target), arguments, weights))
-        size, groups = target.work_group, [member.tickets for member in members]
-        text = render(chain(members, len(others) + 1, size, max(own.local_words for own, _ in calls)))
+        size, each = target.work_group, [member.tickets for member in members]
+        groups = min(sum(each), target.units)
+        text = render(chain(members, len(others) + 1, groups, size, max(own.local_words for own, _ in calls)))
         self.sources[name := _named("chain", text, size)] = Source(text, size)
-        yield Launch(name, size, groups, [(x, None) for x in (pool, *others, "counters")])
+        yield Launch(name, size, groups, each, [(x, None) for x in (pool, *others, "counters")])
 
     def _place(self, argument: Argument | Constant, workload: Workload) -> tuple[Memory, int]:
         if isinstance(argument, Constant):

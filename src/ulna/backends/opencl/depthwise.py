@@ -153,7 +153,7 @@ def patches(workload: Workload, target: Target) -> list[Patch]:
         # Compilers start all the loads at once, so each takes registers, and then fewer work-items fit.
         crowding = 1 + (inputs / (image.lines.taps if is_rolled else 1) * patch.lanes / 200) ** 2
         queued = ceil_divide(groups, target.units) * patch.work_group
-        return work * max(queued, 384) * crowding + groups
+        return work * max(queued, 384) * crowding * (1.3 if is_rolled and patch.lanes > 4 else 1) + groups
 
     options = map(Patch._make, product(target.work_groups, sorted({widest, ceil_divide(widest, 2)}), *sizes))
     return sorted(

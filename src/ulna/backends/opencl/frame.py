@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ulna.backends.base import Workload
+from ulna.backends.opencl.functions import FUNCTIONS
 from ulna.backends.opencl.target import ALIGNMENT, Target
 from ulna.core import ceil_divide
 from ulna.graph import Value as Tensor
 from ulna.kernels.frame import Argument, Frame
-from ulna.loops import F32, INDEX, U8, U32, U64, Kernel, Pointer, Type, Value
+from ulna.loops import INDEX, U8, U32, U64, Kernel, Pointer, Type, Value
 from ulna.loops.types import POINTER
 from ulna.primitives import View
 
 BYTES_FOR_AN_ARGUMENT = 16
-LOG2_E = math.log2(math.e)
 
 
 class Spread(NamedTuple):
@@ -43,15 +43,6 @@ def barrier(k: Kernel, space: str = "local") -> None:
     k.effect("barrier", (), data=space)
 
 
-def exp2(x: Value) -> Value:
-    """A GPU does this in one instruction, to within a few units in the last place."""
-    return x.kernel.intrinsic("power_of_two", [x], F32, x.lanes)
-
-
-def _sigmoid(x: Value) -> Value:
-    return x.kernel.intrinsic("reciprocal", [exp2(x * -LOG2_E) + 1], F32, x.lanes)
-
-
 class OpenclFrame(Frame):
     whole_rows = False
 
@@ -59,7 +50,7 @@ class OpenclFrame(Frame):
         """A function of a chain is first given its work-group's number and its local memory."""
         super().__init__(workload.node, workload.inputs, workload.outputs)
         self.workload, self.target, self.schedule = workload, target, schedule
-        self.functions = {"exp2": exp2, "sigmoid": _sigmoid} if target.is_gpu else {}
+        self.functions = FUNCTIONS if target.is_gpu else {}
         self.group_count, self.group_size, self.local_words = 0, 1, 0
         self._alignments = alignments(workload)
         self._member: Value | None = None

@@ -9,6 +9,7 @@ from ulna.backends.opencl import attention, rows, winograd
 from ulna.backends.opencl.depthwise import depthwise, patches
 from ulna.backends.opencl.frame import BYTES_FOR_AN_ARGUMENT, OpenclFrame, Spread
 from ulna.backends.opencl.product import primitives as products
+from ulna.backends.opencl.product.gated import Gated
 from ulna.backends.opencl.product.separable import Separable
 from ulna.backends.opencl.target import Target
 from ulna.core import Refusal
@@ -40,6 +41,7 @@ _WRITERS = {
     **{primitive: Writer(write, _spreads) for primitive, write in SHARED.items()},
     Convolve: Writer(products.convolve, products.schedules),
     ConvolveColors: Writer(products.convolve, products.schedules),
+    Gated: Writer(products.gated, products.schedules),
     Separable: Writer(products.separable, products.schedules),
     winograd.WinogradInput: Writer(winograd.winograd_input, winograd.spreads),
     winograd.WinogradOutput: Writer(winograd.winograd_output, winograd.spreads),

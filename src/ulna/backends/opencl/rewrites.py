@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 from ulna.backends.opencl import rows
-from ulna.backends.opencl.product.separable import joined
+from ulna.backends.opencl.product import gated, separable
 from ulna.backends.opencl.reductions import split_reductions
+from ulna.backends.opencl.staging import staged
 from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.winograd import by_winograd
 from ulna.core import limits
 from ulna.graph import Graph, Node
-from ulna.primitives import Convolve, ConvolveColors, Depthwise
+from ulna.primitives import Convolve, ConvolveColors
+from ulna.rewrites.remapping import remap
 from ulna.rewrites.rows import join_rows
 
 # Elements for each compute unit. Past this, a depthwise kernel's own reuse saves more than its launch costs.
@@ -18,10 +20,9 @@ _MOST_FUSED = 4096
 
 def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
     if target.is_gpu:
-        graph = graph.derive(
-            [own for node in _separable(graph, target) for own in split_reductions(node, target.units)]
-        )
-    nodes = join_rows(graph, rows.suits).nodes
+        ready = (own for node in _with_producers(graph, target) for own in staged(node, target.rounds_halves))
+        graph = graph.derive([own for node in ready for own in split_reductions(node, target.units)])
+    nodes = remap(join_rows(graph, rows.suits)).nodes
     if fast_math:
         most_bytes = min(limits.tensor_bytes, target.limits.buffer_bytes)
         nodes = [own for node in nodes for own in by_winograd(node, most_bytes) or [node]]
@@ -34,12 +35,14 @@ def _by_colors(node: Node) -> Node:
     return node
 
 
-def _separable(graph: Graph, target: Target) -> list[Node]:
-    """A depthwise node that has been taken in is left with no reader, and so is dropped."""
-    users, replacements = graph.users(), {}
-    for node in (node for node in graph.nodes if isinstance(node.layer, Depthwise)):
-        readers = users[node.output] if node.output not in graph.outputs.values() else []
-        is_small = node.output.info.size <= _MOST_FUSED * target.units
-        if len(readers) == 1 and is_small and (both := joined(node, readers[0])):
-            replacements[readers[0]] = both
-    return [replacements.get(node, node) for node in graph.nodes]
+def _with_producers(graph: Graph, target: Target) -> list[Node]:
+    """Pointwise convolutions take in the node before them, which is left with no reader, and so is dropped."""
+    users, outputs, replacements = graph.users(), set(graph.outputs.values()), dict[Node, Node | None]()
+    for node in graph.nodes:
+        if len(readers := users[node.output]) == 1 and node.output not in outputs:
+            is_small = node.output.info.size <= _MOST_FUSED * target.units
+            both = gated.joined(node, readers[0]) or (
+                separable.joined(node, readers[0]) if is_small else None
+            )
+            replacements[readers[0]] = both or replacements.get(readers[0])
+    return [replacements.get(node) or node for node in graph.nodes]

@@ -130,7 +130,7 @@ def holds(workload: Workload, target: Target) -> list[Hold]:
         if not target.is_gpu:
             return hold.members * (each * (4 + hold.lanes) * tasks + 1000 * length)
         together = hold.side * (hold.members if vector in formula.along else 1) * hold.lanes
-        scattering = max(1, 32 / together) ** 0.5
+        scattering = max(1, 32 / together) ** 0.75
         again = 1 if each <= _most_held(target, hold.lanes) else 1.5
         lanes = 1 if vector in formula.along else hold.lanes
         meeting = lanes * 4 * math.log2(hold.members) + 40 * (

@@ -8,13 +8,13 @@ import numpy as np
 import pyopencl as cl
 
 from ulna.backends.base import Backend, Executable, named
-from ulna.backends.opencl.chain import COUNTER_BYTES
+from ulna.backends.opencl.chain import COUNTER_BYTES, stepping
 from ulna.backends.opencl.compiler import Launch, Program
 from ulna.backends.opencl.constants import Constant
 from ulna.backends.opencl.driver import translating
 from ulna.backends.opencl.replay import Replay
 from ulna.backends.opencl.timing import time_launches
-from ulna.backends.opencl.transfer import Port
+from ulna.backends.opencl.transfer import Port, Stagers
 from ulna.core import InputError
 
 if TYPE_CHECKING:
@@ -36,10 +36,11 @@ class Runner(Executable):
             self._kernels = list(map(self._kernel, program.launches))
         pairs = zip(self._kernels, program.launches, strict=True)
         self._replay = Replay(
-            self.queue, [(kernel, sum(x.groups) * x.size, x.size) for kernel, x in pairs if any(x.groups)]
+            self.queue, [(kernel, x.groups * x.size, x.size) for kernel, x in pairs if x.groups]
         )
+        self._stagers = Stagers()
         self._ports = [
-            Port(self._device, self.queue, nbytes, position >= program.inputs)
+            Port(self._device, self.queue, nbytes, position >= program.inputs, self._stagers)
             for position, nbytes in enumerate(program.array_bytes)
         ]
         self._faults = np.zeros(len(program.faults), np.int32)
@@ -98,13 +99,13 @@ class Runner(Executable):
                     self._ports[position].fetch(arrays[position], self._bound[position])
                 if self._faults.size:
                     cl.enqueue_copy(self.queue, self._faults, self._bound["faults"])
+                for port, array in zip(self._ports, arrays, strict=True):
+                    port.receive(array)
             finally:
                 self.queue.finish()
                 if self._device.shares_host_memory:  # An imported array is the caller's again.
                     for position in range(len(arrays)):
                         self._bound.pop(position, None)
-            for port, array in zip(self._ports, arrays, strict=True):
-                port.close(array)
         if self._faults.size and self._faults.any():
             raise InputError(self.program.faults[int(self._faults.argmax())])
         self._has_clear_flags = True
@@ -112,9 +113,10 @@ class Runner(Executable):
     def profile(self, *arrays: Any) -> list[tuple[int, int]]:
         timed, spans = self._device.queue(profiling=True), []
         pairs = zip(self._kernels, self.program.launches, strict=True)
-        each = [(kernel, groups * own.size, own.size) for kernel, own in pairs for groups in own.groups]
+        each = [(kernel, groups * own.size, own.size) for kernel, own in pairs for groups in own.steps]
 
         def launch() -> None:
+            self._bind("counters", self._device.copy_of(stepping()))
             self.queue.finish()
             spans.extend(time_launches(self._device, timed, each))
 
@@ -130,4 +132,5 @@ class Runner(Executable):
 
     def close(self) -> None:
         self._arena.leave(self)
+        self._stagers.close()
         vars(self).clear()

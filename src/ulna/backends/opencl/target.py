@@ -5,14 +5,12 @@ from dataclasses import dataclass, fields, replace
 
 from ulna.backends.opencl.isa.base import InstructionSet, Multiplier
 from ulna.core import DeviceError
-from ulna.loops import Type
+from ulna.loops import F16, Type
 
 ALIGNMENT = 16
 """In bytes, of every buffer that a kernel is given, and so of its widest access."""
 COMPILING = 100_000
 """A processor's driver compiles slowly, so there longer code must save work in this many work-items to pay."""
-SHARED_LOCAL_BYTES = 98 << 10
-"""The most local memory that leaves room for a second work-group on any compute unit."""
 # What a chain keeps for itself.
 _CHAIN_LOCAL_BYTES = 256
 
@@ -68,8 +66,12 @@ class Target:
         """The most that a work-item should use. A GPU with no local memory, as Mali, has few of them too."""
         if self.is_gpu and not self.has_local_memory:
             return 80
-        # A chain needs as many as its hungriest member, and two work-groups should fit a compute unit.
-        return min(self.isa.registers, 128) if self.chained else self.isa.registers
+        return self.isa.registers
+
+    @property
+    def rounds_halves(self) -> bool:
+        """Whether it does round such inputs, which pays only on tensor cores."""
+        return self.rounds_inputs and self.multiplier(F16).unit > 1
 
     def multiplier(self, element: Type, staged: bool = False) -> Multiplier:
         best = self.isa.multiplier(element, staged)
@@ -80,8 +82,5 @@ class Target:
 
     def in_chain(self) -> "Target":
         return replace(
-            self.within(
-                local_bytes=max(0, min(self.limits.local_bytes, SHARED_LOCAL_BYTES) - _CHAIN_LOCAL_BYTES)
-            ),
-            chained=True,
+            self.within(local_bytes=max(0, self.limits.local_bytes - _CHAIN_LOCAL_BYTES)), chained=True
         )

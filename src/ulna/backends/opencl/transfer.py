@@ -1,7 +1,7 @@
 """How a part's inputs and outputs get between the caller's arrays and the device."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cached_property
 from typing import Any
 
@@ -10,22 +10,25 @@ import pyopencl as cl
 
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.target import ALIGNMENT
-from ulna.core import Array
+from ulna.core import Array, ceil_divide, round_up
 
 # Below this, a copy costs less than having the driver take in the caller's memory.
 _LEAST_IMPORTED = 1 << 16
-# The device fetches one piece while the host stages the next.
-_PIECE, _STAGERS = 1 << 20, 4
+# The device moves one piece while the host stages another, in shares. Each has a fixed cost.
+_PIECE, _LEAST_SHARE, _STAGERS = 6 << 20, 1 << 19, 4
 
 
 class Port:
     """One input or output. An array is used where it lies, if the device can reach it, and else copied."""
 
-    def __init__(self, device: Device, queue: cl.CommandQueue, nbytes: int, is_output: bool) -> None:
+    def __init__(
+        self, device: Device, queue: cl.CommandQueue, nbytes: int, is_output: bool, stagers: "Stagers"
+    ) -> None:
         self.device, self.queue, self.nbytes, self.is_output = device, queue, nbytes, is_output
         self._copies: list[cl.Event] = []
         """Those of the latest run. pyopencl waits for a copy as soon as its event is dropped."""
         self._is_imported = False
+        self._stagers, self._pieces = stagers, _cut(nbytes, nbytes // _PIECE)
 
     @cached_property
     def _own(self) -> cl.Buffer:
@@ -66,15 +69,12 @@ class Port:
         )
 
     def _send(self, contents: Array) -> None:
-        def stage(start: int) -> int:
-            pinned[start : start + _PIECE] = contents[start : start + _PIECE]
-            return start
-
-        starts, pinned = range(0, self.nbytes, _PIECE), self._pinned
-        for start in _in_threads(stage, starts) if len(starts) >= _STAGERS else map(stage, starts):
-            piece = pinned[start : start + _PIECE]
+        for piece in self._pieces:
+            self._stagers.copy(self._pinned[piece], contents[piece])
             self._copies.append(
-                cl.enqueue_copy(self.queue, self._own, piece, dst_offset=start, is_blocking=False)
+                cl.enqueue_copy(
+                    self.queue, self._own, self._pinned[piece], dst_offset=piece.start, is_blocking=False
+                )
             )
 
     def fetch(self, array: Any, buffer: cl.Buffer) -> None:
@@ -84,22 +84,44 @@ class Port:
         if self._is_imported:  # Mapping it is what makes the device's writes visible.
             self._mapped(buffer, cl.map_flags.READ).base.release(self.queue)
         else:
-            self._copies.append(cl.enqueue_copy(self.queue, self._pinned, buffer, is_blocking=False))
+            self._copies += (
+                cl.enqueue_copy(
+                    self.queue, self._pinned[piece], buffer, src_offset=piece.start, is_blocking=False
+                )
+                for piece in self._pieces
+            )
 
-    def close(self, array: Any) -> None:
-        """Once the queue is done. It is a copy's event, and not the queue, that tells of a failure."""
-        for copy in self._copies:
+    def receive(self, array: Any) -> None:
+        """Waits for its copies. It is a copy's event, and not the queue, that tells of a failure."""
+        for copy, piece in zip(self._copies, self._pieces, strict=False):
             copy.wait()
-        if self._copies and self.is_output:
-            array.reshape(-1).view(np.uint8)[:] = self._pinned
+            if self.is_output:
+                self._stagers.copy(array.reshape(-1).view(np.uint8)[piece], self._pinned[piece])
 
 
-def _in_threads(stage: Callable[[int], int], starts: range) -> Iterator[int]:
-    """One core cannot copy as fast as the bus takes it away."""
-    with ThreadPoolExecutor(_STAGERS) as pool:
+def _cut(nbytes: int, count: int) -> list[slice]:
+    size = round_up(ceil_divide(max(nbytes, 1), max(count, 1)), ALIGNMENT)
+    return [slice(start, start + size) for start in range(0, nbytes, size)]
+
+
+class Stagers:
+    """Threads that copy large arrays to and from pinned memory, since one core is slower than the bus."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(_STAGERS - 1, "ulna-stager")
+
+    def copy(self, target: Array, source: Array) -> None:
+        started = []
+        own, *others = _cut(source.size, min(source.size // _LEAST_SHARE, _STAGERS))
         try:
-            staged = pool.map(stage, starts)
-        except RuntimeError:  # No thread can be had, as when the main one has ended.
-            pool.shutdown()
-            staged = map(stage, starts)
-        yield from staged
+            for share in others:
+                try:
+                    started.append(self._pool.submit(np.copyto, target[share], source[share]))
+                except RuntimeError:  # No thread can be had, as when the main one has ended.
+                    target[share] = source[share]
+            target[own] = source[own]
+        finally:
+            wait(started)
+
+    def close(self) -> None:
+        self._pool.shutdown()

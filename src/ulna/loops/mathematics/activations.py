@@ -16,7 +16,7 @@ _ERF = (
     (3.8284412e-05, 0.0011520608, 0.0148710525, 0.113610126, 0.50097203, 1.0),
 )
 _EXP2 = (0.0013218672, 0.009671698, 0.05550893, 0.24022238, 0.6931469, 1.0)
-_LOG2_TAIL = (
+LOG2_TAIL = (
     2.9988312e-06, -3.8320336e-06, -0.0005934793, 0.007667883, -0.052906908, -0.4590817, -1.1511178, -1.0,
 )  # fmt: skip
 _ERF_SERIES = tuple(
@@ -70,13 +70,10 @@ def _normal_tail(x: X) -> X:
     """The chance that a standard normal variable is above x, which is not negative. The error is absolute."""
     if x.type != F32:
         return _erfc(x * math.sqrt(0.5)) * 0.5
-    exponent = polynomial(x.minimum(6), _LOG2_TAIL)
-    multiple, rest = nearest_multiple(exponent, 1, (1,))
-    return (x > 6).select(
-        0, (polynomial(rest, _EXP2) * power_of_two(multiple, F32)).known_as("exp2", exponent)
-    )
+    multiple, rest = nearest_multiple(polynomial(x.minimum(6), LOG2_TAIL), 1, (1,))
+    return (x > 6).select(0, polynomial(rest, _EXP2) * power_of_two(multiple, F32))
 
 
 def gelu(x: X) -> X:
     tail = _normal_tail(magnitude(x))
-    return x * (x < 0).select(tail, 1 - tail)
+    return (x * (x < 0).select(tail, 1 - tail)).known_as("gelu", x)

@@ -1,16 +1,16 @@
 """Attention: a product, any elementwise work on its scores, a softmax and another product, as one primitive."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ulna.core import Shape, TensorInfo
+from ulna.core import TensorInfo
 from ulna.graph import Layer, Node, Value
 from ulna.layers import Broadcast, MatrixProduct, Reshape, Select, Softmax, Transpose, Unary
-from ulna.loops import F32, INDEX
-from ulna.primitives import Attention, Compute, Expression, Multiply, axes_of, literal
+from ulna.loops import F32
+from ulna.primitives import Attention, Compute, Expression, Multiply, axes_of
+from ulna.primitives.expression import reshaped_index
 from ulna.rewrites.lowering.tables import lowerings
 from ulna.rewrites.rewriter import Rewriter
 
@@ -79,7 +79,7 @@ def _score(path: Sequence[Node]) -> Expression:
         if not isinstance(node.layer, Compute):
             scores[node.output] = scores[node.inputs[0]]
             continue
-        place = _reshaped(shape, node.output.shape)
+        place = reshaped_index(axes_of(shape), shape, node.output.shape)
         scores[node.output] = _inlined(node.layer.expression.at(node.output.shape, place), scores, place)
     return scores[path[-1].output]
 
@@ -91,18 +91,6 @@ def _inlined(
     return expression.rewrite(
         lambda part: known.get(part.data) if part.op == "load" and part.args == place else None
     )
-
-
-def _reshaped(old: Shape, new: Shape) -> tuple[Expression, ...]:
-    """Where the element at `axes_of(old)` lies after a reshape. The last axes that they share need no arithmetic."""
-    axes = axes_of(old)
-    while old and new and old[-1] == new[-1]:
-        old, new = old[:-1], new[:-1]
-    flat = literal(0, INDEX)
-    for own in axes[: len(old)]:
-        flat = flat * own.extent + own
-    leading = (flat // math.prod(new[at + 1 :]) % size for at, size in enumerate(new))
-    return *leading, *axes[len(old) :]
 
 
 def _matrices(r: Rewriter, x: Value, turned: bool = False) -> Value:

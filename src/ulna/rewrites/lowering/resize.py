@@ -20,6 +20,9 @@ _MOST_UNROLLED_TAPS = 16
 def _resize(r: Rewriter, layer: Resize, node: Node) -> Value:
     x, floats = node.inputs[0], arithmetic_type(node.inputs[0].dtype)
     taps = layer.taps(x.shape, floats)
+    if node.output.dtype.kind == x.dtype.kind == "f" and node.output.shape[-1] > x.shape[-1]:
+        # The last axis has no vectors to load, so it goes first, while the others are small.
+        taps = dict(sorted(taps.items(), key=lambda pair: pair[0] % x.rank != x.rank - 1))
     for number, (axis, (sources, weights)) in enumerate(taps.items(), 1):
         shape = (*x.shape[:axis], sources.shape[1], *x.shape[axis + 1 :])
         between = x.info.with_shape(*shape) if weights is None else TensorInfo(shape, floats)

@@ -12,7 +12,8 @@ from ulna.backends.base import Workload
 from ulna.backends.opencl import team
 from ulna.backends.opencl.attention.softmax import LOWEST, Sizes, finished, largest, matrices
 from ulna.backends.opencl.edges import within
-from ulna.backends.opencl.frame import LOG2_E, OpenclFrame, exp2
+from ulna.backends.opencl.frame import OpenclFrame
+from ulna.backends.opencl.functions import LOG2_E, exp2
 from ulna.backends.opencl.target import COMPILING, Target
 from ulna.core import ceil_divide, round_up
 from ulna.kernels.evaluator import fold

@@ -9,7 +9,6 @@ import math
 from itertools import product
 from typing import NamedTuple
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl.attention.softmax import (
     LOWEST,
     Matrix,
@@ -19,18 +18,22 @@ from ulna.backends.opencl.attention.softmax import (
     matrices,
 )
 from ulna.backends.opencl.edges import within
-from ulna.backends.opencl.frame import LOG2_E, OpenclFrame, barrier, exp2
+from ulna.backends.opencl.frame import OpenclFrame, barrier
+from ulna.backends.opencl.functions import LOG2_E, exp2
+from ulna.backends.opencl.isa.hopper import WarpGroup
 from ulna.backends.opencl.isa.nvidia import StagedTensorCore
-from ulna.backends.opencl.target import Target
 from ulna.core import ceil_divide, round_up
 from ulna.kernels.evaluator import fold
 from ulna.kernels.formula import Scores
 from ulna.kernels.frame import unravel
 from ulna.loops import F16, F32, U32, Pointer, Value, join
 
-_WARP, _STAGES = 32, 2
-_SIDE, _CHUNK, _WORDS = 16, 8, 4
+WARP, _STAGES = 32, 2
+SIDE, CHUNK, WORDS = 16, 8, 4
 """A fragment has this many rows, and a chunk that many elements, in so many words."""
+
+Tiles = list[list[Value]]
+"""Sums, by fragment of rows and by tile of eight columns."""
 
 
 class Blocks(NamedTuple):
@@ -39,43 +42,24 @@ class Blocks(NamedTuple):
     warps: int
     fragments: int
     keys: int
+    wide: int = 0
+    """Whether warps multiply in groups, by `wgmma`."""
 
     @property
     def rows(self) -> int:
-        return self.warps * self.fragments * _SIDE
+        return self.warps * self.fragments * SIDE
+
+    def pitch(self, elements: int) -> int:
+        """The words that a key or a value takes. An odd number of chunks puts neighboring ones in different banks."""
+        return (round_up(elements, SIDE) // CHUNK + (not self.wide)) * WORDS
 
     def local_words(self, sizes: Sizes) -> int:
         stages = min(_STAGES, ceil_divide(sizes.keys, self.keys))
-        return stages * self.keys * (_pitch(sizes.depth) + _pitch(sizes.columns))
+        spare = WarpGroup.spare_words * self.wide
+        return stages * self.keys * (self.pitch(sizes.depth) + self.pitch(sizes.columns)) + spare
 
 
-def _pitch(elements: int) -> int:
-    """In words. An odd number of chunks puts neighboring rows in different banks."""
-    return (round_up(elements, _SIDE) // _CHUNK + 1) * _WORDS
-
-
-def attention(frame: OpenclFrame) -> None:
-    k, block = frame.k, _Block(frame)
-    (whole, rest), isa = divmod(block.sizes.keys, frame.schedule.keys), frame.target.isa
-    block.fetch(k.index(0))
-    block.load_queries()
-
-    def step(trip: Value, count: int) -> None:
-        isa.await_copies(k, 0)
-        barrier(k)
-        with k.when(trip + 1 < whole + bool(rest)):
-            block.fetch(trip + 1)
-        block.attend(trip, count)
-
-    if whole:
-        with k.loop(whole) as trip:
-            step(trip, frame.schedule.keys)
-    if rest:
-        step(k.index(whole), rest)
-    block.store()
-
-
-class _Block:
+class Block:
     """The rows of one work-group, as one of its work-items sees them. A line is a row that it has a part of."""
 
     def __init__(self, frame: OpenclFrame) -> None:
@@ -85,19 +69,45 @@ class _Block:
         self.core, self.scores, self.sizes = core, Scores(frame), Sizes.of(frame.node)
         k, sizes, blocks = self.k, self.sizes, self.blocks
         extents = sizes.matrices, ceil_divide(sizes.rows, blocks.rows)
-        group, self.item = frame.groups(math.prod(extents), blocks.warps * _WARP)
+        group, self.item = frame.groups(math.prod(extents), blocks.warps * WARP)
         self.number, block = unravel(group, extents)
-        self.lane, self.column = self.item % _WARP, self.item % 4 * 2
-        top = block * blocks.rows + self.item // _WARP * (blocks.fragments * _SIDE) + self.lane // 4
+        self.lane, self.column = self.item % WARP, self.item % 4 * 2
+        top = block * blocks.rows + self.item // WARP * (blocks.fragments * SIDE) + self.lane // 4
         covered = extents[1] * blocks.rows
         self.lines = [within(top + 8 * line, sizes.rows, covered) for line in range(2 * blocks.fragments)]
         self.queries, self.keys, self.values, self.results = matrices(frame, self.number)
         self.memory = frame.local(U32, blocks.local_words(sizes))
         self.tops, self.weights = ([k.variable(k.literal(x, F32)) for _ in self.lines] for x in (LOWEST, 0))
-        tiles = range(round_up(sizes.columns, _SIDE) // _CHUNK)
+        tiles = range(round_up(sizes.columns, SIDE) // CHUNK)
         self.sums = [[k.variable(k.literal(0, F32, 4)) for _ in tiles] for _ in range(blocks.fragments)]
 
-    def load_queries(self) -> None:
+    def attend_to_all(self) -> None:
+        k, (whole, rest) = self.k, divmod(self.sizes.keys, self.blocks.keys)
+        self._fetch(k.index(0))
+        self._load_queries()
+
+        def step(trip: Value, count: int) -> None:
+            self.await_block()
+            with k.when(trip + 1 < whole + bool(rest)):
+                self._fetch(trip + 1)
+            self._attend(trip, count)
+
+        if whole:
+            with k.loop(whole) as trip:
+                step(trip, self.blocks.keys)
+        if rest:
+            step(k.index(whole), rest)
+        self._store()
+
+    def await_block(self) -> None:
+        self.isa.await_copies(self.k, 0)
+        barrier(self.k)
+
+    def place(self, row: Value, chunk: Value, width: int) -> Value:
+        """Of a chunk of a key or a value, in words from the start of their block."""
+        return row * self.blocks.pitch(width) + chunk * WORDS
+
+    def _load_queries(self) -> None:
         def word(line: int, depth: int) -> Value:
             if depth >= self.sizes.depth:
                 return self.k.literal(0, U32)
@@ -105,18 +115,20 @@ class _Block:
 
         self.operands = [
             [
-                join([word(line + lower, depth + later) for later, lower in product((0, _CHUNK), (0, 1))])
-                for depth in range(0, self.sizes.depth, _SIDE)
+                join([word(line + lower, depth + later) for later, lower in product((0, CHUNK), (0, 1))])
+                for depth in range(0, self.sizes.depth, SIDE)
             ]
             for line in range(0, len(self.lines), 2)
         ]
 
     def _stage(self, trip: Value) -> tuple[Pointer, Pointer]:
-        keys, values = (self.blocks.keys * _pitch(size) for size in (self.sizes.depth, self.sizes.columns))
+        keys, values = (
+            self.blocks.keys * self.blocks.pitch(size) for size in (self.sizes.depth, self.sizes.columns)
+        )
         start = self.memory + trip % _STAGES * (keys + values)
         return start, start + keys
 
-    def fetch(self, trip: Value) -> None:
+    def _fetch(self, trip: Value) -> None:
         keys, values = self._stage(trip)
         self._copy(keys, self.keys, trip * self.blocks.keys, self.sizes.depth)
         self._copy(values, self.values, trip * self.blocks.keys, self.sizes.columns)
@@ -124,7 +136,7 @@ class _Block:
 
     def _copy(self, target: Pointer, source: Matrix, first: Value, width: int) -> None:
         """With zeros past the last key, and past the end of each."""
-        size, chunks, count = self.blocks.warps * _WARP, round_up(width, _SIDE) // _CHUNK, self.blocks.keys
+        size, chunks, count = self.blocks.warps * WARP, round_up(width, SIDE) // CHUNK, self.blocks.keys
         for start in range(0, count * chunks, size):
             number, exists = within(self.item + start, count * chunks, start + size)
             if size % chunks:
@@ -132,15 +144,15 @@ class _Block:
             else:  # The same, in a form that shares its arithmetic among the copies.
                 row, chunk = self.item // chunks + start // chunks, self.item % chunks
             has_key = within(first + row, self.sizes.keys, round_up(self.sizes.keys, count))[1]
-            has_chunk = within(chunk, width // _CHUNK, chunks)[1]
+            has_chunk = within(chunk, width // CHUNK, chunks)[1]
             with self.k.when(exists):
-                place = target + (row * _pitch(width) + chunk * _WORDS)
-                self.isa.copy(place, source.row(first + row) + chunk * _CHUNK, has_key & has_chunk)
+                place = target + self.place(row, chunk, width)
+                self.isa.copy(place, source.row(first + row) + chunk * CHUNK, has_key & has_chunk)
 
-    def attend(self, trip: Value, count: int) -> None:
+    def _attend(self, trip: Value, count: int) -> None:
         """To the first `count` keys of that trip's block."""
         keys, values = self._stage(trip)
-        tiles = self._products(keys, round_up(count, _SIDE))
+        tiles = self.products(keys, round_up(count, SIDE))
         shares = [
             self._weigh(
                 line,
@@ -154,41 +166,46 @@ class _Block:
             [total.value * join([upper[1], upper[1], lower[1], lower[1]]) for total in totals]
             for totals, upper, lower in zip(self.sums, shares[::2], shares[1::2], strict=True)
         ]
-        pitch, lane = _pitch(self.sizes.columns), self.lane
-        values += lane % _SIDE * pitch + lane // _SIDE * _WORDS
-        for key in range(0, count, _SIDE):
-            pairs = list(product((key // _CHUNK, key // _CHUNK + 1), (0, 1)))
-            left = [
-                join([self.core.pack(shares[line + lower][0][tile]) for tile, lower in pairs])
+        corners = list(product((0, 1), (0, 1)))
+        weights = [
+            [
+                join([self.core.pack(shares[line + lower][0][tile + later]) for later, lower in corners])
                 for line in range(0, len(self.lines), 2)
             ]
-            for tile in range(0, len(sums[0]), 2):
-                self._multiply(
-                    left, self.core.read_columns(values + (key * pitch + tile * _WORDS)), sums, tile
-                )
-        for totals, found in zip(self.sums, sums, strict=True):
+            for tile in range(0, len(tiles[0]), 2)
+        ]
+        for totals, found in zip(self.sums, self.add_values(sums, weights, values), strict=True):
             for total, value in zip(totals, found, strict=True):
                 total.value = value
 
-    def _multiply(self, left: list[Value], right: Value, sums: list[list[Value]], tile: int) -> None:
+    def add_values(self, sums: Tiles, weights: list[list[Value]], values: Pointer) -> Tiles:
+        """`weights` is by step of 16 keys, and by fragment."""
+        pitch, lane = self.blocks.pitch(self.sizes.columns), self.lane
+        values += lane % SIDE * pitch + lane // SIDE * WORDS
+        for (step, left), tile in product(enumerate(weights), range(0, len(sums[0]), 2)):
+            self._multiply(
+                left, self.core.read_columns(values + (step * SIDE * pitch + tile * WORDS)), sums, tile
+            )
+        return sums
+
+    def _multiply(self, left: list[Value], right: Value, sums: Tiles, tile: int) -> None:
         """Each fragment of rows by two neighboring tiles of columns."""
         for (rows, totals), second in product(zip(left, sums, strict=True), (0, 1)):
             totals[tile + second] = self.core.mma(rows, right.part(2 * second, 2), totals[tile + second])
 
-    def _products(self, keys: Pointer, count: int) -> list[list[Value]]:
-        """By fragment, and by tile of eight keys."""
-        pitch, lane = _pitch(self.sizes.depth), self.lane
-        keys += (lane // _SIDE * _CHUNK + lane % _CHUNK) * pitch + lane // _CHUNK % 2 * _WORDS
-        tiles = [[self.k.literal(0, F32, 4)] * (count // _CHUNK) for _ in self.operands]
-        for step, tile in product(range(len(self.operands[0])), range(0, count // _CHUNK, 2)):
-            right = self.core.read_row(keys + (tile * _CHUNK * pitch + 2 * step * _WORDS))
+    def products(self, keys: Pointer, count: int) -> Tiles:
+        pitch, lane = self.blocks.pitch(self.sizes.depth), self.lane
+        keys += (lane // SIDE * CHUNK + lane % CHUNK) * pitch + lane // CHUNK % 2 * WORDS
+        tiles = [[self.k.literal(0, F32, 4)] * (count // CHUNK) for _ in self.operands]
+        for step, tile in product(range(len(self.operands[0])), range(0, count // CHUNK, 2)):
+            right = self.core.read_row(keys + (tile * CHUNK * pitch + 2 * step * WORDS))
             self._multiply([own[step] for own in self.operands], right, tiles, tile)
         return tiles
 
     def _weigh(self, line: int, first: Value, count: int, products: list[Value]) -> tuple[list[Value], Value]:
         """The weights for a line's products, and the factor that brings its earlier sums to their scale."""
         factor, top, weight = self.scores.factor, self.tops[line], self.weights[line]
-        scores = [self._scores(line, first, tile * _CHUNK, count, x) for tile, x in enumerate(products)]
+        scores = [self._scores(line, first, tile * CHUNK, count, x) for tile, x in enumerate(products)]
         before, found = top.value, largest(top.value, *scores)
         for mask in (1, 2):
             found = largest(found, self.isa.exchange(found, mask))
@@ -202,60 +219,19 @@ class _Block:
         """Of two neighboring keys, less any plain factor. Those past `count` are masked."""
         lanes, found = 2 if count % 2 == 0 and self.sizes.keys % 2 == 0 else 1, []
         for lane in range(0, 2, lanes):
-            key, exists = within(self.column + (offset + lane), count, offset + _CHUNK, lanes)
+            key, exists = within(self.column + (offset + lane), count, offset + CHUNK, lanes)
             x = products.part(lane, lanes)
             x = x if self.scores.factor else self.scores.at(self.number, self.lines[line][0], first + key, x)
             found.append(exists.select(x, -math.inf))
         return join(found)
 
-    def store(self) -> None:
+    def _store(self) -> None:
         for line, (row, exists) in enumerate(self.lines):
             weight = self.weights[line].value
             for mask in (1, 2):
                 weight += self.isa.exchange(weight, mask)
-            tiles = self.sums[line // 2][: self.sizes.columns // _CHUNK]
+            tiles = self.sums[line // 2][: self.sizes.columns // CHUNK]
             means = [finished(self.frame, total.value.part(line % 2 * 2, 2), weight) for total in tiles]
             with self.k.when(exists):
                 for tile, mean in enumerate(means):
-                    self.results.row(row).store(self.column + tile * _CHUNK, mean)
-
-
-def schedules(workload: Workload, target: Target) -> list[Blocks]:
-    """The likely best first. There are none unless the device has tensor cores, and the rows are whole chunks."""
-    sizes, operands = Sizes.of(workload.node), workload.node.inputs[:3]
-    steps = (
-        number for view in workload.inputs[:3] for number in (view.offset, *view.strides[:-1], view.shape[-1])
-    )
-    if (
-        not isinstance(target.multiplier(F16, staged=True), StagedTensorCore)
-        or any(x.dtype != F16.dtype for x in operands)
-        or any(number % _CHUNK for number in steps)
-    ):
-        return []
-    depth, columns = (round_up(size, _SIDE) for size in (sizes.depth, sizes.columns))
-
-    def registers(blocks: Blocks) -> int:
-        return blocks.fragments * (depth // 4 + columns // 2 + blocks.keys // 2 + 8) + 36
-
-    def cycles(blocks: Blocks) -> float:
-        """A warp's trip is bound by its products, its exponentials, and its reads of local memory."""
-        area, trips = (depth + columns) / 128, ceil_divide(sizes.keys, blocks.keys)
-        each = round_up(sizes.keys, _SIDE) * (blocks.fragments * (6 * area + 3) + 3 * area)
-        each += trips * (blocks.fragments * columns + 60 + 10 * blocks.keys * area / blocks.warps) + 600
-        groups = ceil_divide(sizes.matrices * ceil_divide(sizes.rows, blocks.rows), target.units)
-        return each * math.hypot(groups * blocks.warps / 4, 1.5)
-
-    warps = (
-        [target.work_group // _WARP]
-        if target.chained
-        else [n for n in (4, 8, 2, 1) if n * _WARP <= target.work_group]
-    )
-    every = map(Blocks._make, product(warps, (1, 2), (64, 32, 16)))
-    return sorted(
-        (
-            own
-            for own in every
-            if registers(own) <= target.registers and own.local_words(sizes) * 4 <= target.limits.local_bytes
-        ),
-        key=cycles,
-    )
+                    self.results.row(row).store(self.column + tile * CHUNK, mean)

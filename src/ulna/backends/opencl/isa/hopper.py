@@ -5,8 +5,10 @@ instruction is written as a comment, and `uncovered` turns the binary into one f
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from ulna.backends.opencl.isa.base import Multiplier
@@ -15,12 +17,24 @@ from ulna.loops import F16, F32, I32, INDEX, Kernel, Pointer, Value
 COVER = "//sm_90a "
 LOCAL_BYTES = 226 << 10
 WARPS = 4
+_DRAIN = b"wgmma.wait_group.sync.aligned 0;"
 _PATTERN_BYTES = 1024
 """The swizzle of rows follows their addresses, and repeats after this many."""
 
 
 def uncovered(binary: bytes) -> bytes:
-    return re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(COVER.encode(), b"")
+    text = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(COVER.encode(), b"")
+    *pieces, last = text.split(_DRAIN)
+    # The assembler runs a loop's products one at a time, unless the last wait is the very first thing after it.
+    return _DRAIN.join([*map(_with_drain_first, pieces), last])
+
+
+def _with_drain_first(text: bytes) -> bytes:
+    """Ahead of its last basic block, unless that starts products itself."""
+    start = max(
+        (found.end() for found in re.finditer(rb"\bbra\b[^;]*;|^\$\w+:", text, re.MULTILINE)), default=0
+    )
+    return text if b"wgmma" in text[start:] else text[:start] + b"\n" + _DRAIN + text[start:]
 
 
 @dataclass(frozen=True)
@@ -71,39 +85,66 @@ class WarpGroup(Multiplier):
         self, sums: Sequence[Value], rows: Sequence[Pointer], weights: Pointer, steps: int
     ) -> list[Value]:
         """Starts to add the products of that many steps. `sums` has a vector for each of the tiles of `rows`."""
-        k, columns, sums = weights.kernel, 2 * sums[0].lanes, list(sums)
-        k.effect("assembly", (), data=f"{COVER}wgmma.fence.sync.aligned;")
-        for half in range(2 * steps):
-            right = weights + (half // 2 * columns * 16 + half % 2 * 64)
-            for tile, left in enumerate(rows):
+        k, sums, count = weights.kernel, list(sums), sums[0].lanes
+        descriptors = _descriptor("left", count, 16, 512 * steps, 64 * steps) + _descriptor(
+            "right", count + 1, 128, 512
+        )
+        with self.batch(k):
+            for half, (tile, left) in product(range(2 * steps), enumerate(rows)):
+                right = weights + (half // 2 * count * 32 + half % 2 * 64)
                 args = sums[tile], (left + half * 8).address, right.address
-                sums[tile] = k.effect("update", args, F32, sums[tile].lanes, _product(columns, 64 * steps))
-        k.effect("assembly", (), data=f"{COVER}wgmma.commit_group.sync.aligned;")
+                sums[tile] = k.effect(
+                    "update", args, F32, count, _product(count, descriptors, "left, right, 1, 1, 1, 0, 0")
+                )
         return sums
 
+    def multiply(self, sums: Value | int, left: Value, right: Pointer, turned: bool) -> Value:
+        """Within a `batch`: starts on one fragment in registers, as `mma` has it, times swizzled rows of 128 bytes.
+
+        Each of those rows is a column of the product, or if they are `turned`, a step of its depth. In place of
+        sums to add to, it takes how many each work-item is to get.
+        """
+        adds = isinstance(sums, Value)
+        count = sums.lanes if isinstance(sums, Value) else sums
+        registers = ", ".join(f"%{count + at}" for at in range(4))
+        operands = f"{{{registers}}}, right, {adds:d}, 1, 1, {turned:d}"
+        text = _product(count, _descriptor("right", count + 4, 1024, 1024, 128), operands)
+        if isinstance(sums, Value):
+            return left.kernel.effect("update", (sums, left, right.address), F32, count, text)
+        return left.kernel.effect("assembly", (left, right.address), F32, count, text)
+
+    @contextmanager
+    def batch(self, k: Kernel) -> Iterator[None]:
+        """Goes round products that are started together, and that `wait` counts as one."""
+        k.effect("assembly", (), data=f"{COVER}wgmma.fence.sync.aligned;")
+        yield
+        k.effect("assembly", (), data=f"{COVER}wgmma.commit_group.sync.aligned;")
+
+    def settled(self, sums: Sequence[Value]) -> list[Value]:
+        """The same values, which the compiler can neither compute later than this nor use earlier."""
+        return [x.kernel.effect("update", (x,), F32, x.lanes, "") for x in sums]
+
     def wait(self, sums: Sequence[Value], unfinished: int) -> list[Value]:
-        """For all but that many of the latest starts. The sums pass through it, so that no use can come earlier."""
-        k = sums[0].kernel
-        k.effect("assembly", (), data=f"{COVER}wgmma.wait_group.sync.aligned {unfinished};")
-        return [k.effect("update", (x,), F32, x.lanes, "") for x in sums]
+        """For all but that many of the latest batches."""
+        sums[0].kernel.effect("assembly", (), data=f"{COVER}wgmma.wait_group.sync.aligned {unfinished};")
+        return self.settled(sums)
 
 
-def _product(columns: int, row_bytes: int) -> str:
-    """A descriptor has an address, the bytes to the next matrix along the depth and along the rows, and the swizzle."""
-    count = columns // 2
+def _descriptor(name: str, operand: int, leading: int, stride: int, swizzled_bytes: int = 0) -> str:
+    """Of a matrix in local memory: its address, the bytes between its 8 x 8 parts each way, and its swizzle."""
+    high = stride // 16 | {0: 0, 128: 1, 64: 2}[swizzled_bytes] << 30
+    return (
+        f"bfe.u32 low, %{operand}, 4, 14; or.b32 low, low, {leading // 16 << 16}; "
+        f"mov.b32 high, {high}; mov.b64 {name}, {{low, high}}; "
+    )
 
-    def descriptor(name: str, operand: int, deeper: int, lower: int, swizzle: int) -> str:
-        return (
-            f"bfe.u32 low, %{operand}, 4, 14; or.b32 low, low, {deeper // 16 << 16}; "
-            f"mov.b32 high, {lower // 16 | swizzle << 30}; mov.b64 {name}, {{low, high}};"
-        )
 
-    left = descriptor("left", count, 16, 8 * row_bytes, {128: 1, 64: 2}[row_bytes])
-    right = descriptor("right", count + 1, 128, 512, 0)
+def _product(count: int, descriptors: str, operands: str) -> str:
+    """With that many sums in each work-item. It is one line, so that one comment covers it."""
     sums = ", ".join(f"%{at}" for at in range(count))
     return (
-        f"{COVER}{{ .reg .b32 low, high; .reg .b64 left, right; {left} {right} "
-        f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 {{{sums}}}, left, right, 1, 1, 1, 0, 0; }}"
+        f"{COVER}{{ .reg .b32 low, high; .reg .b64 left, right; {descriptors}"
+        f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.f16.f16 {{{sums}}}, {operands}; }}"
     )
 
 

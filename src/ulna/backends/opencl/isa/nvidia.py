@@ -124,14 +124,14 @@ _FUNCTIONS = {
     "dot_bytes": 'int z; __asm__("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(z) : "r"(x), "r"(y), "r"(sum)); return z;',
 }
 _BETWEEN_GROUPS = {
-    # Work-groups that are far from their turn look less often. The fence also empties the first cache.
+    # Work-groups that are far from their turn look less often. Acquiring also empties the first cache.
     "await_count": r"""int seen;
         for (;;) {
-            __asm__ volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+            __asm__ volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
             if (seen >= least) break;
             if (least - seen > 256) __asm__ volatile("nanosleep.u32 200;");
         }
-        __asm__ volatile("fence.acq_rel.gpu;" ::: "memory"); return 0;""",
+        return 0;""",
     "publish": """int old;
         __asm__ volatile("atom.release.gpu.global.add.s32 %0, [%1], 1;" : "=r"(old) : "l"(counter) : "memory");
         return old;""",

@@ -73,12 +73,11 @@ class Block:
     def _fragment_top(self, fragment: int) -> Value:
         return (self.down + fragment * self.tile.down) * self.multiplier.row_lanes
 
-    def _row(self, index: Value) -> Any:
-        """One past the end repeats the last, and its sums are dropped."""
+    def _row(self, index: Value) -> tuple[Any, Value]:
+        """And whether it exists. One past the end stands for the last, and its sums are dropped."""
         tiling = self.tiling
-        return self.rows.row(
-            within(self.top + index, tiling.problem.rows, tiling.blocks[1] * tiling.height)[0]
-        )
+        index, exists = within(self.top + index, tiling.problem.rows, tiling.blocks[1] * tiling.height)
+        return self.rows.row(index), exists
 
     def _step(self, own: int) -> Value:
         return self.part + own * self.tile.split
@@ -108,7 +107,7 @@ class Block:
     def _from_global_memory(self) -> None:
         """The caches do all the sharing, so work-items never wait for each other."""
         multiplier = self.multiplier
-        rows = [self._row(self._fragment_top(i) + self.own_row) for i in range(self.tile.rows)]
+        rows = [self._row(self._fragment_top(i) + self.own_row)[0] for i in range(self.tile.rows)]
         numbers = range(multiplier.loads * self.tile.columns)
         with self.k.loop(self.tiling.trips) as trip:
             # All the loads come first, so that they are on their way together.

@@ -7,15 +7,17 @@ from ulna.backends.base import Workload
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Image
 from ulna.backends.opencl.product.choices import tiles
+from ulna.backends.opencl.product.gated import Gated, Scaled
 from ulna.backends.opencl.product.kernel import Block
 from ulna.backends.opencl.product.operands import Matrix, Weights, Windows, piece
 from ulna.backends.opencl.product.separable import Filtered, Separable
 from ulna.backends.opencl.product.tiles import Problem, Tile, Tiling
 from ulna.backends.opencl.target import ALIGNMENT, Target
+from ulna.graph import Node
 from ulna.kernels.frame import flat_offset
 from ulna.layers.window import Window
-from ulna.loops import F16, F32, Type
-from ulna.primitives import Convolve
+from ulna.loops import F16, F32, INDEX, Type
+from ulna.primitives import Convolve, Fusing
 
 
 def _image(workload: Workload) -> Image:
@@ -30,7 +32,7 @@ def problem_of(workload: Workload, target: Target) -> Problem:
     left = primitive.depthwise.output if isinstance(primitive, Separable) else node.inputs[0]
     x, weights, output = (Type.of(value.dtype) for value in (left, node.inputs[1], node.output))
     if x.is_float:
-        rounds = target.rounds_inputs and output == F16 and target.multiplier(F16).unit > 1
+        rounds = target.rounds_halves and output == F16
         x = F16 if weights == F16 and (x == F16 or rounds) else F32
     *leading, columns = node.output.shape
     if isinstance(primitive, Convolve):
@@ -42,9 +44,25 @@ def problem_of(workload: Workload, target: Target) -> Problem:
     most = ALIGNMENT // x.bytes
     if isinstance(primitive, Separable):
         loads = 2 * math.prod(primitive.depthwise.inputs[1].shape[1:])
+    elif isinstance(primitive, Gated):
+        loads = 2
     else:
         loads = most // piece(workload.inputs[0], image, channels, most)
-    return Problem(*sizes, x, output.bytes, loads, isinstance(primitive, Convolve))
+    return Problem(*sizes, x, output.bytes, loads, isinstance(primitive, Convolve), *_finishing(node))
+
+
+def _finishing(node: Node) -> tuple[int, int]:
+    """For each element of the output: roughly how many operations its epilogue takes, and the bytes that it reads."""
+    assert isinstance(node.layer, Fusing)
+    expression = node.layer.expression.rewrite(lambda part: part.args[1] if part.op == "function" else None)
+    parts = [part for part in expression.walk() if part.args and part.type != INDEX]
+    whole = (
+        part.type.bytes
+        for part in parts
+        if part.op == "load" and part.data.info.size == node.output.info.size
+    )
+    functions = (12 if part.data == "gelu" else 4 for part in node.layer.expression.find("function"))
+    return len(parts) + sum(functions), sum(whole)
 
 
 def schedules(workload: Workload, target: Target) -> list[Tile]:
@@ -72,6 +90,14 @@ def separable(frame: OpenclFrame) -> None:
     block.compute(
         Filtered(frame, block.tiling, primitive),
         Weights(frame, block.tiling, primitive, block.batch, block.column_block),
+    )
+
+
+def gated(frame: OpenclFrame) -> None:
+    primitive, block = frame.node.layer, _block(frame)
+    assert isinstance(primitive, Gated)
+    block.compute(
+        Scaled(frame, block.tiling), Weights(frame, block.tiling, primitive, block.batch, block.column_block)
     )
 
 

@@ -32,7 +32,7 @@ class Ring:
         tiling: Tiling,
         memory: Pointer,
         item: Value,
-        row: Callable[[Value], Any],
+        row: Callable[[Value], tuple[Any, Value]],
         rows: Rows,
         columns: Columns,
         busy: int = 1,
@@ -50,7 +50,7 @@ class Ring:
             within(item // self._chunks + first, tiling.height, first + together)
             for first in range(0, tiling.height, together)
         ]
-        self._own_rows = [(index, exists, row(index)) for index, exists in own]
+        self._own_rows = [(index, exists, *row(index)) for index, exists in own]
 
     def stage(self, trip: Value) -> tuple[Pointer, Pointer]:
         """Its rows and its weights."""
@@ -73,10 +73,10 @@ class Ring:
         depth = (trip * self._chunks + self.item % self._chunks) * multiplier.chunk
         copies: list[tuple[Pointer, Value, Callable[[], tuple[Pointer, Value]], int]] = []
         loads: list[tuple[Pointer, Value, Callable[[], Value]]] = []
-        for index, exists, row in self._own_rows:
+        for index, exists, row, is_real in self._own_rows:
             target = rows + self.place(index, self.item % self._chunks)
             if self._in_background and self.rows.is_stored:
-                copies.append((target, exists, partial(self.rows.place, row, depth), self.rows.padding))
+                copies.append((target, exists, partial(self._stored, row, is_real, depth), self.rows.padding))
             else:
                 loads.append((target, exists, partial(self.rows.chunk, row, depth)))
         slots = math.prod(self.tiling.slots)
@@ -108,6 +108,11 @@ class Ring:
         for target, chunk, wanted in pending:
             with self.k.when(wanted):
                 target.store(0, chunk.value)
+
+    def _stored(self, row: Any, is_real: Value, depth: Value) -> tuple[Pointer, Value]:
+        """A row past the end is not read: copies bypass the first cache, and would all queue for the last row."""
+        source, inside = self.rows.place(row, depth)
+        return source, inside if self.rows.padding else inside & is_real
 
     def _packed(self, number: Value) -> tuple[Pointer, Value]:
         assert self.columns.packed

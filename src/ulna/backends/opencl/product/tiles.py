@@ -26,6 +26,9 @@ class Problem(NamedTuple):
     """How many loads it takes to make 16 bytes of a row."""
     packed: bool = True
     """Whether the right side is constant, and so lies as the kernel wants it."""
+    operations: int = 0
+    residual_bytes: int = 0
+    """What the epilogue computes and reads, for each element."""
 
 
 class Tile(NamedTuple):
