@@ -1,13 +1,12 @@
-"""Times Ulna's OpenCL backend against PyTorch with cuDNN, on one NVIDIA GPU. docs/performance.md has the method.
+"""Times `opencl` against PyTorch, eager and compiled, on one NVIDIA GPU. docs/performance.md has the method.
 
     python benchmarks/gpu.py
 
-Each network is first tuned, or compiled by torch.compile, in a process of its own, all at the same time. Then
-they are timed one after another, with nothing else running.
+Each network is first loaded, or compiled by torch.compile, in a process of its own, all at the same time. Then
+they are timed one after another, with nothing else running. The convolutional ones are tuned, and the transformers not.
 """
 
 import argparse
-import itertools
 import json
 import multiprocessing
 import statistics
@@ -18,10 +17,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import exported
 import networks
 import numpy as np
 
@@ -56,19 +57,22 @@ def milliseconds(run: Callable[[], object]) -> float:
 def prepare_ulna(case: Case, tuning: ulna.Tuning, device: str | None) -> tuple[Array, Timer]:
     import pyopencl.array
 
-    network = ulna.load(
-        networks.graph(case.model, case.batch, quantized=case.precision == "int8"),
-        backends=["opencl"],
-        device=device,
-        precision="float16" if case.precision == "float16" else None,
-        tuning=tuning,
-    )
-    images, (logits,) = network.inputs[0].quantize(networks.images(case.batch)), network.outputs
-    resident = pyopencl.array.to_device(network.queue, images)
-    out = pyopencl.array.empty(network.queue, logits.shape, logits.dtype)
-    return network.run(resident, out)["logits"].get(), lambda: {
+    options = {
+        "backends": ["opencl"],
+        "device": device,
+        "precision": "float16" if case.precision == "float16" else None,
+    }
+    if case.model in exported.MODELS:
+        network, x = exported.load(case.model, case.batch, **options), exported.sample(case.model, case.batch)
+    else:
+        graph = networks.graph(case.model, case.batch, quantized=case.precision == "int8")
+        network = ulna.load(graph, tuning=tuning, **options)
+        x = network.inputs[0].quantize(networks.images(case.batch))
+    resident, (result,) = pyopencl.array.to_device(network.queue, x), network.outputs
+    out = pyopencl.array.empty(network.queue, result.shape, result.dtype)
+    return network.run(resident, out)[result.name].get(), lambda: {
         "ulna_ms": milliseconds(lambda: network.run(resident, out)),
-        "ulna_numpy_ms": milliseconds(lambda: network.run(images)),
+        "ulna_numpy_ms": milliseconds(lambda: network.run(x)),
     }
 
 
@@ -123,32 +127,52 @@ class Torch:
         filters = iter(self.filters)
         return self.model(self, images, lambda *_, **__: next(filters))
 
-    def captured(self, forward: Callable[[Any], Any]) -> tuple[Array, Callable[[], None]]:
-        """The logits, and a function that replays a CUDA graph and waits."""
-        cuda = self.torch.cuda
-        with cuda.stream(cuda.Stream()):
-            for _ in range(3):
-                forward(self.images)
+
+def captured(forward: Callable[[Any], Any], x: Any) -> tuple[Array, Callable[[], None]]:
+    """The answer, and a function that replays a CUDA graph and waits."""
+    from torch import cuda
+
+    with cuda.stream(cuda.Stream()):
+        for _ in range(3):
+            forward(x)
+    cuda.synchronize()
+    with cuda.graph(graph := cuda.CUDAGraph()):
+        answer = forward(x)
+
+    def replay(alive: object = (forward, x)) -> None:
+        graph.replay()
         cuda.synchronize()
-        with cuda.graph(graph := cuda.CUDAGraph()):
-            logits = forward(self.images)
 
-        def replay(alive: object = self) -> None:
-            graph.replay()
-            cuda.synchronize()
+    replay()
+    return answer.float().cpu().numpy(), replay
 
-        replay()
-        return logits.float().cpu().numpy(), replay
+
+def in_torch(case: Case) -> list[tuple[Callable[[Any], Any], Any]]:
+    """The network and its input on the GPU, in each layout that is worth trying. The last is for compiling."""
+    import torch
+
+    if case.model in networks.MODELS:
+        return [(own.forward, own.images) for own in (Torch(case, False), Torch(case, True))]
+    torch.backends.cudnn.benchmark = True
+    x = torch.from_numpy(exported.sample(case.model, case.batch)).cuda()
+    return [(exported.module(case.model).cuda().half(), x.half() if x.is_floating_point() else x)]
+
+
+def prepare_eager(case: Case) -> tuple[Array, Timer]:
+    runs = [captured(*layout) for layout in in_torch(case)]
+    return runs[0][0], lambda: {"cudnn_ms": min(milliseconds(replay) for _, replay in runs)}
 
 
 def prepare_compiled(case: Case) -> tuple[Array, Timer]:
-    network = Torch(case, channels_last=True)
+    import torch
     import torch._inductor.config as inductor
 
     warnings.filterwarnings("ignore", "TensorFloat32")
+    torch.set_grad_enabled(False)
     inductor.freezing, inductor.compile_threads = True, 2
-    logits, replay = network.captured(network.torch.compile(network.forward, dynamic=False))
-    return logits, lambda: {"compile_ms": milliseconds(replay)}
+    forward, x = in_torch(case)[-1]
+    answer, replay = captured(torch.compile(forward, dynamic=False), x)
+    return answer, lambda: {"compile_ms": milliseconds(replay)}
 
 
 def _serve(prepare: Callable[[], tuple[Array, Timer]], pipe: Connection) -> None:
@@ -194,16 +218,18 @@ def measure(cases: list[Case], arguments: argparse.Namespace, cleanup: ExitStack
         arguments.tuning or Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "tuning.json"),
     )
     tuning = ulna.Tuning(arguments.level, file, seconds=arguments.seconds)
-    own = dict.fromkeys([*cases, *(case._replace(precision="int8") for case in cases)])
+    own = dict.fromkeys(
+        [*cases, *(case._replace(precision="int8") for case in cases if case.model in networks.MODELS)]
+    )
     workers = {case: Worker(partial(prepare_ulna, case, tuning, arguments.device), cleanup) for case in own}
     compilers = {
         case: Worker(partial(prepare_compiled, case), cleanup) for case in cases if arguments.compile
     }
-    _note(f"Tuning {len(workers)} networks, and compiling {len(compilers)} with torch.compile")
+    _note(f"Loading {len(workers)} networks, and compiling {len(compilers)} with torch.compile")
     answers = {case: worker.logits() for case, worker in workers.items()}
     if failed := [str(case) for case, logits in answers.items() if logits is None]:
         sys.exit(f"Ulna failed on {', '.join(failed)}")
-    _note(f"Tuned after {time.monotonic() - start:.0f} s")
+    _note(f"Loaded after {time.monotonic() - start:.0f} s")
     compiled = {
         case: worker
         for case, worker in compilers.items()
@@ -211,26 +237,30 @@ def measure(cases: list[Case], arguments: argparse.Namespace, cleanup: ExitStack
     }
     int8 = {case: worker.times()["ulna_ms"] for case, worker in workers.items() if case.precision == "int8"}
     for case in cases:
-        baselines = [network.captured(network.forward) for network in (Torch(case, False), Torch(case, True))]
-        error = float(np.linalg.norm(answers[case] - baselines[0][0]) / np.linalg.norm(baselines[0][0]))
+        wanted, eager = prepare_eager(case)
+        error = float(np.linalg.norm(answers[case] - wanted) / np.linalg.norm(wanted))
         if not error <= TOLERANCES[case.precision]:
-            sys.exit(f"{case}: the logits differ by {error:.1e}, and may by {TOLERANCES[case.precision]:.0e}")
-        row = {
-            **case._asdict(),
-            **workers[case].times(),
-            "cudnn_ms": min(milliseconds(replay) for _, replay in baselines),
-        }
+            sys.exit(
+                f"{case}: the answers differ by {error:.1e}, and may by {TOLERANCES[case.precision]:.0e}"
+            )
+        row = {**case._asdict(), **workers[case].times(), **eager()}
         row |= compiled[case].times() if case in compiled else {"compile_ms": None}
-        _note(f"Timed {case} after {time.monotonic() - start:.0f} s")
-        yield row | {"int8_ms": int8[case._replace(precision="int8")], "error": error}
+        row |= {"int8_ms": int8.get(case._replace(precision="int8")), "error": error}
+        _note(f"After {time.monotonic() - start:.0f} s: {row}")
+        yield row
+
+
+def lead(row: dict[str, Any]) -> float:
+    """Over PyTorch at its best."""
+    return min(filter(None, (row["cudnn_ms"], row["compile_ms"]))) / row["ulna_ms"]
 
 
 def show(rows: list[dict[str, Any]]) -> None:
     names = "ulna_ms", "cudnn_ms", "compile_ms", "int8_ms", "ulna_numpy_ms"
-    print(f"{'':32}{''.join(f'{name:>15}' for name in names)}{'cudnn / ulna':>15}")
+    print(f"{'':32}{''.join(f'{name:>15}' for name in names)}{'lead':>15}")
     for row in rows:
         times = "".join(f"{'-':>15}" if row[name] is None else f"{row[name]:15.3f}" for name in names)
-        print(f"{Case(*map(row.get, Case._fields))!s:32}{times}{row['cudnn_ms'] / row['ulna_ms']:15.2f}")
+        print(f"{Case(*map(row.get, Case._fields))!s:32}{times}{lead(row):15.2f}")
 
 
 def main() -> None:
@@ -239,7 +269,8 @@ def main() -> None:
     )
     parser.add_argument("--json", action="store_true", help="print a list of rows")
     parser.add_argument("--device", help="as `ulna devices` lists them; by default the first GPU")
-    parser.add_argument("--models", nargs="+", choices=networks.MODELS, default=list(networks.MODELS))
+    models = [*networks.MODELS, *exported.MODELS]
+    parser.add_argument("--models", nargs="+", choices=models, default=models)
     parser.add_argument("--level", default="normal", help="of tuning: none, rapid, normal or exhaustive")
     parser.add_argument("--seconds", type=float, default=90, help="that tuning may take")
     parser.add_argument(
@@ -252,12 +283,18 @@ def main() -> None:
         "--patience", type=float, default=240, help="seconds after which torch.compile is left out"
     )
     arguments = parser.parse_args()
-    cases = list(map(Case._make, itertools.product(arguments.models, TOLERANCES, (1, 32))))
+    cases = [
+        Case(model, *rest)
+        for model in arguments.models
+        for rest in (
+            product(TOLERANCES, (1, 32)) if model in networks.MODELS else product(["float16"], (1, 16))
+        )
+    ]
     with ExitStack() as cleanup:
         rows = list(measure(cases, arguments, cleanup))
-    ratios = [row["cudnn_ms"] / row["ulna_ms"] for row in rows]
+    ratios = list(map(lead, rows))
     summary = (
-        f"cudnn_ms / ulna_ms: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
+        f"Lead over PyTorch: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
     )
     if arguments.json:
         print(json.dumps(rows, indent=2))
