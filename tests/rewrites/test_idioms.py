@@ -6,7 +6,7 @@ import pytest
 import ulna
 from tests.layers.batch import Batch, difference, faults
 from tests.layers.cases.formulas import FORMULAS
-from ulna.importers.onnx.tensor import Tensor
+from ulna.importers.onnx.tensor import Tensor, concat
 from ulna.layers import Softmax
 from ulna.rewrites.idioms import recognize
 
@@ -116,3 +116,17 @@ def test_gelu_is_known_in_any_order_and_nothing_else_is(formula, kind, dtype):
     graph = graph_of(formula, (5,), dtype=dtype)
     kinds = [[node.layer.kind for node in own.nodes] for own in (graph, recognize(graph, fast_math=True))]
     assert kinds[1] == ([kind] if kind else kinds[0])
+
+
+@pytest.mark.parametrize("backend", COMPILED)
+def test_growing_concatenations_copy_nothing(backend):
+    def dense_block(x):
+        parts = [x.unary("tanh")]
+        for _ in range(4):
+            joined = concat(parts, 1)
+            parts.append(joined @ x.like(NOISE.uniform(0, 0.1, (joined.shape[1], 8))))
+        return concat(parts, 1)
+
+    graph = graph_of(dense_block, (3, 8))
+    assert kernels(graph, backend) == ["compute", *["convolve"] * 4]
+    assert_right(graph, backend)

@@ -7,7 +7,7 @@ from ulna.rewrites.fusion import fuse
 from ulna.rewrites.idioms import recognize
 from ulna.rewrites.layout import sink_views
 from ulna.rewrites.lowering import expand, lower
-from ulna.rewrites.siblings import merge_siblings
+from ulna.rewrites.siblings import merge_siblings, nest_concatenations
 
 __all__ = ["to_primitives"]
 
@@ -17,4 +17,4 @@ def to_primitives(graph: Graph, rounding: Rounding, fast_math: bool, whole_rows:
     graph = fold_padding(sink_views(recognize(expand(graph), fast_math)))
     if fast_math:
         graph = fold_affine(graph)
-    return fuse(lower(merge_siblings(graph), rounding), whole_rows)
+    return fuse(nest_concatenations(lower(merge_siblings(graph), rounding)), whole_rows)

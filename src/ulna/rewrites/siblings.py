@@ -1,4 +1,4 @@
-"""Makes one product of those that share their input, as attention's query, key and value do."""
+"""Shares the work of layers with the same inputs: attention's three products, and DenseNet's concatenations."""
 
 from dataclasses import replace
 from itertools import accumulate
@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from ulna.graph import Graph, Node, Value
-from ulna.layers import FullyConnected, Reshape, Slice, Transpose
+from ulna.layers import Concat, FullyConnected, Reshape, Slice, Transpose
 
 
 def merge_siblings(graph: Graph) -> Graph:
@@ -54,3 +54,19 @@ def _merged(family: list[Node]) -> list[Node]:
             for node, start in zip(family, starts, strict=False)
         ),
     ]
+
+
+def nest_concatenations(graph: Graph) -> Graph:
+    """One that only adds a part to an earlier one takes that one's result, so that both can lie in one place."""
+    earlier: dict[object, Value] = {}
+
+    def nested(node: Node) -> Node:
+        if not isinstance(node.layer, Concat) or node.layer.origins:
+            return node
+        axis, parts = node.layer.axis % node.output.rank, node.inputs
+        earlier[axis, parts] = node.output
+        if len(parts) > 2 and (start := earlier.get((axis, parts[:-1]))):
+            return replace(node, inputs=(start, parts[-1]))
+        return node
+
+    return graph.derive(list(map(nested, graph.nodes)))
