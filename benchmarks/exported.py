@@ -25,13 +25,9 @@ def _from_transformers(family: str, **sizes: Any) -> Any:
 
 
 def _from_torchvision(name: str) -> Any:
-    import torch
     import torchvision
 
-    model = torchvision.models.get_model(name)
-    last = [module for module in model.modules() if isinstance(module, torch.nn.Linear)][-1]
-    last.reset_parameters()  # ViT's starts as zeros, and then any answer would agree.
-    return model
+    return torchvision.models.get_model(name)
 
 
 _SMOLLM = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
@@ -42,7 +38,6 @@ MODELS = {
         partial(_from_transformers, "Llama", num_hidden_layers=8, use_cache=False, **_SMOLLM), (256,)
     ),
     "wav2vec2_base": Transformer(partial(_from_transformers, "Wav2Vec2"), (48_000,)),
-    "vit_b_16": Transformer(partial(_from_torchvision, "vit_b_16"), (3, 224, 224)),
     "swin_t": Transformer(partial(_from_torchvision, "swin_t"), (3, 224, 224)),
 }
 _MOST_TOKENS, _VOCABULARY = 1024, 20_000
