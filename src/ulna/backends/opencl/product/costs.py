@@ -65,7 +65,7 @@ def _resident(own: Tiling, target: Target) -> int:
 def tensor_core_cycles(own: Tiling, target: Target) -> float:
     """As `gpu_cycles`, for float16 on tensor cores, where the epilogue and the pipeline weigh as much as the products.
 
-    Its numbers are a least-squares fit to 3,000 timings of the products of a dozen networks on an H100.
+    Its numbers are a least-squares fit to 3,000 timings of the products of nine networks on an H100.
     """
     tile, problem, warps = own.tile, own.problem, own.work_group // _WARP
     trip = _tensor_core_trip(own, warps)
