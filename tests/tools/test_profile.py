@@ -136,11 +136,15 @@ def test_the_page_in_a_browser(tmp_path):
         def order():
             return [int(text) for text in page.locator("td:first-child").all_text_contents()]
 
-        fastest_first = sorted(range(4), key=lambda at: report.workloads[at].seconds)
+        def seconds():
+            """The rows' times, from the top. Two workloads may tie, and then either may come first."""
+            return [report.workloads[at].seconds for at in order()]
+
+        fastest_first = sorted(workload.seconds for workload in report.workloads)
         page.click("th:has-text('share')")
-        assert order() == fastest_first[::-1]
+        assert seconds() == fastest_first[::-1]
         page.click("th:has-text('share')")
-        assert order() == fastest_first
+        assert seconds() == fastest_first
         page.click("th:has-text('backend')")
         assert order()[-1] == 3
 
