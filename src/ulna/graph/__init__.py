@@ -3,7 +3,7 @@
 from ulna.graph.graph import Graph, Node, Remainder, Shapes, Value
 from ulna.graph.interpreter import interpret
 from ulna.graph.layer import Layer, Movement, Order, Types
-from ulna.graph.nodes import every_node, excerpt
+from ulna.graph.nodes import every_node, excerpt, origins_of
 from ulna.graph.ports import ENTROPY
 
 __all__ = [
@@ -20,4 +20,5 @@ __all__ = [
     "every_node",
     "excerpt",
     "interpret",
+    "origins_of",
 ]

@@ -13,6 +13,11 @@ def every_node(graph: Graph) -> Iterator[Node]:
             yield from every_node(inner)
 
 
+def origins_of(*nodes: Node) -> tuple[Node, ...]:
+    """The `origins` of a node that does the work of all these. Each appears once, in the order given."""
+    return tuple(dict.fromkeys(origin for node in nodes for origin in node.origins))
+
+
 def producer(graph: Graph, value: Value) -> Node | None:
     """The node that gives the value. It looks from the end, since importers ask about what they just added."""
     if value.constant is not None or value in graph.inputs.values():

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from ulna.graph import Graph, Node, Value
+from ulna.graph import Graph, Node, Value, origins_of
 from ulna.loops import INDEX
 from ulna.primitives import Compute, Expression, Fusing, axes_of
 
@@ -61,7 +61,7 @@ class _Nodes:
     def join(self, earlier: Node, later: Node, kept: Node, expression: Expression) -> bool:
         """Replaces two nodes by one like `kept`, in the later's place, unless it would be too large."""
         assert isinstance(kept.layer, Fusing)
-        origins = tuple(dict.fromkeys(earlier.origins + later.origins))
+        origins = origins_of(earlier, later)
         primitive = replace(kept.layer, expression=expression)
         node = primitive.node(kept.inputs[: primitive.operands], later.output, kept.name, origins)
         if is_too_large(node):

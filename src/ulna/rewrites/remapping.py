@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ulna.graph import Graph, Node, Value
+from ulna.graph import Graph, Node, Value, origins_of
 from ulna.layers import Concat, Reshape, Slice, Transpose
 from ulna.layers.movement import inverse
 from ulna.primitives import Buffer, Compute, Expression, Rows, View, axes_of, load
@@ -29,7 +29,7 @@ def remap(graph: Graph) -> Graph:
             continue
         place = _traced((x, axes_of(x.shape)), writers, steps)
         if place[0] is not x and _needs_copy(steps):
-            origins = tuple(dict.fromkeys(origin for step in reversed(steps) for origin in step.origins))
+            origins = origins_of(*reversed(steps))
             replaced[node] = Compute(load(*place)).node([], x, node.name, origins)
     return _join_neighbors(graph, replaced) if replaced else graph
 
@@ -136,5 +136,5 @@ def _writing(source: Node, copy: Node, moved: Expression) -> Node | None:
 
 
 def _joined(primitive: Compute | Rows, node: Node, copy: Node, output: Value) -> Node | None:
-    joined = primitive.node([], output, node.name, tuple(dict.fromkeys(node.origins + copy.origins)))
+    joined = primitive.node([], output, node.name, origins_of(node, copy))
     return None if is_too_large(joined) else joined

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 
-from ulna.graph import Graph, Node, Value
+from ulna.graph import Graph, Node, Value, origins_of
 from ulna.loops import I32, INDEX
 from ulna.primitives import Axis, Compute, Expression, Rows, axes_of
 from ulna.primitives.expression import axis, total
@@ -130,5 +130,5 @@ def _joined(members: Sequence[Node], along: Along) -> Node:
             lambda part: definitions.get(part.data) if part.op == "load" else None
         )
     root = members[0]
-    origins = tuple(dict.fromkeys(origin for node in reversed(members) for origin in node.origins))
+    origins = origins_of(*reversed(members))
     return Rows(definitions[root.output], along).node([], root.output, root.name, origins)

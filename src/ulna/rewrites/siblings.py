@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from ulna.graph import Graph, Node, Value
+from ulna.graph import Graph, Node, Value, origins_of
 from ulna.layers import Concat, FullyConnected, Reshape, Slice, Transpose
 
 
@@ -45,7 +45,7 @@ def _merged(family: list[Node]) -> list[Node]:
     bias = constant(np.concatenate(list(map(_bias, family))))
     *rows, _ = first.output.shape
     whole = Value(first.output.info.with_shape(*rows, weights.shape[0]))
-    origins = tuple(origin for node in family for origin in node.origins)
+    origins = origins_of(*family)
     starts = accumulate((node.output.shape[-1] for node in family), initial=0)
     return [
         replace(first, inputs=(first.inputs[0], weights, bias), outputs=(whole,), origins=origins),

@@ -6,7 +6,7 @@ from typing import Self
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.core import Array
-from ulna.graph import Node
+from ulna.graph import Node, origins_of
 from ulna.graph import Value as Tensor
 from ulna.loops import Pointer, Type, Value
 from ulna.primitives import Buffer, Primitive, View
@@ -21,7 +21,7 @@ class Joined(Primitive):
     @classmethod
     def node(cls: type[Self], members: Sequence[Node], name: str) -> Node:
         joined = cls(tuple(members))
-        origins = tuple(dict.fromkeys(origin for member in members for origin in member.origins))
+        origins = origins_of(*members)
         return Node(joined, joined.inputs, members[-1].outputs, name, origins)
 
     @property

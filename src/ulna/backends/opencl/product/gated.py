@@ -6,7 +6,7 @@ from typing import Any
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.product.operands import Rows
 from ulna.backends.opencl.product.tiles import Tiling
-from ulna.graph import Node
+from ulna.graph import Node, origins_of
 from ulna.kernels.frame import Frame, flat_offset
 from ulna.loops import F32, Value
 from ulna.primitives import Compute, Convolve, Expression, axes_of, element
@@ -42,7 +42,7 @@ def joined(first: Node, second: Node) -> Node | None:
     factors: list[Expression] = [element(own, at).cast(F32) for own in first.inputs]
     if first.layer.expression is not (factors[0] * factors[1]).cast(first.layer.expression.type):
         return None
-    origins = tuple(dict.fromkeys(first.origins + second.origins))
+    origins = origins_of(first, second)
     return Gated(**vars(layer)).node([x, *second.inputs[1:3], gate], second.output, second.name, origins)
 
 

@@ -11,7 +11,7 @@ from ulna.backends.opencl.depthwise import Filter
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.product.operands import Rows
 from ulna.backends.opencl.product.tiles import Tiling
-from ulna.graph import Node
+from ulna.graph import Node, origins_of
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import Argument, Frame
 from ulna.loops import Pointer, Type, Value
@@ -47,7 +47,7 @@ def joined(first: Node, second: Node) -> Node | None:
         and second.output.shape[-1] <= min(_MOST_COLUMNS, channels[0])
     ):
         return None
-    origins = tuple(dict.fromkeys(first.origins + second.origins))
+    origins = origins_of(first, second)
     primitive = Separable(**vars(layer), depthwise=first)
     return primitive.node([first.inputs[0], *second.inputs[1:3]], second.output, second.name, origins)
 
