@@ -136,6 +136,8 @@ def test_quantizing_rounds_ties_to_even(scales, backend):
         ),
         (node("LpPool", np.full((1, 1, 2, 2), 300, np.float16), kernel_shape=[2, 2]), [600]),
         (node("Pow", np.float16([-1, -2]), np.int64([2049, 3])), [-1, -8]),
+        (node("Pow", F32([-1, -1, 1, -2]), np.int64([1, 2, 1, 1]) + 2**24), [-1, 1, 1, -np.inf]),
+        (node("Pow", np.float64([-1, -0.0]), fixed([2**53 + 1, -(2**53) - 1])), [-1, -np.inf]),
         (node("Pow", np.float16([32_768]), F32([0.8])), [4096]),
         (node("ReduceL2", np.int64([3, 4]) * 4097**2), [5 * 4097**2]),
         (node("Selu", np.float16([2**-10]), gamma=2.0**17), [128]),

@@ -76,6 +76,16 @@ def bit_shift(call: Call, x: Tensor, y: Tensor, *, direction: str) -> Tensor:
     return x.binary(choose("direction", direction, {"LEFT": "shift_left", "RIGHT": "shift_right"}), y)
 
 
+def _real_power(x: Tensor, y: Tensor) -> Tensor:
+    """A large odd integer is even as a float, so the integer itself decides the result's sign."""
+    result = x.binary("power", y.cast(x.dtype))
+    if is_float(y.dtype) or (y.is_constant and (np.abs(y.array) <= 2**24).all()):
+        return result
+    is_negative = x + x.unary("reciprocal") < 0  # This holds for -0 too.
+    is_odd = y.binary("and", 1).binary("equal", 1)
+    return (-result.unary("abs")).where(is_negative.binary("and", is_odd), result)
+
+
 def power(call: Call, x: Tensor, y: Tensor) -> Tensor:
     if is_float(x.dtype):
         plain = y.is_constant and y.size == 1 and y.rank <= x.rank and _POWERS.get(float(y.array.item()))
@@ -83,7 +93,7 @@ def power(call: Call, x: Tensor, y: Tensor) -> Tensor:
             return plain(x)
         # The base's type may be too narrow for the exponent, or even to tell whether that is odd.
         working = x.dtype if x.dtype == y.dtype else arithmetic_type(x.dtype, y.dtype)
-        return x.cast(working).binary("power", y.cast(working)).cast(x.dtype)
+        return _real_power(x.cast(working), y).cast(x.dtype)
     if not is_float(y.dtype):
         return x.binary("power", y.cast(x.dtype))
     # A float cannot hold every large integer, so whole exponents stay integers.
