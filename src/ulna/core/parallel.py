@@ -1,11 +1,12 @@
 """Spreads reading and hashing over the cores. Both release the interpreter's lock, and are most of a warm start."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from typing import TypeVar
+
+from ulna.core.resources import usable_cores
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -25,11 +26,12 @@ def parallel_map(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
         except BaseException as error:
             errors.append(error)
 
+    threads = min(len(items), usable_cores(), _MOST_THREADS) if len(items) > 1 else 1
     helpers = []
     try:
         # If the system gives no more threads, those that have started do it all.
         with suppress(RuntimeError):
-            for _ in range(min(len(items), os.cpu_count() or 1, _MOST_THREADS) - 1):
+            for _ in range(threads - 1):
                 helper = threading.Thread(target=copy_context().run, args=(work,))
                 helper.start()
                 helpers.append(helper)
