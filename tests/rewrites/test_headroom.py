@@ -36,8 +36,8 @@ def divisive_norm(x):
     return x / (x.unary("square") @ x.like(np.abs(NOISE[0].T @ NOISE[1]))).unary("sqrt")
 
 
-def normed_weights(x):
-    weights = x.like(X[0].T)
+def normed_weights(x, scale=1):
+    weights = x.like(np.float16(X[0].T * scale))
     return x @ (weights / weights.unary("square").reduce("sum", 0).unary("sqrt"))
 
 
@@ -74,6 +74,8 @@ FORMULAS = {
     "attention": attention,
     "divisive-norm": divisive_norm,
     "normed-weights": normed_weights,
+    "normed-tiny-weights": lambda x: normed_weights(x, np.float32([1, 1, 1, 1e-5, 1e-6, 1e-7])),
+    "tiny-factor": lambda x: x * (x.like(np.float16(1e-4)) * 2**-13) * 2**14,
     "deviation-by-moments": deviation_by_moments,
     "norm-of-a-sum": norm_of_a_sum,
     "linear-attention": linear_attention,
@@ -177,3 +179,10 @@ def test_attention_reads_float16_though_its_queries_are_a_scaled_sum():
     graph.output((scores.apply(layers.Softmax()) @ x).value)
     attention = ulna.optimize(graph, backends=["cpu"]).parts[0].workloads[-1].node
     assert [own.dtype.name for own in attention.inputs] == ["float16"] * 3
+
+
+def test_weights_whose_squares_underflow_are_still_folded():
+    graph = ulna.Graph()
+    graph.output(normed_weights(Tensor(graph, graph.input("x", X.shape, np.float16)), 1e-6).value)
+    (product,) = with_headroom(graph).nodes
+    assert product.inputs[1].constant.dtype == np.float16

@@ -3,7 +3,7 @@
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -213,7 +213,7 @@ class Graph:
             raise type(error)(f"layer {name!r} ({layer.kind}): {error}") from None
         node = Node(layer, values, tuple(map(Value, infos)), name)
         results = self.append(node)
-        if _has_overflowed(node, results):
+        if _has_left_range(node, results):
             self.nodes.append(node)  # Once the whole graph is known, its result can be given more room.
             return node.outputs
         return results
@@ -300,14 +300,20 @@ class Graph:
         return graph
 
 
-def _has_overflowed(node: Node, results: Sequence[Value]) -> bool:
-    """Whether arithmetic on finite float16 constants gave infinities."""
-    halves = [x.constant for x in results if x.constant is not None and x.dtype == np.float16]
-    if not halves or isinstance(node.layer, Movement) or any(x.dtype != np.float16 for x in node.inputs):
+def _has_left_range(node: Node, results: Sequence[Value]) -> bool:
+    """Whether arithmetic on float16 constants overflowed or underflowed, where float32 would not have."""
+    halves = {
+        at: x.constant for at, x in enumerate(results) if x.constant is not None and x.dtype == np.float16
+    }
+    computes = node.layer.converts and not isinstance(node.layer, Movement)
+    if not halves or not computes or all(x.dtype != np.float16 for x in node.inputs):
         return False
-    return any(np.isinf(x).any() for x in halves) and all(
-        np.isfinite(np.asarray(x.constant)).all() for x in node.inputs
-    )
+    half = np.finfo(np.float16)
+    if not any(np.isinf(x).any() or (np.abs(x) < half.smallest_normal).any() for x in halves.values()):
+        return False
+    outputs = (Value(x.info.with_type(np.float32)) if at in halves else x for at, x in enumerate(results))
+    wide = replace(node, outputs=tuple(outputs)).evaluate([np.asarray(x.constant) for x in node.inputs])
+    return not all(np.allclose(x, wide[at], float(half.eps), 0, equal_nan=True) for at, x in halves.items())
 
 
 _signature = cache(inspect.signature)

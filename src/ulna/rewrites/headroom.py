@@ -30,13 +30,14 @@ def with_headroom(graph: Graph) -> Graph:
     if not any(x.dtype == np.float16 for node in every_node(graph) for x in node.outputs):
         return graph
     new = {x: Value(x.info.with_type(np.float32)) for x in _needing_headroom(graph)}
-
-    def rebuilt(node: Node) -> Node:
+    result = Graph()
+    for node in graph.nodes:
         inputs, outputs = (tuple(new.get(x, x) for x in side) for side in (node.inputs, node.outputs))
         layer = with_subgraphs(node.layer, with_headroom) if outputs == node.outputs else _widened(node.layer)
-        return replace(node, layer=layer, inputs=inputs, outputs=outputs)
-
-    return graph.derive(list(map(rebuilt, graph.nodes)))
+        # A layer on constants whose result did not fit is folded now.
+        outputs = result.append(replace(node, layer=layer, inputs=inputs, outputs=outputs))
+        new.update(zip(node.outputs, outputs, strict=True))
+    return graph.derive(result.nodes, {name: new.get(x, x) for name, x in graph.outputs.items()})
 
 
 def _widened(layer: Layer) -> Layer:
