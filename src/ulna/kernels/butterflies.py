@@ -12,13 +12,13 @@ import numpy as np
 
 from ulna.core import Array, ceil_divide
 from ulna.kernels.frame import Frame, unravel
-from ulna.loops import BOOL, F32, F64, U64, Index, Pointer, Value, join
+from ulna.loops import BOOL, F32, F64, U64, Index, Pointer, Register, join
 from ulna.loops.pairs import FloatPair
 from ulna.primitives import Butterflies
 
 _TASK_VECTORS = 32
 
-Real = TypeVar("Real", Value, FloatPair)
+Real = TypeVar("Real", Register, FloatPair)
 
 
 @dataclass(frozen=True)
@@ -75,19 +75,19 @@ class _Format(Protocol[Real]):
 
     def pack(self, numbers: Array) -> Array: ...
 
-    def unpack(self, stored: Value) -> Real: ...
+    def unpack(self, stored: Register) -> Real: ...
 
-    def store(self, target: Pointer, offset: Index, x: Real, negate: Value) -> None: ...
+    def store(self, target: Pointer, offset: Index, x: Real, negate: Register) -> None: ...
 
 
 class _Doubles:
     def pack(self, numbers: Array) -> Array:
         return numbers
 
-    def unpack(self, stored: Value) -> Value:
+    def unpack(self, stored: Register) -> Register:
         return stored.reinterpret(F64) if stored.type == U64 else stored.cast(F64)
 
-    def store(self, target: Pointer, offset: Index, x: Value, negate: Value) -> None:
+    def store(self, target: Pointer, offset: Index, x: Register, negate: Register) -> None:
         x = negate.select(-x, x)
         # Adding zero clears the sign of a zero, which would turn a phase of pi into -pi.
         target.store(offset, x.reinterpret(U64) if target.element == U64 else (x + 0).cast(target.element))
@@ -98,13 +98,13 @@ class _Pairs:
         high = numbers.astype(np.float32)
         return np.stack([high, (numbers - high).astype(np.float32)], -1).view(np.uint64)
 
-    def unpack(self, stored: Value) -> FloatPair:
+    def unpack(self, stored: Register) -> FloatPair:
         if stored.type == F32:
             return FloatPair(stored, stored.like(0))
         both = stored.reinterpret(F32)
         return FloatPair(both.part(0), both.part(1))
 
-    def store(self, target: Pointer, offset: Index, x: FloatPair, negate: Value) -> None:
+    def store(self, target: Pointer, offset: Index, x: FloatPair, negate: Register) -> None:
         high, low = (negate.select(-part, part) for part in (x.high, x.low))
         target.store(offset, join([high, low]).reinterpret(U64) if target.element == U64 else high + low + 0)
 

@@ -8,7 +8,7 @@ from ulna.core import ceil_divide
 from ulna.kernels.evaluator import Evaluator, is_contiguous
 from ulna.kernels.formula import Formula, uses
 from ulna.kernels.frame import Frame
-from ulna.loops import BOOL, INDEX, Index, Value, zipped
+from ulna.loops import BOOL, INDEX, Index, Register, zipped
 from ulna.primitives import Axis
 from ulna.primitives.expression import axis
 
@@ -114,7 +114,7 @@ def _transpose(formula: Formula, outer: Sequence[Axis], across: Axis, last: Axis
             frame.output().store(start, row, stride)
 
 
-def transposed(square: Sequence[Value]) -> Sequence[Value]:
+def transposed(square: Sequence[Register]) -> Sequence[Register]:
     """Of `SQUARE` vectors that each have as many lanes."""
     for bit in (4, 2, 1):
         # Each pair of vectors exchanges the lanes that differ from it in this bit.

@@ -6,11 +6,11 @@ from copy import copy
 from functools import reduce
 
 from ulna.kernels.frame import Frame
-from ulna.loops import BOOL, F32, I32, I64, INDEX, Value
+from ulna.loops import BOOL, F32, I32, I64, INDEX, Register
 from ulna.primitives import Axis, Expression
 from ulna.primitives.expression import identity, saturate
 
-COMBINE: dict[str, Callable[[Value, Value], Value]] = {
+COMBINE: dict[str, Callable[[Register, Register], Register]] = {
     "sum": operator.add,
     "product": operator.mul,
     "max": lambda x, y: x | y if x.type == BOOL else x.maximum(y),
@@ -19,7 +19,7 @@ COMBINE: dict[str, Callable[[Value, Value], Value]] = {
 _MOST_UNROLLED = 9
 
 
-def fold(function: str, x: Value) -> Value:
+def fold(function: str, x: Register) -> Register:
     """The sum, product, max or min of a vector's lanes."""
     combine, left_over = COMBINE[function], []
     while x.lanes > 1:
@@ -45,11 +45,11 @@ class Evaluator:
         self.frame, self.k = frame, frame.k
         self.lanes = 1
         self._vector: Axis | None = None
-        self._indices: dict[Axis, Value] = {}
-        self._values: dict[Expression, Value] = {}
+        self._indices: dict[Axis, Register] = {}
+        self._values: dict[Expression, Register] = {}
         self._unrolled = 1
 
-    def bind(self, axis: Axis, index: Value, lanes: int = 1) -> "Evaluator":
+    def bind(self, axis: Axis, index: Register, lanes: int = 1) -> "Evaluator":
         """With more than one lane, what depends on this axis becomes a vector from `index` on."""
         inner = copy(self)
         inner._indices, inner._values = {**self._indices, axis: index}, dict(self._values)
@@ -57,7 +57,7 @@ class Evaluator:
             inner.lanes, inner._vector = lanes, axis
         return inner
 
-    def provide(self, expression: Expression, value: Value) -> None:
+    def provide(self, expression: Expression, value: Register) -> None:
         self._values[expression] = value
 
     def hoist(self, expression: Expression) -> None:
@@ -73,7 +73,7 @@ class Evaluator:
             else:
                 pending += part.args
 
-    def __call__(self, expression: Expression) -> Value:
+    def __call__(self, expression: Expression) -> Register:
         """A long chain of fused layers is too deep for recursion, so plain arithmetic keeps its own stack."""
         pending = [expression]
         while pending:
@@ -88,7 +88,7 @@ class Evaluator:
                 self._values[part] = self._arithmetic(part)
         return self._values[expression]
 
-    def strided(self, offset: Expression) -> tuple[Value, int]:
+    def strided(self, offset: Expression) -> tuple[Register, int]:
         """An offset as its first lane and a stride, or else as a vector of all its lanes."""
         terms, constant = offset.linear()
         stride = terms.get(self._vector, 0) if self._vector is not None else 0
@@ -100,7 +100,7 @@ class Evaluator:
         )
         return sum(parts, self.k.index(constant)), stride
 
-    def _arithmetic(self, part: Expression) -> Value:
+    def _arithmetic(self, part: Expression) -> Register:
         args = [self._values[arg] for arg in part.args]
         if part.op == "select":
             return args[0].select(*args[1:])
@@ -108,22 +108,22 @@ class Evaluator:
             return args[0].cast(part.type)
         return args[0].apply(part.op, *args[1:], type=part.type)
 
-    def _literal(self, part: Expression) -> Value:
+    def _literal(self, part: Expression) -> Register:
         return self.k.literal(part.data, part.type)
 
-    def _axis(self, part: Expression) -> Value:
+    def _axis(self, part: Expression) -> Register:
         index = self._indices[part]
         return index + self.k.lane_numbers(self.lanes) if part is self._vector else index
 
-    def _read(self, part: Expression) -> Value:
+    def _read(self, part: Expression) -> Register:
         start, stride = self.strided(part.args[0])
         return self.frame.tensor(part.data).load(start, self.lanes if stride else 1, stride or 1)
 
-    def _function(self, part: Expression) -> Value:
+    def _function(self, part: Expression) -> Register:
         quicker = self.frame.functions.get(part.data)
         return quicker(self(part.args[1])) if quicker else self(part.args[0])
 
-    def _checked(self, part: Expression) -> Value:
+    def _checked(self, part: Expression) -> Register:
         index = self(part.args[0])
         index = index if index.type in (I32, INDEX) else index.cast(I64)
         outside = (index < 0) | (index >= part.data)
@@ -131,7 +131,7 @@ class Evaluator:
             self.frame.fault()
         return outside.select(0, index).cast(INDEX)
 
-    def _quantize(self, part: Expression) -> Value:
+    def _quantize(self, part: Expression) -> Register:
         steps, (zero_point, low, high, tame) = self(part.args[0]), part.data
         assert steps.type == F32
         if part.type.bits > 8:
@@ -143,7 +143,7 @@ class Evaluator:
         result = result.maximum(low) if low > part.type.limits[0] else result
         return result.minimum(high) if high < part.type.limits[1] else result
 
-    def _reduce(self, part: Expression) -> Value:
+    def _reduce(self, part: Expression) -> Register:
         (axis, term), combine = part.args, COMBINE[part.data]
         self.hoist(term)
         if self._vector in part.axes or not is_contiguous(term, axis):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ulna.kernels.evaluator import Evaluator
 from ulna.kernels.frame import Frame, unravel
-from ulna.loops import F32, I32, INDEX, Index, Value
+from ulna.loops import F32, I32, INDEX, Index, Register
 from ulna.primitives import Attention, Axis, Expression, Fusing, Rows, View, axes_of, literal
 from ulna.primitives.expression import axis, sums
 
@@ -47,7 +47,7 @@ class Formula:
         self.value, self.address = (x.substitute(replacements) for x in (self.value, self.address))
         axes[position : position + 2] = [merged]
 
-    def at(self, flat: Value, axes: Sequence[Axis]) -> Evaluator:
+    def at(self, flat: Register, axes: Sequence[Axis]) -> Evaluator:
         """An evaluator that is `flat` places along those axes, taken together."""
         evaluator = Evaluator(self.frame)
         for own, index in zip(axes, unravel(flat, [own.extent for own in axes]), strict=True):
@@ -67,19 +67,19 @@ class Epilogue:
         self._exact = frame.node.inputs[0].dtype.kind != "f"
         self.rows = math.prod(frame.node.output.shape[:-1])
 
-    def store(self, row: Index, column: Index, total: Value) -> None:
+    def store(self, row: Index, column: Index, total: Register) -> None:
         """`total` holds neighboring columns, from `column` on, which must all exist.
 
         Integer sums may come as floats, if those hold them exactly.
         """
         self._formula.store(self._evaluator(row, column, total))
 
-    def finish(self, row: Index, column: Index, total: Value) -> tuple[Value, Value]:
+    def finish(self, row: Index, column: Index, total: Register) -> tuple[Register, Register]:
         """What `store` would store, and its offset in an output with dense rows."""
         formula, evaluator = self._formula, self._evaluator(row, column, total)
         return evaluator(formula.value).splat(total.lanes), evaluator.strided(formula.address)[0]
 
-    def _evaluator(self, row: Index, column: Index, total: Value) -> Evaluator:
+    def _evaluator(self, row: Index, column: Index, total: Register) -> Evaluator:
         formula, k = self._formula, total.kernel
         *leading, last = formula.axes
         evaluator = formula.at(k.index(row), leading).bind(last, k.index(column), total.lanes)
@@ -138,7 +138,7 @@ class Scores:
             factor, part = factor * part.args[1].known, part.args[0]
         return factor if part is sums(F32) and 2.0**-20 < factor < 2.0**20 else None
 
-    def at(self, number: Value, row: Value, key: Value, products: Value) -> Value:
+    def at(self, number: Register, row: Register, key: Register, products: Register) -> Register:
         """In the matrix with that number. `products` holds neighboring keys, which must all exist."""
         evaluator, (*batch, rows, keys) = Evaluator(self._frame), self._axes
         for own, index in zip(batch, unravel(number, [own.extent for own in batch]), strict=True):

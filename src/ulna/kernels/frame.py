@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, TypeVar
 
 from ulna.core import Array
 from ulna.graph import Node
-from ulna.loops import I16, I32, Kernel, Pointer, Type, Value
+from ulna.loops import I16, I32, Kernel, Pointer, Register, Type
 from ulna.primitives import Fusing, View
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Frame(ABC):
     def __init__(self, node: Node, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         self.node, self.inputs, self.outputs = node, tuple(inputs), tuple(outputs)
         self.k = Kernel()
-        self.functions: Mapping[str, Callable[[Value], Value]] = {}
+        self.functions: Mapping[str, Callable[[Register], Register]] = {}
         """The device's own forms of float32 functions. See `Operand.known_as`."""
         self.arguments: list[Argument] = []
         self._pointers: dict[Hashable, Pointer] = {}
@@ -46,14 +46,14 @@ class Frame(ABC):
         """How many elements of that type to handle at once."""
 
     @abstractmethod
-    def tasks(self, count: int) -> AbstractContextManager[Value]:
+    def tasks(self, count: int) -> AbstractContextManager[Register]:
         """The kernel's outermost block, which runs for each task's number, in any order or all at once."""
 
-    def teams(self, count: int, members: int) -> AbstractContextManager[Value]:
+    def teams(self, count: int, members: int) -> AbstractContextManager[Register]:
         """In place of `tasks`, where up to `members` threads that can wait for each other may share each."""
         return self.tasks(count)
 
-    def together(self, count: int) -> AbstractContextManager[Value]:
+    def together(self, count: int) -> AbstractContextManager[Register]:
         """A loop that a team shares out. After it, each member sees all that the others stored."""
         return self.k.loop(count)
 
@@ -61,7 +61,7 @@ class Frame(ABC):
     def bind(self, argument: Argument, element: Type) -> Pointer:
         """The kernel's pointer to a new argument, usable anywhere in it."""
 
-    def to_bytes(self, whole: Value, zero_point: int, type: Type) -> Value:
+    def to_bytes(self, whole: Register, zero_point: int, type: Type) -> Register:
         return to_bytes(whole, zero_point, type)
 
     def _pointer(self, key: Hashable, argument: Argument, element: Type) -> Pointer:
@@ -94,13 +94,13 @@ class Frame(ABC):
         self._pointer("fault", Argument("fault"), I32).store(0, 1)
 
 
-def to_bytes(whole: Value, zero_point: int, type: Type) -> Value:
+def to_bytes(whole: Register, zero_point: int, type: Type) -> Register:
     """int32 plus a zero point, saturated to 8 bits. Saturating is one instruction for two vectors."""
     narrow = whole.narrow(I16)
     return (narrow.add_saturating(zero_point) if zero_point else narrow).narrow(type)
 
 
-def unravel(flat: Value, extents: Sequence[int]) -> list[Value]:
+def unravel(flat: Register, extents: Sequence[int]) -> list[Register]:
     """The indices of the element that is `flat` places into that shape."""
     indices = []
     for extent in reversed(extents[1:]):
@@ -109,7 +109,7 @@ def unravel(flat: Value, extents: Sequence[int]) -> list[Value]:
     return [flat if extents[0] > 1 else flat.like(0), *reversed(indices)] if extents else []
 
 
-def flat_offset(view: View, flat: Value, axes: slice) -> Value:
+def flat_offset(view: View, flat: Register, axes: slice) -> Register:
     """Of the element that is `flat` places along those axes, taken together."""
     runs = view.runs(axes)
     indices = unravel(flat, [size for size, _ in runs])

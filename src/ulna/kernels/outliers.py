@@ -16,7 +16,7 @@ from ulna.core import Array
 from ulna.graph import Node
 from ulna.kernels.evaluator import fold
 from ulna.kernels.transforms import Transform
-from ulna.loops import F32, I32, U32, Pointer, Value, Variable, join
+from ulna.loops import F32, I32, U32, Pointer, Register, Variable, join
 from ulna.primitives import Convolve
 
 PADDING = -1
@@ -63,7 +63,7 @@ def channel_gains(weights: Array) -> Array:
     return np.maximum(largest / (largest.max() or 1), _LEAST_GAIN, dtype=np.float32)
 
 
-def magnitudes(pixels: Sequence[Pointer], gains: Pointer, channels: int, lanes: int) -> Value:
+def magnitudes(pixels: Sequence[Pointer], gains: Pointer, channels: int, lanes: int) -> Register:
     """A lane for each pixel: the largest of its channels, each times its gain. `lanes` is a power of two."""
     k = gains.kernel
     largest = [Variable(k.literal(0, I32, lanes)) for _ in pixels]
@@ -80,7 +80,7 @@ def magnitudes(pixels: Sequence[Pointer], gains: Pointer, channels: int, lanes: 
     return x.part(0, len(pixels))
 
 
-def has_outlier(lines: Sequence[Value], down: Transform, across: Transform) -> Value:
+def has_outlier(lines: Sequence[Register], down: Transform, across: Transform) -> Register:
     """Whether a tile is far quieter in some patch than at its peak, given the magnitudes along each of its lines.
 
     Every window holds a patch, and no pixel is in all the patches. Those that are only padding do not count.
@@ -88,22 +88,22 @@ def has_outlier(lines: Sequence[Value], down: Transform, across: Transform) -> V
     height, width = (max(1, min(own.taps, own.span // 2)) for own in (down, across))
     patches = []
     for first in range(down.span - height + 1):
-        columns = reduce(Value.maximum, lines[first : first + height])
+        columns = reduce(Register.maximum, lines[first : first + height])
         patches.append(
-            reduce(Value.maximum, (columns.part(at, across.span - width + 1) for at in range(width)))
+            reduce(Register.maximum, (columns.part(at, across.span - width + 1) for at in range(width)))
         )
-    peak = fold("max", reduce(Value.maximum, patches)).reinterpret(F32)
-    quietest = fold("min", reduce(Value.minimum, (x.reinterpret(U32) for x in patches))).reinterpret(F32)
+    peak = fold("max", reduce(Register.maximum, patches)).reinterpret(F32)
+    quietest = fold("min", reduce(Register.minimum, (x.reinterpret(U32) for x in patches))).reinterpret(F32)
     return ~((peak <= quietest * _MOST_RATIO) & (peak < _MOST_MAGNITUDE))
 
 
 def direct_sums(
-    biases: Sequence[Value],
+    biases: Sequence[Register],
     taps: int,
     channels: int,
-    pixels: Callable[[Value], Sequence[Pointer]],
-    weights: Callable[[Value], Value],
-) -> list[Value]:
+    pixels: Callable[[Register], Sequence[Pointer]],
+    weights: Callable[[Register], Register],
+) -> list[Register]:
     """Of some output pixels. `pixels(tap)` is what each sees, and `weights` loads by tap and channel as one index."""
     k, sums = biases[0].kernel, list(map(Variable, biases))
     with k.loop(taps) as tap:

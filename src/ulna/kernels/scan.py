@@ -6,7 +6,7 @@ from ulna.core import ceil_divide
 from ulna.kernels.evaluator import Evaluator, is_contiguous
 from ulna.kernels.formula import flat_index
 from ulna.kernels.frame import Frame, unravel
-from ulna.loops import BOOL, INDEX, Value
+from ulna.loops import BOOL, INDEX, Register
 from ulna.primitives import Expression, Scan, Sweep, axes_of
 from ulna.primitives.expression import axis
 
@@ -82,7 +82,7 @@ class _SweepWriter:
                 with k.when(wanted & run.equal(self.runs - 1)):
                     self._assign(evaluator.bind(self.last, k.index(self.last.extent - rest), rest))
 
-    def _products(self, evaluator: Evaluator) -> list[Value] | None:
+    def _products(self, evaluator: Evaluator) -> list[Register] | None:
         """If all the values are sums of products along one axis, one loop makes them and shares their loads."""
         own, k = self.values[0].args[:1], self.frame.k
         if not all(

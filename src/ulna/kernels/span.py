@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ulna.core import Shape
 from ulna.layers.window import Window
-from ulna.loops import BOOL, Value
+from ulna.loops import BOOL, Register
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Span:
     def pads(self) -> bool:
         return self.before > 0 or self.reach(self.outputs) > self.extent
 
-    def holds(self, index: Value, outputs: int = 0) -> Value:
+    def holds(self, index: Register, outputs: int = 0) -> Register:
         """Whether an index is not in the padding. `outputs` counts any that are computed past the end."""
         if self.pads or self.reach(outputs) > self.extent:
             return (index >= 0) & (index < self.extent)

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from ulna.core import Array
-from ulna.loops import Value
+from ulna.loops import Register
 
 # The points are zero, infinity, and plus and minus each of these. With 0.625 and 1.5, float32 loses about a
 # third as much as with 1 and 2, and with more points it would lose too much.
@@ -39,7 +39,7 @@ class Transform:
     def taps(self) -> int:
         return self.span - self.size + 1
 
-    def spread(self, x: Sequence[Value]) -> list[Value]:
+    def spread(self, x: Sequence[Register]) -> list[Register]:
         """inputs @ x. The rows for opposite points differ in the sign of their odd terms, so they share halves."""
         results, odd = [_combine(self.inputs[0], x)], np.arange(self.span) % 2
         for row in self.inputs[1:-1:2]:
@@ -47,7 +47,7 @@ class Transform:
             results += [halves[0] + halves[1], halves[0] - halves[1]]
         return [*results, _combine(self.inputs[-1], x)][: self.span]
 
-    def gather(self, x: Sequence[Value]) -> list[Value]:
+    def gather(self, x: Sequence[Register]) -> list[Register]:
         """outputs @ x. Even rows need only the sum for two opposite points, and odd rows only the difference."""
         if self.span == 1:
             return list(x)
@@ -84,7 +84,7 @@ def _construct(sizes: Sequence[float], taps: int, whole: bool) -> Transform:
     return Transform(inputs, weights, outputs * (scale / divisors), scale)
 
 
-def _combine(factors: Sequence[float] | Array, x: Sequence[Value]) -> Value:
+def _combine(factors: Sequence[float] | Array, x: Sequence[Register]) -> Register:
     terms = [(float(factor), value) for factor, value in zip(factors, x, strict=True) if factor]
     (factor, total), *others = sorted(terms, key=lambda term: term[0] != 1)
     total = total if factor == 1 else total * factor

@@ -41,8 +41,8 @@ class Philox(Layer):
 def philox(key: Any, stream: Any, number: Any) -> list[Any]:
     """The four words, given arrays or expressions of uint64. That type has room for two words' product."""
     words = [*_halves(number), *_halves(stream)]
-    for turn in range(ROUNDS):
-        keys = [(half + turn * step) & _WORD for half, step in zip(_halves(key), _KEY_STEPS, strict=True)]
+    for number in range(ROUNDS):
+        keys = [(half + number * step) & _WORD for half, step in zip(_halves(key), _KEY_STEPS, strict=True)]
         products = [_halves(words[2 * i] * _MULTIPLIERS[i]) for i in (1, 0)]
         words = [
             word

@@ -13,7 +13,7 @@ from ulna.layers.checks import require_indices, require_real
 from ulna.layers.elementwise import Clip, Unary
 
 SIGMOID, TANH = Unary("sigmoid"), Unary("tanh")
-Step = Callable[..., Sequence[Array]]
+TimeStep = Callable[..., Sequence[Array]]
 """From one time's input and the states, the next states. The first of them is the output."""
 
 
@@ -74,7 +74,7 @@ class Recurrent(Layer):
         return activate(np.clip(x, -self.gate_clip, self.gate_clip) if self.gate_clip else x, activation)
 
     def scan(
-        self, step: Step, x: Array, states: Sequence[Array], operands: Sequence[Array], zero: int = 0
+        self, step: TimeStep, x: Array, states: Sequence[Array], operands: Sequence[Array], zero: int = 0
     ) -> tuple[Array, ...]:
         """Runs `step` over time. `x` already holds the input's part of the gates, which needs no state."""
         return tuple(over_time(x, self, step, states, operands[-1] if self.masked else None, zero))
@@ -82,7 +82,7 @@ class Recurrent(Layer):
 
 @singledispatch
 def over_time(
-    x: Any, layer: Recurrent, step: Step, states: Sequence[Array], lengths: Array | None, zero: int
+    x: Any, layer: Recurrent, step: TimeStep, states: Sequence[Array], lengths: Array | None, zero: int
 ) -> Sequence[Any]:
     """Dispatches on `x`, so that tracing a definition sees one step rather than all of them."""
     axis = 0 if layer.time_major else 1

@@ -7,7 +7,7 @@ memory spaces are explicit. The same kernel can be rendered as LLVM IR or as Ope
 from ulna.loops.kernel import Kernel
 from ulna.loops.operand import Number, Operand
 from ulna.loops.types import BOOL, F16, F32, F64, I8, I16, I32, I64, INDEX, U8, U16, U32, U64, Type
-from ulna.loops.values import Index, Pointer, Value, Variable, join, zipped
+from ulna.loops.values import Index, Pointer, Register, Variable, join, zipped
 
 __all__ = [
     "BOOL",
@@ -28,8 +28,8 @@ __all__ = [
     "Number",
     "Operand",
     "Pointer",
+    "Register",
     "Type",
-    "Value",
     "Variable",
     "join",
     "zipped",

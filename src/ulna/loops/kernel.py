@@ -7,7 +7,7 @@ from typing import Any
 
 from ulna.loops.operand import Number
 from ulna.loops.types import INDEX, POINTER, Type
-from ulna.loops.values import Index, Pointer, Space, Value, Variable, join
+from ulna.loops.values import Index, Pointer, Register, Space, Variable, join
 
 VOID = Type("v", 0)
 
@@ -16,70 +16,70 @@ VOID = Type("v", 0)
 class Loop:
     """Counts from `start` to below `stop`, or for ever if there is none."""
 
-    counter: Value
-    start: Value
-    stop: Value | None
+    counter: Register
+    start: Register
+    stop: Register | None
     step: int
     body: list["Statement"] = field(default_factory=list)
 
 
 @dataclass
 class Branch:
-    condition: Value
+    condition: Register
     then: list["Statement"] = field(default_factory=list)
     otherwise: list["Statement"] = field(default_factory=list)
 
 
-Statement = Value | Loop | Branch
+Statement = Register | Loop | Branch
 
 
 class Kernel:
     """Instructions stay in the order that they were written. Python's `range` unrolls; `loop` does not."""
 
     def __init__(self) -> None:
-        self.parameters: list[Value] = []
-        self.arrays: list[Value] = []
+        self.parameters: list[Register] = []
+        self.arrays: list[Register] = []
         self.body: list[Statement] = []
-        self.result: Value | None = None
+        self.result: Register | None = None
         self._block, self._prologue = self.body, 0
-        self._computed: dict[object, Value] = {}
-        self._literals: dict[object, Value] = {}
+        self._computed: dict[object, Register] = {}
+        self._literals: dict[object, Register] = {}
 
-    def parameter(self, type: Type) -> Value:
-        self.parameters.append(Value(self, "parameter", (), type, 1))
+    def parameter(self, type: Type) -> Register:
+        self.parameters.append(Register(self, "parameter", (), type, 1))
         return self.parameters[-1]
 
     def buffer(self, element: Type) -> Pointer:
         """A parameter that points to global memory."""
-        self.parameters.append(Value(self, "parameter", (), POINTER, 1, (element, "global")))
+        self.parameters.append(Register(self, "parameter", (), POINTER, 1, (element, "global")))
         return Pointer(self.parameters[-1], element)
 
     def array(self, element: Type, count: int, space: Space = "private") -> Pointer:
         """Memory of the kernel's own, aligned for any vector and not initialized."""
-        self.arrays.append(Value(self, "array", (), POINTER, 1, (element, space, count)))
+        self.arrays.append(Register(self, "array", (), POINTER, 1, (element, space, count)))
         return Pointer(self.arrays[-1], element, space)
 
-    def pointer(self, address: Value, element: Type) -> Pointer:
+    def pointer(self, address: Register, element: Type) -> Pointer:
         """Global memory at an address that is held as an index."""
         return Pointer(self.pure("pointer", (address,), POINTER, 1, (element, "global")), element)
 
-    def literal(self, number: Number, type: Type, lanes: int = 1) -> Value:
+    def literal(self, number: Number, type: Type, lanes: int = 1) -> Register:
         # The two zeros are equal as numbers, and NaN is equal to nothing.
         key = number if number.__class__ is int else repr(number), type, lanes
         if key not in self._literals:
-            self._literals[key] = Value(self, "literal", (), type, lanes, type.hold(number))
+            self._literals[key] = Register(self, "literal", (), type, lanes, type.hold(number))
         return self._literals[key]
 
-    def index(self, index: Index) -> Value:
-        return index if isinstance(index, Value) else self.literal(index, INDEX)
+    def index(self, index: Index) -> Register:
+        return index if isinstance(index, Register) else self.literal(index, INDEX)
 
-    def lane_numbers(self, lanes: int, type: Type = INDEX) -> Value:
+    def lane_numbers(self, lanes: int, type: Type = INDEX) -> Register:
         return join([self.literal(lane, type) for lane in range(lanes)])
 
-    def variable(self, initial: Value) -> Variable:
+    def variable(self, initial: Register) -> Variable:
         return Variable(initial)
 
-    def pure(self, op: str, args: Sequence[Value], type: Type, lanes: int, data: Any = None) -> Value:
+    def pure(self, op: str, args: Sequence[Register], type: Type, lanes: int, data: Any = None) -> Register:
         """An instruction that depends on its arguments alone, so an earlier one can serve again."""
         key = op, tuple(args), type, lanes, data
         if key not in self._computed:
@@ -87,18 +87,18 @@ class Kernel:
         return self._computed[key]
 
     def effect(
-        self, op: str, args: Sequence[Value], type: Type = VOID, lanes: int = 1, data: Any = None
-    ) -> Value:
-        value = Value(self, op, tuple(args), type, lanes, data)
+        self, op: str, args: Sequence[Register], type: Type = VOID, lanes: int = 1, data: Any = None
+    ) -> Register:
+        value = Register(self, op, tuple(args), type, lanes, data)
         self._block.append(value)
         return value
 
-    def intrinsic(self, name: str, args: Sequence[Value], type: Type = VOID, lanes: int = 1) -> Value:
+    def intrinsic(self, name: str, args: Sequence[Register], type: Type = VOID, lanes: int = 1) -> Register:
         """A function that the renderer's language has built in. The caller knows that the device has it."""
         return self.effect("intrinsic", args, type, lanes, name)
 
     @contextmanager
-    def loop(self, stop: Index | None, start: Index = 0, step: int = 1) -> Iterator[Value]:
+    def loop(self, stop: Index | None, start: Index = 0, step: int = 1) -> Iterator[Register]:
         """Gives the counter. A loop that is known to run once leaves only its body."""
         first, end = self.index(start), None if stop is None else self.index(stop)
         if end is not None and None not in (first.known, end.known) and 0 < end.known - first.known <= step:
@@ -106,21 +106,21 @@ class Kernel:
             with self._inside(body):
                 yield first
             if any(map(_leaves, body)):
-                self._block.append(Loop(Value(self, "counter", (), INDEX, 1), first, end, step, body))
+                self._block.append(Loop(Register(self, "counter", (), INDEX, 1), first, end, step, body))
             else:
                 self._block.extend(body)
             return
-        loop = Loop(Value(self, "counter", (), INDEX, 1), first, end, step)
+        loop = Loop(Register(self, "counter", (), INDEX, 1), first, end, step)
         self._block.append(loop)
         with self._inside(loop.body):
             yield loop.counter
 
-    def leave_if(self, condition: Value) -> None:
+    def leave_if(self, condition: Register) -> None:
         """Ends the innermost loop."""
         self.effect("leave", (condition,))
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Register) -> Iterator[None]:
         self._block.append(branch := Branch(condition))
         with self._inside(branch.then):
             yield
@@ -151,7 +151,7 @@ class Kernel:
         yield
         written, self._block[start:] = self._block[start:], []
         for statement in written:
-            (waiting if isinstance(statement, Value) and statement.op == "store" else self._block).append(
+            (waiting if isinstance(statement, Register) and statement.op == "store" else self._block).append(
                 statement
             )
             if len(waiting) == count:
@@ -172,4 +172,4 @@ class Kernel:
 def _leaves(statement: Statement) -> bool:
     if isinstance(statement, Branch):
         return any(map(_leaves, statement.then + statement.otherwise))
-    return isinstance(statement, Value) and statement.op == "leave"
+    return isinstance(statement, Register) and statement.op == "leave"

@@ -8,7 +8,7 @@ from itertools import count
 
 from ulna.loops.kernel import VOID, Branch, Kernel, Loop, Statement
 from ulna.loops.types import BOOL, F16, F32, F64, POINTER, Type
-from ulna.loops.values import Value, Variable
+from ulna.loops.values import Register, Variable
 
 # An operation's instruction for floats, signed integers, unsigned ones and indices. @ marks an intrinsic.
 _INSTRUCTIONS: dict[str, tuple[str, ...]] = {
@@ -94,7 +94,7 @@ def _suffix(type: Type, lanes: int) -> str:
     )
 
 
-def _literal(x: Value) -> str:
+def _literal(x: Register) -> str:
     scalar = f"0x{struct.pack('>d', x.data).hex()}" if x.type.is_float else str(int(x.data))
     return scalar if x.lanes == 1 else f"splat ({_spell(x.type)} {scalar})"
 
@@ -115,7 +115,7 @@ def _assigned(body: list[Statement]) -> Iterator[Variable]:
             yield statement.data
 
 
-def _extreme(choice: Value) -> tuple[str, Value, Value] | None:
+def _extreme(choice: Register) -> tuple[str, Register, Register] | None:
     """Recognizes the selections that `Operand.maximum` and `minimum` make of floats."""
     condition, other, rest = choice.args
     if condition.op == "not_equal" and condition.args == (other, other) and rest.op == "select":
@@ -129,7 +129,7 @@ def _extreme(choice: Value) -> tuple[str, Value, Value] | None:
 
 
 @cache
-def _handler(op: str) -> Callable[["_Renderer", Value], str]:
+def _handler(op: str) -> Callable[["_Renderer", Register], str]:
     return getattr(_Renderer, f"op_{op}", _Renderer.arithmetic)
 
 
@@ -137,7 +137,7 @@ class _Renderer:
     def __init__(self, extremes: bool) -> None:
         self.extremes = extremes
         self.lines: list[str] = []
-        self.names: dict[Value, str] = {}
+        self.names: dict[Register, str] = {}
         self.declarations: dict[str, str] = {}
         self.numbers = count()
         self.label = "entry"
@@ -156,10 +156,10 @@ class _Renderer:
         head = f"({', '.join(map(self.typed, kernel.parameters))}) #0 {{\nentry:"
         return Function(result, "\n".join([head, *self.lines, "}"]), frozenset(self.declarations.values()))
 
-    def name(self, x: Value) -> str:
+    def name(self, x: Register) -> str:
         return self.names.get(x) or self.names.setdefault(x, _literal(x))
 
-    def typed(self, x: Value) -> str:
+    def typed(self, x: Register) -> str:
         return f"{_spell(x.type, x.lanes)} {self.name(x)}"
 
     def fresh(self, prefix: str = "%v") -> str:
@@ -176,7 +176,7 @@ class _Renderer:
 
     def block(self, body: list[Statement]) -> None:
         for statement in body:
-            if isinstance(statement, Value):
+            if isinstance(statement, Register):
                 self.names[statement] = _handler(statement.op)(self, statement)
             elif isinstance(statement, Loop):
                 self.loop(statement)
@@ -243,68 +243,68 @@ class _Renderer:
         self.lines.append(f"br i1 {again}, label %{head}, label %{end}")
         self.merge(end, [*edges, self.edge()], before)
 
-    def op_leave(self, x: Value) -> str:
+    def op_leave(self, x: Register) -> str:
         (end, edges), onward = self.exits[-1], self.fresh("b")
         self.lines.append(f"br {self.typed(x.args[0])}, label %{end}, label %{onward}")
         edges.append(self.edge())
         self.open(onward)
         return ""
 
-    def op_assign(self, x: Value) -> str:
+    def op_assign(self, x: Register) -> str:
         self.variables[x.data] = self.name(x.args[0])
         return ""
 
     op_declare = op_assign
 
-    def op_read(self, x: Value) -> str:
+    def op_read(self, x: Register) -> str:
         return self.variables[x.data]
 
-    def arithmetic(self, x: Value) -> str:
+    def arithmetic(self, x: Register) -> str:
         first, *others = x.args
         instruction = _INSTRUCTIONS[x.op][_COLUMNS[first.type.kind]]
         if instruction.startswith("@"):
             return self.call(f"llvm.{instruction[1:]}.{_suffix(x.type, x.lanes)}", x)
         return self.put(", ".join([f"{instruction} {self.typed(first)}", *map(self.name, others)]))
 
-    def call(self, function: str, x: Value) -> str:
+    def call(self, function: str, x: Register) -> str:
         if function.startswith("llvm.") and function not in self.declarations:
             types = ", ".join(_spell(arg.type, arg.lanes) for arg in x.args)
             self.declarations[function] = f"declare {_spell(x.type, x.lanes)} @{function}({types})"
         return self.invoke(f"@{function}", x, x.args)
 
-    def invoke(self, callee: str, x: Value, args: tuple[Value, ...]) -> str:
+    def invoke(self, callee: str, x: Register, args: tuple[Register, ...]) -> str:
         instruction = f"call {_spell(x.type, x.lanes)} {callee}({', '.join(map(self.typed, args))})"
         if x.type != VOID:
             return self.put(instruction)
         self.lines.append(instruction)
         return ""
 
-    def op_intrinsic(self, x: Value) -> str:
+    def op_intrinsic(self, x: Register) -> str:
         """One of LLVM's, or another function of the same module."""
         return self.call(x.data, x)
 
-    def op_symbol(self, x: Value) -> str:
+    def op_symbol(self, x: Register) -> str:
         """The address of something that the module defines."""
         return self.put(f"ptrtoint ptr @{x.data} to i64")
 
-    def op_pin(self, x: Value) -> str:
+    def op_pin(self, x: Register) -> str:
         """The assembly must stay empty: llvmlite has a parser for it only for the host's own architecture."""
         return self.invoke(f'asm sideeffect "", "={x.data},0"', x, x.args)
 
-    def op_call(self, x: Value) -> str:
+    def op_call(self, x: Register) -> str:
         """The function whose address is the first argument."""
         return self.invoke(self.put(f"inttoptr {self.typed(x.args[0])} to ptr"), x, x.args[1:])
 
-    def op_round_to_integer(self, x: Value) -> str:
+    def op_round_to_integer(self, x: Register) -> str:
         return self.call(f"llvm.lrint.{_suffix(x.type, x.lanes)}.{_suffix(x.args[0].type, x.lanes)}", x)
 
-    def op_select(self, x: Value) -> str:
+    def op_select(self, x: Register) -> str:
         if self.extremes and (found := _extreme(x)):
             function = f"llvm.{found[0]}.{_suffix(x.type, x.lanes)}"
-            return self.call(function, Value(x.kernel, "intrinsic", found[1:], x.type, x.lanes))
+            return self.call(function, Register(x.kernel, "intrinsic", found[1:], x.type, x.lanes))
         return self.put(f"select {', '.join(map(self.typed, x.args))}")
 
-    def op_cast(self, x: Value) -> str:
+    def op_cast(self, x: Register) -> str:
         old, new = x.args[0].type, x.type
         if old.is_float and new.is_float:
             instruction = "fpext" if new.bits > old.bits else "fptrunc"
@@ -317,17 +317,17 @@ class _Renderer:
             instruction = "trunc" if new.bits < old.bits else "bitcast"
         return self.put(f"{instruction} {self.typed(x.args[0])} to {_spell(new, x.lanes)}")
 
-    def op_reinterpret(self, x: Value) -> str:
+    def op_reinterpret(self, x: Register) -> str:
         return self.put(f"bitcast {self.typed(x.args[0])} to {_spell(x.type, x.lanes)}")
 
-    def op_splat(self, x: Value) -> str:
+    def op_splat(self, x: Register) -> str:
         spelled = _spell(x.type, x.lanes)
         first = self.put(f"insertelement {spelled} poison, {self.typed(x.args[0])}, i32 0")
         return self.put(
             f"shufflevector {spelled} {first}, {spelled} poison, <{x.lanes} x i32> zeroinitializer"
         )
 
-    def op_shuffle(self, x: Value) -> str:
+    def op_shuffle(self, x: Register) -> str:
         first, second = x.args
         if x.lanes == 1:
             source, lane = divmod(x.data[0], first.lanes)
@@ -337,7 +337,7 @@ class _Renderer:
     def shuffle(self, first: str, second: str, picks: tuple[int, ...]) -> str:
         return self.put(f"shufflevector {first}, {second}, {_mask(picks)}")
 
-    def op_vector(self, x: Value) -> str:
+    def op_vector(self, x: Register) -> str:
         return self.gather(_spell(x.type, x.lanes), list(map(self.typed, x.args)))
 
     def gather(self, spelled: str, lanes: list[str]) -> str:
@@ -346,22 +346,22 @@ class _Renderer:
             vector = self.put(f"insertelement {spelled} {vector}, {element}, i32 {lane}")
         return vector
 
-    def op_offset(self, x: Value) -> str:
+    def op_offset(self, x: Register) -> str:
         return self.offset(x.data[0], *map(self.name, x.args))
 
     def offset(self, element: Type, pointer: str, index: str | int) -> str:
         return self.put(f"getelementptr {_in_memory(element)}, ptr {pointer}, i64 {index}")
 
-    def op_retype(self, x: Value) -> str:
+    def op_retype(self, x: Register) -> str:
         return self.name(x.args[0])
 
-    def op_pointer(self, x: Value) -> str:
+    def op_pointer(self, x: Register) -> str:
         return self.put(f"inttoptr {self.typed(x.args[0])} to ptr")
 
-    def op_address(self, x: Value) -> str:
+    def op_address(self, x: Register) -> str:
         return self.put(f"ptrtoint {self.typed(x.args[0])} to i64")
 
-    def op_load(self, x: Value) -> str:
+    def op_load(self, x: Register) -> str:
         pointer, stride, stored = self.name(x.args[0]), x.data, _in_memory(x.type, x.lanes)
         if stride == 1:
             loaded = self.put(f"load {stored}, ptr {pointer}, align 1")
@@ -378,7 +378,7 @@ class _Renderer:
             loaded = self.gather(stored, [f"{scalar} {name}" for name in loads])
         return self.put(f"icmp ne {stored} {loaded}, zeroinitializer") if x.type == BOOL else loaded
 
-    def op_store(self, x: Value) -> str:
+    def op_store(self, x: Register) -> str:
         pointer, value = x.args
         stored = _in_memory(value.type, value.lanes)
         name = self.put(f"zext {self.typed(value)} to {stored}") if value.type == BOOL else self.name(value)
@@ -390,23 +390,23 @@ class _Renderer:
         self.lines.append(f"store {stored} {name}, {self.typed(pointer)}, align 1")
         return ""
 
-    def op_prefetch(self, x: Value) -> str:
+    def op_prefetch(self, x: Register) -> str:
         self.declarations["llvm.prefetch.p0"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
         self.lines.append(f"call void @llvm.prefetch.p0({self.typed(x.args[0])}, i32 0, i32 3, i32 1)")
         return ""
 
-    def op_atomic_load(self, x: Value) -> str:
+    def op_atomic_load(self, x: Register) -> str:
         return self.put(
             f"load atomic {_spell(x.type)}, {self.typed(x.args[0])} acquire, align {x.type.bytes}"
         )
 
-    def op_exchange(self, x: Value) -> str:
+    def op_exchange(self, x: Register) -> str:
         return self.put(f"atomicrmw xchg {', '.join(map(self.typed, x.args))} acq_rel")
 
-    def op_atomic_add(self, x: Value) -> str:
+    def op_atomic_add(self, x: Register) -> str:
         return self.put(f"atomicrmw add {', '.join(map(self.typed, x.args))} acq_rel")
 
-    def op_compare_exchange(self, x: Value) -> str:
+    def op_compare_exchange(self, x: Register) -> str:
         """Gives whether it exchanged."""
         pair = self.put(f"cmpxchg {', '.join(map(self.typed, x.args))} acq_rel acquire")
         return self.put(f"extractvalue {{{_spell(x.args[1].type)}, i1}} {pair}, 1")

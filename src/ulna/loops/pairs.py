@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna.loops.types import U32
-from ulna.loops.values import Value
+from ulna.loops.values import Register
 
 
 @dataclass(frozen=True)
 class FloatPair:
     """The number `high + low`. Each operation is right to about 2^-45 of the size of its operands."""
 
-    high: Value
-    low: Value
+    high: Register
+    low: Register
 
     def __neg__(self) -> "FloatPair":
         return FloatPair(-self.high, -self.low)
@@ -36,7 +36,7 @@ class FloatPair:
         return FloatPair(product, self.low.multiply_add(other.high, self.high.multiply_add(other.low, lost)))
 
 
-def _split(x: Value) -> tuple[Value, Value]:
+def _split(x: Register) -> tuple[Register, Register]:
     """Into two floats of 12 bits, whose products are exact whether or not the device fuses them with a sum."""
     top = (x.reinterpret(U32) & 0xFFFF_F000).reinterpret(x.type)
     return top, x - top

@@ -12,13 +12,19 @@ if TYPE_CHECKING:
 Space = Literal["global", "local", "private"]
 
 
-class Value(Operand):
+class Register(Operand):
     """One instruction and its result: a scalar, or a vector of `lanes`. A scalar widens to meet a vector."""
 
     __slots__ = ("args", "data", "kernel", "lanes", "op", "type")
 
     def __init__(
-        self, kernel: "Kernel", op: str, args: tuple["Value", ...], type: Type, lanes: int, data: Any = None
+        self,
+        kernel: "Kernel",
+        op: str,
+        args: tuple["Register", ...],
+        type: Type,
+        lanes: int,
+        data: Any = None,
     ) -> None:
         self.kernel = kernel
         self.op = op
@@ -42,7 +48,7 @@ class Value(Operand):
     def apply(self, op: str, *others: Self | Number, type: Type | None = None) -> Self:
         lanes = self.lanes
         for other in others:
-            if isinstance(other, Value) and other.lanes > lanes:
+            if isinstance(other, Register) and other.lanes > lanes:
                 lanes = other.lanes
         return Operand.apply(self.splat(lanes), op, *others, type=type)
 
@@ -55,7 +61,7 @@ class Value(Operand):
         assert self.lanes == 1, f"{self.lanes} lanes meet {lanes}"
         return cast(Self, self.kernel.pure("splat", (self,), self.type, lanes))
 
-    def shuffle(self, picks: Iterable[int], other: "Value | None" = None) -> "Value":
+    def shuffle(self, picks: Iterable[int], other: "Register | None" = None) -> "Register":
         """The picked lanes of this vector, followed by those of `other`, which is as long. -1 picks anything."""
         picks = tuple(picks)
         if other is None and (self.lanes == 1 or self.known is not None):
@@ -66,22 +72,22 @@ class Value(Operand):
             "shuffle", (self, self if other is None else other), self.type, len(picks), picks
         )
 
-    def part(self, start: int, lanes: int = 1) -> "Value":
+    def part(self, start: int, lanes: int = 1) -> "Register":
         return self if (start, lanes) == (0, self.lanes) else self.shuffle(range(start, start + lanes))
 
-    def widened(self, lanes: int) -> "Value":
+    def widened(self, lanes: int) -> "Register":
         """With more lanes, whose values do not matter."""
         return self if lanes == self.lanes else self.shuffle([*range(self.lanes), *[-1] * lanes][:lanes])
 
-    def pinned(self, register_class: str) -> "Value":
+    def pinned(self, register_class: str) -> "Register":
         """This value, in a register at this point. LLVM moves no memory access past it, and cannot see through it."""
         return self.kernel.effect("pin", (self,), self.type, self.lanes, register_class)
 
 
-Index = Value | int
+Index = Register | int
 
 
-def join(parts: Sequence[Value]) -> Value:
+def join(parts: Sequence[Register]) -> Register:
     """One vector of all the parts' lanes."""
     first = parts[0]
     if len(parts) == 1:
@@ -95,7 +101,7 @@ def join(parts: Sequence[Value]) -> Value:
     return left.widened(lanes).shuffle(picks, right.widened(lanes))
 
 
-def zipped(parts: Sequence[Value]) -> Value:
+def zipped(parts: Sequence[Register]) -> Register:
     """The first lane of each part, then the second of each, and so on."""
     lanes = parts[0].lanes
     return join(parts).shuffle(part * lanes + lane for lane in range(lanes) for part in range(len(parts)))
@@ -104,25 +110,25 @@ def zipped(parts: Sequence[Value]) -> Value:
 class Pointer:
     """An address of elements in one memory space. Offsets count elements, and nothing checks them."""
 
-    def __init__(self, address: Value, element: Type, space: Space = "global", constant: int = 0) -> None:
+    def __init__(self, address: Register, element: Type, space: Space = "global", constant: int = 0) -> None:
         self._base, self._constant, self.element, self.space = address, constant, element, space
         self.kernel = address.kernel
 
-    def _step(self, offset: Value) -> Value:
+    def _step(self, offset: Register) -> Register:
         return self.kernel.pure("offset", (self._base, offset), POINTER, 1, (self.element, self.space))
 
     @property
-    def address(self) -> Value:
+    def address(self) -> Register:
         return self._step(self.kernel.index(self._constant)) if self._constant else self._base
 
     @property
-    def as_index(self) -> Value:
+    def as_index(self) -> Register:
         """The inverse of `Kernel.pointer`."""
         return self.kernel.pure("address", (self.address,), INDEX, 1)
 
     def __add__(self, offset: Index) -> "Pointer":
         """The constant part is added last, where it costs nothing."""
-        if isinstance(offset, Value):
+        if isinstance(offset, Register):
             assert offset.type == INDEX and offset.lanes == 1
             if offset.op == "add" and offset.args[1].known is not None:
                 return self + offset.args[0] + offset.args[1]
@@ -135,7 +141,7 @@ class Pointer:
         address = self.kernel.pure("retype", (self.address,), POINTER, 1, (element, self.space))
         return Pointer(address, element, self.space)
 
-    def unless(self, condition: Value, other: "Pointer") -> "Pointer":
+    def unless(self, condition: Register, other: "Pointer") -> "Pointer":
         """`other` where the condition holds."""
         if condition.known is not None:
             return other if condition.known else self
@@ -144,9 +150,9 @@ class Pointer:
             self.kernel.pure("select", args, POINTER, 1, (self.element, self.space)), self.element, self.space
         )
 
-    def load(self, offset: Index = 0, lanes: int = 1, stride: int = 1) -> Value:
+    def load(self, offset: Index = 0, lanes: int = 1, stride: int = 1) -> Register:
         """Lanes `stride` apart from a scalar offset, or a lane from each offset of a vector."""
-        if isinstance(offset, Value) and offset.lanes > 1:
+        if isinstance(offset, Register) and offset.lanes > 1:
             return join([self.load(offset.part(lane)) for lane in range(offset.lanes)])
         if stride == 0:
             return self.load(offset).splat(lanes)
@@ -154,8 +160,8 @@ class Pointer:
             "load", ((self + offset).address,), self.element, lanes, stride if lanes > 1 else 1
         )
 
-    def store(self, offset: Index, value: Value | Number, stride: int = 1) -> None:
-        value = value if isinstance(value, Value) else self.kernel.literal(value, self.element)
+    def store(self, offset: Index, value: Register | Number, stride: int = 1) -> None:
+        value = value if isinstance(value, Register) else self.kernel.literal(value, self.element)
         assert value.type == self.element, f"{value.type} is stored as {self.element}"
         if stride == 1 or value.lanes == 1:
             self.kernel.effect("store", ((self + offset).address, value))
@@ -171,15 +177,15 @@ class Pointer:
 class Variable:
     """A register that loops and branches may change: `total.value += x`."""
 
-    def __init__(self, initial: Value) -> None:
+    def __init__(self, initial: Register) -> None:
         self.kernel, self.type, self.lanes = initial.kernel, initial.type, initial.lanes
         self.kernel.effect("declare", (initial,), data=self)
 
     @property
-    def value(self) -> Value:
+    def value(self) -> Register:
         return self.kernel.effect("read", (), self.type, self.lanes, self)
 
     @value.setter
-    def value(self, value: Value) -> None:
+    def value(self, value: Register) -> None:
         assert value.type == self.type, f"{value.type} is assigned to {self.type}"
         self.kernel.effect("assign", (value.splat(self.lanes),), data=self)

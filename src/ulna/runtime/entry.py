@@ -52,14 +52,14 @@ class Entry:
         self.dispatcher, self.inputs = dispatcher, inputs
         self.resizable = [info.name for info in inputs if info.open_axes]
         self.shortcut: Shortcut = no_shortcut
-        self._call: resident.Call | None = None
+        self._call: resident.DeviceRun | None = None
 
     def run(self, feed: Feed, out: Buffers, state: State) -> tuple[dict[str, Array], tuple[Placement, ...]]:
         """The long way, for what `shortcut` does not take. It also says where the layers ran."""
         if not (self._call and self._call.repeats(feed, out)):
             self._forget()
             if resident.is_resident(feed) or resident.is_resident(out):
-                self._call = resident.Call(self.dispatcher, self.inputs, self.resizable, feed, out)
+                self._call = resident.DeviceRun(self.dispatcher, self.inputs, self.resizable, feed, out)
         if call := self._call:
             results = call.run(draft := dict(state.arrays), state.entropy)
             state.commit(draft)

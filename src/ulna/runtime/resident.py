@@ -30,7 +30,7 @@ def _values(given: Any) -> list[Any]:
     return [*given, *given.values()] if isinstance(given, Mapping) else [given]
 
 
-class Call:
+class DeviceRun:
     """A run's arguments, checked. If an input is on the device, so are the outputs that `out` does not place."""
 
     def __init__(

@@ -11,7 +11,7 @@ from ulna.backends import Options
 from ulna.backends.cpu import abi, isa
 from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.compiler import machine_code
-from ulna.backends.cpu.program import Runner, Step
+from ulna.backends.cpu.program import KernelCall, Runner
 from ulna.loops import INDEX, Kernel
 from ulna.loops.llvm import module, render
 
@@ -31,7 +31,7 @@ def run(monkeypatch):
         with k.loop(last, first) as task:
             write(k, k.pointer(bases.load(len(abi.Base)), INDEX), task)
         objects = real.objects | {"count": machine_code(module({"count": render(k)}), host.triple)}
-        steps = [Step("count", *step, table=[]) for step in steps]
+        steps = [KernelCall("count", *step, table=[]) for step in steps]
         Runner(replace(real, objects=objects, constants=[], steps=steps, arrays=1), cpu).run(counts)
         return counts.tolist()
 

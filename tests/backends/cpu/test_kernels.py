@@ -61,7 +61,7 @@ def test_winograd_takes_its_cases_and_needs_fast_math_only_for_floats(case):
 @pytest.mark.parametrize("case", CHAINS, ids=str)
 def test_small_weights_are_multiplied_as_bytes_without_vnni(case):
     weights = centered_weights(lowered(case).node)
-    assert integer_dot(AVX2, weights.reshape(len(weights), 1, -1), rows=35)[0].halves
+    assert integer_dot(AVX2, weights.reshape(len(weights), 1, -1), rows=35)[0].saturating
 
 
 def test_an_instruction_set_that_the_processor_lacks_is_refused(monkeypatch):

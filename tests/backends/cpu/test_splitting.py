@@ -20,8 +20,8 @@ def test_the_parts_add_up_and_no_input_can_overflow_them(dot, spread):
     for words in (parts.main, parts.leftovers):
         assert np.array_equal(words.astype(np.int8), words)
         pairs = words.reshape(-1, 2).astype(int)
-        assert not dot.halves or (255 * np.abs(pairs.sum(axis=1)) < 1 << 15).all()
-    if dot.halves:
+        assert not dot.saturating or (255 * np.abs(pairs.sum(axis=1)) < 1 << 15).all()
+    if dot.saturating:
         chains, starts = in_chains(parts.main, dot.chain).astype(int), chain_starts(parts.main, dot.chain)
         for sign in (np.minimum, np.maximum):
             reached = starts + 255 * sign(chains, 0).sum(axis=(3, 6))

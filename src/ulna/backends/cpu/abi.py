@@ -38,7 +38,7 @@ class Context(_Fields):
     FUNCTIONS = auto()
 
 
-class Step(_Fields):
+class KernelCallField(_Fields):
     KERNEL = auto()
     TABLE = auto()
     TASKS = auto()

@@ -7,13 +7,13 @@ values once, for all its rows.
 import math
 
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.multiply import PACKING_ROWS, Panels, float_rows
+from ulna.backends.cpu.multiply import PACKING_ROWS, MatrixPanels, float_rows
 from ulna.backends.cpu.tiles import divide_work
 from ulna.core import ceil_divide, round_up
 from ulna.kernels.evaluator import fold
 from ulna.kernels.formula import Scores
 from ulna.kernels.frame import flat_offset, unravel
-from ulna.loops import F32, Pointer, Value
+from ulna.loops import F32, Pointer, Register
 from ulna.loops.mathematics import decay
 from ulna.primitives import Attention
 
@@ -28,8 +28,8 @@ def attention(frame: CpuFrame) -> None:
     share = divide_work(rows, rows, 1, math.prod(batch), frame.threads, 2 * PACKING_ROWS)[0]
     most = min(max(frame.isa.level2_bytes // (32 * length), _LEAST_ROWS), _MOST_ROWS)
     height, pitch = ceil_divide(share, ceil_divide(share, most)), round_up(length, frame.lanes(F32))
-    by_key = Panels(frame, height, keys.shape[-1], length)
-    by_column = Panels(frame, height, length, values.shape[-1])
+    by_key = MatrixPanels(frame, height, keys.shape[-1], length)
+    by_column = MatrixPanels(frame, height, length, values.shape[-1])
     weights, sums, scores = frame.scratch(F32, height * pitch), frame.scratch(F32, height), Scores(frame)
     extents, result = (math.prod(batch), ceil_divide(rows, share)), frame.outputs[0]
     with frame.tasks(math.prod(extents)) as task:
@@ -43,10 +43,10 @@ def attention(frame: CpuFrame) -> None:
         with k.loop(share, step=height) as block:
             first = (part * share).minimum(rows - share) + block.minimum(share - height)
 
-            def keep_scores(row: Value, column: Value, products: Value) -> None:
+            def keep_scores(row: Register, column: Register, products: Register) -> None:
                 weights.store(row * pitch + column, scores.at(number, first + row, column, products))
 
-            def store(row: Value, column: Value, total: Value) -> None:
+            def store(row: Register, column: Register, total: Register) -> None:
                 mean = total / (divisor := sums.load(row))
                 mean = divisor.is_nan().select(0, mean) if primitive.guarded else mean
                 output.store((first + row) * result.strides[-2] + column, mean.cast(output.element))
@@ -58,7 +58,7 @@ def attention(frame: CpuFrame) -> None:
             by_column.multiply_all(weights, pitch, packed_values, store)
 
 
-def _exponentiate(frame: CpuFrame, row: Pointer, length: int, pitch: int) -> Value:
+def _exponentiate(frame: CpuFrame, row: Pointer, length: int, pitch: int) -> Register:
     """Replaces the scores by their exponentials, less the largest, and gives the sum. A NaN reaches that."""
     k, lanes = frame.k, frame.lanes(F32)
     if length < pitch:

@@ -12,7 +12,7 @@ from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.halves import conversions
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.memory import Constant
-from ulna.backends.cpu.program import DRIVER, Program, Step
+from ulna.backends.cpu.program import DRIVER, KernelCall, Program
 from ulna.backends.cpu.system import links_itself
 from ulna.backends.options import Options
 from ulna.core import ceil_divide
@@ -63,7 +63,7 @@ class Assembly:
         # The arrays' bases come last, and so far they count from the end.
         bases = len(abi.Base) + len(self.constants) + self.arrays
         self.steps = [
-            Step(
+            KernelCall(
                 kernel.name,
                 kernel.tasks,
                 kernel.threads,

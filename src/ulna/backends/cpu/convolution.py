@@ -8,12 +8,20 @@ import numpy as np
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.image import Image, Staging, centered_weights
 from ulna.backends.cpu.isa.base import FLOAT
-from ulna.backends.cpu.panels import Panels, best_fold, integer_dot
-from ulna.backends.cpu.tiles import MANY, Heights, Tiler, divide_work, for_each_panel, for_each_tile, turn_of
+from ulna.backends.cpu.panels import WeightPanels, best_fold, integer_dot
+from ulna.backends.cpu.tiles import (
+    MANY,
+    Heights,
+    Tiler,
+    divide_work,
+    for_each_panel,
+    for_each_tile,
+    tile_position,
+)
 from ulna.core import ceil_divide
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
-from ulna.loops import INDEX, Pointer, Value
+from ulna.loops import INDEX, Pointer, Register
 from ulna.primitives import Convolve
 
 _LEVEL1_BYTES = 16 << 10
@@ -28,9 +36,9 @@ class _Block:
     """What one task works on."""
 
     source: Pointer
-    first_row: Value
-    group: Value
-    share: Value
+    first_row: Register
+    group: Register
+    share: Register
 
 
 class Convolution:
@@ -62,7 +70,7 @@ class Convolution:
             bias = bias - self.staging.zero_point * weights.reshape(len(bias), -1).sum(axis=1, dtype=np.int64)
         weights, rows = weights.reshape(self.groups, self.columns, -1, run), self.epilogue.rows
         tiler = best_fold(Tiler(frame.isa, self.dot), rows, *weights.shape[1:])[0]
-        self.panels = Panels(frame, tiler, weights, bias.reshape(self.groups, -1), outer, rows)
+        self.panels = WeightPanels(frame, tiler, weights, bias.reshape(self.groups, -1), outer, rows)
         self._divide()
         self._locate_rows()
 
@@ -118,15 +126,15 @@ class Convolution:
             number, group, strip, share = unravel(task, extents)
             self._lines(number, group, (strip * self.lines).minimum(lines.outputs - self.lines), share)
 
-    def write_line(self, line: Value) -> None:
+    def write_line(self, line: Register) -> None:
         zero = self.k.index(0)
         with self.k.loop(self.groups) as group:
             self._lines(zero, group, line, zero)
 
-    def _lines(self, number: Value, group: Value, line: Value, share: Value) -> None:
+    def _lines(self, number: Register, group: Register, line: Register, share: Register) -> None:
         frame, image, lines = self.frame, self.image, self.image.lines
 
-        def source(line: Value) -> Pointer:
+        def source(line: Register) -> Pointer:
             return image.line(frame, number, line) + group * self.channels
 
         if self.staged:
@@ -143,14 +151,14 @@ class Convolution:
         def heights(columns: int) -> Heights:
             return self.panels.heights(self.rows, columns)
 
-        def across(row: Value, height: int) -> None:
-            def panel(column: Value, columns: int) -> None:
+        def across(row: Register, height: int) -> None:
+            def panel(column: Register, columns: int) -> None:
                 self._tile(block, row, height, column, columns)
 
             for_each_panel(k, self.columns, width, block.share, self.shares, panel)
 
-        def down(column: Value, columns: int) -> None:
-            def tile(row: Value, height: int) -> None:
+        def down(column: Register, columns: int) -> None:
+            def tile(row: Register, height: int) -> None:
                 self._tile(block, row, height, column, columns)
 
             for_each_tile(k, self.rows, heights(columns), tile)
@@ -160,7 +168,7 @@ class Convolution:
         else:
             for_each_panel(k, self.columns, width, block.share, self.shares, down)
 
-    def _tile(self, block: _Block, row: Value, height: int, column: Value, columns: int) -> None:
+    def _tile(self, block: _Block, row: Register, height: int, column: Register, columns: int) -> None:
         rows = [
             block.source
             + (self.offsets.load(row + i).cast(INDEX) if self.offsets else (row + i) * self.spacing)
@@ -173,8 +181,8 @@ class Convolution:
                 columns,
                 self.frame.isa.level2_bytes,
             )
-        turn = None if self.resident or height == self.rows else turn_of(row, height, self.rows)
-        totals = self.panels.multiply(rows, block.group, column, columns, turn)
+        position = None if self.resident or height == self.rows else tile_position(row, height, self.rows)
+        totals = self.panels.multiply(rows, block.group, column, columns, position)
         with self.frame.finishing():
             for i, total in enumerate(totals):
                 self.epilogue.store(

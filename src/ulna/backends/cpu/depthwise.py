@@ -17,7 +17,7 @@ from ulna.backends.cpu.panels import as_words
 from ulna.core import ceil_divide
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
-from ulna.loops import I32, Index, Pointer, Value, Variable, join
+from ulna.loops import I32, Index, Pointer, Register, Variable, join
 
 _MOST_SUMS = 16
 _UNROLLED_WORDS = 3
@@ -40,7 +40,7 @@ class DepthwiseConvolution:
         if not image.element.is_float:
             narrow = weights.min() >= -128 and weights.max() <= 127 and image.lines.taps > 2
             *quads, general = isa.depthwise or (*isa.quads, isa.pairs)
-            self.dot = next((dot for dot in quads if narrow and not dot.halves), general)
+            self.dot = next((dot for dot in quads if narrow and not dot.saturating), general)
         self.width = isa.lanes * self.dot.vectors
         # Bytes of the other sign are moved by 128.
         self.shift = self.dot.x.limits[0] - image.element.limits[0] if self.dot.depth == 4 else 0
@@ -88,7 +88,7 @@ class DepthwiseConvolution:
             number, line = unravel(task, extents)
             self.write_line(line, number)
 
-    def write_line(self, line: Value, number: Index = 0) -> None:
+    def write_line(self, line: Register, number: Index = 0) -> None:
         frame, k, image, lines, pixels = self.frame, self.k, self.image, self.image.lines, self.image.pixels
         blank = None
         if lines.pads:
@@ -115,7 +115,7 @@ class DepthwiseConvolution:
             starts = list(map(source, range(lines.taps)))
             self._line(lambda tap: starts[k.index(tap).known], line + number * lines.outputs)
 
-    def _line(self, source: _Lines, line: Value) -> None:
+    def _line(self, source: _Lines, line: Register) -> None:
         """One line of output. Tiles that meet the padding in the same way share their code."""
         k, pixels, unit = self.k, self.image.pixels, self.lanes * self.vectors
 
@@ -145,8 +145,8 @@ class DepthwiseConvolution:
                         self.epilogue.store(line * pixels.outputs + pixel + i, channel, total)
 
     def _tile(
-        self, source: _Lines, offset: Value, channel: Value, count: int, present: frozenset[int]
-    ) -> list[Value]:
+        self, source: _Lines, offset: Register, channel: Register, count: int, present: frozenset[int]
+    ) -> list[Register]:
         depth, taps, width = self.dot.depth, self.image.lines.taps, self.width
         firsts = [channel + v * self.lanes for v in range(self.vectors)]
         biases = [self.bias.load(first, self.lanes).widened(width) for first in firsts]
@@ -173,7 +173,7 @@ class DepthwiseConvolution:
     ) -> None:
         """One word of every column, to the sums of one vector of channels."""
         pixels, dot, isa = self.image.pixels, self.dot, self.frame.isa
-        held: dict[int, Value] = {}
+        held: dict[int, Register] = {}
         users: dict[int, list[tuple[int, int]]] = {}
         for i in range(len(sums)):
             for tap in range(pixels.taps):
@@ -181,7 +181,7 @@ class DepthwiseConvolution:
         zero_point = self.image.zero_point + self.shift
         columns = [column for column in sorted(users) if column in present or zero_point]
 
-        def load(column: int) -> list[Value]:
+        def load(column: int) -> list[Register]:
             for _, tap in users[column]:
                 if tap not in held:
                     loaded = weights.load(tap * self.channels * dot.depth, self.lanes * dot.depth)
@@ -189,7 +189,7 @@ class DepthwiseConvolution:
             lines = starts if column in present else ()
             return [start.load(column * pixels.stride, self.lanes).widened(self.width) for start in lines]
 
-        def interleaved(parts: list[Value]) -> Value:
+        def interleaved(parts: list[Register]) -> Register:
             if not parts:
                 return self.k.literal(zero_point, dot.x, self.width * dot.depth).reinterpret(I32)
             x = dot.interleave([part.reinterpret(dot.x) if dot.depth == 4 else part for part in parts], dot.x)

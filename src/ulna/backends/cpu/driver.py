@@ -12,12 +12,12 @@ from ulna.backends.cpu.abi import (
     MAILBOX_WORDS,
     RADIX,
     Context,
+    KernelCallField,
     Mailbox,
     State,
-    Step,
 )
 from ulna.backends.cpu.isa.base import InstructionSet
-from ulna.loops import BOOL, I32, INDEX, Index, Kernel, Pointer, Type, Value
+from ulna.loops import BOOL, I32, INDEX, Index, Kernel, Pointer, Register, Type
 from ulna.loops.kernel import VOID
 
 # About a third of a millisecond: longer than the gaps within a run, or between runs in a loop.
@@ -29,7 +29,7 @@ _BUFFER_WORDS = 16
 
 
 class _Ticket:
-    def __init__(self, word: Value) -> None:
+    def __init__(self, word: Register) -> None:
         self.threads, self.pieces = word // RADIX % RADIX, word % RADIX
         self.start = word - word % RADIX**2
         """A share's progress before any piece is claimed."""
@@ -42,35 +42,40 @@ class _Driver(Kernel):
         self.isa = isa
         self.functions: Pointer
 
-    def call(self, function: Value, *args: Index, result: Type = VOID) -> Value:
+    def call(self, function: Register, *args: Index, result: Type = VOID) -> Register:
         return self.effect("call", [function, *map(self.index, args)], result)
 
-    def library(self, name: str, *args: Index, result: Type = VOID) -> Value:
+    def library(self, name: str, *args: Index, result: Type = VOID) -> Register:
         return self.call(self.functions.load(list(FUNCTIONS).index(name)), *args, result=result)
 
-    def record(self, address: Value) -> Pointer:
+    def record(self, address: Register) -> Pointer:
         return self.pointer(address, INDEX)
 
-    def watch(self, word: Pointer) -> Value:
+    def watch(self, word: Pointer) -> Register:
         return self.effect("atomic_load", [word.address], INDEX)
 
-    def exchange(self, word: Pointer, new: Index) -> Value:
+    def exchange(self, word: Pointer, new: Index) -> Register:
         return self.effect("exchange", [word.address, self.index(new)], INDEX)
 
-    def change(self, word: Pointer, old: Index, new: Index) -> Value:
+    def change(self, word: Pointer, old: Index, new: Index) -> Register:
         """Whether it held `old`, and so was changed."""
         return self.effect("compare_exchange", [word.address, self.index(old), self.index(new)], BOOL)
 
     def run_tasks(self, context: Pointer, step: Pointer, first: Index, last: Index, thread: Index) -> None:
         scratch = context.load(Context.SCRATCH) + context.load(Context.SCRATCH_BYTES) * thread
         self.call(
-            step.load(Step.KERNEL), step.load(Step.TABLE), context.load(Context.BASES), first, last, scratch
+            step.load(KernelCallField.KERNEL),
+            step.load(KernelCallField.TABLE),
+            context.load(Context.BASES),
+            first,
+            last,
+            scratch,
         )
 
-    def run_shares(self, caller: Pointer, ticket: _Ticket, thread: Index, shares: Value) -> None:
+    def run_shares(self, caller: Pointer, ticket: _Ticket, thread: Index, shares: Register) -> None:
         """Does what nobody has claimed of that many shares, starting with the thread's own."""
-        with self.loop(shares) as turn, self.loop(None):
-            share = (turn + thread) % ticket.threads
+        with self.loop(shares) as offset, self.loop(None):
+            share = (offset + thread) % ticket.threads
             progress = caller + (share * MAILBOX_WORDS + Mailbox.PROGRESS)
             seen = self.watch(progress)
             since = seen.maximum(ticket.start) - ticket.start  # In a later step, this is past all the pieces.
@@ -78,15 +83,15 @@ class _Driver(Kernel):
             with self.when(self.change(progress, seen, ticket.start + since + RADIX)):
                 # Only now is the step safe to read, since the caller will not move on until this piece is done.
                 context, step = (self.record(caller.load(at)) for at in (Mailbox.CONTEXT, Mailbox.STEP))
-                piece, tasks = share * ticket.pieces + claimed, step.load(Step.TASKS)
+                piece, tasks = share * ticket.pieces + claimed, step.load(KernelCallField.TASKS)
                 first, last = (
                     tasks * edge // (ticket.threads * ticket.pieces) for edge in (piece, piece + 1)
                 )
                 self.run_tasks(context, step, first, last, thread)
                 self.effect("atomic_add", [progress.address, self.index(1)], INDEX)
 
-    def spin(self, spins: Value, patience: int) -> None:
-        """One turn of a wait. With more threads than cores, the one that has the work may need this very core."""
+    def spin(self, spins: Register, patience: int) -> None:
+        """One iteration of a spin-wait. It yields now and then, since the thread with the work may need this core."""
         self.isa.pause(self)
         with self.when((spins % patience).equal(patience - 1)):
             self.library("yield_core")
@@ -115,11 +120,11 @@ def run(isa: InstructionSet) -> Kernel:
         thread = k.library("save_thread", result=INDEX)
         _note_time(k, context, 0)
         with k.loop(context.load(Context.STEP_COUNT)) as number:
-            step = k.record(context.load(Context.STEPS)) + number * len(Step)
-            with k.when(step.load(Step.THREADS) > 1):
+            step = k.record(context.load(Context.STEPS)) + number * len(KernelCallField)
+            with k.when(step.load(KernelCallField.THREADS) > 1):
                 _share(k, context, step)
             with k.otherwise():
-                k.run_tasks(context, step, 0, step.load(Step.TASKS), 0)
+                k.run_tasks(context, step, 0, step.load(KernelCallField.TASKS), 0)
             _note_time(k, context, number + 1)
         k.library("restore_thread", thread)
         result.value = k.library("make_bool", 1, result=INDEX)
@@ -137,11 +142,13 @@ def _note_time(k: _Driver, context: Pointer, position: Index) -> None:
 
 
 def _share(k: _Driver, context: Pointer, step: Pointer) -> None:
-    threads, own = step.load(Step.THREADS), k.record(context.load(Context.MAILBOXES))
+    threads, own = step.load(KernelCallField.THREADS), k.record(context.load(Context.MAILBOXES))
     own.store(Mailbox.STEP, step.as_index)
     own.store(Mailbox.CONTEXT, context.as_index)
     serial = own.load(Mailbox.TICKET) // RADIX**2 + 1
-    k.exchange(own + Mailbox.TICKET, word := (serial * RADIX + threads) * RADIX + step.load(Step.PIECES))
+    k.exchange(
+        own + Mailbox.TICKET, word := (serial * RADIX + threads) * RADIX + step.load(KernelCallField.PIECES)
+    )
     with k.loop(threads, start=1) as thread:
         state = (mailbox := own + thread * MAILBOX_WORDS) + Mailbox.STATE
         with k.when(k.watch(state).equal(State.ASLEEP)), k.when(k.change(state, State.ASLEEP, State.AWAKE)):

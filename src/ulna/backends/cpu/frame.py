@@ -7,7 +7,7 @@ from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.core import round_up
 from ulna.graph import Node
 from ulna.kernels.frame import Argument, Frame
-from ulna.loops import INDEX, U8, Pointer, Type, Value
+from ulna.loops import INDEX, U8, Pointer, Register, Type
 from ulna.primitives import Primitive, View
 
 
@@ -36,7 +36,7 @@ class CpuFrame(Frame):
         """Two registers' worth, which gives the processor independent work and fills a narrowing."""
         return 2 * self.isa.vector_bytes // type.bytes
 
-    def to_bytes(self, whole: Value, zero_point: int, type: Type) -> Value:
+    def to_bytes(self, whole: Register, zero_point: int, type: Type) -> Register:
         return self.isa.to_bytes(whole, zero_point, type)
 
     def finishing(self) -> AbstractContextManager[None]:
@@ -48,7 +48,7 @@ class CpuFrame(Frame):
             entry = self._table + 2 * len(self.arguments)
             return self.k.pointer(self._bases.load(entry.load()) + entry.load(1), element)
 
-    def image(self, line: Value) -> Pointer:
+    def image(self, line: Register) -> Pointer:
         """The first input, for reading that line of it."""
         return self.input(0)
 
@@ -60,7 +60,7 @@ class CpuFrame(Frame):
         return pointer
 
     @contextmanager
-    def tasks(self, count: int) -> Iterator[Value]:
+    def tasks(self, count: int) -> Iterator[Register]:
         self.task_count = count
         with self.k.loop(self._last, self._first) as task:
             yield task if count > 1 else self.k.index(0)

@@ -11,7 +11,7 @@ from ulna.core import Array
 from ulna.graph import Node
 from ulna.kernels.frame import unravel
 from ulna.kernels.span import Span, spans_of
-from ulna.loops import F32, Index, Pointer, Type, Value, zipped
+from ulna.loops import F32, Index, Pointer, Register, Type, zipped
 from ulna.primitives import Convolve, View
 
 
@@ -53,7 +53,7 @@ class Image:
     def count(self) -> int:
         return math.prod(size for size, _ in self.batches)
 
-    def line(self, frame: CpuFrame, image: Value, line: Value) -> Pointer:
+    def line(self, frame: CpuFrame, image: Register, line: Register) -> Pointer:
         indices = unravel(image, [size for size, _ in self.batches])
         origin = sum(index * stride for index, (_, stride) in zip(indices, self.batches, strict=True))
         return frame.image(line) + origin + line * self.lines.stride
@@ -68,7 +68,7 @@ def centered_weights(node: Node) -> Array:
     return weights - np.array(node.layer.weights_zero_points, np.int16).reshape(-1, *[1] * (weights.ndim - 1))
 
 
-def for_each_vector(frame: CpuFrame, count: int, lanes: int, body: Callable[[Value, int], None]) -> None:
+def for_each_vector(frame: CpuFrame, count: int, lanes: int, body: Callable[[Register, int], None]) -> None:
     """Covers `count` elements. The last vector overlaps the one before, so doing one twice must be harmless."""
     k, lanes = frame.k, min(lanes, 1 << count.bit_length() >> 1)
     if count >= lanes > 0:
@@ -102,12 +102,14 @@ class Staging:
     def line_elements(self) -> int:
         return self.width * self.channels
 
-    def convert(self, x: Value) -> Value:
+    def convert(self, x: Register) -> Register:
         if x.type.is_float:
             return x.cast(F32)
         return x.cast(self.type) - self.shift if self.shift else x.cast(self.type)
 
-    def lines(self, source: Callable[[Value], Pointer], first: Value, count: int, target: Pointer) -> None:
+    def lines(
+        self, source: Callable[[Register], Pointer], first: Register, count: int, target: Pointer
+    ) -> None:
         """`source` gives a line of the image. `first` counts from the start of the padding."""
         lines, pixels = self.image.lines, self.image.pixels
         dense = self.frame.inputs[0].has_dense_rows and (pixels.extent == 1 or pixels.stride == self.channels)
@@ -123,7 +125,7 @@ class Staging:
             line = first + number - lines.before
             self._line(source(line), line, target + number * self.line_elements)
 
-    def _line(self, source: Pointer, line: Value, target: Pointer) -> None:
+    def _line(self, source: Pointer, line: Register, target: Pointer) -> None:
         k, lines, pixels, channels = self.frame.k, self.image.lines, self.image.pixels, self.channels
         before = min(pixels.before, self.width)
         copied = min(pixels.extent, self.width - before)

@@ -6,9 +6,8 @@ from typing import Self
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.core import Array
-from ulna.graph import Node, origins_of
-from ulna.graph import Value as Tensor
-from ulna.loops import Pointer, Type, Value
+from ulna.graph import Node, Value, origins_of
+from ulna.loops import Pointer, Register, Type
 from ulna.primitives import Buffer, Primitive, View
 
 
@@ -25,7 +24,7 @@ class Joined(Primitive):
         return Node(joined, joined.inputs, members[-1].outputs, name, origins)
 
     @property
-    def inputs(self) -> tuple[Tensor, ...]:
+    def inputs(self) -> tuple[Value, ...]:
         within = {member.output for member in self.members}
         return tuple(dict.fromkeys(x for member in self.members for x in member.inputs if x not in within))
 
@@ -39,20 +38,22 @@ class Joined(Primitive):
 
 
 @dataclass(frozen=True)
-class Held:
+class SliceBuffer:
     """Some slices of a dense tensor, each in a slot of `size` elements."""
 
     pointer: Pointer
     size: int
     view: View
-    slot: Callable[[Value], Value]
+    slot: Callable[[Register], Register]
 
     @classmethod
-    def of(cls, frame: CpuFrame, x: Tensor, size: int, slots: int, slot: Callable[[Value], Value]) -> "Held":
+    def of(
+        cls, frame: CpuFrame, x: Value, size: int, slots: int, slot: Callable[[Register], Register]
+    ) -> "SliceBuffer":
         view = View.dense(Buffer("arena", slots * size * x.dtype.itemsize), x.shape)
         return cls(frame.scratch(Type.of(x.dtype), slots * size), size, view, slot)
 
-    def around(self, place: Value) -> Pointer:
+    def around(self, place: Register) -> Pointer:
         """Where the whole tensor would start, for that slice to be in its slot."""
         return self.pointer + (self.slot(place) - place) * self.size
 
@@ -60,20 +61,26 @@ class Held:
 class MemberFrame(CpuFrame):
     """One member's part of the whole kernel's frame."""
 
-    def __init__(self, whole: CpuFrame, node: Node, held: Mapping[Tensor, Held]) -> None:
+    def __init__(self, whole: CpuFrame, node: Node, buffers: Mapping[Value, SliceBuffer]) -> None:
         assert isinstance(whole.node.layer, Joined)
-        self._whole, self._held, self._outer = whole, held, (*whole.node.layer.inputs, whole.node.output)
+        self._whole, self._buffers, self._outer = (
+            whole,
+            buffers,
+            (*whole.node.layer.inputs, whole.node.output),
+        )
         views = dict(zip(self._outer, whole.inputs + whole.outputs, strict=True))
-        views |= {x: part.view for x, part in held.items()}
+        views |= {x: part.view for x, part in buffers.items()}
         super().__init__(node, [views[x] for x in node.inputs], [views[node.output]], whole.isa, 1)
-        self.k, self.whole_image = whole.k, node.inputs[0] not in held
-        self.place: Value
+        self.k, self.whole_image = whole.k, node.inputs[0] not in buffers
+        self.place: Register
         """The slice that it is writing."""
 
-    def _around(self, x: Tensor, place: Value) -> Pointer:
-        return self._held[x].around(place) if x in self._held else self._whole.tensor(self._outer.index(x))
+    def _around(self, x: Value, place: Register) -> Pointer:
+        return (
+            self._buffers[x].around(place) if x in self._buffers else self._whole.tensor(self._outer.index(x))
+        )
 
-    def image(self, line: Value) -> Pointer:
+    def image(self, line: Register) -> Pointer:
         return self._around(self.node.inputs[0], line)
 
     def input(self, position: int) -> Pointer:

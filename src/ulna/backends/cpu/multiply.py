@@ -11,16 +11,16 @@ from ulna.core import ceil_divide, round_up
 from ulna.kernels.compute import SQUARE, transposed
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import flat_offset, unravel
-from ulna.loops import F32, Pointer, Value
+from ulna.loops import F32, Pointer, Register
 
 # Packing a panel costs about as much as multiplying it by this many rows.
 PACKING_ROWS = 8
 
-Store = Callable[[Value, Value, Value], None]
+Store = Callable[[Register, Register, Register], None]
 """Takes a row, the first of some columns, and their sums."""
 
 
-class Panels:
+class MatrixPanels:
     """A matrix of [depth, columns], cut into panels that blocks of `height` rows are multiplied by."""
 
     def __init__(self, frame: CpuFrame, height: int, depth: int, columns: int) -> None:
@@ -46,12 +46,12 @@ class Panels:
                 panel.store((top + i) * pitch + left, line)
 
     def multiply(
-        self, x: Pointer, stride: int, panel: Pointer, column: Value, count: int, store: Store
+        self, x: Pointer, stride: int, panel: Pointer, column: Register, count: int, store: Store
     ) -> None:
         """The rows of `x` by the panel of `count` columns that starts at `column`."""
         k, lanes, vectors = self.k, self.lanes, ceil_divide(count, self.lanes)
 
-        def tile(row: Value, tall: int) -> None:
+        def tile(row: Register, tall: int) -> None:
             sums = self.tiler.multiply(
                 [x + (row + i) * stride for i in range(tall)],
                 [(self.depth, 1)],
@@ -73,17 +73,17 @@ class Panels:
     def multiply_all(self, x: Pointer, stride: int, packed: Pointer, store: Store) -> None:
         self._each(lambda at, count: self.multiply(x, stride, packed + at * self.depth, at, count, store))
 
-    def _each(self, panel: Callable[[Value, int], None]) -> None:
+    def _each(self, panel: Callable[[Register, int], None]) -> None:
         for_each_panel(self.k, self.columns, self.width, self.k.index(0), 1, panel)
 
 
 def multiply(frame: CpuFrame) -> None:
     (left, right), epilogue = frame.inputs[:2], Epilogue(frame)
     (*batch, rows, depth), columns = left.shape, right.shape[-1]
-    count = ceil_divide(columns, Panels(frame, rows, depth, columns).width)
+    count = ceil_divide(columns, MatrixPanels(frame, rows, depth, columns).width)
     most = max(64, frame.isa.level2_bytes // (8 * depth))
     height, shares = divide_work(rows, most, count, math.prod(batch), frame.threads, PACKING_ROWS)
-    panels = Panels(frame, height, depth, columns)
+    panels = MatrixPanels(frame, height, depth, columns)
     extents = math.prod(batch), ceil_divide(rows, height), shares
     packed = frame.scratch(F32, depth * panels.width)
     with frame.tasks(math.prod(extents)) as task:
@@ -93,10 +93,10 @@ def multiply(frame: CpuFrame) -> None:
         x, stride = float_rows(frame, x, height)
         y = frame.input(1) + flat_offset(right, number, slice(-2))
 
-        def store(row: Value, column: Value, total: Value) -> None:
+        def store(row: Register, column: Register, total: Register) -> None:
             epilogue.store(number * rows + first + row, column, total)
 
-        def panel(column: Value, count: int) -> None:
+        def panel(column: Register, count: int) -> None:
             panels.pack(packed, y + column * right.strides[-1], (right.strides[-2], right.strides[-1]), count)
             panels.multiply(x, stride, packed, column, count, store)
 
@@ -111,7 +111,7 @@ def float_rows(frame: CpuFrame, x: Pointer, rows: int) -> tuple[Pointer, int]:
     wide = frame.scratch(F32, rows * depth)
     with frame.k.loop(rows) as row:
 
-        def widen(index: Value, lanes: int) -> None:
+        def widen(index: Register, lanes: int) -> None:
             wide.store(row * depth + index, x.load(row * stride + index, lanes).cast(F32))
 
         for_each_vector(frame, depth, frame.lanes(F32), widen)

@@ -12,7 +12,7 @@ from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet
 from ulna.backends.cpu.splitting import Split, chain_starts, split
 from ulna.backends.cpu.tiles import Heights, Tiler, Walk
 from ulna.core import Array, ceil_divide
-from ulna.loops import INDEX, Pointer, Value, Variable
+from ulna.loops import INDEX, Pointer, Register, Variable
 
 # With no more rows than this, reading the weights takes longer than multiplying by them.
 FEW_ROWS = 4
@@ -41,13 +41,16 @@ def integer_dot(isa: InstructionSet, weights: Array, rows: int) -> tuple[Dot, fl
         if dot is isa.pairs:
             return steps * dot.cycles
         leftovers = len(split(words, dot).words) / len(words)
-        if not dot.halves:
+        if not dot.saturating:
             return (steps + 2 * leftovers) * dot.cycles
         chains = runs * math.ceil(steps / runs / dot.chain)
         chained = (steps + WIDENING_STEPS * chains) / (1 + WIDENING_STEPS / dot.chain) * dot.cycles
         return chained + (leftovers * _LEFTOVER_STEPS + _SETUP_STEPS) * isa.pairs.cycles
 
-    candidates = [isa.pairs, *(dot for dot in isa.quads if not (dot.halves or dot.tile) or rows > FEW_ROWS)]
+    candidates = [
+        isa.pairs,
+        *(dot for dot in isa.quads if not (dot.saturating or dot.tile) or rows > FEW_ROWS),
+    ]
     return min(((dot, cycles(dot)) for dot in candidates), key=lambda choice: choice[1])
 
 
@@ -80,7 +83,7 @@ def best_fold(tiler: Tiler, rows: int, columns: int, runs: int, run: int) -> tup
     return replace(tiler, fold=fold), cycles(fold)
 
 
-class Panels:
+class WeightPanels:
     """Takes weights of [groups, columns, runs, run], which are floats or int16, and a bias of [groups, columns].
 
     `outer` walks from run to run. A panel is `width` columns, with all the vectors of one word together.
@@ -110,7 +113,7 @@ class Panels:
             self._leftovers = self._list(parts) if parts.words.size else None
         elif rows <= FEW_ROWS and weights.size >= _LEAST_NARROWED:
             stored = _narrowest(weights, stored, frame.isa)
-        if dot.halves:
+        if dot.saturating:
             assert bias is not None
             starts = chain_starts(words, dot.chain)
             bias = bias - starts.sum(axis=(1, 2, 4), dtype=np.int64)
@@ -147,7 +150,7 @@ class Panels:
             constant(parts.leftovers.astype(np.int8)),
         )
 
-    def _load(self, weights: Pointer, vector: Value) -> Value:
+    def _load(self, weights: Pointer, vector: Register) -> Register:
         count = self.lanes * self.dot.depth
         loaded = weights.load(vector * count, count)
         return loaded.cast(self.dot.weights).reinterpret(self.dot.sums)
@@ -155,12 +158,12 @@ class Panels:
     def multiply(
         self,
         rows: Sequence[Pointer],
-        group: Value,
-        column: Value,
+        group: Register,
+        column: Register,
         columns: int,
-        turn: tuple[Value, int] | None = None,
-    ) -> list[Value]:
-        """Each row's sums for one panel. Given its `turn` among some tiles, they bring in the next between them."""
+        position: tuple[Register, int] | None = None,
+    ) -> list[Register]:
+        """Each row's sums for one panel. Given its `position` among some tiles, it prefetches its share of the next."""
         k, lanes, vectors = self.frame.k, self.lanes, self._vectors(columns)
         first = group * self.vectors + column // (lanes // self.tiler.fold)
         panel = self._weights + first * (self.words * lanes * self.dot.depth)
@@ -170,14 +173,14 @@ class Panels:
         ]
         initial = [partial(self._add_leftovers, rows, first + v, bias[v]) for v in range(vectors)]
 
-        def weights(word: Value, vector: int) -> Value:
+        def weights(word: Register, vector: int) -> Register:
             return self._load(panel, word * vectors + vector)
 
-        def prefetch(word: Value, count: int) -> None:
-            if turn:
-                pace = ceil_divide(vectors * lanes * self.dot.depth, turn[1])
+        def prefetch(word: Register, count: int) -> None:
+            if position:
+                pace = ceil_divide(vectors * lanes * self.dot.depth, position[1])
                 ahead = panel + (
-                    self.words * vectors * lanes * self.dot.depth + turn[0] * (self.words * pace)
+                    self.words * vectors * lanes * self.dot.depth + position[0] * (self.words * pace)
                 )
                 for extra in range(0, count * pace, 64 // panel.element.bytes):
                     ahead.prefetch(word * pace + extra)
@@ -185,7 +188,7 @@ class Panels:
         if self._starts:
             starts = self._starts + first * (self._chains * 2 * lanes)
 
-            def start(chain: Value, vector: int) -> Value:
+            def start(chain: Register, vector: int) -> Register:
                 return starts.load((chain * vectors + vector) * 2 * lanes, 2 * lanes)
 
             totals = self.tiler.multiply_chains(rows, self.walk, weights, initial, prefetch, start)
@@ -195,7 +198,7 @@ class Panels:
             totals = [x.shuffle(range(0, x.lanes, 2)) + x.shuffle(range(1, x.lanes, 2)) for x in totals]
         return totals
 
-    def _add_leftovers(self, rows: Sequence[Pointer], vector: Value, bias: Value) -> list[Value]:
+    def _add_leftovers(self, rows: Sequence[Pointer], vector: Register, bias: Register) -> list[Register]:
         if not self._leftovers:
             return [bias] * len(rows)
         (firsts, offsets, weights), sums = self._leftovers, [Variable(bias) for _ in rows]

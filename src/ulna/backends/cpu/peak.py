@@ -17,7 +17,7 @@ from ulna.backends.cpu.memory import address, aligned
 from ulna.backends.cpu.system import Code
 from ulna.backends.cpu.tiles import MANY, Tiler
 from ulna.core import Array
-from ulna.loops import I16, I32, INDEX, Kernel, Value
+from ulna.loops import I16, I32, INDEX, Kernel, Register
 from ulna.loops.llvm import module, render
 
 _WORDS = 96
@@ -67,11 +67,11 @@ def bare_tile(isa: InstructionSet, dot: Dot) -> tuple[Kernel, int]:
     panel = memory + height * _WORDS
     results, walk = panel + _WORDS * vectors * lanes, [(_WORDS, dot.depth)]
 
-    def weights(word: Value, vector: int) -> Value:
+    def weights(word: Register, vector: int) -> Register:
         return panel.load((word * vectors + vector) * lanes, lanes)
 
     with k.loop(times):
-        if dot.halves:
+        if dot.saturating:
             sums = tiler.multiply_chains(
                 rows,
                 walk,

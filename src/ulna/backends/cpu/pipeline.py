@@ -8,11 +8,11 @@ from ulna.backends.cpu.convolution import Convolution
 from ulna.backends.cpu.depthwise import DepthwiseConvolution
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.image import Image
-from ulna.backends.cpu.joined import Held, Joined, MemberFrame
+from ulna.backends.cpu.joined import Joined, MemberFrame, SliceBuffer
 from ulna.backends.cpu.tiles import MOST_ROUNDS
 from ulna.graph import Graph, Node
 from ulna.kernels.span import Span
-from ulna.loops import Value
+from ulna.loops import Register
 from ulna.primitives import Convolve, Depthwise, Primitive, View, axes_of
 
 _MOST_MEMBERS = 6
@@ -105,10 +105,10 @@ def pipeline(frame: CpuFrame) -> None:
     assert isinstance(primitive, Pipeline)
     *inner, last = primitive.members
 
-    def ring(member: int) -> Held:
+    def ring(member: int) -> SliceBuffer:
         x, slots = inner[member].output, primitive.slots(member)
         assert slots
-        return Held.of(frame, x, x.info.size // x.shape[1], slots, lambda line: line % slots)
+        return SliceBuffer.of(frame, x, x.info.size // x.shape[1], slots, lambda line: line % slots)
 
     rings = {node.output: ring(member) for member, node in enumerate(inner)}
     members = [MemberFrame(frame, node, rings) for node in primitive.members]
@@ -128,7 +128,7 @@ def pipeline(frame: CpuFrame) -> None:
             firsts.insert(0, (firsts[0] * kernel.image.lines.step - kernel.image.lines.before).maximum(0))
         done = list(map(k.variable, firsts))
 
-        def write_until(number: int, stop: Value) -> None:
+        def write_until(number: int, stop: Register) -> None:
             lines = kernels[number].image.lines
             with k.loop(stop, done[number].value) as line:
                 if number:

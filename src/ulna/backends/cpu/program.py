@@ -22,7 +22,7 @@ DRIVER = ("ulna_run", "ulna_work", "ulna_stop")
 
 
 @dataclass(frozen=True)
-class Step:
+class KernelCall:
     kernel: str
     tasks: int
     threads: int
@@ -36,7 +36,7 @@ class Program:
 
     objects: dict[str, bytes]
     constants: Sequence[Constant]
-    steps: Sequence[Step]
+    steps: Sequence[KernelCall]
     arrays: int
     arena_bytes: int
     scratch_bytes: int
@@ -67,7 +67,7 @@ class Program:
         parts: dict[str, Any] = {
             "objects": {name: block.tobytes() for name, block in zip(names, blocks, strict=False)},
             "constants": list(map(Constant.of, blocks[len(names) :], description["constants"])),
-            "steps": [Step(**step) for step in description["steps"]],
+            "steps": [KernelCall(**step) for step in description["steps"]],
         }
         return cls(**description | parts)
 

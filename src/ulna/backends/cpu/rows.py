@@ -8,7 +8,7 @@ from ulna.graph import Node
 from ulna.kernels.evaluator import COMBINE, Evaluator, fold
 from ulna.kernels.formula import Formula
 from ulna.kernels.passes import Total, passes
-from ulna.loops import F32, INDEX, Pointer, Value
+from ulna.loops import F32, INDEX, Pointer, Register
 from ulna.primitives import Axis, Expression, Rows, axes_of
 from ulna.primitives.expression import identity
 
@@ -42,7 +42,7 @@ class _Row:
         self.lanes = min(frame.lanes(F32), 1 << along.extent.bit_length() - 1)
         self.kept: dict[Expression, Pointer] = {}
 
-    def vectors(self, wanted: Expression) -> Iterator[tuple[Evaluator, Value]]:
+    def vectors(self, wanted: Expression) -> Iterator[tuple[Evaluator, Register]]:
         """The loop over whole vectors, and then what is left over, each with its index."""
         length = self.along.extent
         whole = length - length % self.lanes
@@ -52,7 +52,7 @@ class _Row:
         if whole < length:
             yield self._at(self.k.index(whole), length - whole), self.k.index(whole)
 
-    def _at(self, index: Value, lanes: int) -> Evaluator:
+    def _at(self, index: Register, lanes: int) -> Evaluator:
         evaluator = self.evaluator.bind(self.along, index, lanes)
         for part, memory in self.kept.items():
             evaluator.provide(part, memory.load(index, lanes))

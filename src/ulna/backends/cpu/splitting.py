@@ -67,7 +67,7 @@ def chain_starts(main: Array, chain: int) -> Array:
 def _safe_part(words: Array, dot: Dot) -> Array:
     """As much of each word as one step can take."""
     safe = np.clip(words, -128, 127)
-    if dot.halves:
+    if dot.saturating:
         first = safe[..., 0]
         safe[..., 1] = np.clip(safe[..., 1], -_PAIR_SUM - first, _PAIR_SUM - first)
     return safe
@@ -78,7 +78,7 @@ def _blame(chains: Array, dot: Dot) -> Array:
     unsafe = (
         (_safe_part(chains, dot) != chains).reshape(*chains.shape[:2], np.prod(chains.shape[2:])).any(axis=2)
     )
-    if not dot.halves:
+    if not dot.saturating:
         return unsafe
     sizes = np.abs(chains[..., 0]) + np.abs(chains[..., 1])
     excess = np.maximum(sizes.sum(axis=1, keepdims=True, dtype=np.int16) - _CHAIN_SPAN, 0)

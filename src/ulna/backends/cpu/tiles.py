@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import product
 
-from ulna.backends.cpu.isa.base import Dot, InstructionSet, Tile
+from ulna.backends.cpu.isa.base import Dot, InstructionSet, TileSums
 from ulna.core import ceil_divide
-from ulna.loops import Kernel, Pointer, Value, Variable, join
+from ulna.loops import Kernel, Pointer, Register, Variable, join
 
 # Each row of a tile may need a general register for its address.
 _MOST_ROWS = 10
@@ -34,7 +34,7 @@ Walk = Sequence[tuple[int, int]]
 """Nested loops over a row of x: the count of each and its stride in elements. The last steps word by word."""
 Heights = list[tuple[int, int]]
 """How many tiles there are of each height, tallest first."""
-Loader = Callable[[Value, int], Value]
+Loader = Callable[[Register, int], Register]
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,13 @@ class Tiler:
     fold: int = 1
     """How many neighboring lanes share a column, each taking its own word. It fills vectors when columns are few."""
 
-    def words(self, row: Pointer, step: int) -> Value:
+    def words(self, row: Pointer, step: int) -> Register:
         """What a row gives each lane at that step."""
         words = row.reinterpret(self.dot.sums).load(step * self.fold, self.fold)
         return words.shuffle([*range(self.fold)] * (self.isa.lanes // self.fold))
 
     @property
-    def tile(self) -> type[Tile] | None:
+    def tile(self) -> type[TileSums] | None:
         return self.dot.tile or (self.isa.tile if self.fold == 1 else None)
 
     def tallest(self, vectors: int) -> int:
@@ -119,15 +119,15 @@ class Tiler:
         rows: Sequence[Pointer],
         walk: Walk,
         weights: Loader,
-        initial: Sequence[Sequence[Value]],
-        each_step: Callable[[Value, int], None] = lambda word, count: None,
-    ) -> list[Value]:
+        initial: Sequence[Sequence[Register]],
+        each_step: Callable[[Register, int], None] = lambda word, count: None,
+    ) -> list[Register]:
         """Each row's sums as one vector. `initial` is by vector, then row. `weights(word, vector)` loads."""
         if self.tile:
             return self._multiply_in(self.tile(self.dot, initial), rows, walk, weights, each_step)
         sums = [[Variable(vector) for vector in row] for row in zip(*initial, strict=True)]
 
-        def steps(offset: Value, word: Value, _: Value, count: int) -> None:
+        def steps(offset: Register, word: Register, _: Register, count: int) -> None:
             each_step(word, count)
             for row, x, columns in self._operands(rows, offset, word, count, weights, len(initial)):
                 for total, column in zip(sums[row], columns, strict=True):
@@ -138,13 +138,13 @@ class Tiler:
 
     def _multiply_in(
         self,
-        tile: Tile,
+        tile: TileSums,
         rows: Sequence[Pointer],
         walk: Walk,
         weights: Loader,
-        each_step: Callable[[Value, int], None],
-    ) -> list[Value]:
-        def steps(offset: Value, word: Value, _: Value, count: int) -> None:
+        each_step: Callable[[Register, int], None],
+    ) -> list[Register]:
+        def steps(offset: Register, word: Register, _: Register, count: int) -> None:
             each_step(word, count)
             words = [(row + offset).reinterpret(self.dot.sums) for row in rows]
             tile.add(words, count, lambda step, vector: weights(word + step, vector))
@@ -157,35 +157,41 @@ class Tiler:
         rows: Sequence[Pointer],
         walk: Walk,
         weights: Loader,
-        initial: Sequence[Callable[[], Sequence[Value]]],
-        each_step: Callable[[Value, int], None],
+        initial: Sequence[Callable[[], Sequence[Register]]],
+        each_step: Callable[[Register, int], None],
         starts: Loader,
-    ) -> list[Value]:
+    ) -> list[Register]:
         """As `multiply`, but the registers hold 16-bit sums, from `starts(chain, vector)`, and memory the totals."""
-        k, halves, lanes, vectors = rows[0].kernel, self.dot.halves, self.isa.lanes, len(initial)
-        assert halves
+        k, saturating, lanes, vectors = rows[0].kernel, self.dot.saturating, self.isa.lanes, len(initial)
+        assert saturating
         totals = k.array(self.dot.sums, len(rows) * vectors * lanes)
         for vector, column_sums in enumerate(initial):
             for row, total in enumerate(column_sums()):
                 totals.store((row * vectors + vector) * lanes, total)
 
-        def steps(offset: Value, word: Value, chain: Value, count: int) -> None:
+        def steps(offset: Register, word: Register, chain: Register, count: int) -> None:
             each_step(word, count)
-            sums: dict[int, Value] = {}
+            sums: dict[int, Register] = {}
             for row, x, columns in self._operands(rows, offset, word, count, weights, vectors):
                 for vector, column in enumerate(columns):
                     place = row * vectors + vector
                     before = sums[place] if place in sums else starts(chain, vector)
-                    sums[place] = self.isa.pinned(before + halves.multiply(x, column))
+                    sums[place] = self.isa.pinned(before + saturating.multiply(x, column))
             for place, narrow in sums.items():
-                totals.store(place * lanes, totals.load(place * lanes, lanes) + halves.widen(narrow))
+                totals.store(place * lanes, totals.load(place * lanes, lanes) + saturating.widen(narrow))
 
         self._walk(k, walk, self.dot.chain, steps)
         return [totals.load(row * vectors * lanes, vectors * lanes) for row in range(len(rows))]
 
     def _operands(
-        self, rows: Sequence[Pointer], offset: Value, word: Value, count: int, weights: Loader, vectors: int
-    ) -> Iterator[tuple[int, Value, list[Value]]]:
+        self,
+        rows: Sequence[Pointer],
+        offset: Register,
+        word: Register,
+        count: int,
+        weights: Loader,
+        vectors: int,
+    ) -> Iterator[tuple[int, Register, list[Register]]]:
         """For each of `count` words and each row: its number, its word in every lane, and the weights."""
         starts = [row + offset for row in rows]
         for step in range(count):
@@ -195,7 +201,7 @@ class Tiler:
                 yield row, self.words(start, step), columns
 
     def _walk(
-        self, k: Kernel, walk: Walk, size: int, steps: Callable[[Value, Value, Value, int], None]
+        self, k: Kernel, walk: Walk, size: int, steps: Callable[[Register, Register, Register, int], None]
     ) -> None:
         """Calls `steps(offset in a row, first word, number, words)` for each piece of `size` words of each run."""
         *outer, (run, word_stride) = walk
@@ -208,7 +214,7 @@ class Tiler:
             offset = offset.pinned("r") if outer else offset
             pieces, rest = divmod(run, size)
 
-            def piece(index: Value, count: int) -> None:
+            def piece(index: Register, count: int) -> None:
                 word = index * size
                 steps(
                     offset + word * word_stride,
@@ -231,12 +237,12 @@ def _trip_words(run: int, products: int) -> int:
     return 2 if 2 * products >= _TRIP_PRODUCTS else _UNROLLED
 
 
-def turn_of(row: Value, height: int, rows: int) -> tuple[Value, int]:
+def tile_position(row: Register, height: int, rows: int) -> tuple[Register, int]:
     """Which tile starts at that row, and of how many, if all were as tall."""
     return (row + (height - 1)) // height, ceil_divide(rows, height)
 
 
-def for_each_tile(k: Kernel, rows: int, heights: Heights, tile: Callable[[Value, int], None]) -> None:
+def for_each_tile(k: Kernel, rows: int, heights: Heights, tile: Callable[[Register, int], None]) -> None:
     """Calls `tile(first row, height)` inside a loop for each height."""
     start = 0
     for count, height in heights:
@@ -247,7 +253,7 @@ def for_each_tile(k: Kernel, rows: int, heights: Heights, tile: Callable[[Value,
 
 
 def for_each_panel(
-    k: Kernel, columns: int, width: int, share: Value, shares: int, panel: Callable[[Value, int], None]
+    k: Kernel, columns: int, width: int, share: Register, shares: int, panel: Callable[[Register, int], None]
 ) -> None:
     """Calls `panel(first column, columns)` for one of `shares` even shares of the panels."""
     panels, whole = ceil_divide(columns, width), columns - columns % width

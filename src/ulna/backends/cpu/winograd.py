@@ -15,8 +15,8 @@ import numpy as np
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.image import Image, centered_weights, for_each_vector
 from ulna.backends.cpu.isa.base import FLOAT, InstructionSet
-from ulna.backends.cpu.panels import Panels, as_words, best_fold, integer_dot
-from ulna.backends.cpu.tiles import Tiler, divide_work, for_each_panel, for_each_tile, turn_of
+from ulna.backends.cpu.panels import WeightPanels, as_words, best_fold, integer_dot
+from ulna.backends.cpu.tiles import Tiler, divide_work, for_each_panel, for_each_tile, tile_position
 from ulna.core import ceil_divide, round_up
 from ulna.graph import Node
 from ulna.kernels import outliers
@@ -24,7 +24,7 @@ from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
 from ulna.kernels.span import Span
 from ulna.kernels.transforms import Transform, transforms
-from ulna.loops import BOOL, F32, I32, INDEX, Pointer, Value
+from ulna.loops import BOOL, F32, I32, INDEX, Pointer, Register
 from ulna.primitives import Buffer, Convolve, View
 
 _MEMORY_BYTES_A_CYCLE = 6
@@ -107,13 +107,13 @@ class _Axis:
     def tiles(self) -> int:
         return ceil_divide(self.span.outputs, self.transform.size * self._gap) * self._gap
 
-    def output(self, tile: Value, place: Value | int) -> Value:
+    def output(self, tile: Register, place: Register | int) -> Register:
         return (tile // self._gap * self.transform.size + place) * self._gap + tile % self._gap
 
-    def exists(self, output: Value) -> Value:
+    def exists(self, output: Register) -> Register:
         return (output < self.span.outputs) | (self.tiles * self.transform.size == self.span.outputs)
 
-    def input(self, tile: Value, place: Value | int) -> tuple[Value, Value]:
+    def input(self, tile: Register, place: Register | int) -> tuple[Register, Register]:
         """Its index, and whether that lies in the padding."""
         index = self.output(tile, place) * self.span.step - self.span.before
         return index, (index < 0) | (index >= self.span.extent)
@@ -143,7 +143,7 @@ class _Winograd:
         taps = weights.swapaxes(0, 1).astype(np.float32, order="C").reshape(weights.shape[1], -1)
         spread = np.kron(tiling[0].weights, tiling[1].weights).astype(np.float32) @ taps
         spread = spread.astype(dot.weights.dtype, copy=False).reshape(self.places, self.columns, 1, -1)
-        self.panels = Panels(frame, Tiler(frame.isa, dot), spread, None, [], self.tiles)
+        self.panels = WeightPanels(frame, Tiler(frame.isa, dot), spread, None, [], self.tiles)
         self.row_in, self.row_out = words * dot.depth, self.panels.vectors * self.lanes
         most = frame.isa.level2_bytes * 2 // 3 // (4 * self.places * (words + self.row_out))
         panels = ceil_divide(self.columns, self.panels.width)
@@ -174,12 +174,12 @@ class _Winograd:
             with k.loop(self.block) as row:
                 self._finish(first + row, row, share)
 
-    def _finish(self, tile: Value, row: Value, share: Value) -> None:
+    def _finish(self, tile: Register, row: Register, share: Register) -> None:
         """Stores a share of the outputs of a tile, which is that row of its block."""
         gather = partial(self._gather, unravel(tile, self.grid), self.products + row * self.row_out)
         for_each_panel(self.k, self.columns, self.panels.width, share, self.shares, gather)
 
-    def _sources(self, tile: Value) -> Pointer:
+    def _sources(self, tile: Register) -> Pointer:
         """The address of each pixel of a tile."""
         k, image, (number, down, across) = self.k, self.image, unravel(tile, self.grid)
         sources, width = k.array(INDEX, self.places), self.across.transform.span
@@ -191,12 +191,12 @@ class _Winograd:
                 sources.store(i * width + j, source.unless(no_line | no_pixel, self.blank).as_index)
         return sources
 
-    def _spread(self, sources: Pointer, row: Value) -> None:
+    def _spread(self, sources: Pointer, row: Register) -> None:
         k, type, down, across = self.k, self.dot.x, self.down.transform, self.across.transform
         target = self.spread + row * self.row_in
         between = k.array(type, self.places * self.lanes * self.dot.depth)
 
-        def spread(channel: Value, lanes: int) -> None:
+        def spread(channel: Register, lanes: int) -> None:
             with k.loop(across.span) as pixel:
                 addresses = [sources.load(pixel + i * across.span) for i in range(down.span)]
                 column = [
@@ -211,18 +211,18 @@ class _Winograd:
 
         for_each_vector(self.frame, self.channels, self.lanes * self.dot.depth, spread)
 
-    def _multiply(self, place: Value, column: Value, columns: int) -> None:
+    def _multiply(self, place: Register, column: Register, columns: int) -> None:
         source, target = self.spread + place * self.place_in, self.products + place * self.place_out + column
 
-        def tile(row: Value, height: int) -> None:
+        def tile(row: Register, height: int) -> None:
             rows = [source + (row + i) * self.row_in for i in range(height)]
-            turn = turn_of(row, height, self.block)
-            for i, total in enumerate(self.panels.multiply(rows, place, column, columns, turn)):
+            position = tile_position(row, height, self.block)
+            for i, total in enumerate(self.panels.multiply(rows, place, column, columns, position)):
                 target.store((row + i) * self.row_out, total)
 
         for_each_tile(self.k, self.block, self.panels.heights(self.block, columns), tile)
 
-    def _gather(self, tile: list[Value], source: Pointer, column: Value, columns: int) -> None:
+    def _gather(self, tile: list[Register], source: Pointer, column: Register, columns: int) -> None:
         k, down, across = self.k, self.down.transform, self.across.transform
         lanes = round_up(columns, self.lanes)
         between = k.array(self.dot.sums, down.size * across.span * lanes)
@@ -241,11 +241,13 @@ class _Winograd:
                     total = self._unscaled(x).part(0, columns) + self.bias.load(column, columns)
                     self._store(tile[0], line, pixel, column, total)
 
-    def _store(self, number: Value, line: Value, pixel: Value, column: Value, total: Value) -> None:
+    def _store(
+        self, number: Register, line: Register, pixel: Register, column: Register, total: Register
+    ) -> None:
         row = (number * self.image.lines.outputs + line) * self.image.pixels.outputs + pixel
         self.epilogue.store(row, column, total)
 
-    def _unscaled(self, x: Value) -> Value:
+    def _unscaled(self, x: Register) -> Register:
         """An odd factor has an inverse modulo 2^32."""
         scale = self.down.transform.scale * self.across.transform.scale
         return x if scale == 1 else x * pow(scale >> _twos(scale), -1, 1 << 32) >> _twos(scale)
@@ -262,10 +264,10 @@ class _FloatWinograd(_Winograd):
         self.gains = frame.constant(outliers.channel_gains(weights))
         self.is_direct = frame.scratch(BOOL, self.block)
 
-    def _pixels(self, sources: Pointer, first: Value, count: int) -> list[Pointer]:
+    def _pixels(self, sources: Pointer, first: Register, count: int) -> list[Pointer]:
         return [self.k.pointer(sources.load(first + j), self.image.element) for j in range(count)]
 
-    def _spread(self, sources: Pointer, row: Value) -> None:
+    def _spread(self, sources: Pointer, row: Register) -> None:
         super()._spread(sources, row)
         k, down, across = self.k, self.down.transform, self.across.transform
         found = k.array(I32, self.places)
@@ -277,14 +279,14 @@ class _FloatWinograd(_Winograd):
         lines = [found.load(i * across.span, across.span) for i in range(down.span)]
         self.is_direct.store(row, outliers.has_outlier(lines, down, across))
 
-    def _finish(self, tile: Value, row: Value, share: Value) -> None:
+    def _finish(self, tile: Register, row: Register, share: Register) -> None:
         with self.k.when(self.is_direct.load(row)):
             convolve = partial(self._convolve, unravel(tile, self.grid), self._sources(tile))
             for_each_panel(self.k, self.columns, self.direct_width, share, self.shares, convolve)
         with self.k.otherwise():
             super()._finish(tile, row, share)
 
-    def _convolve(self, tile: list[Value], sources: Pointer, column: Value, columns: int) -> None:
+    def _convolve(self, tile: list[Register], sources: Pointer, column: Register, columns: int) -> None:
         k, down, across, width = self.k, self.down.transform, self.across.transform, self.direct_width
         taps, totals = down.taps * across.taps, k.array(F32, across.size * width)
         panel = self.direct_weights + column * (taps * self.channels)
@@ -292,7 +294,7 @@ class _FloatWinograd(_Winograd):
             line = self.down.output(tile[1], place)
             k.leave_if(~self.down.exists(line))
 
-            def pixels(tap: Value) -> list[Pointer]:
+            def pixels(tap: Register) -> list[Pointer]:
                 first = (place + tap // across.taps) * across.span + tap % across.taps
                 return self._pixels(sources, first, across.size)
 

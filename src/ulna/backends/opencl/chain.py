@@ -17,7 +17,7 @@ from ulna.backends.base import Workload
 from ulna.backends.opencl.frame import barrier, work_item
 from ulna.backends.opencl.target import Target
 from ulna.core import Array, ceil_divide
-from ulna.loops import I32, U8, U32, U64, Kernel, Pointer, Type, Value
+from ulna.loops import I32, U8, U32, U64, Kernel, Pointer, Register, Type
 from ulna.primitives import Attention, Convolve, Multiply, Primitive
 
 COUNTER_BYTES = 512
@@ -78,7 +78,7 @@ def chain(members: Sequence[Member], buffers: int, groups: int, size: int, local
     item, is_stepping = work_item(k, "local"), counters.load(_STEPPING).not_equal(0)
     *firsts, total = accumulate((member.tickets for member in members), initial=0)
 
-    def run(number: int, share: Value) -> None:
+    def run(number: int, share: Register) -> None:
         member, following = members[number], members[(number + 1) % len(members)].weights
         # The wait is spent bringing in a share of the next member's weights.
         start = (share * size + item) * _LINE_BYTES + following.start
@@ -98,7 +98,7 @@ def chain(members: Sequence[Member], buffers: int, groups: int, size: int, local
             k.effect("invoke", (group, local.address, *places), data=member.function)
             barrier(k)
 
-    def dispatch(ticket: Value, low: int, high: int) -> None:
+    def dispatch(ticket: Register, low: int, high: int) -> None:
         if high - low == 1:
             run(low, ticket - firsts[low])
             return
@@ -107,7 +107,7 @@ def chain(members: Sequence[Member], buffers: int, groups: int, size: int, local
         with k.otherwise():
             dispatch(ticket, middle, high)
 
-    def count(function: str, counter: Pointer, last: Value | int) -> Value:
+    def count(function: str, counter: Pointer, last: Register | int) -> Register:
         before = k.intrinsic(function, [counter.address], I32)
         with k.when(before.equal(last)):
             counter.store(0, 0)

@@ -50,7 +50,7 @@ class Launch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
+class DeviceProgram:
     """Any number of runners can share it."""
 
     built: cl.Program | None
@@ -92,7 +92,7 @@ def fitted(target: Target, size: int, footprint: Footprint, device: Device) -> T
 
 def compile_part(
     part: Part, device: Device, targets: Sequence[Target], choose: Chooser, cached: bool
-) -> Program:
+) -> DeviceProgram:
     """Takes a target for each workload. Those whose kernels turn out too large are written again for less."""
     arrays = [x.info.nbytes for x in (*part.graph.inputs.values(), *part.graph.outputs.values())]
     weights = {x: x.info.nbytes for own in part.workloads for x in own.node.inputs if x.constant is not None}
@@ -110,7 +110,7 @@ def compile_part(
     ]
     if lesser != list(targets):
         return compile_part(part, device, lesser, choose, cached)
-    return Program(built, launches, len(part.graph.inputs), arrays, part.arena_bytes, assembly.faults)
+    return DeviceProgram(built, launches, len(part.graph.inputs), arrays, part.arena_bytes, assembly.faults)
 
 
 class _Assembly:

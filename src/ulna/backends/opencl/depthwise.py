@@ -16,7 +16,7 @@ from ulna.backends.opencl.target import ALIGNMENT, COMPILING, Target
 from ulna.core import ceil_divide, round_up
 from ulna.kernels.frame import Frame, unravel
 from ulna.kernels.span import Span
-from ulna.loops import F32, I32, Index, Value
+from ulna.loops import F32, I32, Index, Register
 from ulna.primitives import Depthwise
 
 _MOST_UNROLLED_TAPS = 25
@@ -47,16 +47,16 @@ class Filter:
             bias = bias - primitive.zero_point * by_tap.sum(axis=0, dtype=np.int64)
         self._numbers = frame.constant(np.vstack([bias.astype(self.type.dtype), by_tap]))
 
-    def bias(self, channel: Value) -> Value:
+    def bias(self, channel: Register) -> Register:
         return self._numbers.load(channel, self.lanes)
 
-    def weights(self, tap: Index, channel: Value) -> Value:
+    def weights(self, tap: Index, channel: Register) -> Register:
         return self._numbers.load(channel + (tap + 1) * self.channels, self.lanes)
 
-    def input(self, offset: Value, inside: Value) -> Value:
+    def input(self, offset: Register, inside: Register) -> Register:
         return self.x.at(offset, inside).load(0, self.lanes).cast(self.type)
 
-    def line(self, corner: Corner, channel: Value, width: int) -> dict[tuple[int, int], Value]:
+    def line(self, corner: Corner, channel: Register, width: int) -> dict[tuple[int, int], Register]:
         """As `patch`, for one line and a window of any size. A loop takes a run of taps along the line in each trip."""
         lines, pixels = self.image.lines, self.image.pixels
         run = next(
@@ -75,7 +75,9 @@ class Filter:
                     totals[pixel].value = x.multiply_add(weights[tap], totals[pixel].value)
         return {(0, pixel): total.value for pixel, total in enumerate(totals)}
 
-    def patch(self, corner: Corner, channel: Value, height: int, width: int) -> dict[tuple[int, int], Value]:
+    def patch(
+        self, corner: Corner, channel: Register, height: int, width: int
+    ) -> dict[tuple[int, int], Register]:
         """By line and pixel. Those past the output's edge read padding."""
         lines, pixels = self.image.lines, self.image.pixels
         sums = dict.fromkeys(product(range(height), range(width)), self.bias(channel))

@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import Frame
-from ulna.loops import BOOL, Value
+from ulna.loops import BOOL, Register
 
 
 class Run(NamedTuple):
     """Sums for neighboring columns. The place must exist, even if the sums are not `wanted`."""
 
-    row: Value
-    column: Value
-    total: Value
-    wanted: Value
+    row: Register
+    column: Register
+    total: Register
+    wanted: Register
 
 
-def within(index: Value, extent: int, covered: int, lanes: int = 1) -> tuple[Value, Value]:
+def within(index: Register, extent: int, covered: int, lanes: int = 1) -> tuple[Register, Register]:
     """Of an index below `covered`: the nearest that is within the extent, and whether that is itself."""
     if covered <= extent:
         return index, index.kernel.literal(True, BOOL)

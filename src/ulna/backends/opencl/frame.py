@@ -9,9 +9,9 @@ from ulna.backends.base import Workload
 from ulna.backends.opencl.functions import FUNCTIONS
 from ulna.backends.opencl.target import ALIGNMENT, Target
 from ulna.core import ceil_divide
-from ulna.graph import Value as Tensor
+from ulna.graph import Value
 from ulna.kernels.frame import Argument, Frame
-from ulna.loops import INDEX, U8, U32, U64, Kernel, Pointer, Type, Value
+from ulna.loops import INDEX, U8, U32, U64, Kernel, Pointer, Register, Type
 from ulna.loops.types import POINTER
 from ulna.primitives import View
 
@@ -28,14 +28,14 @@ class Spread(NamedTuple):
 def alignments(workload: Workload) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """In bytes, of where each input starts, and each output."""
 
-    def each(tensors: Sequence[Tensor], views: Sequence[View]) -> tuple[int, ...]:
+    def each(tensors: Sequence[Value], views: Sequence[View]) -> tuple[int, ...]:
         pairs = zip(tensors, views, strict=True)
         return tuple(math.gcd(view.offset * x.dtype.itemsize, ALIGNMENT) for x, view in pairs)
 
     return each(workload.node.inputs, workload.inputs), each(workload.node.outputs, workload.outputs)
 
 
-def work_item(k: Kernel, which: str) -> Value:
+def work_item(k: Kernel, which: str) -> Register:
     return k.effect("work_item", (), INDEX, data=which)
 
 
@@ -53,9 +53,9 @@ class OpenclFrame(Frame):
         self.functions = FUNCTIONS if target.is_gpu else {}
         self.group_count, self.group_size, self.local_words = 0, 1, 0
         self._alignments = alignments(workload)
-        self._member: Value | None = None
+        self._member: Register | None = None
         self._group = self.k.parameter(INDEX) if as_function else work_item(self.k, "group")
-        self._local = Value(self.k, "parameter", (), POINTER, 1, (U32, "local")) if as_function else None
+        self._local = Register(self.k, "parameter", (), POINTER, 1, (U32, "local")) if as_function else None
         self.k.parameters += [] if self._local is None else [self._local]
 
     def lanes(self, type: Type) -> int:
@@ -77,12 +77,12 @@ class OpenclFrame(Frame):
             self.k.pure("displace", args, POINTER, 1, (element, "local", ALIGNMENT)), element, "local"
         )
 
-    def to_bytes(self, whole: Value, zero_point: int, type: Type) -> Value:
+    def to_bytes(self, whole: Register, zero_point: int, type: Type) -> Register:
         """A GPU's registers are 32 bits wide, so nothing is gained by narrowing early."""
         low, high = type.limits
         return (whole.clamp(low - zero_point, high - zero_point) + zero_point).cast(type)
 
-    def groups(self, count: int, size: int) -> tuple[Value, Value]:
+    def groups(self, count: int, size: int) -> tuple[Register, Register]:
         """In place of `tasks`: the number of the work-group, and of the work-item within it."""
         self.group_count, self.group_size = count, size
         return self._group, work_item(self.k, "local")
@@ -92,7 +92,7 @@ class OpenclFrame(Frame):
         return size if self.target.chained else min(size, 1 << max(count - 1, 0).bit_length())
 
     @contextmanager
-    def tasks(self, count: int) -> Iterator[Value]:
+    def tasks(self, count: int) -> Iterator[Register]:
         size = self._size_for(count)
         group, item = self.groups(ceil_divide(count, size), size)
         task = group * size + item
@@ -100,7 +100,7 @@ class OpenclFrame(Frame):
             yield task if count > 1 else self.k.index(0)
 
     @contextmanager
-    def teams(self, count: int, members: int) -> Iterator[Value]:
+    def teams(self, count: int, members: int) -> Iterator[Register]:
         if members == 1 or not self.target.is_gpu:
             with self.tasks(count) as task:
                 yield task
@@ -109,7 +109,7 @@ class OpenclFrame(Frame):
             yield team
 
     @contextmanager
-    def together(self, count: int) -> Iterator[Value]:
+    def together(self, count: int) -> Iterator[Register]:
         if self._member is None:
             with self.k.loop(count) as number:
                 yield number

@@ -9,7 +9,7 @@ import numpy as np
 from ulna.kernels.frame import Frame, unravel
 from ulna.kernels.span import Span, spans_of
 from ulna.layers.window import Window
-from ulna.loops import Index, Pointer, Value
+from ulna.loops import Index, Pointer, Register
 from ulna.primitives import View
 
 _MOST_LANES = 16
@@ -22,7 +22,7 @@ class Padded:
         self._frame, self.x = frame, frame.input(0)
         self._padding = np.full(_MOST_LANES, padding, self.x.element.dtype)
 
-    def at(self, offset: Value, inside: Value) -> Pointer:
+    def at(self, offset: Register, inside: Register) -> Pointer:
         return (
             self.x + offset
             if inside.known
@@ -33,9 +33,9 @@ class Padded:
 class Corner(NamedTuple):
     """The first pixel that a window sees, which may be padding."""
 
-    offset: Value
-    line: Value
-    pixel: Value
+    offset: Register
+    line: Register
+    pixel: Register
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Image:
     def strides(self) -> list[int]:
         return [*(stride for _, stride in self.batches), self.lines.stride, self.pixels.stride]
 
-    def corner(self, image: Value, line: Value, pixel: Value) -> Corner:
+    def corner(self, image: Register, line: Register, pixel: Register) -> Corner:
         """For that pixel of the output."""
         line = line * self.lines.step - self.lines.before
         pixel = pixel * self.pixels.step - self.pixels.before
@@ -73,10 +73,10 @@ class Image:
         offsets = (index * stride for index, stride in zip(indices, self.strides, strict=True))
         return Corner(sum(offsets, image.like(0)), line, pixel)
 
-    def corner_of_row(self, row: Value) -> Corner:
+    def corner_of_row(self, row: Register) -> Corner:
         return self.corner(*unravel(row, (self.count, self.lines.outputs, self.pixels.outputs)))
 
-    def tap(self, corner: Corner, tap: Index) -> tuple[Value, Value]:
+    def tap(self, corner: Corner, tap: Index) -> tuple[Register, Register]:
         """The offset of what a tap sees, and whether that is a pixel rather than padding."""
         lines, pixels = self.lines, self.pixels
         down, across = unravel(corner.offset.kernel.index(tap), (lines.taps, pixels.taps))

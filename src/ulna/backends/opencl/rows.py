@@ -17,7 +17,7 @@ from ulna.kernels.evaluator import COMBINE, Evaluator, fold
 from ulna.kernels.formula import Formula, uses
 from ulna.kernels.frame import unravel
 from ulna.kernels.passes import passes
-from ulna.loops import Value
+from ulna.loops import Register
 from ulna.primitives import Axis, Rows, axes_of
 from ulna.primitives.expression import identity
 
@@ -68,20 +68,20 @@ def rows(frame: OpenclFrame) -> None:
     extents, length = _extents(formula.axes, vector, lanes), math.prod(_extents(formula.along, vector, lanes))
     own = team.Team(frame, math.prod(extents), hold.work_group, members, hold.side)
 
-    def bound(evaluator: Evaluator, axes: list[Axis], flat: Value) -> Evaluator:
+    def bound(evaluator: Evaluator, axes: list[Axis], flat: Register) -> Evaluator:
         for each, index in zip(axes, unravel(flat, _extents(axes, vector, lanes)), strict=True):
             count = lanes if each is vector else 1
             evaluator = evaluator.bind(each, index * count, count)
         return evaluator
 
-    def places(start: Value, count: int) -> list[tuple[Evaluator, Value]]:
+    def places(start: Register, count: int) -> list[tuple[Evaluator, Register]]:
         """A member's next vectors of the row, and whether each is there."""
         covered = round_up(length, count * members)
         ends = [covered - (count - 1 - at) * members for at in range(count)]
         found = (within(start + at * members + own.member, length, end) for at, end in enumerate(ends))
         return [(bound(row, formula.along, index), exists) for index, exists in found]
 
-    def trips() -> Iterator[list[tuple[Evaluator, Value]]]:
+    def trips() -> Iterator[list[tuple[Evaluator, Register]]]:
         if held:
             yield held
             return

@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from ulna.backends.base import Backend, Executable, named
 from ulna.backends.opencl.chain import COUNTER_BYTES, stepping
-from ulna.backends.opencl.compiler import Launch, Program
+from ulna.backends.opencl.compiler import DeviceProgram, Launch
 from ulna.backends.opencl.constants import Constant
 from ulna.backends.opencl.driver import translating
 from ulna.backends.opencl.replay import Replay
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Runner(Executable):
     takes_device_arrays = True
 
-    def __init__(self, program: Program, backend: "Opencl") -> None:
+    def __init__(self, program: DeviceProgram, backend: "Opencl") -> None:
         self.program = program
         self._name = backend.name
         self._device = backend.device

@@ -6,7 +6,7 @@ from ulna.backends.opencl.frame import OpenclFrame, barrier
 from ulna.backends.opencl.target import Target
 from ulna.core import ceil_divide
 from ulna.kernels.evaluator import COMBINE
-from ulna.loops import U32, Value, join
+from ulna.loops import U32, Register, join
 
 # How many members' values one meeting in local memory combines, and how many words of each.
 _RADIX, _WORDS = 8, 8
@@ -35,7 +35,7 @@ class Team:
         if members > 1 and members * side > self._warp:
             self._memory = frame.local(U32, work_group * _WORDS)
 
-    def total(self, function: str, x: Value) -> Value:
+    def total(self, function: str, x: Register) -> Register:
         """Of the members' values, lane by lane. Each gets the same bits."""
         combine, stride, end = COMBINE[function], self._side, self._side * self._members
         while stride < min(end, self._warp):
@@ -49,7 +49,7 @@ class Team:
             stride *= count
         return x
 
-    def _gathered(self, x: Value, stride: int, count: int) -> list[Value]:
+    def _gathered(self, x: Register, stride: int, count: int) -> list[Register]:
         item, words = self._item, x.reinterpret(U32)
         barrier(self._k)
         self._memory.store(item * words.lanes, words)

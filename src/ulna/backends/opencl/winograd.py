@@ -18,13 +18,12 @@ from ulna.backends.opencl.frame import OpenclFrame, Spread
 from ulna.backends.opencl.image import Corner, Image, Padded
 from ulna.backends.opencl.target import Target
 from ulna.core import Array, Shape, TensorInfo, ceil_divide, round_up
-from ulna.graph import Node
-from ulna.graph import Value as Tensor
+from ulna.graph import Node, Value
 from ulna.kernels import outliers
 from ulna.kernels.frame import unravel
 from ulna.kernels.transforms import transforms
 from ulna.layers.window import Window
-from ulna.loops import F32, I32, Index, Pointer, Value
+from ulna.loops import F32, I32, Index, Pointer, Register
 from ulna.primitives import Convolve, Fusing, Primitive, View
 from ulna.primitives.expression import sums
 
@@ -89,11 +88,11 @@ def by_winograd(node: Node, most_bytes: int) -> list[Node] | None:
     filters = np.asarray(weights.constant)
     taps = np.einsum("ai,bj,oijc->aboc", *[_TRANSFORM.weights] * 2, filters, optimize=True)
     spread, products = (
-        Tensor(TensorInfo((tiles, places * count), np.float32)) for count in (channels, outputs)
+        Value(TensorInfo((tiles, places * count), np.float32)) for count in (channels, outputs)
     )
     constants = map(_constant, (taps.reshape(places * outputs, -1), np.zeros(places * outputs)))
     gains, by_depth = map(_constant, (outliers.channel_gains(filters), filters.reshape(outputs, -1).T))
-    magnitudes = Tensor(TensorInfo(_magnitudes_shape(_tiles(node.output.shape)), np.int32))
+    magnitudes = Value(TensorInfo(_magnitudes_shape(_tiles(node.output.shape)), np.int32))
     operands = products, bias, magnitudes, x, by_depth
     return [
         Node(WinogradInput(window), (x, gains), (spread, magnitudes), node.name, node.origins),
@@ -102,13 +101,13 @@ def by_winograd(node: Node, most_bytes: int) -> list[Node] | None:
     ]
 
 
-def _constant(array: Array) -> Tensor:
-    return Tensor(TensorInfo(array.shape, np.float32), array.astype(np.float32, order="C"))
+def _constant(array: Array) -> Value:
+    return Value(TensorInfo(array.shape, np.float32), array.astype(np.float32, order="C"))
 
 
 def _both_ways(
-    apply: Callable[[Sequence[Value]], list[Value]], load: Callable[[int, int], Value]
-) -> list[list[Value]]:
+    apply: Callable[[Sequence[Register]], list[Register]], load: Callable[[int, int], Register]
+) -> list[list[Register]]:
     """By row and then column."""
     columns = [apply([load(row, column) for row in range(_SPAN)]) for column in range(_SPAN)]
     return [apply(row) for row in zip(*columns, strict=True)]
@@ -128,7 +127,7 @@ def winograd_input(frame: OpenclFrame) -> None:
             _spread(frame, image, extents, task - first)
 
 
-def _note_magnitude(frame: OpenclFrame, image: Image, place: Value) -> None:
+def _note_magnitude(frame: OpenclFrame, image: Image, place: Register) -> None:
     k, corner = frame.k, image.corner(*unravel(place, frame.node.outputs[1].shape))
     magnitude = k.variable(k.literal(outliers.PADDING, I32))
     with k.when(_is_inside(image, corner, 0, 0)):
@@ -137,22 +136,22 @@ def _note_magnitude(frame: OpenclFrame, image: Image, place: Value) -> None:
     frame.output(1).store(place, magnitude.value)
 
 
-def _is_inside(image: Image, corner: Corner, down: Index, across: Index) -> Value:
+def _is_inside(image: Image, corner: Corner, down: Index, across: Index) -> Register:
     line, pixel = corner.line + down, corner.pixel + across
     return (line >= 0) & (line < image.lines.extent) & (pixel >= 0) & (pixel < image.pixels.extent)
 
 
-def _offset(image: Image, corner: Corner, down: Index, across: Index) -> Value:
+def _offset(image: Image, corner: Corner, down: Index, across: Index) -> Register:
     return corner.offset + (down * image.lines.stride + across * image.pixels.stride)
 
 
-def _spread(frame: OpenclFrame, image: Image, extents: tuple[int, int, int], task: Value) -> None:
+def _spread(frame: OpenclFrame, image: Image, extents: tuple[int, int, int], task: Register) -> None:
     x, lanes, channels = Padded(frame, 0), frame.schedule.lanes, frame.inputs[0].shape[-1]
     tile, channel = task // (channels // lanes), task % (channels // lanes) * lanes
     number, down, across = unravel(tile, extents)
     corner = image.corner(number, down * _SIZE, across * _SIZE)
 
-    def load(row: int, column: int) -> Value:
+    def load(row: int, column: int) -> Register:
         inside = _is_inside(image, corner, row, column)
         return x.at(_offset(image, corner, row, column) + channel, inside).load(0, lanes)
 
@@ -192,20 +191,20 @@ def winograd_output(frame: OpenclFrame) -> None:
 
 
 def _convolve(
-    frame: OpenclFrame, first: tuple[Value, Value, Value], channel: Value, bias: Value
-) -> list[Value]:
+    frame: OpenclFrame, first: tuple[Register, Register, Register], channel: Register, bias: Register
+) -> list[Register]:
     """The sums of the tile that starts at that image, line and pixel, with no transform."""
     primitive, channels, outputs = frame.node.layer, frame.inputs[3].shape[-1], frame.node.output.shape[-1]
     assert isinstance(primitive, WinogradOutput)
     image, blank = Image.of(frame.inputs[3], primitive.window), frame.constant(np.zeros(channels, np.float32))
     corner = image.corner(*first)
 
-    def pixels(tap: Value) -> list[Pointer]:
+    def pixels(tap: Register) -> list[Pointer]:
         down, across = unravel(tap, primitive.window.size)
         places = [(image, corner, down + row, across + column) for row, column in _OUTPUTS]
         return [blank.unless(_is_inside(*place), frame.input(3) + _offset(*place)) for place in places]
 
-    def weights(depth: Value) -> Value:
+    def weights(depth: Register) -> Register:
         return frame.input(4).load(depth * outputs + channel, bias.lanes)
 
     return outliers.direct_sums([bias] * len(_OUTPUTS), image.taps, channels, pixels, weights)

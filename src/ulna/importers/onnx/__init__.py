@@ -5,7 +5,7 @@ from ulna.graph import Graph, Shapes
 from ulna.importers.onnx.model import Model
 from ulna.importers.onnx.operators import OPERATORS, supported_operators
 from ulna.importers.onnx.tensor import Tensor
-from ulna.importers.onnx.translation import Frame, Translation
+from ulna.importers.onnx.translation import BodyInstance, Translation
 from ulna.importers.walk import Scope, declare_inputs, walk_model
 
 __all__ = ["read", "supported_operators"]
@@ -15,7 +15,7 @@ def read(file: ModelFile, shapes: Shapes, signature: str | None = None) -> Graph
     model = Model(file)
     scope = Scope(Graph(), {})
     inputs = declare_inputs(scope.graph, model.inputs, shapes)
-    frame = Frame(Translation(model, OPERATORS), model.body)
+    frame = BodyInstance(Translation(model, OPERATORS), model.body)
     operators = frame.enter(scope, [Tensor(scope.graph, x) for x in inputs])
     deliveries = [frame.delivery(info.name) for info in model.outputs]
     return walk_model(scope, [*operators, *deliveries], list(zip(deliveries, model.outputs, strict=True)))

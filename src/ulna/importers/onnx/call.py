@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ulna.core import ModelError, UnsupportedError, require
 from ulna.graph import Graph, Value
-from ulna.importers.onnx.model import ATTRIBUTE_TYPES, Body, Step
+from ulna.importers.onnx.model import ATTRIBUTE_TYPES, Body, FileNode
 from ulna.importers.onnx.tensor import Tensor
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ def _groups(translator: Translator) -> dict[str, Any]:
     return {x.name: x.annotation for x in keywords if is_dataclass(x.annotation) and x.annotation is not Body}
 
 
-def unknown_attributes(translator: Translator, step: Step) -> list[str]:
+def unknown_attributes(translator: Translator, step: FileNode) -> list[str]:
     """The node's attributes that the function has no parameter of that name and type for."""
     admitted = {x.name: _admitted(x.annotation) for x in _parameters(translator)}
     admitted |= {x.name: _admitted(x.type) for group in _groups(translator).values() for x in fields(group)}

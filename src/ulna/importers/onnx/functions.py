@@ -7,7 +7,7 @@ from onnx.defs import OpSchema
 
 from ulna.core import ModelError, require
 from ulna.importers.onnx.call import Item, support
-from ulna.importers.onnx.model import Body, Model, Step
+from ulna.importers.onnx.model import Body, FileNode, Model
 from ulna.importers.onnx.tensor import Tensor
 
 _OLDEST = 7
@@ -17,14 +17,14 @@ def is_function(schema: OpSchema) -> bool:
     return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
-def _schema(step: Step, opsets: Mapping[str, int]) -> OpSchema | None:
+def _schema(step: FileNode, opsets: Mapping[str, int]) -> OpSchema | None:
     try:
         return onnx.defs.get_schema(step.operator, opsets[step.domain], step.domain)
     except (onnx.defs.SchemaError, TypeError):
         return None
 
 
-def version_refusal(step: Step, opsets: Mapping[str, int]) -> str:
+def version_refusal(step: FileNode, opsets: Mapping[str, int]) -> str:
     if step.domain not in opsets:
         return f"the model imports no version of the operator set {step.domain or 'ai.onnx'!r}"
     opset, newest = opsets[step.domain], onnx.defs.onnx_opset_version()
@@ -38,7 +38,7 @@ def version_refusal(step: Step, opsets: Mapping[str, int]) -> str:
     return ""
 
 
-def refusal(step: Step, opsets: Mapping[str, int]) -> str:
+def refusal(step: FileNode, opsets: Mapping[str, int]) -> str:
     """Why the standard's function cannot stand in for a node, if it cannot."""
     schema = _schema(step, opsets)
     if schema is None or not is_function(schema):
@@ -50,7 +50,7 @@ def refusal(step: Step, opsets: Mapping[str, int]) -> str:
 
 def expand(
     model: Model,
-    step: Step,
+    step: FileNode,
     opsets: Mapping[str, int],
     inputs: Sequence[Item | None],
     local: onnx.FunctionProto | None,
@@ -69,7 +69,7 @@ def expand(
     return model.function(function, {**defaults, **step.protos}, opsets, wanted)
 
 
-def _standard(schema: OpSchema, step: Step, opset: int, inputs: Sequence[Item | None]) -> bytes:
+def _standard(schema: OpSchema, step: FileNode, opset: int, inputs: Sequence[Item | None]) -> bytes:
     # onnx builds some bodies in C++, which trusts the node to have what the schema requires.
     require(schema.min_input <= len(inputs) <= schema.max_input, f"it cannot have {len(inputs)} inputs")
     require(schema.min_output <= len(step.outputs) <= schema.max_output, "it has the wrong number of outputs")

@@ -25,7 +25,7 @@ Attributes = Mapping[str, AttributeProto]
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class FileNode:
     """One node of the file. An absent optional input or output has an empty name."""
 
     name: str
@@ -63,7 +63,7 @@ class Body:
     inputs: Strings
     outputs: Strings
     constants: Mapping[str, Array]
-    steps: Sequence[Step]
+    steps: Sequence[FileNode]
     opsets: Mapping[str, int]
     ranks: Ints = ()
     """Of a graph's inputs, as the file declares them."""
@@ -149,7 +149,7 @@ class Model:
         steps = _ordered([self._step(node, opsets, given) for node in proto.node], outputs)
         return Body(inputs, outputs, constants, steps, opsets, ranks)
 
-    def _step(self, node: onnx.NodeProto, opsets: Mapping[str, int], given: Attributes) -> Step:
+    def _step(self, node: onnx.NodeProto, opsets: Mapping[str, int], given: Attributes) -> FileNode:
         protos = {
             _text(x.name): given[x.ref_attr_name] if x.ref_attr_name else x
             for x in node.attribute
@@ -159,7 +159,7 @@ class Model:
         inputs, outputs = tuple(map(_text, node.input)), tuple(map(_text, node.output))
         name = _text(node.name) or next(filter(None, outputs), "")
         kind = _domain(node.domain), _text(node.op_type), _text(node.overload)
-        return Step(name, *kind, inputs, outputs, attributes, protos)
+        return FileNode(name, *kind, inputs, outputs, attributes, protos)
 
     def _attribute(self, proto: AttributeProto, opsets: Mapping[str, int], given: Attributes) -> Any:
         match proto.type:
@@ -269,7 +269,7 @@ def _declared(proto: onnx.ValueInfoProto, is_output: bool = False) -> TensorInfo
         raise ModelError(f"{'output' if is_output else 'input'} {name!r}: {error}") from None
 
 
-def _ordered(steps: Sequence[Step], outputs: Strings) -> list[Step]:
+def _ordered(steps: Sequence[FileNode], outputs: Strings) -> list[FileNode]:
     """The steps that the outputs need, in running order.
 
     The standard asks for sorted nodes, but ONNX Runtime does not, so some tools write them unsorted.

@@ -28,7 +28,7 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     require(a.rank and b.rank == 2, f"{a} cannot be multiplied by {b}")
-    a, b = _turned(a, transA), _turned(b, transB)
+    a, b = _oriented(a, transA), _oriented(b, transB)
     wide = _wide(a)
     c = (c if beta == 1 else _scaled(c.cast(wide), beta)) if c is not None and beta else None
     if c is None:
@@ -47,8 +47,8 @@ def _scaled_product(a: Tensor, b: Tensor, alpha: float) -> Tensor:
     return a @ b if alpha == 1 else _scaled(a.times(b, _wide(a)), alpha).cast(a.dtype)
 
 
-def _turned(x: Tensor, turn: int) -> Tensor:
-    return x.move_axis(-1, -2) if turn and x.rank > 1 else x
+def _oriented(x: Tensor, transposed: int) -> Tensor:
+    return x.move_axis(-1, -2) if transposed and x.rank > 1 else x
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
@@ -68,7 +68,7 @@ def fused_matrix_product(
     transBatchB: int = 0,
 ) -> Tensor:
     a, b = (x.move_axis(0, -2) if turned else x for x, turned in ((a, transBatchA), (b, transBatchB)))
-    return _scaled_product(_turned(a, transA), _turned(b, transB), alpha)
+    return _scaled_product(_oriented(a, transA), _oriented(b, transB), alpha)
 
 
 def distances(call: Call, a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> Tensor:

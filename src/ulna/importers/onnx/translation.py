@@ -14,7 +14,7 @@ from ulna.graph import Graph, Value
 from ulna.importers.onnx import functions
 from ulna.importers.onnx.call import Continue, Item, Result, Table, Translator, invoke, unknown_attributes
 from ulna.importers.onnx.generator import Generator, may_draw
-from ulna.importers.onnx.model import Body, Model, Step
+from ulna.importers.onnx.model import Body, FileNode, Model
 from ulna.importers.onnx.tensor import Tensor
 from ulna.importers.walk import Operator, Scope, walk
 
@@ -52,7 +52,7 @@ class Translation:
     def functions_may_draw(self) -> bool:
         return any(may_draw(function.node) for function in self.model.functions.values())
 
-    def refusal(self, step: Step, opsets: Mapping[str, int]) -> str:
+    def refusal(self, step: FileNode, opsets: Mapping[str, int]) -> str:
         """Why a node cannot be imported, as far as that is known without its shapes."""
         if (step.domain, step.operator, step.overload) in self.model.functions:
             return ""
@@ -66,7 +66,7 @@ class Translation:
         return "; ".join(f"its layer {x.name!r} ({x.kind}): {reason}" for x, reason in inner if reason)
 
 
-class Frame:
+class BodyInstance:
     """One use of a body. Its tensors have keys of their own, so a body can be inlined many times."""
 
     def __init__(
@@ -77,7 +77,7 @@ class Frame:
         self.prefix = f"{caller.name}/" if caller else ""
         self.depth: int = outer.depth + 1 if outer else 0
         limits.check("nesting", self.depth, "the depth of subgraphs and functions")
-        self.callers: tuple[tuple[Body, Step], ...] = caller.path if caller else ()
+        self.callers: tuple[tuple[Body, FileNode], ...] = caller.path if caller else ()
         self.trips: tuple[int, ...] = (outer.trips if outer else ()) + (() if trip is None else (trip,))
         """Of the unrolled loops that it lies in."""
         self.keys: ChainMap[str, Hashable] = ChainMap({name: Key(name) for name in body.defined})
@@ -123,7 +123,7 @@ class Frame:
             scope.tensors[self.key(name)] = scope.graph.constant(array)
         return [self._operator(step) for step in body.steps]
 
-    def _operator(self, step: Step) -> Operator:
+    def _operator(self, step: FileNode) -> Operator:
         refusal = self.translation.refusal(step, self.body.opsets)
         translate = partial(_translate, self, step)
         return Operator(self.prefix + step.name, step.kind, self.reads(step.reads), translate, refusal)
@@ -159,8 +159,8 @@ _GENERATOR = Key("entropy"), Key("stream")
 class Use:
     """The `Call` that an operator's function gets."""
 
-    frame: Frame
-    step: Step
+    frame: BodyInstance
+    step: FileNode
     scope: Scope
 
     @property
@@ -196,7 +196,7 @@ class Use:
         return value in self.frame.translation.shared
 
     @property
-    def path(self) -> tuple[tuple[Body, Step], ...]:
+    def path(self) -> tuple[tuple[Body, FileNode], ...]:
         """The nodes that lead to this one, and itself, each with the body that holds it."""
         return *self.frame.callers, (self.frame.body, self.step)
 
@@ -241,8 +241,8 @@ class Use:
         walk(scope, frame.enter(scope, inputs))
         return [frame.load(scope, frame.key(name)) for name in body.outputs]
 
-    def _frame(self, body: Body, trip: int | None = None) -> Frame:
-        return Frame(self.frame.translation, body, self, trip)
+    def _frame(self, body: Body, trip: int | None = None) -> BodyInstance:
+        return BodyInstance(self.frame.translation, body, self, trip)
 
     def conclude(self, produce: Callable[[], Result]) -> list[Operator]:
         """Stores the function's result, or gives the operators that go on from it."""
@@ -286,7 +286,7 @@ def _store(scope: Scope, key: Hashable, item: Item) -> None:
         scope.sequences[key] = tuple(x.value for x in item)
 
 
-def _translate(frame: Frame, step: Step, scope: Scope) -> list[Operator]:
+def _translate(frame: BodyInstance, step: FileNode, scope: Scope) -> list[Operator]:
     call, translation = Use(frame, step, scope), frame.translation
     inputs = [frame.get(scope, name) for name in step.inputs]
     local = translation.model.functions.get((step.domain, step.operator, step.overload))
@@ -299,7 +299,7 @@ def _translate(frame: Frame, step: Step, scope: Scope) -> list[Operator]:
 
 
 def _resume(
-    frame: Frame, step: Step, then: Translator, keys: Sequence[Hashable], scope: Scope
+    frame: BodyInstance, step: FileNode, then: Translator, keys: Sequence[Hashable], scope: Scope
 ) -> list[Operator]:
     call = Use(frame, step, scope)
     return call.conclude(partial(then, call, *(frame.load(scope, key) if key else None for key in keys)))

@@ -24,7 +24,7 @@ from ulna.importers.tflite import (
     variables,
 )
 from ulna.importers.tflite.model import Model, Subgraph
-from ulna.importers.tflite.operation import Frame
+from ulna.importers.tflite.operation import SubgraphInstance
 from ulna.importers.tflite.translation import operators
 from ulna.importers.walk import Scope, declare_inputs, walk_model
 
@@ -37,7 +37,7 @@ OPERATORS = {kind: translator for family in _FAMILIES for kind, translator in fa
 
 def read(file: ModelFile, shapes: Shapes, signature: str | None) -> Graph:
     main, scope = Model(file).main(signature), Scope(Graph(), {})
-    frame = Frame(main, OPERATORS)
+    frame = SubgraphInstance(main, OPERATORS)
     steps, ports = operators(frame), _ports(main, main.outputs)
     inputs = declare_inputs(scope.graph, _ports(main, main.inputs), shapes)
     constants = [(index, main.constant(index)) for index in main.outputs if index not in main.written]

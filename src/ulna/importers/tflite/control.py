@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ulna.core import UnsupportedError, limits, require
 from ulna.graph import Graph, Value
-from ulna.importers.tflite.operation import Frame, Operation, Steps, Translator
+from ulna.importers.tflite.operation import Operation, Steps, SubgraphInstance, Translator
 from ulna.importers.tflite.translation import enter, operators
 from ulna.importers.tflite.variables import variables_in
 from ulna.importers.walk import Scope, Undecided, walk
@@ -13,7 +13,10 @@ from ulna.layers import If, While
 
 
 def _inline(
-    op: Operation, frame: Frame, then: Callable[[Operation], Steps | None], reads: Sequence[Hashable] = ()
+    op: Operation,
+    frame: SubgraphInstance,
+    then: Callable[[Operation], Steps | None],
+    reads: Sequence[Hashable] = (),
 ) -> Steps:
     """A subgraph's operators in the caller's own graph, and what follows them."""
     needed = [*frame.reads(frame.subgraph.outputs), *op.subgraph.model.variables, *reads]

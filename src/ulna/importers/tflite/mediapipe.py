@@ -172,7 +172,7 @@ def _landmarks_to_matrix(op: Operation) -> Value:
     level = op.binary(
         "add", *(op.binary("multiply", *p) for p in ((cosine, np.eye(2)), (sine, [[0, 1], [-1, 0]])))
     )
-    turn = op.add(Transpose((1, 0)), level)
+    rotation = op.add(Transpose((1, 0)), level)
     leveled = op.add(FullyConnected(), op.add(Gather(), points, subset), level)
     low, high = (op.add(Reduce(function, (0,)), leveled) for function in ("min", "max"))
     scales = op.binary(
@@ -180,10 +180,13 @@ def _landmarks_to_matrix(op: Operation) -> Value:
     )
     center = op.binary("multiply", op.binary("add", low, high), 0.5)
     origin = op.add(
-        FullyConnected(), op.binary("subtract", center, op.binary("multiply", scales, crop / 2)), turn
+        FullyConnected(), op.binary("subtract", center, op.binary("multiply", scales, crop / 2)), rotation
     )
     top = op.add(
-        Concat(1), op.binary("multiply", turn, scales), np.zeros((2, 1), np.float32), op.reshape(origin, 2, 1)
+        Concat(1),
+        op.binary("multiply", rotation, scales),
+        np.zeros((2, 1), np.float32),
+        op.reshape(origin, 2, 1),
     )
     return op.reshape(op.add(Concat(0), top, np.eye(4, dtype=np.float32)[2:]), 1, 4, 4)
 

@@ -33,8 +33,8 @@ class Steps:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Frame:
-    """One use of a subgraph. Frames can share a scope, since each has keys of its own."""
+class SubgraphInstance:
+    """One use of a subgraph. Instances can share a scope, since each has keys of its own."""
 
     subgraph: Subgraph
     translators: Mapping[str, "Translator"]
@@ -71,7 +71,7 @@ class Operation(Builder):
     A complex tensor is held as two real ones. `imaginary` says which of them this operation sees.
     """
 
-    frame: Frame
+    frame: SubgraphInstance
     table: Table
     imaginary: bool = False
 

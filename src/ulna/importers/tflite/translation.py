@@ -9,7 +9,7 @@ from ulna.core import UnsupportedError, limits, require
 from ulna.graph import Value
 from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite.model import RANDOM
-from ulna.importers.tflite.operation import Frame, Operation, Steps
+from ulna.importers.tflite.operation import Operation, Steps, SubgraphInstance
 from ulna.importers.tflite.slicing import with_item
 from ulna.importers.walk import Operator, Scope
 
@@ -23,7 +23,7 @@ _CALLS = {"IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "WHILE"}
 _REACH_VARIABLES = {"ASSIGN_VARIABLE", "READ_VARIABLE", *_CALLS, *RANDOM}
 
 
-def operators(frame: Frame) -> list[Operator]:
+def operators(frame: SubgraphInstance) -> list[Operator]:
     steps = {table: _operator(frame, table) for table in frame.subgraph.table.operators}
     for table, slices in frame.subgraph.list_updates.items():
         parts = [*map(steps.pop, slices), steps[table]]
@@ -36,7 +36,7 @@ def operators(frame: Frame) -> list[Operator]:
     return list(steps.values())
 
 
-def enter(op: Operation, index: int, scope: Scope, operands: Sequence[Value]) -> Frame:
+def enter(op: Operation, index: int, scope: Scope, operands: Sequence[Value]) -> SubgraphInstance:
     """A new frame for a subgraph, with the operands as its inputs in that scope."""
     callee = op.subgraph.model.subgraph(index)
     frame = replace(op.frame, subgraph=callee, depth=op.frame.depth + 1)
@@ -50,7 +50,7 @@ def enter(op: Operation, index: int, scope: Scope, operands: Sequence[Value]) ->
     return frame
 
 
-def _operator(frame: Frame, table: Table) -> Operator:
+def _operator(frame: SubgraphInstance, table: Table) -> Operator:
     subgraph = frame.subgraph
     kind, reads = subgraph.model.kind(table), frame.reads(table.inputs.tolist())
     reads += subgraph.model.variables if kind in _REACH_VARIABLES else []
@@ -59,7 +59,7 @@ def _operator(frame: Frame, table: Table) -> Operator:
 
 
 def _update_list(
-    frame: Frame, tables: Sequence[Table], parts: Sequence[Operator], scope: Scope
+    frame: SubgraphInstance, tables: Sequence[Table], parts: Sequence[Operator], scope: Scope
 ) -> Sequence[Operator]:
     head, tail, join = (Operation(scope, frame, table) for table in tables)
     if (updated := with_item(head, tail, join)) is None:
@@ -68,7 +68,7 @@ def _update_list(
     return ()
 
 
-def _refusal(kind: str, frame: Frame, table: Table) -> str:
+def _refusal(kind: str, frame: SubgraphInstance, table: Table) -> str:
     if kind not in frame.translators:
         flex = "; it is TensorFlow's, so convert the model with builtin operators alone"
         return "Ulna does not have this operator" + (flex if kind.startswith("Flex") else "")
@@ -85,7 +85,7 @@ def _refusal(kind: str, frame: Frame, table: Table) -> str:
     return ""
 
 
-def _translate(kind: str, frame: Frame, table: Table, scope: Scope) -> Sequence[Operator]:
+def _translate(kind: str, frame: SubgraphInstance, table: Table, scope: Scope) -> Sequence[Operator]:
     if frame.depth:
         counter = frame.subgraph.model.inlined.setdefault(frame.outermost or scope.graph, count(1))
         limits.check("unrolling", next(counter), "the number of operators that subgraphs and loops add")

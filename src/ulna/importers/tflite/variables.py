@@ -14,7 +14,7 @@ import numpy as np
 from ulna.core import Array, TensorInfo, require
 from ulna.graph import ENTROPY, Graph, Value
 from ulna.importers.tflite.model import Model, Subgraph, Variable
-from ulna.importers.tflite.operation import Frame, Operation, Steps, Translator, filled
+from ulna.importers.tflite.operation import Operation, Steps, SubgraphInstance, Translator, filled
 from ulna.importers.tflite.random import SYSTEM_KEY, needs_entropy
 from ulna.importers.tflite.tensors import entry
 from ulna.importers.tflite.translation import enter, operators
@@ -25,7 +25,7 @@ _STARTED = Variable(-1, "started")
 _MOST_AXES = 64
 
 
-def declare_variables(main: Frame, scope: Scope) -> list[tuple[Variable, TensorInfo]]:
+def declare_variables(main: SubgraphInstance, scope: Scope) -> list[tuple[Variable, TensorInfo]]:
     """Gives each variable its first value. Those that can change become states, and are returned."""
     model, graph = main.subgraph.model, scope.graph
     for subgraph in model.subgraphs:
@@ -59,7 +59,7 @@ def variables_in(scope: Scope) -> dict[Variable, Value]:
     return {key: value for key, value in scope.tensors.items() if isinstance(key, Variable)}
 
 
-def _initialize(main: Frame, scope: Scope) -> list[Subgraph]:
+def _initialize(main: SubgraphInstance, scope: Scope) -> list[Subgraph]:
     """Translates the subgraphs that CALL_ONCE names, and gives them."""
     model, initializers = main.subgraph.model, []
     for subgraph, table in model.operators("CALL_ONCE"):

@@ -7,7 +7,7 @@ from itertools import count
 from ulna.loops.kernel import VOID, Branch, Kernel, Loop, Statement
 from ulna.loops.opencl.spelling import components, literal, pointer_to, register, spell, stored, vector
 from ulna.loops.types import BOOL, F16, F32, F64, INDEX, POINTER, U32, Type
-from ulna.loops.values import Value, Variable
+from ulna.loops.values import Register, Variable
 
 _OPERATORS = {
     "add": "{} + {}",
@@ -52,13 +52,13 @@ def render(kernel: Kernel) -> str:
     return _Renderer(kernel).function()
 
 
-def _is_native(x: Value | Variable) -> bool:
+def _is_native(x: Register | Variable) -> bool:
     return x.type == F32 and x.lanes in (2, 4, 8, 16)
 
 
-def _instructions(body: Sequence[Statement]) -> Iterator[Value]:
+def _instructions(body: Sequence[Statement]) -> Iterator[Register]:
     for statement in body:
-        if isinstance(statement, Value):
+        if isinstance(statement, Register):
             yield statement
         else:
             yield from _instructions(
@@ -66,7 +66,7 @@ def _instructions(body: Sequence[Statement]) -> Iterator[Value]:
             )
 
 
-def _origin(address: Value) -> Value:
+def _origin(address: Register) -> Register:
     """The parameter or array that it points into."""
     return _origin(address.args[0]) if address.op in ("offset", "retype", "displace") else address
 
@@ -75,8 +75,8 @@ class _Renderer:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.lines: list[str] = []
-        self.names: dict[Value | Variable, list[str]] = {}
-        self.multiples: dict[Value, int] = {}
+        self.names: dict[Register | Variable, list[str]] = {}
+        self.multiples: dict[Register, int] = {}
         """A number that an index is known to be a multiple of, or a pointer's alignment in bytes."""
         self.vectors: set[tuple[str, int]] = set()
         """The name and lanes of each of the language's vectors."""
@@ -100,20 +100,20 @@ class _Renderer:
         self.block(kernel.body)
         return "\n".join([f"({', '.join(map(self.parameter, kernel.parameters))}) {{", *self.lines, "}"])
 
-    def parameter(self, x: Value) -> str:
+    def parameter(self, x: Register) -> str:
         if x.type != POINTER:
             return f"{spell(x.type)} {self.one(x)}"
         # `restrict` lets loads move ahead of stores, but also across barriers.
         alone = x.data[1] == "global" and not self.shares_memory
         return f"{pointer_to(*x.data)}{'restrict ' * alone}{self.one(x)}"
 
-    def lanes(self, x: Value) -> list[str]:
+    def lanes(self, x: Register) -> list[str]:
         return [literal(x)] * x.lanes if x.op == "literal" else self.names[x]
 
-    def one(self, x: Value) -> str:
+    def one(self, x: Register) -> str:
         return self.lanes(x)[0]
 
-    def whole(self, x: Value) -> str:
+    def whole(self, x: Register) -> str:
         lanes = self.lanes(x)
         name = lanes[0].removesuffix(".s0")
         if (name, x.lanes) in self.vectors and lanes == components(name, x.lanes):
@@ -133,13 +133,13 @@ class _Renderer:
         self.vectors.add((name, lanes))
         return components(name, lanes)
 
-    def each(self, x: Value, write: Callable[..., str]) -> list[str]:
+    def each(self, x: Register, write: Callable[..., str]) -> list[str]:
         """Defines each lane from the arguments' lanes. Lanes that are alike are written once."""
         rows = list(zip(*(self.lanes(arg) * (x.lanes // arg.lanes) for arg in x.args), strict=True))
         names = {row: self.put(spell(x.type), write(*row)) for row in dict.fromkeys(rows)}
         return [names[row] for row in rows]
 
-    def multiple(self, x: Value) -> int:
+    def multiple(self, x: Register) -> int:
         return abs(x.data) if x.op == "literal" and x.type == INDEX else self.multiples.get(x, 1)
 
     def block(self, body: list[Statement]) -> None:
@@ -149,7 +149,9 @@ class _Renderer:
             elif isinstance(statement, Branch):
                 self.branch(statement)
             else:
-                handler: Callable[[Value], list[str]] = getattr(self, f"op_{statement.op}", self.arithmetic)
+                handler: Callable[[Register], list[str]] = getattr(
+                    self, f"op_{statement.op}", self.arithmetic
+                )
                 self.names[statement] = handler(statement)
 
     def branch(self, branch: Branch) -> None:
@@ -180,31 +182,31 @@ class _Renderer:
         self.lines.append(f"{text};")
         return []
 
-    def op_leave(self, x: Value) -> list[str]:
+    def op_leave(self, x: Register) -> list[str]:
         return self.statement(f"if ({self.one(x.args[0])}) break")
 
-    def copy(self, x: Value | Variable, lanes: list[str]) -> list[str]:
+    def copy(self, x: Register | Variable, lanes: list[str]) -> list[str]:
         if _is_native(x):
             return self.put_vector(x.type, x.lanes, lanes[0].removesuffix(".s0"))
         return [self.put(spell(x.type), lane) for lane in lanes]
 
-    def op_declare(self, x: Value) -> list[str]:
+    def op_declare(self, x: Register) -> list[str]:
         initial = x.args[0]
         self.names[x.data] = self.copy(
             x.data, [self.whole(initial)] if _is_native(initial) else self.lanes(initial)
         )
         return []
 
-    def op_read(self, x: Value) -> list[str]:
+    def op_read(self, x: Register) -> list[str]:
         return self.copy(x, self.names[x.data])
 
-    def op_assign(self, x: Value) -> list[str]:
+    def op_assign(self, x: Register) -> list[str]:
         names, value = self.names[x.data], x.args[0]
         if _is_native(value):
             return self.statement(f"{names[0].removesuffix('.s0')} = {self.whole(value)}")
         return self.statement("; ".join(map("{} = {}".format, names, self.lanes(value))))
 
-    def arithmetic(self, x: Value) -> list[str]:
+    def arithmetic(self, x: Register) -> list[str]:
         type = x.args[0].type
         form = (_FOR_DOUBLES if type == F64 else _OPERATORS)[x.op]
         if _is_native(x) and x.op in _ON_VECTORS:
@@ -221,17 +223,17 @@ class _Renderer:
             form = form.replace("{}", "(ulong){}" if type.bits == 64 and type != INDEX else "(uint){}")
         return self.each(x, form.format)
 
-    def op_select(self, x: Value) -> list[str]:
+    def op_select(self, x: Register) -> list[str]:
         self.multiples[x] = math.gcd(*map(self.multiple, x.args[1:]))
         if x.type == POINTER:
             return [self.put(pointer_to(*x.data), "{} ? {} : {}".format(*map(self.one, x.args)))]
         return self.each(x, "{} ? {} : {}".format)
 
-    def op_cast(self, x: Value) -> list[str]:
+    def op_cast(self, x: Register) -> list[str]:
         source = "widen({})" if x.args[0].type == F16 else "{}"
         return self.each(x, (f"narrow({source})" if x.type == F16 else f"({spell(x.type)}){source}").format)
 
-    def op_reinterpret(self, x: Value) -> list[str]:
+    def op_reinterpret(self, x: Register) -> list[str]:
         return self.reinterpret(self.lanes(x.args[0]), stored(x.args[0].type), stored(x.type))
 
     def reinterpret(self, lanes: list[str], old: Type, new: Type) -> list[str]:
@@ -244,31 +246,31 @@ class _Renderer:
             )
         ]
 
-    def op_splat(self, x: Value) -> list[str]:
+    def op_splat(self, x: Register) -> list[str]:
         return self.lanes(x.args[0]) * x.lanes
 
-    def op_shuffle(self, x: Value) -> list[str]:
+    def op_shuffle(self, x: Register) -> list[str]:
         lanes = self.lanes(x.args[0]) + self.lanes(x.args[1])
         return [lanes[pick] for pick in x.data]
 
-    def op_vector(self, x: Value) -> list[str]:
+    def op_vector(self, x: Register) -> list[str]:
         return list(map(self.one, x.args))
 
-    def op_offset(self, x: Value) -> list[str]:
+    def op_offset(self, x: Register) -> list[str]:
         base, offset = x.args
         self.multiples[x] = math.gcd(self.multiple(base), self.multiple(offset) * stored(x.data[0]).bytes)
         return [self.put(pointer_to(*x.data), f"{self.one(base)} + {self.one(offset)}")]
 
-    def op_retype(self, x: Value) -> list[str]:
+    def op_retype(self, x: Register) -> list[str]:
         self.multiples[x] = self.multiple(x.args[0])
         return [self.put(pointer_to(*x.data), f"({pointer_to(*x.data)}){self.one(x.args[0])}")]
 
-    def op_displace(self, x: Value) -> list[str]:
+    def op_displace(self, x: Register) -> list[str]:
         element, space, self.multiples[x] = x.data
         spelled = pointer_to(element, space)
         return [self.put(spelled, "({})({} + {})".format(spelled, *map(self.one, x.args)))]
 
-    def accesses(self, address: Value, lanes: int) -> Iterator[tuple[int, int, Type, str]]:
+    def accesses(self, address: Register, lanes: int) -> Iterator[tuple[int, int, Type, str]]:
         """Covers the lanes with the widest accesses that are known to be aligned.
 
         Gives each one's first lane, its lanes, the type that it moves, and itself as a place in memory.
@@ -284,7 +286,7 @@ class _Renderer:
             yield first, size, word, f"{name}[{first}]" if size == 1 else f"*({wide})({name} + {first})"
             first += size
 
-    def op_load(self, x: Value) -> list[str]:
+    def op_load(self, x: Register) -> list[str]:
         address, element = x.args[0], stored(x.type)
         if x.data != 1:
             return [self.put(spell(x.type), f"{self.one(address)}[{at * x.data}]") for at in range(x.lanes)]
@@ -294,7 +296,7 @@ class _Renderer:
             lanes += words if word == element else self.reinterpret(words, word, element)
         return [self.put("bool", lane) for lane in lanes] if x.type == BOOL else lanes
 
-    def op_store(self, x: Value) -> list[str]:
+    def op_store(self, x: Register) -> list[str]:
         address, value = x.args
         lanes = [f"(uchar){lane}" for lane in self.lanes(value)] if value.type == BOOL else self.lanes(value)
         element = stored(value.type)
@@ -305,33 +307,33 @@ class _Renderer:
             )
         return []
 
-    def op_prefetch(self, x: Value) -> list[str]:
+    def op_prefetch(self, x: Register) -> list[str]:
         return []
 
-    def op_intrinsic(self, x: Value) -> list[str]:
+    def op_intrinsic(self, x: Register) -> list[str]:
         return self.each(x, lambda *args: f"{x.data}({', '.join(args)})")
 
-    def op_invoke(self, x: Value) -> list[str]:
+    def op_invoke(self, x: Register) -> list[str]:
         return self.statement(f"{x.data}({', '.join(map(self.one, x.args))})")
 
-    def op_work_item(self, x: Value) -> list[str]:
+    def op_work_item(self, x: Register) -> list[str]:
         return [self.put("int", f"get_{x.data}_id(0)")]
 
-    def op_barrier(self, x: Value) -> list[str]:
+    def op_barrier(self, x: Register) -> list[str]:
         return self.statement(f"barrier(CLK_{x.data.upper()}_MEM_FENCE)")
 
-    def op_assembly(self, x: Value) -> list[str]:
+    def op_assembly(self, x: Register) -> list[str]:
         names = [] if x.type == VOID else [self.fresh() for _ in range(x.lanes)]
         if names:
             self.statement(f"{spell(x.type)} {', '.join(names)}")
         return self.assembly(x, names, "=", x.args)
 
-    def op_update(self, x: Value) -> list[str]:
+    def op_update(self, x: Register) -> list[str]:
         return self.assembly(
             x, [self.put(spell(x.type), lane) for lane in self.lanes(x.args[0])], "+", x.args[1:]
         )
 
-    def assembly(self, x: Value, names: list[str], access: str, args: Sequence[Value]) -> list[str]:
+    def assembly(self, x: Register, names: list[str], access: str, args: Sequence[Register]) -> list[str]:
         outputs = ", ".join(f'"{access}{register(x)}"({name})' for name in names)
         inputs = ", ".join(
             f'"{register(arg)}"({"(uint)(size_t)" * (arg.type == POINTER and arg.data[1] == "local")}{lane})'

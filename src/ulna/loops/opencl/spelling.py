@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ulna.loops.types import BOOL, F16, F32, F64, I32, INDEX, POINTER, U8, Type
-from ulna.loops.values import Value
+from ulna.loops.values import Register
 
 
 def spell(type: Type, lanes: int = 1) -> str:
@@ -24,7 +24,7 @@ def pointer_to(element: Type, space: str, lanes: int = 1) -> str:
     return f"__{space} {spell(stored(element), lanes)} *"
 
 
-def literal(x: Value) -> str:
+def literal(x: Register) -> str:
     if x.type == F16:
         return f"(ushort){np.float16(x.data).view(np.uint16)}"
     if x.type.is_float:
@@ -47,6 +47,6 @@ def vector(type: Type, lanes: Sequence[str]) -> str:
     return lanes[0] if len(lanes) == 1 else f"({spell(type, len(lanes))})({', '.join(lanes)})"
 
 
-def register(x: Value) -> str:
+def register(x: Register) -> str:
     """PTX's letter for the kind of register that holds it."""
     return "l" if x.type == POINTER and x.data[1] == "global" else "f" if x.type == F32 else "r"

@@ -10,7 +10,7 @@ from ulna.core import Array, arithmetic_type
 from ulna.graph import Layer, Node, Value
 from ulna.layers import Clip, Lstm, Unary
 from ulna.layers.fixed_point import entries
-from ulna.layers.recurrent import Recurrent, Step, activate, over_time
+from ulna.layers.recurrent import Recurrent, TimeStep, activate, over_time
 from ulna.loops import I64
 from ulna.primitives import Expression, axes_of
 from ulna.rewrites.lowering import functions
@@ -88,7 +88,7 @@ def _activate(x: Traced, activation: Layer) -> Traced:
 
 
 @over_time.register
-def _scan(x: Traced, layer: Recurrent, step: Step, first: Any, lengths: Any, zero: int) -> list[Traced]:
+def _scan(x: Traced, layer: Recurrent, step: TimeStep, first: Any, lengths: Any, zero: int) -> list[Traced]:
     """`step` sees a few rows of the batch. It mixes units only by sums and products, so states change in place."""
     tracer = x.tracer
     times, batch = x.shape[:2] if layer.time_major else x.shape[1::-1]

@@ -190,9 +190,9 @@ def _product(x: Traced, matrix: Traced | Array) -> Traced:
     packed = r.add(Transpose((1, 0, 2)), padded)
     results = scan.tensor((scan.rows, height, panels * width), x.dtype)
 
-    def totals(turn: Expression, lane: Expression) -> dict[Expression, Expression]:
+    def totals(number: Expression, lane: Expression) -> dict[Expression, Expression]:
         # Every other step goes backwards, and so starts with the panels that are still in the cache.
-        panel = (scan.step % 2).equal(0).select(turn, panels - 1 - turn)
+        panel = (scan.step % 2).equal(0).select(number, panels - 1 - number)
 
         def terms(index: Expression) -> list[Expression]:
             weight = load(packed, [panel, index, lane]).cast(x.element.type)

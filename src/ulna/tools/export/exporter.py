@@ -18,7 +18,7 @@ from ulna.runtime.planning import at_precision, plan_for, require_kept_layers
 from ulna.runtime.source import Model, files_read, opened, shapes_needed
 from ulna.store.files import FileName, refuse_overwriting, replacing
 from ulna.tools.export.header import header
-from ulna.tools.export.program import Program
+from ulna.tools.export.program import ExportedProgram
 
 _KEYWORDS = """
     auto break case char const continue default do double else enum extern float for goto if inline int long
@@ -60,7 +60,7 @@ def export(
     paths = [Path(output) / f"{name}{suffix}" for suffix in (".o", ".h")]
     for path in paths:
         refuse_overwriting(path, files_read(source, chosen))
-    program = Program(_plan(graph, Cpu("cpu", replace(chosen, threads=1), isa)), isa)
+    program = ExportedProgram(_plan(graph, Cpu("cpu", replace(chosen, threads=1), isa)), isa)
     inputs, outputs = inputs_of(graph), outputs_of(graph)
     contents = program.object_file(f"{name}_run")
     text = header(name, isa, program.arena_bytes, inputs, outputs, bool(graph.states))

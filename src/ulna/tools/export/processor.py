@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ulna.backends.cpu.isa import architecture_of
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.system import ARM_FEATURES
-from ulna.loops import BOOL, I32, I64, U8, U32, U64, Kernel, Value, join
+from ulna.loops import BOOL, I32, I64, U8, U32, U64, Kernel, Register, join
 from ulna.loops.llvm import Function, render
 
 _BASELINES = {"x86_64": ("x86-64", "+sse2"), "aarch64": ("generic", "+neon")}
@@ -71,7 +71,7 @@ class ProcessorCheck:
         self._k, self._isa, self._architecture = k, isa, architecture_of(isa.triple)
         self._routines: dict[str, Function] = {}
 
-    def passes(self) -> Value:
+    def passes(self) -> Register:
         if self._architecture == "x86_64":
             return self._passes_on_x86()
         tests = self._arm_tests() if self._architecture == "aarch64" else ()
@@ -85,7 +85,7 @@ class ProcessorCheck:
             function = replace(function, text=function.text.replace("{", f"{attributes} {{", 1))
         return {name: function, **self._routines}
 
-    def _arm_tests(self) -> Iterator[Value]:
+    def _arm_tests(self) -> Iterator[Register]:
         k, isa = self._k, self._isa
         if isa.is_apple and "i8mm" in isa.needs:  # Every Mac has dotprod.
             yield self._apple_flag(b"hw.optional.arm.FEAT_I8MM\0")
@@ -93,7 +93,7 @@ class ProcessorCheck:
             if "-linux" in isa.triple and feature in isa.needs:
                 yield (k.intrinsic("getauxval", [k.literal(word, U64)], U64) & 1 << bit).not_equal(0)
 
-    def _apple_flag(self, name: bytes) -> Value:
+    def _apple_flag(self, name: bytes) -> Register:
         k = self._k
         text, flag, size = k.array(U8, len(name)), k.array(I32, 1), k.array(I64, 1)
         text.store(0, join([k.literal(byte, U8) for byte in name]))
@@ -103,7 +103,7 @@ class ProcessorCheck:
         k.intrinsic("sysctlbyname", [*(x.address for x in (text, flag, size, null)), k.index(0)], I32)
         return flag.load().not_equal(0)
 
-    def _passes_on_x86(self) -> Value:
+    def _passes_on_x86(self) -> Register:
         k, needs = self._k, self._isa.needs
         needs = needs.union(*(_IMPLIED.get(feature, ()) for feature in needs))
         passes = k.variable(k.literal(True, BOOL))
@@ -120,13 +120,13 @@ class ProcessorCheck:
                 passes.value = (saved & state).equal(state)
         return passes.value
 
-    def _cpuid(self, word: _Word) -> Value:
+    def _cpuid(self, word: _Word) -> Register:
         leaf, subleaf = (number.to_bytes(4, "little").hex() for number in word[:2])
         source = {"eax": "c0", "ecx": "c8", "ebx": "d8"}[word.register]
         # push rbx; mov eax, leaf; mov ecx, subleaf; cpuid; mov eax, register; pop rbx; ret
         return self._call("cpuid_{}_{}_{}".format(*word), f"53 b8{leaf} b9{subleaf} 0fa2 89{source} 5b c3")
 
-    def _call(self, name: str, machine_code: str) -> Value:
+    def _call(self, name: str, machine_code: str) -> Register:
         """LLVM has no intrinsic for these instructions, and llvmlite can assemble only for its own machine.
 
         A routine takes no arguments and answers in eax, so it suits the calling convention of every system.

@@ -16,11 +16,10 @@ from ulna.backends.cpu.compiler import Assembly, with_support
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.memory import Constant
 from ulna.core import Array, UnsupportedError, limits, round_up
-from ulna.graph import ENTROPY
-from ulna.graph import Value as Tensor
+from ulna.graph import ENTROPY, Value
 from ulna.graph.ports import ports_of
 from ulna.layers import If
-from ulna.loops import BOOL, I32, INDEX, U8, Kernel, Pointer, Value
+from ulna.loops import BOOL, I32, INDEX, U8, Kernel, Pointer, Register
 from ulna.loops.llvm import Function, blank, module, render
 from ulna.optimizer import Plan, Step
 from ulna.optimizer.footprint import work
@@ -45,7 +44,7 @@ class Status(IntEnum):
     WRONG_PROCESSOR = 3
 
 
-class Program:
+class ExportedProgram:
     def __init__(self, plan: Plan, isa: InstructionSet) -> None:
         self._isa, self._assemblies = isa, {id(part): Assembly(part, isa, 1) for part in plan.parts}
         self._places: dict[Constant, int] = {}
@@ -148,7 +147,7 @@ class Program:
         wanted = list(zip(plan.graph.outputs.values(), outputs, strict=True))
         homes = dict(wanted)
 
-        def find(x: Tensor) -> Pointer:
+        def find(x: Value) -> Pointer:
             return held[x] if x.constant is None else self._constant(x.constant)
 
         for step in plan.steps:
@@ -216,7 +215,7 @@ class Program:
             k.intrinsic(step.kernel, operands)
 
 
-def _take(counter: Pointer, amount: int, most: int) -> Value:
+def _take(counter: Pointer, amount: int, most: int) -> Register:
     """Adds to a counter, and tells whether that takes it past the limit."""
     counter.store(0, total := counter.load() + amount)
     return total > min(most, 1 << 62)

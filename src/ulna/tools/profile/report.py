@@ -51,7 +51,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelRun:
     row: int
     start: float
     seconds: float
@@ -84,7 +84,7 @@ class Report:
     """The rest of a run: the call itself, Python between parts, and a device's copies and final wait."""
     workloads: list[Row]
     peaks: dict[str, Peak]
-    calls: list[Call]
+    calls: list[KernelRun]
     arena: list[Block]
 
 
@@ -162,14 +162,14 @@ def _durations(run: Profile) -> list[float]:
     return durations
 
 
-def _calls(first: Profile, times: Sequence[float]) -> tuple[list[Call], list[list[int]]]:
+def _calls(first: Profile, times: Sequence[float]) -> tuple[list[KernelRun], list[list[int]]]:
     """The calls end to end, and the places among them of each workload's."""
     groups: dict[int, tuple[int, list[int]]] = {}
     calls, start = [], 0.0
     for at, ((part, workload), seconds) in enumerate(zip(first.parts, times, strict=True)):
         row, places = groups.setdefault(id(workload or part), (len(groups), []))
         places.append(at)
-        calls.append(Call(row, start, seconds))
+        calls.append(KernelRun(row, start, seconds))
         start += seconds
     return calls, [places for _, places in groups.values()]
 
@@ -235,8 +235,8 @@ def _touched(part: Part, workload: Workload | None) -> tuple[Sequence[Hashable],
     return list(map(tensor, workload.inputs)), list(map(tensor, workload.outputs))
 
 
-def _arena(planned: Sequence[Planned], calls: Sequence[Call]) -> list[Block]:
-    users: dict[tuple[str, Buffer], list[Call]] = {}
+def _arena(planned: Sequence[Planned], calls: Sequence[KernelRun]) -> list[Block]:
+    users: dict[tuple[str, Buffer], list[KernelRun]] = {}
     for (part, workload), call in zip(planned, calls, strict=True):
         for view in (*workload.inputs, *workload.outputs) if workload else ():
             if view.buffer.kind == "arena":

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, Halves, InstructionSet
+from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet, SaturatingDot
 from ulna.backends.cpu.isa.portable import PORTABLE
 from ulna.core import round_up
 from ulna.kernels.frame import to_bytes
-from ulna.loops import I8, I16, I32, U8, Type, Value, join
+from ulna.loops import I8, I16, I32, U8, Register, Type, join
 
 # What LLVM calls each instruction, on 32 and on 64 bytes.
 _NAMES = {
@@ -17,43 +17,43 @@ _NAMES = {
 }
 
 
-def _apply(instruction: str, x: Value, y: Value, result: Type) -> Value:
+def _apply(instruction: str, x: Register, y: Register, result: Type) -> Register:
     (narrow, wide), size = _NAMES[instruction], x.lanes * x.type.bytes
     name = f"llvm.x86.avx2.{narrow}" if size == 32 else f"llvm.x86.avx512.{wide}.512"
     return x.kernel.intrinsic(name, [x, y], result, size // result.bytes)
 
 
-def _add_pairs(sums: Value, x: Value, weights: Value) -> Value:
+def _add_pairs(sums: Register, x: Register, weights: Register) -> Register:
     return sums + _apply("vpmaddwd", x.reinterpret(I16), weights.reinterpret(I16), I32)
 
 
-_HALVES = Halves(
+_SATURATING = SaturatingDot(
     lambda x, weights: _apply("vpmaddubsw", x.reinterpret(U8), weights.reinterpret(I8), I16),
     lambda halves: _apply("vpmaddwd", halves, halves.like(1), I32),
 )
 
 
-def _add_quads(sums: Value, x: Value, weights: Value) -> Value:
-    return sums + _HALVES.widen(_HALVES.multiply(x, weights))
+def _add_quads(sums: Register, x: Register, weights: Register) -> Register:
+    return sums + _SATURATING.widen(_SATURATING.multiply(x, weights))
 
 
 def dots(cycles: float) -> tuple[Dot, tuple[Dot, ...]]:
     """Pairs, and quads in chains of several lengths, given the cycles of a multiply and an add."""
     pairs = Dot(I16, I16, _add_pairs, cycles, latency=1, spare_registers=1)
-    quads = replace(pairs, x=U8, weights=I8, accumulate=_add_quads, halves=_HALVES)
+    quads = replace(pairs, x=U8, weights=I8, accumulate=_add_quads, saturating=_SATURATING)
     return pairs, tuple(
         replace(quads, chain=words, cycles=cycles * (1 + WIDENING_STEPS / words)) for words in (3, 4, 8)
     )
 
 
-def pack_bytes(lanes: int, whole: Value, zero_point: int, type: Type) -> Value:
+def pack_bytes(lanes: int, whole: Register, zero_point: int, type: Type) -> Register:
     """The packing instructions work within 16 bytes, so one permutation at the end puts four vectors in order."""
     if whole.lanes <= lanes // 2:
         return to_bytes(whole, zero_point, type)
     padded = whole.widened(round_up(whole.lanes, lanes))
     vectors = [padded.part(first, lanes) for first in range(0, padded.lanes, lanes)]
 
-    def packed(instruction: str, parts: list[Value], result: Type) -> list[Value]:
+    def packed(instruction: str, parts: list[Register], result: Type) -> list[Register]:
         return [_apply(instruction, parts[i], parts[i : i + 2][-1], result) for i in range(0, len(parts), 2)]
 
     words = [x.add_saturating(zero_point) if zero_point else x for x in packed("vpackssdw", vectors, I16)]

@@ -6,11 +6,11 @@ from functools import partial
 
 from ulna.backends.cpu.isa.avx2 import AVX2, dots, pack_bytes
 from ulna.backends.cpu.isa.base import Dot
-from ulna.loops import I8, I16, I32, U8, Type, Value, join
+from ulna.loops import I8, I16, I32, U8, Register, Type, join
 
 
 def _dot(instruction: str, x_type: Type, weights_type: Type) -> Dot:
-    def accumulate(sums: Value, x: Value, weights: Value) -> Value:
+    def accumulate(sums: Register, x: Register, weights: Register) -> Register:
         # Newer versions of LLVM want the operands as bytes, but they upgrade this older form.
         operands = [sums, x, weights]
         return sums.kernel.intrinsic(
@@ -20,7 +20,7 @@ def _dot(instruction: str, x_type: Type, weights_type: Type) -> Dot:
     return Dot(x_type, weights_type, accumulate, latency=5)
 
 
-def _interleave_bytes(parts: Sequence[Value], type: Type) -> Value:
+def _interleave_bytes(parts: Sequence[Register], type: Type) -> Register:
     """Words cross the register in one step, and bytes then move within 16 in another."""
     lanes = parts[0].lanes
     if len(parts) == 1:

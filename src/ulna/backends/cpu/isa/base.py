@@ -8,11 +8,11 @@ from typing import ClassVar, TypeVar
 
 from ulna.core import Array
 from ulna.kernels.frame import to_bytes
-from ulna.loops import F32, I32, Kernel, Pointer, Type, Value, join
+from ulna.loops import F32, I32, Kernel, Pointer, Register, Type, join
 
 _Item = TypeVar("_Item")
 WIDENING_STEPS = 1.2
-"""What ending a chain of `Halves` costs, in steps of that chain."""
+"""What ending a chain of `SaturatingDot` costs, in steps of that chain."""
 
 
 def ahead(items: Iterable[_Item], distance: int) -> Iterator[_Item]:
@@ -26,16 +26,16 @@ def ahead(items: Iterable[_Item], distance: int) -> Iterator[_Item]:
 
 
 @dataclass(frozen=True)
-class Halves:
+class SaturatingDot:
     """A dot product of bytes in two steps, of which the first saturates. See `splitting`."""
 
-    multiply: Callable[[Value, Value], Value]
+    multiply: Callable[[Register, Register], Register]
     """Gives each half of a lane the sum of its two products, in 16 bits."""
-    widen: Callable[[Value], Value]
+    widen: Callable[[Register], Register]
     """Adds the two halves of each lane."""
 
 
-class Tile(ABC):
+class TileSums(ABC):
     """The sums of a register tile, for an instruction set that does better than to broadcast each word of x."""
 
     rows: ClassVar[int] = 1
@@ -51,19 +51,19 @@ class Tile(ABC):
         return words
 
     @abstractmethod
-    def __init__(self, dot: "Dot", initial: Sequence[Sequence[Value]]) -> None:
+    def __init__(self, dot: "Dot", initial: Sequence[Sequence[Register]]) -> None:
         """The sums are by vector, then row."""
 
     @abstractmethod
-    def add(self, rows: Sequence[Pointer], words: int, weights: Callable[[int, int], Value]) -> None:
+    def add(self, rows: Sequence[Pointer], words: int, weights: Callable[[int, int], Register]) -> None:
         """Adds the products of each row's next few words. `weights(word, vector)` loads."""
 
     @abstractmethod
-    def totals(self) -> list[Value]:
+    def totals(self) -> list[Register]:
         """Each row's sums as one vector."""
 
 
-def interleave(parts: Sequence[Value], type: Type) -> Value:
+def interleave(parts: Sequence[Register], type: Type) -> Register:
     """Words of that type, each with one element from every part. Where parts are lacking, it holds anything."""
     lanes, depth = parts[0].lanes, 4 // type.bytes
     if len(parts) == 1 and depth > 1:
@@ -83,16 +83,16 @@ class Dot:
 
     x: Type
     weights: Type
-    accumulate: Callable[[Value, Value, Value], Value]
+    accumulate: Callable[[Register, Register, Register], Register]
     cycles: float = 0.5
     """For each vector, when there are enough independent sums."""
     latency: int = 4
     spare_registers: int = 0
-    interleave: Callable[[Sequence[Value], Type], Value] = interleave
-    halves: Halves | None = None
+    interleave: Callable[[Sequence[Register], Type], Register] = interleave
+    saturating: SaturatingDot | None = None
     chain: int = 1
-    """With `halves`, how many words are summed in 16 bits before they are widened."""
-    tile: type[Tile] | None = None
+    """With `saturating`, how many words are summed in 16 bits before they are widened."""
+    tile: type[TileSums] | None = None
     """In place of the instruction set's."""
     vectors: int = 1
     """How many a depthwise kernel gives it at once."""
@@ -122,16 +122,16 @@ class InstructionSet:
     """On 8-bit integers. A layer takes whichever of these and `pairs` suits its weights."""
     depthwise: tuple[Dot, ...] = ()
     """If a depthwise kernel has its own: any on bytes, and then one that takes all weights."""
-    to_bytes: Callable[[Value, int, Type], Value] = to_bytes
+    to_bytes: Callable[[Register, int, Type], Register] = to_bytes
     triple: str = ""
     cpu: str = ""
     pause: Callable[[Kernel], object] = lambda k: None
     register_class: str = ""
-    """Where LLVM's own order would spill a tile, the constraint that pins a vector. See `Value.pinned`."""
+    """Where LLVM's own order would spill a tile, the constraint that pins a vector. See `Register.pinned`."""
     converts_halves: bool = True
     propagates_nan: bool = False
     """Whether its own maximum and minimum of floats do."""
-    tile: type[Tile] | None = None
+    tile: type[TileSums] | None = None
     in_order: bool = False
     """Whether small cores have it, which stall when an instruction comes too soon after one that it needs."""
     level2_bytes: int = 512 << 10
@@ -148,7 +148,7 @@ class InstructionSet:
     def features(self) -> str:
         return ",".join(f"+{feature}" for feature in sorted(self.needs))
 
-    def pinned(self, vector: Value) -> Value:
+    def pinned(self, vector: Register) -> Register:
         registers, rest = divmod(vector.lanes * vector.type.bytes, self.vector_bytes)
         if rest or not self.register_class:
             return vector

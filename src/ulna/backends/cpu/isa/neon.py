@@ -5,66 +5,66 @@ from dataclasses import replace
 from itertools import product, starmap
 from typing import TypeVar
 
-from ulna.backends.cpu.isa.base import Dot, InstructionSet, Tile, ahead
+from ulna.backends.cpu.isa.base import Dot, InstructionSet, TileSums, ahead
 from ulna.backends.cpu.isa.portable import PORTABLE
 from ulna.core import Array, ceil_divide, round_up
-from ulna.loops import I8, I16, I32, I64, Pointer, Type, Value, Variable, join
+from ulna.loops import I8, I16, I32, I64, Pointer, Register, Type, Variable, join
 
 _Item = TypeVar("_Item")
 
 
-def _apply(instruction: str, result: Type, lanes: int, *operands: Value) -> Value:
+def _apply(instruction: str, result: Type, lanes: int, *operands: Register) -> Register:
     return operands[0].kernel.intrinsic(f"llvm.aarch64.neon.{instruction}", operands, result, lanes)
 
 
-def _pinned(x: Value) -> Value:
+def _pinned(x: Register) -> Register:
     return x.pinned("w")
 
 
-def _by_register(operation: Callable[..., Value], *operands: Value) -> Value:
+def _by_register(operation: Callable[..., Register], *operands: Register) -> Register:
     """Applies an operation on four 32-bit lanes to longer vectors."""
     firsts = range(0, operands[0].lanes, 4)
     return join([operation(*(x.part(first, 4) for x in operands)) for first in firsts])
 
 
-def _zip(x: Value, y: Value) -> Value:
+def _zip(x: Register, y: Register) -> Register:
     return x.shuffle((lane + side for lane in range(x.lanes) for side in (0, x.lanes)), y)
 
 
-def _smlal(sums: Value, x: Value, weights: Value) -> Value:
+def _smlal(sums: Register, x: Register, weights: Register) -> Register:
     return sums + _apply("smull.v4i32", I32, 4, x, weights)
 
 
-def _add_singles(sums: Value, x: Value, weights: Value) -> Value:
+def _add_singles(sums: Register, x: Register, weights: Register) -> Register:
     return _by_register(_smlal, sums, x.cast(I16), weights.reinterpret(I16))
 
 
-def _sdot(sums: Value, x: Value, weights: Value) -> Value:
-    def sdot(sums: Value, x: Value, weights: Value) -> Value:
+def _sdot(sums: Register, x: Register, weights: Register) -> Register:
+    def sdot(sums: Register, x: Register, weights: Register) -> Register:
         # Only the last operand can be a lane.
         return _apply("sdot.v4i32.v16i8", I32, 4, sums, weights.reinterpret(I8), x.reinterpret(I8))
 
     return _by_register(sdot, sums, x, weights)
 
 
-def _interleave_bytes(parts: Sequence[Value], type: Type) -> Value:
+def _interleave_bytes(parts: Sequence[Register], type: Type) -> Register:
     """Four zips make two registers."""
     first, second, third, fourth = (parts[min(place, len(parts) - 1)] for place in range(4))
     pairs = [_pinned(_zip(x, y)).reinterpret(I16) for x, y in ((first, second), (third, fourth))]
     return _zip(*pairs).reinterpret(I32)
 
 
-class _Lanes(Tile):
+class _Lanes(TileSums):
     """A multiply takes x from a lane, so one load serves a row for four words. The weights pass through."""
 
     @staticmethod
     def tallest(vectors: int) -> int:
         return 29 // (vectors + 1)
 
-    def __init__(self, dot: Dot, initial: Sequence[Sequence[Value]]) -> None:
+    def __init__(self, dot: Dot, initial: Sequence[Sequence[Register]]) -> None:
         self._dot, self._sums = dot, [list(map(Variable, column)) for column in initial]
 
-    def add(self, rows: Sequence[Pointer], words: int, weights: Callable[[int, int], Value]) -> None:
+    def add(self, rows: Sequence[Pointer], words: int, weights: Callable[[int, int], Register]) -> None:
         vectors = len(self._sums)
         x = [row.load(0, words).widened(4) for row in rows]
         # LLVM would give each of fewer words a register of its own.
@@ -75,11 +75,11 @@ class _Lanes(Tile):
         ):
             self._multiply(self._sums[vector], x, word, column)
 
-    def _multiply(self, sums: list[Variable], x: list[Value], word: int, column: Value) -> None:
+    def _multiply(self, sums: list[Variable], x: list[Register], word: int, column: Register) -> None:
         for total, row in zip(sums, x, strict=True):
             total.value = _pinned(self._dot.accumulate(total.value, row.shuffle([word] * 4), column))
 
-    def totals(self) -> list[Value]:
+    def totals(self) -> list[Register]:
         return [join([total.value for total in row]) for row in zip(*self._sums, strict=True)]
 
 
@@ -90,7 +90,7 @@ class _HalfLanes(_Lanes):
     def arrange(words: Array) -> Array:
         return words.swapaxes(-1, -2).reshape(words.shape)
 
-    def _multiply(self, sums: list[Variable], x: list[Value], word: int, column: Value) -> None:
+    def _multiply(self, sums: list[Variable], x: list[Register], word: int, column: Register) -> None:
         for half in range(2):
             weights = column.reinterpret(I16).part(4 * half, 4)
             for total, row in zip(sums, x, strict=True):
@@ -98,7 +98,7 @@ class _HalfLanes(_Lanes):
                 total.value = _pinned(_smlal(total.value, weights, lane))
 
 
-class _Squares(Tile):
+class _Squares(TileSums):
     """smmla multiplies two rows by two columns, two words deep. A register holds that square of sums."""
 
     rows = 2
@@ -116,21 +116,21 @@ class _Squares(Tile):
         arranged[..., :whole, :, :] = pairs.swapaxes(-3, -2).reshape(*words.shape[:-3], -1, 4, 4)
         return arranged
 
-    def __init__(self, dot: Dot, initial: Sequence[Sequence[Value]]) -> None:
+    def __init__(self, dot: Dot, initial: Sequence[Sequence[Register]]) -> None:
         self._height = len(initial[0])
         self._sums = [
             [Variable(square) for column in pair for square in _transposed(*column)]
             for pair in zip(*map(_in_pairs, initial), strict=True)
         ]
 
-    def add(self, rows: Sequence[Pointer], words: int, weights: Callable[[int, int], Value]) -> None:
+    def add(self, rows: Sequence[Pointer], words: int, weights: Callable[[int, int], Register]) -> None:
         for word in range(0, words, 2):
             self._add_pair(rows, word, min(2, words - word), weights)
 
     def _add_pair(
-        self, rows: Sequence[Pointer], word: int, words: int, weights: Callable[[int, int], Value]
+        self, rows: Sequence[Pointer], word: int, words: int, weights: Callable[[int, int], Register]
     ) -> None:
-        def load(place: int) -> Value:
+        def load(place: int) -> Register:
             vector, half = divmod(place, 2)
             if words == 2:
                 return weights(word + half, vector)
@@ -146,8 +146,8 @@ class _Squares(Tile):
                 operands = sums[place].value, pair, columns.reinterpret(I8)
                 sums[place].value = _pinned(_apply("smmla.v4i32.v16i8", I32, 4, *operands))
 
-    def totals(self) -> list[Value]:
-        rows: list[Value] = []
+    def totals(self) -> list[Register]:
+        rows: list[Register] = []
         for sums in self._sums:
             vectors = [_transposed(left.value, right.value) for left, right in _in_pairs(sums)]
             rows += map(join, zip(*vectors, strict=True))
@@ -159,13 +159,13 @@ def _in_pairs(items: Sequence[_Item]) -> list[tuple[_Item, _Item]]:
     return [(items[at], items[at : at + 2][-1]) for at in range(0, len(items), 2)]
 
 
-def _transposed(x: Value, y: Value) -> tuple[Value, Value]:
+def _transposed(x: Register, y: Register) -> tuple[Register, Register]:
     """Turns four columns of two rows into two squares, and back."""
     halves = _zip(x.reinterpret(I64), y.reinterpret(I64)).reinterpret(I32)
     return halves.part(0, 4), halves.part(4, 4)
 
 
-def _to_bytes(whole: Value, zero_point: int, type: Type) -> Value:
+def _to_bytes(whole: Register, zero_point: int, type: Type) -> Register:
     """Each narrowing fills half a register, so they go in twos."""
     lanes = round_up(whole.lanes, 4)
     if whole.op == "round_to_integer":  # LLVM would round and then convert, and one instruction does both.

@@ -1,10 +1,10 @@
 """Plain 128-bit vectors, which LLVM turns into whatever a processor has."""
 
 from ulna.backends.cpu.isa.base import Dot, InstructionSet
-from ulna.loops import I16, I32, Value
+from ulna.loops import I16, I32, Register
 
 
-def _add_pairs(sums: Value, x: Value, weights: Value) -> Value:
+def _add_pairs(sums: Register, x: Register, weights: Register) -> Register:
     products = x.reinterpret(I16).cast(I32) * weights.reinterpret(I16).cast(I32)
     return sums + (
         products.shuffle(range(0, products.lanes, 2)) + products.shuffle(range(1, products.lanes, 2))

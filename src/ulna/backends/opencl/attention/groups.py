@@ -5,7 +5,7 @@ from itertools import product
 from ulna.backends.opencl.attention.warps import CHUNK, SIDE, WORDS, Block, Tiles
 from ulna.backends.opencl.frame import OpenclFrame, barrier
 from ulna.backends.opencl.isa.hopper import WarpGroup
-from ulna.loops import Pointer, Value, join
+from ulna.loops import Pointer, Register, join
 
 PANEL = 64
 """Keys and values lie in panels of this many elements, each with swizzled rows."""
@@ -27,7 +27,7 @@ class GroupBlock(Block):
         self.group.publish(self.k)
         barrier(self.k)
 
-    def place(self, row: Value, chunk: Value, width: int) -> Value:
+    def place(self, row: Register, chunk: Register, width: int) -> Register:
         return (chunk // _CHUNKS * self.blocks.keys + row) * _ROW_WORDS + (
             chunk % _CHUNKS ^ row % _CHUNKS
         ) * WORDS
@@ -42,7 +42,7 @@ class GroupBlock(Block):
         assert found is not None
         return [_tiles(self.group.wait([found], 0))]
 
-    def add_values(self, sums: Tiles, weights: list[list[Value]], values: Pointer) -> Tiles:
+    def add_values(self, sums: Tiles, weights: list[list[Register]], values: Pointer) -> Tiles:
         (tiles,) = sums
         panels = self.group.settled([join(tiles[at : at + _CHUNKS]) for at in range(0, len(tiles), _CHUNKS)])
         with self.group.batch(self.k):
@@ -52,5 +52,5 @@ class GroupBlock(Block):
         return [_tiles(self.group.wait(panels, 0))]
 
 
-def _tiles(panels: list[Value]) -> list[Value]:
+def _tiles(panels: list[Register]) -> list[Register]:
     return [x.part(first, 4) for x in panels for first in range(0, x.lanes, 4)]

@@ -19,7 +19,7 @@ from ulna.core import ceil_divide, round_up
 from ulna.kernels.evaluator import fold
 from ulna.kernels.formula import Scores
 from ulna.kernels.frame import unravel
-from ulna.loops import F32, Pointer, Value, join
+from ulna.loops import F32, Pointer, Register, join
 
 _LANES = 8
 
@@ -83,7 +83,7 @@ def attention(frame: OpenclFrame) -> None:
                 results.row(row).store(column, mean)
 
 
-def _products(queries: list[Pointer], keys: list[Pointer], depth: int) -> list[Value]:
+def _products(queries: list[Pointer], keys: list[Pointer], depth: int) -> list[Register]:
     """For each query, a lane for each key."""
     k, lanes = queries[0].kernel, math.gcd(depth, 16 // keys[0].element.bytes)
     sums = [k.variable(k.literal(0, F32, len(keys))) for _ in queries]

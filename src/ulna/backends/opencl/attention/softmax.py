@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.graph import Node
 from ulna.kernels.frame import Frame, flat_offset
-from ulna.loops import F32, Pointer, Value
+from ulna.loops import F32, Pointer, Register
 from ulna.primitives import Attention
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -33,11 +33,11 @@ class Matrix(NamedTuple):
     start: Pointer
     stride: int
 
-    def row(self, index: Value) -> Pointer:
+    def row(self, index: Register) -> Pointer:
         return self.start + index * self.stride
 
 
-def matrices(frame: Frame, number: Value) -> list[Matrix]:
+def matrices(frame: Frame, number: Register) -> list[Matrix]:
     """The queries, keys, values and results that have that number."""
     pairs = zip(
         [*map(frame.input, range(3)), frame.output()], [*frame.inputs[:3], *frame.outputs], strict=True
@@ -47,13 +47,13 @@ def matrices(frame: Frame, number: Value) -> list[Matrix]:
     ]
 
 
-def largest(*scores: Value) -> Value:
+def largest(*scores: Register) -> Register:
     """Of all their lanes. It passes over a NaN, which still reaches the sums through its own weight."""
     lanes = [x.part(lane) for x in scores for lane in range(x.lanes)]
     return reduce(lambda x, y: x.kernel.intrinsic("fmax", [x, y], F32), lanes)
 
 
-def finished(frame: Frame, sums: Value, weight: Value) -> Value:
+def finished(frame: Frame, sums: Register, weight: Register) -> Register:
     """The weighted mean, as it is stored. float16 is too coarse to show the rounding of a reciprocal."""
     assert isinstance(frame.node.layer, Attention)
     type = frame.output().element

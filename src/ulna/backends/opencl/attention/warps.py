@@ -26,13 +26,13 @@ from ulna.core import ceil_divide, round_up
 from ulna.kernels.evaluator import fold
 from ulna.kernels.formula import Scores
 from ulna.kernels.frame import unravel
-from ulna.loops import F16, F32, U32, Pointer, Value, join
+from ulna.loops import F16, F32, U32, Pointer, Register, join
 
 WARP, _STAGES = 32, 2
 SIDE, CHUNK, WORDS = 16, 8, 4
 """A fragment has this many rows, and a chunk that many elements, in so many words."""
 
-Tiles = list[list[Value]]
+Tiles = list[list[Register]]
 """Sums, by fragment of rows and by tile of eight columns."""
 
 
@@ -86,7 +86,7 @@ class Block:
         self._fetch(k.index(0))
         self._load_queries()
 
-        def step(trip: Value, count: int) -> None:
+        def step(trip: Register, count: int) -> None:
             self.await_block()
             with k.when(trip + 1 < whole + bool(rest)):
                 self._fetch(trip + 1)
@@ -103,12 +103,12 @@ class Block:
         self.isa.await_copies(self.k, 0)
         barrier(self.k)
 
-    def place(self, row: Value, chunk: Value, width: int) -> Value:
+    def place(self, row: Register, chunk: Register, width: int) -> Register:
         """Of a chunk of a key or a value, in words from the start of their block."""
         return row * self.blocks.pitch(width) + chunk * WORDS
 
     def _load_queries(self) -> None:
-        def word(line: int, depth: int) -> Value:
+        def word(line: int, depth: int) -> Register:
             if depth >= self.sizes.depth:
                 return self.k.literal(0, U32)
             return self.queries.row(self.lines[line][0]).load(self.column + depth, 2).reinterpret(U32)
@@ -121,20 +121,20 @@ class Block:
             for line in range(0, len(self.lines), 2)
         ]
 
-    def _stage(self, trip: Value) -> tuple[Pointer, Pointer]:
+    def _stage(self, trip: Register) -> tuple[Pointer, Pointer]:
         keys, values = (
             self.blocks.keys * self.blocks.pitch(size) for size in (self.sizes.depth, self.sizes.columns)
         )
         start = self.memory + trip % _STAGES * (keys + values)
         return start, start + keys
 
-    def _fetch(self, trip: Value) -> None:
+    def _fetch(self, trip: Register) -> None:
         keys, values = self._stage(trip)
         self._copy(keys, self.keys, trip * self.blocks.keys, self.sizes.depth)
         self._copy(values, self.values, trip * self.blocks.keys, self.sizes.columns)
         self.isa.end_copies(self.k)
 
-    def _copy(self, target: Pointer, source: Matrix, first: Value, width: int) -> None:
+    def _copy(self, target: Pointer, source: Matrix, first: Register, width: int) -> None:
         """With zeros past the last key, and past the end of each."""
         size, chunks, count = self.blocks.warps * WARP, round_up(width, SIDE) // CHUNK, self.blocks.keys
         for start in range(0, count * chunks, size):
@@ -149,7 +149,7 @@ class Block:
                 place = target + self.place(row, chunk, width)
                 self.isa.copy(place, source.row(first + row) + chunk * CHUNK, has_key & has_chunk)
 
-    def _attend(self, trip: Value, count: int) -> None:
+    def _attend(self, trip: Register, count: int) -> None:
         """To the first `count` keys of that trip's block."""
         keys, values = self._stage(trip)
         tiles = self.products(keys, round_up(count, SIDE))
@@ -178,7 +178,7 @@ class Block:
             for total, value in zip(totals, found, strict=True):
                 total.value = value
 
-    def add_values(self, sums: Tiles, weights: list[list[Value]], values: Pointer) -> Tiles:
+    def add_values(self, sums: Tiles, weights: list[list[Register]], values: Pointer) -> Tiles:
         """`weights` is by step of 16 keys, and by fragment."""
         pitch, lane = self.blocks.pitch(self.sizes.columns), self.lane
         values += lane % SIDE * pitch + lane // SIDE * WORDS
@@ -188,7 +188,7 @@ class Block:
             )
         return sums
 
-    def _multiply(self, left: list[Value], right: Value, sums: Tiles, tile: int) -> None:
+    def _multiply(self, left: list[Register], right: Register, sums: Tiles, tile: int) -> None:
         """Each fragment of rows by two neighboring tiles of columns."""
         for (rows, totals), second in product(zip(left, sums, strict=True), (0, 1)):
             totals[tile + second] = self.core.mma(rows, right.part(2 * second, 2), totals[tile + second])
@@ -202,7 +202,9 @@ class Block:
             self._multiply([own[step] for own in self.operands], right, tiles, tile)
         return tiles
 
-    def _weigh(self, line: int, first: Value, count: int, products: list[Value]) -> tuple[list[Value], Value]:
+    def _weigh(
+        self, line: int, first: Register, count: int, products: list[Register]
+    ) -> tuple[list[Register], Register]:
         """The weights for a line's products, and the factor that brings its earlier sums to their scale."""
         factor, top, weight = self.scores.factor, self.tops[line], self.weights[line]
         scores = [self._scores(line, first, tile * CHUNK, count, x) for tile, x in enumerate(products)]
@@ -215,7 +217,7 @@ class Block:
         weight.value = weight.value.multiply_add(correction, fold("sum", join(shares)))
         return shares, correction
 
-    def _scores(self, line: int, first: Value, offset: int, count: int, products: Value) -> Value:
+    def _scores(self, line: int, first: Register, offset: int, count: int, products: Register) -> Register:
         """Of two neighboring keys, less any plain factor. Those past `count` are masked."""
         lanes, found = 2 if count % 2 == 0 and self.sizes.keys % 2 == 0 else 1, []
         for lane in range(0, 2, lanes):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ulna.loops import F32, I32, U8, U32, Kernel, Pointer, Type, Value
+from ulna.loops import F32, I32, U8, U32, Kernel, Pointer, Register, Type
 
 SUMS = 4
 """How many sums of a fragment each work-item holds."""
@@ -68,11 +68,11 @@ class Multiplier:
         """How many neighboring chunks of one row are read from local memory at the same moment."""
         return self.depth_lanes
 
-    def row_place(self, lane: Value) -> list[Value]:
+    def row_place(self, lane: Register) -> list[Register]:
         """The row of the fragment and the chunk of the step that a work-item gives the address of."""
         return [lane // self.depth_lanes % self.row_lanes, lane % self.depth_lanes]
 
-    def read_row(self, source: Pointer) -> Value:
+    def read_row(self, source: Pointer) -> Register:
         """A work-item's chunk, from local memory."""
         return source.load(0, self.words)
 
@@ -81,7 +81,7 @@ class Multiplier:
         each = self.chunk // self.columns
         return load * each + element % each, 0, element // each
 
-    def sum_lane(self, lane: Value) -> Any:
+    def sum_lane(self, lane: Register) -> Any:
         """Which of the unit's `column_lanes` a work-item sums for."""
         return self.weight_place(0, lane, 0)[1]
 
@@ -89,7 +89,7 @@ class Multiplier:
         """For one of a work-item's sums: its row in the fragment, and which of the work-item's columns."""
         return 0, position
 
-    def multiply_add(self, row: Value, weights: Value, load: int, sums: Value) -> Value:
+    def multiply_add(self, row: Register, weights: Register, load: int, sums: Register) -> Register:
         if self.element.is_float:
             x, weights = (chunk.reinterpret(self.element).cast(F32) for chunk in (row, weights))
             return x.part(load).multiply_add(weights, sums)
@@ -124,11 +124,11 @@ class InstructionSet:
         """For rows of that type, which come from local memory if they are `staged`."""
         return Multiplier(element, 128 if element.is_float else 256)
 
-    def exchange(self, x: Value, mask: int) -> Value:
+    def exchange(self, x: Register, mask: int) -> Register:
         """What `x` is in the work-item whose number differs from this one's in those bits. All the warp takes part."""
         raise AssertionError(f"{self.name} has no warps")
 
-    def copy(self, target: Pointer, source: Pointer, wanted: Value) -> None:
+    def copy(self, target: Pointer, source: Pointer, wanted: Register) -> None:
         """Starts to copy 16 bytes to local memory, or zeros if they are not `wanted`."""
         raise AssertionError(f"{self.name} does not copy in the background")
 

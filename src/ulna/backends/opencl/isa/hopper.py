@@ -12,7 +12,7 @@ from itertools import product
 from typing import Any
 
 from ulna.backends.opencl.isa.base import Multiplier
-from ulna.loops import F16, F32, I32, INDEX, Kernel, Pointer, Value
+from ulna.loops import F16, F32, I32, INDEX, Kernel, Pointer, Register
 
 COVER = "//sm_90a "
 LOCAL_BYTES = 226 << 10
@@ -66,7 +66,7 @@ class WarpGroup(Multiplier):
     def weight_place(self, load: Any, lane: Any, element: int) -> tuple[Any, Any, Any]:
         return lane // 8 * 8 + element, lane % 8 // 2, lane % 2
 
-    def sum_lane(self, lane: Value) -> Value:
+    def sum_lane(self, lane: Register) -> Register:
         return lane % 4
 
     def sum_place(self, lane: Any, position: int) -> tuple[Any, int]:
@@ -82,8 +82,8 @@ class WarpGroup(Multiplier):
         k.effect("assembly", (), data=f"{COVER}fence.proxy.async.shared::cta;")
 
     def start(
-        self, sums: Sequence[Value], rows: Sequence[Pointer], weights: Pointer, steps: int
-    ) -> list[Value]:
+        self, sums: Sequence[Register], rows: Sequence[Pointer], weights: Pointer, steps: int
+    ) -> list[Register]:
         """Starts to add the products of that many steps. `sums` has a vector for each of the tiles of `rows`."""
         k, sums, count = weights.kernel, list(sums), sums[0].lanes
         descriptors = _descriptor("left", count, 16, 512 * steps, 64 * steps) + _descriptor(
@@ -98,18 +98,18 @@ class WarpGroup(Multiplier):
                 )
         return sums
 
-    def multiply(self, sums: Value | int, left: Value, right: Pointer, turned: bool) -> Value:
+    def multiply(self, sums: Register | int, left: Register, right: Pointer, turned: bool) -> Register:
         """Within a `batch`: starts on one fragment in registers, as `mma` has it, times swizzled rows of 128 bytes.
 
         Each of those rows is a column of the product, or if they are `turned`, a step of its depth. In place of
         sums to add to, it takes how many each work-item is to get.
         """
-        adds = isinstance(sums, Value)
-        count = sums.lanes if isinstance(sums, Value) else sums
+        adds = isinstance(sums, Register)
+        count = sums.lanes if isinstance(sums, Register) else sums
         registers = ", ".join(f"%{count + at}" for at in range(4))
         operands = f"{{{registers}}}, right, {adds:d}, 1, 1, {turned:d}"
         text = _product(count, _descriptor("right", count + 4, 1024, 1024, 128), operands)
-        if isinstance(sums, Value):
+        if isinstance(sums, Register):
             return left.kernel.effect("update", (sums, left, right.address), F32, count, text)
         return left.kernel.effect("assembly", (left, right.address), F32, count, text)
 
@@ -120,11 +120,11 @@ class WarpGroup(Multiplier):
         yield
         k.effect("assembly", (), data=f"{COVER}wgmma.commit_group.sync.aligned;")
 
-    def settled(self, sums: Sequence[Value]) -> list[Value]:
+    def settled(self, sums: Sequence[Register]) -> list[Register]:
         """The same values, which the compiler can neither compute later than this nor use earlier."""
         return [x.kernel.effect("update", (x,), F32, x.lanes, "") for x in sums]
 
-    def wait(self, sums: Sequence[Value], unfinished: int) -> list[Value]:
+    def wait(self, sums: Sequence[Register], unfinished: int) -> list[Register]:
         """For all but that many of the latest batches."""
         sums[0].kernel.effect("assembly", (), data=f"{COVER}wgmma.wait_group.sync.aligned {unfinished};")
         return self.settled(sums)

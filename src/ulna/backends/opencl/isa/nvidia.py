@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ulna.backends.opencl.isa.base import SUMS, InstructionSet, Multiplier
-from ulna.loops import F16, F32, I8, I32, U8, Kernel, Pointer, Type, Value, join
+from ulna.loops import F16, F32, I8, I32, U8, Kernel, Pointer, Register, Type, join
 
 LOCAL_BYTES = 98 << 10
 _SHAPES = {
@@ -50,10 +50,10 @@ class TensorCore(Multiplier):
     def sum_place(self, lane: Any, position: int) -> tuple[Any, int]:
         return lane % 4 * 2 + position % 2, position // 2
 
-    def multiply_add(self, row: Value, weights: Value, load: int, sums: Value) -> Value:
+    def multiply_add(self, row: Register, weights: Register, load: int, sums: Register) -> Register:
         return self.mma(weights, row.part(2 * load, 2), sums)
 
-    def mma(self, left: Value, right: Value, sums: Value) -> Value:
+    def mma(self, left: Register, right: Register, sums: Register) -> Register:
         operands = "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13}"
         text = f"mma.sync.aligned.{_SHAPES[self.element]} {operands};"
         return sums.kernel.effect("assembly", (left, right, sums), sums.type, SUMS, text)
@@ -67,19 +67,19 @@ class StagedTensorCore(TensorCore):
     def read_lanes(self) -> int:
         return 1
 
-    def row_place(self, lane: Value) -> list[Value]:
+    def row_place(self, lane: Register) -> list[Register]:
         return [lane % 8, lane // 8]
 
-    def read_row(self, source: Pointer) -> Value:
+    def read_row(self, source: Pointer) -> Register:
         text = "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
         return source.kernel.effect("assembly", (source.address,), self.word, self.words, text)
 
-    def read_columns(self, source: Pointer) -> Value:
+    def read_columns(self, source: Pointer) -> Register:
         """As `read_row`, with each of the four matrices transposed."""
         text = "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
         return source.kernel.effect("assembly", (source.address,), self.word, self.words, text)
 
-    def pack(self, pair: Value) -> Value:
+    def pack(self, pair: Register) -> Register:
         """Two float32s as a word of float16s."""
         return pair.kernel.effect("assembly", (pair,), self.word, 1, "cvt.rn.f16x2.f32 %0, %2, %1;")
 
@@ -94,13 +94,13 @@ class Nvidia(InstructionSet):
             return super().multiplier(element, staged)
         return (StagedTensorCore if staged else TensorCore)(element, 5000 // element.bytes)
 
-    def exchange(self, x: Value, mask: int) -> Value:
+    def exchange(self, x: Register, mask: int) -> Register:
         text = f"shfl.sync.bfly.b32 %0, %1, {mask}, 31, -1;"
         return join(
             [x.kernel.effect("assembly", (x.part(lane),), x.type, 1, text) for lane in range(x.lanes)]
         )
 
-    def copy(self, target: Pointer, source: Pointer, wanted: Value) -> None:
+    def copy(self, target: Pointer, source: Pointer, wanted: Register) -> None:
         k = target.kernel
         size = wanted.select(k.literal(16, I32), 0)
         _instruction(k, "cp.async.cg.shared.global [%0], [%1], 16, %2", target.address, source.address, size)
@@ -112,7 +112,7 @@ class Nvidia(InstructionSet):
         _instruction(k, f"cp.async.wait_group {unfinished}")
 
 
-def _instruction(k: Kernel, text: str, *args: Value) -> None:
+def _instruction(k: Kernel, text: str, *args: Register) -> None:
     k.effect("assembly", args, data=f"{text};")
 
 

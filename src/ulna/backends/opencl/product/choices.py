@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import product
 
 from ulna.backends.opencl.product import costs
-from ulna.backends.opencl.product.tiles import Problem, Tile, Tiling
+from ulna.backends.opencl.product.tiles import Problem, TileSchedule, Tiling
 from ulna.backends.opencl.target import Target
 from ulna.loops import F16
 
@@ -19,7 +19,7 @@ _SHALLOW = 32
 
 
 @lru_cache(maxsize=64)
-def tiles(problem: Problem, target: Target) -> list[Tile]:
+def tiles(problem: Problem, target: Target) -> list[TileSchedule]:
     """With the likely best first."""
     multipliers = [target.multiplier(problem.element, staged) for staged in (False, True)]
     every = [Tiling(problem, tile, multipliers[tile.stages > 0]) for tile in _tiles(problem, target)]
@@ -41,7 +41,7 @@ def _up_to(sizes: Sequence[int], needed: float) -> list[int]:
     return [size for size in sizes if size < 2 * math.ceil(needed) or size == 1]
 
 
-def _tiles(problem: Problem, target: Target) -> Iterator[Tile]:
+def _tiles(problem: Problem, target: Target) -> Iterator[TileSchedule]:
     multiplier = target.multiplier(problem.element)
     rows, steps = problem.rows / multiplier.row_lanes, problem.depth / multiplier.step
     columns = problem.columns / (multiplier.columns * multiplier.column_lanes)
@@ -55,17 +55,17 @@ def _tiles(problem: Problem, target: Target) -> Iterator[Tile]:
             for count in _up_to((1, 2, 4), steps / split):
                 trips = max(math.ceil(steps / (count * split)), 2)
                 for stages in (0, *(own for own in depths if own <= trips and target.has_local_memory)):
-                    yield Tile(height, width, down, across, split, count, stages)
+                    yield TileSchedule(height, width, down, across, split, count, stages)
 
 
-def _wide_tiles(problem: Problem, target: Target, warp: int) -> Iterator[Tile]:
+def _wide_tiles(problem: Problem, target: Target, warp: int) -> Iterator[TileSchedule]:
     """Of one or two groups of four warps, each with one or two tiles of 64 rows. None is half empty."""
     most = target.work_group // warp
     downs = [down for down in (4, 8) if down == most or (down < most and not target.chained)]
     widths = [width for width in (8, 12, 16, 24, 32) if 4 * width < problem.columns]
     for rows, width, down, steps, stages in product((1, 2), widths, downs, (2, 1), (3, 4)):
         if 8 * rows * down < problem.rows and (stages == 3 or stages * steps * 32 <= problem.depth):
-            yield Tile(rows, width, down, 1, 1, steps, stages)
+            yield TileSchedule(rows, width, down, 1, 1, steps, stages)
 
 
 def _arrangements(

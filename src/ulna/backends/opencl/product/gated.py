@@ -8,7 +8,7 @@ from ulna.backends.opencl.product.operands import Rows
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.graph import Node, origins_of
 from ulna.kernels.frame import Frame, flat_offset
-from ulna.loops import F32, Value
+from ulna.loops import F32, Register
 from ulna.primitives import Compute, Convolve, Expression, axes_of, element
 
 # Each block of columns scales the rows again, so there must be few.
@@ -50,12 +50,12 @@ class Scaled(Rows):
     def __init__(self, frame: Frame, tiling: Tiling) -> None:
         self.frame, self.tiling = frame, tiling
 
-    def row(self, index: Value) -> Any:
+    def row(self, index: Register) -> Any:
         (x, _, _, gate), frame = self.frame.inputs[:4], self.frame
         image = index // (self.tiling.problem.rows // x.shape[0])
         return frame.input(0) + flat_offset(x, index, slice(-1)), frame.input(3) + image * gate.strides[0]
 
-    def chunk(self, row: Any, depth: Value) -> Value:
+    def chunk(self, row: Any, depth: Register) -> Register:
         tiling, multiplier = self.tiling, self.tiling.multiplier
         channel, is_deep = within(depth, tiling.problem.depth, tiling.depth, multiplier.chunk)
         x, gate = (start.load(channel, multiplier.chunk).cast(F32) for start in row)

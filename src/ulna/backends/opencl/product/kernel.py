@@ -13,11 +13,11 @@ from ulna.backends.opencl.product.ring import Ring
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.core import ceil_divide
 from ulna.kernels.frame import unravel
-from ulna.loops import BOOL, U32, Pointer, Value, join
+from ulna.loops import BOOL, U32, Pointer, Register, join
 
 _ONES = 0x01010101
 
-_Source = Callable[[int, int], Value]
+_Source = Callable[[int, int], Register]
 """A work-item's chunk for one of its steps in the trip, by fragment, or for weights by load and fragment."""
 
 
@@ -56,13 +56,13 @@ class Block:
         runs = self._joined(self._runs()) if self.tile.split > 1 else self._runs()
         store_runs(self.frame, map(self._placed, runs))
 
-    def _by_column(self, numbers: Pointer) -> Value:
+    def _by_column(self, numbers: Pointer) -> Register:
         """For each of the work-item's columns."""
         tiling = self.tiling
         firsts = range(0, tiling.own_columns, tiling.run)
         return join([numbers.load(tiling.column(self.column_lane, first), tiling.run) for first in firsts])
 
-    def _bias(self, numbers: Pointer) -> list[Value]:
+    def _bias(self, numbers: Pointer) -> list[Register]:
         bias, multiplier = self._by_column(numbers), self.multiplier
         bias = self.part.equal(0).select(bias, 0)
         own = [multiplier.sum_place(0, position)[1] for position in range(SUMS)]
@@ -70,19 +70,19 @@ class Block:
             bias.shuffle(j * multiplier.columns + column for column in own) for j in range(self.tile.columns)
         ]
 
-    def _fragment_top(self, fragment: int) -> Value:
+    def _fragment_top(self, fragment: int) -> Register:
         return (self.down + fragment * self.tile.down) * self.multiplier.row_lanes
 
-    def _row(self, index: Value) -> tuple[Any, Value]:
+    def _row(self, index: Register) -> tuple[Any, Register]:
         """And whether it exists. One past the end stands for the last, and its sums are dropped."""
         tiling = self.tiling
         index, exists = within(self.top + index, tiling.problem.rows, tiling.blocks[1] * tiling.height)
         return self.rows.row(index), exists
 
-    def _step(self, own: int) -> Value:
+    def _step(self, own: int) -> Register:
         return self.part + own * self.tile.split
 
-    def _slot(self, number: int) -> Value:
+    def _slot(self, number: int) -> Register:
         return (self.across + number * self.tile.across) * self.multiplier.unit + self.lane
 
     def _trip(self, row_chunk: _Source, weights_chunk: _Source) -> None:

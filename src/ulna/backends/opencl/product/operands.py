@@ -12,7 +12,7 @@ from ulna.backends.opencl.image import Image, Padded
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.core import Array
 from ulna.kernels.frame import Frame, flat_offset, unravel
-from ulna.loops import I8, Index, Pointer, Type, Value, join
+from ulna.loops import I8, Index, Pointer, Register, Type, join
 from ulna.primitives import Convolve, View
 
 
@@ -29,13 +29,13 @@ class Rows(ABC):
     """Whether each chunk lies in memory as it is, so that `place` finds it."""
 
     @abstractmethod
-    def row(self, index: Value) -> Any:
+    def row(self, index: Register) -> Any:
         """What is the same along a row."""
 
     @abstractmethod
-    def chunk(self, row: Any, depth: Value) -> Value: ...
+    def chunk(self, row: Any, depth: Register) -> Register: ...
 
-    def place(self, row: Any, depth: Value) -> tuple[Pointer, Value]:
+    def place(self, row: Any, depth: Register) -> tuple[Pointer, Register]:
         """Where a chunk is, and whether it is there rather than padding."""
         raise AssertionError("these rows are not stored")
 
@@ -53,20 +53,20 @@ class Windows(Rows):
             self.piece == self.multiplier.chunk and frame.input(0).element == self.multiplier.element
         )
 
-    def row(self, index: Value) -> Any:
+    def row(self, index: Register) -> Any:
         return self.image.corner_of_row(index)
 
-    def _offset(self, row: Any, depth: Value) -> tuple[Value, Value]:
+    def _offset(self, row: Any, depth: Register) -> tuple[Register, Register]:
         _, is_deep = within(depth, self.tiling.problem.depth, self.tiling.depth)
         tap, channel = unravel(depth, (self.image.taps, self.channels)) if self.image.taps > 1 else (0, depth)
         offset, inside = self.image.tap(row, tap)
         return offset + self.first + channel * self.image.channel_stride, inside & is_deep
 
-    def place(self, row: Any, depth: Value) -> tuple[Pointer, Value]:
+    def place(self, row: Any, depth: Register) -> tuple[Pointer, Register]:
         offset, inside = self._offset(row, depth)
         return self.source.x + offset, inside
 
-    def chunk(self, row: Any, depth: Value) -> Value:
+    def chunk(self, row: Any, depth: Register) -> Register:
         element, word = self.multiplier.element, self.multiplier.word
         places = [
             self.source.at(*self._offset(row, depth + first))
@@ -87,7 +87,7 @@ class Columns(ABC):
     """The words of each slot of each step in order, if they are stored so."""
 
     @abstractmethod
-    def chunk(self, step: Value, slot: Value) -> Value: ...
+    def chunk(self, step: Register, slot: Register) -> Register: ...
 
 
 def _places(tiling: Tiling, slot: tuple[Any, ...]) -> list[tuple[Any, Any]]:
@@ -103,7 +103,9 @@ def _places(tiling: Tiling, slot: tuple[Any, ...]) -> list[tuple[Any, Any]]:
 class Weights(Columns):
     """Constant, and packed at load in the order that they are read."""
 
-    def __init__(self, frame: Frame, tiling: Tiling, primitive: Convolve, group: Value, block: Value) -> None:
+    def __init__(
+        self, frame: Frame, tiling: Tiling, primitive: Convolve, group: Register, block: Register
+    ) -> None:
         self.tiling, multiplier, (groups, _, blocks) = tiling, tiling.multiplier, tiling.blocks
         weights, bias = (np.asarray(x.constant) for x in frame.node.inputs[1:3])
         weights, number = weights.reshape(groups, tiling.problem.columns, -1), group * blocks + block
@@ -141,7 +143,7 @@ class Weights(Columns):
         by_step = weights.reshape(-1, tiling.width, tiling.depth // step, step).swapaxes(1, 2)
         return by_step.reshape(*by_step.shape[:2], -1).take(order, axis=2)
 
-    def chunk(self, step: Value, slot: Value) -> Value:
+    def chunk(self, step: Register, slot: Register) -> Register:
         assert self.packed
         words = self.tiling.multiplier.words
         return self.packed.load((step * math.prod(self.tiling.slots) + slot) * words, words)
@@ -150,12 +152,12 @@ class Weights(Columns):
 class Matrix(Columns):
     """Known only at run time, so each chunk is gathered from where its elements lie."""
 
-    def __init__(self, frame: Frame, tiling: Tiling, batch: Value, block: Value) -> None:
+    def __init__(self, frame: Frame, tiling: Tiling, batch: Register, block: Register) -> None:
         view = frame.inputs[1]
         self.tiling, self.first, self.strides = tiling, block * tiling.width, view.strides[-2:]
         self.y = frame.input(1) + flat_offset(view, batch, slice(-2))
 
-    def chunk(self, step: Value, slot: Value) -> Value:
+    def chunk(self, step: Register, slot: Register) -> Register:
         tiling, multiplier, k = self.tiling, self.tiling.multiplier, step.kernel
         # One work-item's chunk is neighboring columns, as far as they form a run.
         lanes = math.gcd(tiling.run, multiplier.chunk) if multiplier.unit == 1 else 1

@@ -11,7 +11,7 @@ from ulna.backends.opencl.product.gated import Gated, Scaled
 from ulna.backends.opencl.product.kernel import Block
 from ulna.backends.opencl.product.operands import Matrix, Weights, Windows, piece
 from ulna.backends.opencl.product.separable import Filtered, Separable
-from ulna.backends.opencl.product.tiles import Problem, Tile, Tiling
+from ulna.backends.opencl.product.tiles import Problem, TileSchedule, Tiling
 from ulna.backends.opencl.target import ALIGNMENT, Target
 from ulna.graph import Node
 from ulna.kernels.frame import flat_offset
@@ -65,7 +65,7 @@ def _finishing(node: Node) -> tuple[int, int]:
     return len(parts) + sum(functions), sum(whole)
 
 
-def schedules(workload: Workload, target: Target) -> list[Tile]:
+def schedules(workload: Workload, target: Target) -> list[TileSchedule]:
     return tiles(problem_of(workload, target), target)
 
 

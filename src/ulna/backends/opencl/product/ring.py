@@ -9,7 +9,7 @@ from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.product.operands import Columns, Rows
 from ulna.backends.opencl.product.tiles import Tiling
-from ulna.loops import BOOL, Pointer, Value, Variable
+from ulna.loops import BOOL, Pointer, Register, Variable
 
 # How many chunks the banks of local memory give at once.
 _BANKED_CHUNKS = 8
@@ -20,7 +20,7 @@ class Pending(NamedTuple):
 
     target: Pointer
     chunk: Variable
-    wanted: Value
+    wanted: Register
 
 
 class Ring:
@@ -31,8 +31,8 @@ class Ring:
         frame: OpenclFrame,
         tiling: Tiling,
         memory: Pointer,
-        item: Value,
-        row: Callable[[Value], tuple[Any, Value]],
+        item: Register,
+        row: Callable[[Register], tuple[Any, Register]],
         rows: Rows,
         columns: Columns,
         busy: int = 1,
@@ -52,27 +52,29 @@ class Ring:
         ]
         self._own_rows = [(index, exists, *row(index)) for index, exists in own]
 
-    def stage(self, trip: Value) -> tuple[Pointer, Pointer]:
+    def stage(self, trip: Register) -> tuple[Pointer, Pointer]:
         """Its rows and its weights."""
         tiling, words = self.tiling, self.multiplier.words
         start = self.memory + trip % self.stages * (tiling.stage_chunks * words)
         return start, start + tiling.height * self._chunks * words
 
-    def place(self, row: Value, chunk: Value) -> Value:
+    def place(self, row: Register, chunk: Register) -> Register:
         """In words. Each row has its chunks in another order, so that neighbors read different banks."""
         lanes, passes = self.multiplier.read_lanes, min(self._chunks, _BANKED_CHUNKS)
-        turn = row // (_BANKED_CHUNKS // passes) % (passes // lanes) * lanes
-        return (row * self._chunks + (chunk if turn.known == 0 else chunk ^ turn)) * self.multiplier.words
+        swizzle = row // (_BANKED_CHUNKS // passes) % (passes // lanes) * lanes
+        return (
+            row * self._chunks + (chunk if swizzle.known == 0 else chunk ^ swizzle)
+        ) * self.multiplier.words
 
-    def fetch(self, trip: Value) -> list[Pending]:
+    def fetch(self, trip: Register) -> list[Pending]:
         """Starts on that trip's operands, if there is such a trip."""
         k, multiplier, wanted = self.k, self.multiplier, trip < self.tiling.trips
         if wanted.known is False:
             return []
         rows, weights = self.stage(trip)
         depth = (trip * self._chunks + self.item % self._chunks) * multiplier.chunk
-        copies: list[tuple[Pointer, Value, Callable[[], tuple[Pointer, Value]], int]] = []
-        loads: list[tuple[Pointer, Value, Callable[[], Value]]] = []
+        copies: list[tuple[Pointer, Register, Callable[[], tuple[Pointer, Register]], int]] = []
+        loads: list[tuple[Pointer, Register, Callable[[], Register]]] = []
         for index, exists, row, is_real in self._own_rows:
             target = rows + self.place(index, self.item % self._chunks)
             if self._in_background and self.rows.is_stored:
@@ -109,16 +111,18 @@ class Ring:
             with self.k.when(wanted):
                 target.store(0, chunk.value)
 
-    def _stored(self, row: Any, is_real: Value, depth: Value) -> tuple[Pointer, Value]:
+    def _stored(self, row: Any, is_real: Register, depth: Register) -> tuple[Pointer, Register]:
         """A row past the end is not read: copies bypass the first cache, and would all queue for the last row."""
         source, inside = self.rows.place(row, depth)
         return source, inside if self.rows.padding else inside & is_real
 
-    def _packed(self, number: Value) -> tuple[Pointer, Value]:
+    def _packed(self, number: Register) -> tuple[Pointer, Register]:
         assert self.columns.packed
         return self.columns.packed + number * self.multiplier.words, self.k.literal(True, BOOL)
 
-    def _copy(self, target: Pointer, wanted: Value, source: Pointer, inside: Value, padding: int) -> None:
+    def _copy(
+        self, target: Pointer, wanted: Register, source: Pointer, inside: Register, padding: int
+    ) -> None:
         """The copy itself can pad only with zeros."""
         with self.k.when(wanted & inside if padding else wanted):
             self.isa.copy(target, source, inside)

@@ -14,7 +14,7 @@ from ulna.backends.opencl.product.tiles import Tiling
 from ulna.graph import Node, origins_of
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import Argument, Frame
-from ulna.loops import Pointer, Type, Value
+from ulna.loops import Pointer, Register, Type
 from ulna.primitives import Buffer, Convolve, Depthwise, View
 
 _MOST_TAPS = 9
@@ -75,7 +75,7 @@ class _Inner(Frame):
     def lanes(self, type: Type) -> int:
         return 1
 
-    def tasks(self, count: int) -> AbstractContextManager[Value]:
+    def tasks(self, count: int) -> AbstractContextManager[Register]:
         return self._outer.tasks(count)
 
 
@@ -86,10 +86,10 @@ class Filtered(Rows):
         inner, self.tiling, self.padding = _Inner(frame, primitive.depthwise), tiling, primitive.zero_point
         self.filter, self.epilogue = Filter(inner, tiling.multiplier.chunk), Epilogue(inner)
 
-    def row(self, index: Value) -> Any:
+    def row(self, index: Register) -> Any:
         return index, self.filter.image.corner_of_row(index)
 
-    def chunk(self, row: Any, depth: Value) -> Value:
+    def chunk(self, row: Any, depth: Register) -> Register:
         (index, corner), tiling, multiplier = row, self.tiling, self.tiling.multiplier
         channel, is_deep = within(depth, tiling.problem.depth, tiling.depth, multiplier.chunk)
         stored, _ = self.epilogue.finish(index, channel, self.filter.patch(corner, channel, 1, 1)[0, 0])

@@ -31,7 +31,7 @@ class Problem(NamedTuple):
     """What the epilogue computes and reads, for each element."""
 
 
-class Tile(NamedTuple):
+class TileSchedule(NamedTuple):
     """A product's schedule."""
 
     rows: int
@@ -61,7 +61,7 @@ class Tiling:
     """A tile applied to a problem. A block is what one work-group computes."""
 
     problem: Problem
-    tile: Tile
+    tile: TileSchedule
     multiplier: Multiplier
 
     @cached_property
