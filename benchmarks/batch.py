@@ -26,8 +26,8 @@ from ray.cluster_utils import Cluster
 
 import ulna
 from ulna.tools.batch.cluster import on_loopback
-from ulna.tools.inputs import read_feed
-from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.files.inputs import read_feed
+from ulna.tools.files.preprocessing import Preprocessing
 
 DISTINCT = 101
 """File n is a link to crop n % DISTINCT."""

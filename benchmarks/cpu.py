@@ -22,9 +22,9 @@ import numpy as np
 
 import ulna
 from ulna.backends.cpu import peak
-from ulna.backends.cpu.joined import Joined
+from ulna.backends.cpu.kernels.joined import Joined
 from ulna.primitives import Convolve, Multiply
-from ulna.tools.inputs import made_up
+from ulna.tools.files.inputs import made_up
 
 Feed = dict[str, np.ndarray]
 Run = Callable[[], list[np.ndarray]]

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import ulna
-from ulna.tools.inputs import read_feed
-from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.files.inputs import read_feed
+from ulna.tools.files.preprocessing import Preprocessing
 
 PRECISIONS = "float32", "float16"
 

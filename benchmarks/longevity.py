@@ -14,7 +14,7 @@ import numpy as np
 
 import ulna
 from ulna.tools.bench import bench
-from ulna.tools.inputs import made_up
+from ulna.tools.files.inputs import made_up
 
 DIGITS = Path(__file__).parents[1] / "examples/digits/digits.onnx"
 

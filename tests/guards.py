@@ -46,7 +46,7 @@ def guarded_backends(at_end):
 
     with (
         mock.patch("ulna.backends.opencl.device.Device.allocate", allocate_on_device),
-        mock.patch("ulna.backends.cpu.memory.aligned", allocate),
+        mock.patch("ulna.native.memory.aligned", allocate),
         mock.patch("ulna.backends.cpu.program.aligned", allocate),
     ):
         yield

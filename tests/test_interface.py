@@ -10,7 +10,7 @@ import ulna
 from tests.conftest import ROOT
 from tests.models import DIGITS
 from ulna import cli
-from ulna.backends.options import Options
+from ulna.options import Options
 
 OPTIONS = (
     "backends device threads shapes signature precision keep_float32 fast_math rounding tuning cache trust_code "

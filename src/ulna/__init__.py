@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ulna.backends.pool import MemoryPool
 from ulna.core import (
     DeviceError,
     Error,
@@ -15,6 +14,7 @@ from ulna.core import (
 )
 from ulna.core.forks import delaying_forks
 from ulna.core.placement import FallbackWarning
+from ulna.core.pool import MemoryPool
 from ulna.graph import Graph
 from ulna.runtime.api import load, optimize, read, support
 from ulna.runtime.network import Network

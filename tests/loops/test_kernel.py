@@ -5,11 +5,10 @@ import ctypes
 import numpy as np
 import pytest
 
-from ulna.backends.cpu import toolchain
-from ulna.backends.cpu.compiler import machine_code
-from ulna.backends.cpu.system import Code
 from ulna.loops import I32, INDEX, Kernel
 from ulna.loops.llvm import module, render
+from ulna.native import toolchain
+from ulna.native.code import Code, machine_code
 
 
 def called(write, numbers):

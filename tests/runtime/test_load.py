@@ -144,6 +144,6 @@ def test_it_runs_with_none_of_linuxs_own_calls():
 
         x = uniform(1, 32, 32, 16)
         found, defined = (ulna.load(convolutions(), backends=[name], threads=2) for name in ("cpu", "reference"))
-        print(ulna.backends.cpu.system.links_itself(), abs(found.run(x)["y"] - defined.run(x)["y"]).max() < 1e-3)
+        print(ulna.native.code.links_itself(), abs(found.run(x)["y"] - defined.run(x)["y"]).max() < 1e-3)
     """
     assert finish(start_python(program)).split() == ["False", "True"]

@@ -4,8 +4,8 @@ import pytest
 
 import ulna
 from tests.models import convolutions, doubling, uniform, write_onnx
-from ulna.backends.cpu import toolchain
-from ulna.backends.cpu.memory import Constant
+from ulna.native import toolchain
+from ulna.native.memory import Constant
 from ulna.runtime import dispatch
 
 ROWS = "(float[rows, 3] x) => (float[rows, 2] y) { y = MatMul(x, w) }"

@@ -11,7 +11,8 @@ import pytest
 import ulna
 from tests.conftest import finish, start_python
 from tests.models import DIGITS, uniform, write_onnx
-from ulna.backends.cpu import system
+from ulna.native import system
+from ulna.native.code import links_itself
 from ulna.store import cache
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -51,7 +52,7 @@ def test_racing_processes_agree_and_leave_a_warm_start(wanted, empty_cache):
     printed = finish(start_python(f"{PRINT_ANSWER}\nprint(*sys.modules)", DIGITS)).split()
     assert printed[0] == wanted
     assert not {"onnx", "ulna.importers", "ulna.layers", "ulna.optimizer"} & set(printed)
-    assert "llvmlite" not in printed or not system.links_itself()
+    assert "llvmlite" not in printed or not links_itself()
 
 
 def test_cache_false_touches_nothing(wanted, empty_cache):
@@ -140,7 +141,7 @@ def test_an_entry_under_another_name_is_not_used(empty_cache):
     assert cache.load(second) is None
 
 
-@pytest.mark.parametrize("changed", ["ulna.store.cache._installation", "ulna.backends.cpu.system.processor"])
+@pytest.mark.parametrize("changed", ["ulna.store.cache._installation", "ulna.native.system.processor"])
 def test_another_version_or_processor_has_its_own_entries(wanted, imports, monkeypatch, changed):
     answer()
     monkeypatch.setattr(changed, lambda: "another")

@@ -11,9 +11,9 @@ from PIL import Image
 
 import ulna
 from ulna import Quantization, TensorInfo
-from ulna.tools.inputs import made_up, read_input
-from ulna.tools.outputs import read_labels
-from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.files.inputs import made_up, read_input
+from ulna.tools.files.outputs import read_labels
+from ulna.tools.files.preprocessing import Preprocessing
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 GRAY = PIXELS[..., 0]

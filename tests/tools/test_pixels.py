@@ -17,8 +17,8 @@ from ulna.core.files import ModelFile
 from ulna.core.pixels import PixelScaling
 from ulna.importers.pixels import scalings_in_metadata
 from ulna.tools.batch import batch
-from ulna.tools.inputs import read_feed
-from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.files.inputs import read_feed
+from ulna.tools.files.preprocessing import Preprocessing
 
 COLOR = np.array([0, 51, 255])
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

@@ -89,7 +89,7 @@ def test_a_model_with_no_work(tmp_path):
 @pytest.mark.parametrize("backend", ["cpu", "other"])
 def test_the_peak_is_measured(backend, monkeypatch):
     monkeypatch.setitem(ulna.backends._BUILT_IN, "other", ulna.backends._BUILT_IN["cpu"])
-    peak = MEASURE(backend, ulna.backends.options.Options(threads=1), {"float32", "int8"})
+    peak = MEASURE(backend, ulna.options.Options(threads=1), {"float32", "int8"})
     assert set(peak.operations) >= {"float32", "int8"}
     assert all(0 < rate < np.inf for rate in (*peak.operations.values(), peak.bandwidth))
 

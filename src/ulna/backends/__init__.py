@@ -16,9 +16,9 @@ from typing import Any
 
 from ulna.backends.base import Backend, Executable, Part, Recipe
 from ulna.backends.opencl.presence import has_gpu
-from ulna.backends.options import Options
 from ulna.core import DeviceError, Error, Refusal
 from ulna.core.forks import delaying_forks
+from ulna.options import Options
 
 __all__ = ["Backend", "Executable", "Part", "Recipe", "Refusal"]
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ulna.backends.options import Options
 from ulna.core import Array, Refusal
 from ulna.graph import Graph, Node
+from ulna.options import Options
 
 if TYPE_CHECKING:
     from ulna.primitives import View

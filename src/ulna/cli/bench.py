@@ -6,7 +6,7 @@ from typer import Option
 from ulna.cli import terminal
 from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
 from ulna.tools import bench as tool
-from ulna.tools.inputs import feed_or_made_up
+from ulna.tools.files.inputs import feed_or_made_up
 
 
 def bench(

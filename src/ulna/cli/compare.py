@@ -6,7 +6,7 @@ import ulna
 from ulna.cli import terminal
 from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
 from ulna.tools import compare as tool
-from ulna.tools.inputs import feed_or_made_up
+from ulna.tools.files.inputs import feed_or_made_up
 
 _VERDICTS = {
     "own": "given the right input, its error is {own_error:.2g}, past the tolerance of {tolerance:g}",

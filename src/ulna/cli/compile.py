@@ -8,7 +8,7 @@ from ulna.cli import terminal
 from ulna.cli.flags import Json, LoadOptions, Model, Reading
 from ulna.store.files import refuse_overwriting
 from ulna.tools import compare
-from ulna.tools.samples import samples_for
+from ulna.tools.files.samples import samples_for
 
 
 def compile(

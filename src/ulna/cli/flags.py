@@ -11,7 +11,7 @@ from typer import Argument, Option
 import ulna
 from ulna.core import InputError
 from ulna.core.pixels import USUAL_SCALINGS
-from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.files.preprocessing import Preprocessing
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file, or hf://OWNER/NAME/FILE.")]
 Inputs = Annotated[

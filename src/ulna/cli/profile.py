@@ -9,7 +9,7 @@ from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
 from ulna.runtime.feed import Feed
 from ulna.store.files import refuse_overwriting
 from ulna.tools import profile as tool
-from ulna.tools.inputs import feed_or_made_up, files_of
+from ulna.tools.files.inputs import feed_or_made_up, files_of
 
 # TensorFlow joins the names of all that it has fused, into hundreds of characters.
 _LONGEST_NAME = 64

@@ -10,8 +10,8 @@ from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
 from ulna.runtime.network import origin_of
 from ulna.runtime.source import files_read
 from ulna.store.files import refuse_overwriting
-from ulna.tools.inputs import files_of, read_feed
-from ulna.tools.outputs import read_labels, save_arrays, summarize, top_classes
+from ulna.tools.files.inputs import files_of, read_feed
+from ulna.tools.files.outputs import read_labels, save_arrays, summarize, top_classes
 
 
 def run(

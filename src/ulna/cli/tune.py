@@ -9,7 +9,7 @@ from ulna.cli import terminal
 from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
 from ulna.runtime.source import opened
 from ulna.store.files import refuse_overwriting
-from ulna.tools.inputs import feed_or_made_up, files_of
+from ulna.tools.files.inputs import feed_or_made_up, files_of
 
 
 def tune(

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from ulna import backends
-from ulna.backends.options import Options
 from ulna.core.errors import needs_memory
 from ulna.core.forks import delaying_forks
 from ulna.graph import Graph, Shapes
+from ulna.options import Options
 from ulna.runtime.network import Network
 from ulna.runtime.planning import at_precision, plan_for
 from ulna.runtime.source import Model, Source, opened

@@ -7,12 +7,12 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from ulna import backends
-from ulna.backends.options import Options
-from ulna.backends.pool import MemoryPool
 from ulna.core import Array, Error, InputError, TensorInfo
 from ulna.core.forks import delaying_forks
 from ulna.core.placement import Placement
+from ulna.core.pool import MemoryPool
 from ulna.core.signature import Signature
+from ulna.options import Options
 from ulna.runtime import resident, signatures
 from ulna.runtime.dispatch import Dispatcher
 from ulna.runtime.entropy import Entropy, system_entropy

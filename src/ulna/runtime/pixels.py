@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ulna.backends.options import Options
 from ulna.core import Array, InputError, ModelError, TensorInfo, is_float
 from ulna.core.pixels import USUAL_SCALINGS, PixelScaling
 from ulna.graph import Graph
 from ulna.importers.pixels import scalings_in_metadata
 from ulna.importers.preprocessor import scaling_in_config
+from ulna.options import Options
 from ulna.runtime.saved.model import SavedModel
 from ulna.runtime.source import Source
 from ulna.store import cache

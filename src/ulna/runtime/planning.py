@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ulna.backends.base import Backend
-from ulna.backends.options import Options
 from ulna.core import InputError
 from ulna.core.errors import needs_memory
 from ulna.core.placement import FallbackWarning
 from ulna.graph import Graph, Value, every_node
+from ulna.options import Options
 
 if TYPE_CHECKING:
     from ulna.optimizer import Plan

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ulna.backends.options import Options
 from ulna.core import InputError, ModelError, Shape, TensorInfo
 from ulna.core.errors import needs_memory
 from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
 from ulna.graph import Graph, Shapes, every_node
+from ulna.options import Options
 from ulna.runtime.planning import require_kept_layers
 from ulna.runtime.saved.model import SavedModel
 from ulna.store import hub

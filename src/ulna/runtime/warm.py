@@ -10,7 +10,6 @@ import numpy as np
 
 from ulna.backends.base import Backend
 from ulna.backends.cpu.backend import Cpu
-from ulna.backends.cpu.memory import Constant
 from ulna.backends.cpu.program import Program, Runner
 from ulna.core import Array, ModelError, Quantization, TensorInfo, UnsupportedError, limits, round_up
 from ulna.core.files import ModelFile
@@ -19,6 +18,7 @@ from ulna.core.parallel import parallel_map
 from ulna.core.placement import Placement
 from ulna.core.snapshot import Snapshot
 from ulna.graph import Shapes
+from ulna.native.memory import Constant
 from ulna.runtime.saved.model import SavedModel
 from ulna.runtime.source import Source
 from ulna.runtime.stage import Stage, compile_stage

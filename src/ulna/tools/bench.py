@@ -13,7 +13,7 @@ from ulna.core import InputError
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
 from ulna.runtime.source import Model, opened
-from ulna.tools.inputs import made_up
+from ulna.tools.files.inputs import made_up
 from ulna.tools.progress import Progress, unwatched
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from ulna.backends.options import Options
 from ulna.core import Array, InputError
 from ulna.graph import Graph, Value, every_node, interpret
 from ulna.graph.ports import inputs_of
+from ulna.options import Options
 from ulna.runtime.entropy import no_entropy
 from ulna.runtime.feed import Feed, checked_inputs
 from ulna.runtime.network import Network

@@ -7,13 +7,13 @@ import pytest
 
 import ulna
 from tests import models
-from ulna.backends import Options
 from ulna.backends.cpu import abi, isa
 from ulna.backends.cpu.backend import Cpu
-from ulna.backends.cpu.compiler import machine_code
 from ulna.backends.cpu.program import KernelCall, Runner
 from ulna.loops import INDEX, Kernel
 from ulna.loops.llvm import module, render
+from ulna.native.code import machine_code
+from ulna.options import Options
 
 THREADS = 5
 

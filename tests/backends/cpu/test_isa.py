@@ -3,8 +3,9 @@ import re
 import llvmlite.binding as llvm
 import pytest
 
-from ulna.backends.cpu import isa, system
+from ulna.backends.cpu import isa
 from ulna.backends.cpu.isa.processors import PROCESSORS
+from ulna.native import system
 
 
 @pytest.mark.parametrize(

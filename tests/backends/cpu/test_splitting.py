@@ -3,7 +3,7 @@ import pytest
 
 from ulna.backends.cpu.isa.avx2 import AVX2
 from ulna.backends.cpu.isa.avx512 import AVX512_VNNI
-from ulna.backends.cpu.splitting import chain_starts, in_chains, split
+from ulna.backends.cpu.kernels.splitting import chain_starts, in_chains, split
 
 
 @pytest.mark.parametrize("spread", [3, 45, 300])

@@ -6,7 +6,7 @@ import pytest
 import ulna
 from ulna.backends.cpu import isa
 from ulna.backends.cpu.isa.base import FLOAT
-from ulna.backends.cpu.tiles import Tiler
+from ulna.backends.cpu.kernels.tiles import Tiler
 from ulna.layers import Binary, FullyConnected, MatrixProduct
 
 EVERY_SET = [own for family in isa.FAMILIES.values() for own in family]

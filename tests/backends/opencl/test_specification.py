@@ -17,9 +17,9 @@ from ulna.backends.opencl.device import Device, Footprint
 from ulna.backends.opencl.driver import shortcoming
 from ulna.backends.opencl.isa import PORTABLE, InstructionSet
 from ulna.backends.opencl.target import Target
-from ulna.backends.options import Options
 from ulna.loops import F32, I16, I32, INDEX, Kernel
 from ulna.loops.opencl import programs, render
+from ulna.options import Options
 
 FULL = {
     "available": True,

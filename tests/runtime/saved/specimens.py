@@ -15,7 +15,7 @@ from tests.layers.cases import CASES
 from ulna import layers
 from ulna.runtime.saved.container import VERSION
 from ulna.store.tuning import Key, Record
-from ulna.tools.outputs import save_arrays
+from ulna.tools.files.outputs import save_arrays
 
 FOLDER = Path(__file__).parent / "specimens"
 

@@ -17,12 +17,12 @@ from tests.layers.batch import Batch
 from tests.layers.cases import CASES
 from tests.runtime.saved.specimens import FOLDER, control_flow
 from ulna import layers
-from ulna.backends.cpu import system
 from ulna.core.files import ModelFile
+from ulna.native import system
 from ulna.runtime.saved.container import VERSION
 from ulna.runtime.saved.model import SavedModel
 from ulna.store import tuning
-from ulna.tools.inputs import Preprocessing, feed_or_made_up
+from ulna.tools.files.inputs import Preprocessing, feed_or_made_up
 
 X = models.uniform(1, 8, 8, 4)
 

@@ -12,8 +12,8 @@ from tests.layers.cases.product import filtered
 from tests.tools.export import matrix, native
 from ulna.layers import Cast, Convolution, FullyConnected
 from ulna.tools.export import export
-from ulna.tools.inputs import read_input
-from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.files.inputs import read_input
+from ulna.tools.files.preprocessing import Preprocessing
 
 DOTS = [
     # An odd number of rows, of words and of vectors, which smmla takes in twos.

@@ -8,7 +8,7 @@ import ctypes
 import sys
 from enum import IntEnum, auto
 
-from ulna.backends.cpu.system import yielding_function
+from ulna.native.system import yielding_function
 
 
 class _Fields(IntEnum):

@@ -1,16 +1,16 @@
-"""The backend's front. A warm start needs only this, `program` and `system`, so the rest is imported on use."""
+"""The backend's front. A warm start needs only this, `program` and `native.code`, so the rest is imported on use."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ulna.backends.base import Backend, Executable, Part, Recipe
-from ulna.backends.cpu import system
 from ulna.backends.cpu.program import Runner
 from ulna.backends.cpu.threads import Workers
-from ulna.backends.options import Options
 from ulna.core import Refusal
 from ulna.core.resources import usable_cores
 from ulna.graph import Graph, Node
+from ulna.native import system
+from ulna.options import Options
 
 if TYPE_CHECKING:
     from ulna.backends.cpu.isa.base import InstructionSet

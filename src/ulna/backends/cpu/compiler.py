@@ -4,20 +4,20 @@ import hashlib
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache as memoize
-from functools import lru_cache
 
 from ulna.backends.base import Part, Workload
-from ulna.backends.cpu import abi, driver, toolchain
+from ulna.backends.cpu import abi, driver
+from ulna.backends.cpu.float16 import conversions
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.halves import conversions
 from ulna.backends.cpu.isa.base import InstructionSet
-from ulna.backends.cpu.memory import Constant
 from ulna.backends.cpu.program import DRIVER, KernelCall, Program
-from ulna.backends.cpu.system import links_itself
-from ulna.backends.options import Options
 from ulna.core import ceil_divide
 from ulna.kernels.frame import Argument, fault_message, likeness
 from ulna.loops.llvm import Function, module, render
+from ulna.native import toolchain
+from ulna.native.code import links_itself, machine_code
+from ulna.native.memory import Constant
+from ulna.options import Options
 from ulna.primitives import Buffer
 from ulna.store import cache, events
 
@@ -164,9 +164,3 @@ def _object(text: str, isa: InstructionSet, cached: bool) -> bytes:
     if cached:
         cache.save(key, [contents])
     return contents
-
-
-@lru_cache(maxsize=512)
-def machine_code(text: str, triple: str, cpu: str = "", features: str = "") -> bytes:
-    """An object file for `Code` to load."""
-    return toolchain.object_file(text, triple, cpu, features, jit=not links_itself())

@@ -11,14 +11,13 @@ from threading import Barrier
 import numpy as np
 
 from ulna.backends.cpu import isa as instruction_sets
-from ulna.backends.cpu.compiler import machine_code
 from ulna.backends.cpu.isa.base import FLOAT, Dot, InstructionSet
-from ulna.backends.cpu.memory import address, aligned
-from ulna.backends.cpu.system import Code
-from ulna.backends.cpu.tiles import MANY, Tiler
+from ulna.backends.cpu.kernels.tiles import MANY, Tiler
 from ulna.core import Array
 from ulna.loops import I16, I32, INDEX, Kernel, Register
 from ulna.loops.llvm import module, render
+from ulna.native.code import Code, machine_code
+from ulna.native.memory import address, aligned
 
 _WORDS = 96
 _TILES = 2000

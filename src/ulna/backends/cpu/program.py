@@ -10,10 +10,10 @@ import numpy as np
 
 from ulna.backends.base import Backend, Executable, named
 from ulna.backends.cpu import abi
-from ulna.backends.cpu.memory import Constant, address, aligned
-from ulna.backends.cpu.system import Code
 from ulna.core import Array, InputError
 from ulna.core.properties import cached_property
+from ulna.native.code import Code
+from ulna.native.memory import Constant, address, aligned
 
 if TYPE_CHECKING:
     from ulna.backends.cpu.backend import Cpu

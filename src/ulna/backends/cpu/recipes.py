@@ -4,18 +4,18 @@ from dataclasses import replace
 from functools import partial
 
 from ulna.backends.base import Recipe
-from ulna.backends.cpu.attention import attention
-from ulna.backends.cpu.convolution import convolve
-from ulna.backends.cpu.depthwise import depthwise
 from ulna.backends.cpu.isa.base import InstructionSet
-from ulna.backends.cpu.multiply import multiply
-from ulna.backends.cpu.pipeline import Pipeline, join_pipelines, pipeline
-from ulna.backends.cpu.rows import rows, suits
-from ulna.backends.cpu.winograd import best_tiling, winograd
-from ulna.backends.options import Options
+from ulna.backends.cpu.kernels.attention import attention
+from ulna.backends.cpu.kernels.convolution import convolve
+from ulna.backends.cpu.kernels.depthwise import depthwise
+from ulna.backends.cpu.kernels.multiply import multiply
+from ulna.backends.cpu.kernels.pipeline import Pipeline, join_pipelines, pipeline
+from ulna.backends.cpu.kernels.rows import rows, suits
+from ulna.backends.cpu.kernels.winograd import best_tiling, winograd
 from ulna.core import Refusal
 from ulna.graph import Graph, Node
 from ulna.kernels import SHARED
+from ulna.options import Options
 from ulna.primitives import Attention, Convolve, ConvolveColors, Depthwise, Multiply, Rows
 from ulna.rewrites import to_primitives
 from ulna.rewrites.rows import join_rows

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ulna.backends.cpu.abi import FUNCTION_TABLE, MAILBOX_WORDS, Mailbox, State
-from ulna.backends.cpu.memory import address, aligned
-from ulna.backends.cpu.system import Code
 from ulna.core import Array, DeviceError
+from ulna.native.code import Code
+from ulna.native.memory import address, aligned
 
 _WORKER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _allocate_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))

@@ -12,9 +12,9 @@ from ulna.backends.opencl.device import Device, choose, devices
 from ulna.backends.opencl.driver import FORKED, NO_DRIVER, is_inherited
 from ulna.backends.opencl.rewrites import rewrite
 from ulna.backends.opencl.target import Target
-from ulna.backends.options import Options
 from ulna.core import DeviceError, Refusal
 from ulna.graph import Graph, Node
+from ulna.options import Options
 from ulna.rewrites import to_primitives
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import Any, cast
 import numpy as np
 import pyopencl as cl
 
-from ulna.backends.cpu import system
 from ulna.core import DeviceError
 from ulna.loops import I32, INDEX, Kernel
+from ulna.native.code import Code, machine_code
 
 _NAME = "ulna_replay"
 _WORDS = 3
@@ -60,7 +60,7 @@ def _native() -> Callable[[int, int, int], int] | None:
         # The library that pyopencl is linked to is found through pyopencl's own handle.
         library = ctypes.CDLL("OpenCL" if sys.platform == "win32" else inspect.getfile(cl.Kernel))
         enqueue = ctypes.cast(library.clEnqueueNDRangeKernel, ctypes.c_void_p).value
-        code = system.Code({_NAME: _machine_code()})
+        code = Code({_NAME: _machine_code()})
     except (OSError, AttributeError, DeviceError):
         return None
     replay = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4)(code.addresses[_NAME])
@@ -69,8 +69,7 @@ def _native() -> Callable[[int, int, int], int] | None:
 
 
 def _machine_code() -> bytes:
-    from ulna.backends.cpu import toolchain
-    from ulna.backends.cpu.compiler import machine_code
     from ulna.loops.llvm import module, render
+    from ulna.native import toolchain
 
     return machine_code(module({_NAME: render(_kernel())}), toolchain.host().triple)

@@ -9,12 +9,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ulna.backends.options import Options
 from ulna.core import InputError, ModelError, UnsupportedError
 from ulna.core.files import ModelFile
 from ulna.core.properties import cached_property
 from ulna.graph import Graph, Shapes
 from ulna.graph.ports import inputs_of
+from ulna.options import Options
 from ulna.runtime.saved.container import Container, Writer
 from ulna.store import tuning
 from ulna.store.files import FileName, refuse_overwriting
@@ -145,10 +145,15 @@ def write(
 def _circumstances(options: Options) -> dict[str, str]:
     """All that machine code depends on, by the names that a warning gives them."""
     from ulna import __version__
-    from ulna.backends.cpu import system
+    from ulna.native import system
 
     # What runs the code may change while the version does not, in a checkout.
-    runner = [*sorted(Path(system.__file__).parent.glob("*.py")), Path(__file__).parents[1] / "warm.py"]
+    root = Path(__file__).parents[2]
+    runner = [
+        path
+        for files in ("backends/cpu/*.py", "native/*.py", "runtime/warm.py")
+        for path in sorted(root.glob(files))
+    ]
     chosen = (option.name for option in fields(options) if option.name not in _NOT_IN_CODE)
     return {
         "release of Ulna": f"{__version__} {_digest(b''.join(path.read_bytes() for path in runner))}",

@@ -10,14 +10,14 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from ulna.backends.options import Options
 from ulna.core import DeviceError, InputError, ModelError, TensorInfo
+from ulna.options import Options
 from ulna.runtime.network import Network
 from ulna.runtime.saved.model import SAVED_OPTIONS
 from ulna.runtime.source import Model, opened
 from ulna.store import hub
 from ulna.store.files import FileName
-from ulna.tools.preprocessing import Preprocessing, Scalings
+from ulna.tools.files.preprocessing import Preprocessing, Scalings
 from ulna.tools.progress import Progress, unwatched
 
 # A chunk is what a dead worker costs, and a file of the output. Ray spends some milliseconds on each.

@@ -11,9 +11,9 @@ from ulna.core import Array, InputError, TensorInfo, is_float
 from ulna.runtime.api import load
 from ulna.runtime.network import Network
 from ulna.runtime.source import Model
-from ulna.tools.inputs import read_stream
-from ulna.tools.preprocessing import Preprocessing
-from ulna.tools.samples import with_batch_axis
+from ulna.tools.files.inputs import read_stream
+from ulna.tools.files.preprocessing import Preprocessing
+from ulna.tools.files.samples import with_batch_axis
 
 
 class Predictor:

@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 
 from ulna.core import Array, InputError, TensorInfo
 from ulna.runtime.network import Network
-from ulna.tools import images
 from ulna.tools.batch.attempts import Guard
 from ulna.tools.batch.results import RECORD, Stamps
 from ulna.tools.batch.rows import columns_for, run_row
-from ulna.tools.inputs import read_feed
-from ulna.tools.preprocessing import Preprocessing
-from ulna.tools.samples import files_in, is_array, is_image, is_input, read_sample
+from ulna.tools.files import images
+from ulna.tools.files.inputs import read_feed
+from ulna.tools.files.preprocessing import Preprocessing
+from ulna.tools.files.samples import files_in, is_array, is_image, is_input, read_sample
 
 Chunk = dict[str, Any]
 Run = Callable[[], dict[str, Array]]

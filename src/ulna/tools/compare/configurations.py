@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
-from ulna.backends.options import Options
 from ulna.core import InputError
 from ulna.graph import Graph, every_node
 from ulna.graph.ports import inputs_of
+from ulna.options import Options
 from ulna.runtime.feed import Feed
 from ulna.runtime.planning import at_precision, require_kept_layers
 from ulna.runtime.source import Model, opened
 from ulna.tools.compare.layers import Comparison, Pair, Side, restored
 from ulna.tools.compare.matching import matching_ports
-from ulna.tools.inputs import made_up
+from ulna.tools.files.inputs import made_up
 from ulna.tools.layerwise import checked_sample, listed, settled
 from ulna.tools.progress import Progress, unwatched
 

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from ulna.backends.options import Options
 from ulna.core import Array, InputError, TensorInfo
 from ulna.graph import Graph, Node, Value
+from ulna.options import Options
 from ulna.runtime.feed import Feed
 from ulna.tools.compare.difference import FLOAT32, Difference, tolerance_of
 from ulna.tools.compare.matching import matching_layers, matching_ports

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ulna.backends.cpu.isa import architecture_of
 from ulna.backends.cpu.isa.base import InstructionSet
-from ulna.backends.cpu.system import ARM_FEATURES
 from ulna.loops import BOOL, I32, I64, U8, U32, U64, Kernel, Register, join
 from ulna.loops.llvm import Function, render
+from ulna.native.system import ARM_FEATURES
 
 _BASELINES = {"x86_64": ("x86-64", "+sse2"), "aarch64": ("generic", "+neon")}
 """LLVM's names for the oldest processor of each architecture, and its features."""

@@ -11,16 +11,17 @@ from enum import IntEnum
 import numpy as np
 
 from ulna.backends.base import Part
-from ulna.backends.cpu import abi, toolchain
+from ulna.backends.cpu import abi
 from ulna.backends.cpu.compiler import Assembly, with_support
 from ulna.backends.cpu.isa.base import InstructionSet
-from ulna.backends.cpu.memory import Constant
 from ulna.core import Array, UnsupportedError, limits, round_up
 from ulna.graph import ENTROPY, Value
 from ulna.graph.ports import ports_of
 from ulna.layers import If
 from ulna.loops import BOOL, I32, INDEX, U8, Kernel, Pointer, Register
 from ulna.loops.llvm import Function, blank, module, render
+from ulna.native import toolchain
+from ulna.native.memory import Constant
 from ulna.optimizer import Plan, Step
 from ulna.optimizer.footprint import work
 from ulna.tools.export.processor import LIBC, ProcessorCheck

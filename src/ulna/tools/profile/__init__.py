@@ -14,8 +14,8 @@ from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
 from ulna.runtime.source import Model, files_read, opened
 from ulna.store.files import FileName, refuse_overwriting
-from ulna.tools.inputs import feed_or_made_up
-from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.files.inputs import feed_or_made_up
+from ulna.tools.files.preprocessing import Preprocessing
 from ulna.tools.profile.report import Report, Row, measure
 from ulna.tools.profile.trace import write_trace
 from ulna.tools.progress import Progress, unwatched

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ulna.backends.options import Options
-from ulna.backends.pool import MemoryPool
 from ulna.core import Quantization, UnsupportedError
+from ulna.core.pool import MemoryPool
 from ulna.graph import Graph
 from ulna.layers import FullyConnected, Unary
+from ulna.options import Options
 from ulna.store.tuning import Tuning
-from ulna.tools.inputs import made_up
+from ulna.tools.files.inputs import made_up
 from ulna.tools.layerwise import network_of
 
 _RUNS = 5

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from ulna.backends.base import Part, Workload
-from ulna.backends.options import Options
 from ulna.core import Shape, ceil_divide
+from ulna.options import Options
 from ulna.primitives import Buffer, View
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network

@@ -9,10 +9,10 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from ulna.backends.options import Options
 from ulna.core import Array, InputError, UnsupportedError, ceil_divide
 from ulna.graph import Graph, Node, Value, every_node
 from ulna.graph.ports import inputs_of
+from ulna.options import Options
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
 from ulna.runtime.pixels import pixel_records
@@ -22,9 +22,9 @@ from ulna.runtime.source import Model, files_read, opened
 from ulna.store.files import FileName, replacing
 from ulna.tools.compare import LayerError, OutputError
 from ulna.tools.compare.layers import Pair, Side
+from ulna.tools.files.preprocessing import Preprocessing
 from ulna.tools.layerwise import Probe, checked_sample, listed, network_of, sized_for
 from ulna.tools.merging import merged
-from ulna.tools.preprocessing import Preprocessing
 from ulna.tools.progress import Progress, unwatched
 from ulna.tools.quantize.batching import with_open_batch
 from ulna.tools.quantize.calibration import Observer, SampleCheck

@@ -18,7 +18,6 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
 
-from ulna.backends.cpu import system, toolchain
 from ulna.backends.cpu.isa.avx2 import AVX2, SSE2, SSE4
 from ulna.backends.cpu.isa.avx512 import AVX512, AVX512_VNNI, AVX_VNNI
 from ulna.backends.cpu.isa.base import InstructionSet
@@ -26,6 +25,7 @@ from ulna.backends.cpu.isa.neon import DOTPROD, I8MM, NEON
 from ulna.backends.cpu.isa.portable import PORTABLE
 from ulna.backends.cpu.isa.processors import PROCESSORS
 from ulna.core import DeviceError, InputError
+from ulna.native import system, toolchain
 
 FAMILIES: dict[str, tuple[InstructionSet, ...]] = {
     "x86_64": (AVX512_VNNI, AVX512, AVX_VNNI, AVX2, SSE4),

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ulna.backends.cpu.convolution import Convolution
-from ulna.backends.cpu.depthwise import DepthwiseConvolution
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.image import Image
-from ulna.backends.cpu.joined import Joined, MemberFrame, SliceBuffer
-from ulna.backends.cpu.tiles import MOST_ROUNDS
+from ulna.backends.cpu.kernels.convolution import Convolution
+from ulna.backends.cpu.kernels.depthwise import DepthwiseConvolution
+from ulna.backends.cpu.kernels.image import Image
+from ulna.backends.cpu.kernels.joined import Joined, MemberFrame, SliceBuffer
+from ulna.backends.cpu.kernels.tiles import MOST_ROUNDS
 from ulna.graph import Graph, Node
 from ulna.kernels.span import Span
 from ulna.loops import Register

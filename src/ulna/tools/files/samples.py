@@ -13,8 +13,8 @@ from ulna.runtime.feed import checked_inputs
 from ulna.runtime.network import Network
 from ulna.runtime.source import Model
 from ulna.store.files import FileName
-from ulna.tools.inputs import Note, read_feed, read_input
-from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.files.inputs import Note, read_feed, read_input
+from ulna.tools.files.preprocessing import Preprocessing
 
 _IMAGES = {
     *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm"),

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.image import Image, Staging, centered_weights
 from ulna.backends.cpu.isa.base import FLOAT
-from ulna.backends.cpu.panels import WeightPanels, best_fold, integer_dot
-from ulna.backends.cpu.tiles import (
+from ulna.backends.cpu.kernels.image import Image, Staging, centered_weights
+from ulna.backends.cpu.kernels.panels import WeightPanels, best_fold, integer_dot
+from ulna.backends.cpu.kernels.tiles import (
     MANY,
     Heights,
     Tiler,

@@ -10,7 +10,7 @@ from PIL import Image, ImageFile, ImageOps, ImageStat, UnidentifiedImageError
 from ulna.core import Array, InputError, TensorInfo, is_float
 from ulna.core.pixels import PixelScaling
 from ulna.runtime.pixels import is_scaled
-from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.files.preprocessing import Preprocessing
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LAYOUTS = {5: ("NTHWC", "NCTHW"), 4: ("NHWC", "NCHW"), 3: ("NHW", "HWC", "CHW"), 2: ("NP", "HW"), 1: ("P",)}

@@ -11,9 +11,9 @@ from itertools import groupby
 import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.image import Image, centered_weights
 from ulna.backends.cpu.isa.base import FLOAT, ahead
-from ulna.backends.cpu.panels import as_words
+from ulna.backends.cpu.kernels.image import Image, centered_weights
+from ulna.backends.cpu.kernels.panels import as_words
 from ulna.core import ceil_divide
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ulna.backends.options import Options
 from ulna.core import InputError, TensorInfo
 from ulna.core.pixels import USUAL_SCALINGS, PixelScaling
+from ulna.options import Options
 from ulna.runtime.network import Network, origin_of
 from ulna.runtime.pixels import is_scaled, model_scalings, scaling_of_quantized
 from ulna.runtime.source import Source

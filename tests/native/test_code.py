@@ -5,14 +5,14 @@ import pytest
 
 import ulna
 from tests.conftest import finish, start_python
-from ulna.backends.cpu import system
+from ulna.native import code
 
 
 def test_llvm_loads_the_code_where_ulna_cannot(empty_cache):
     """As on Arm, macOS and Windows."""
     program = """
-        from ulna.backends.cpu import system
-        system.links_itself = lambda: False
+        from ulna.native import code
+        code.links_itself = lambda: False
 
         import numpy as np, ulna
         from tests import models
@@ -28,18 +28,18 @@ def test_a_system_that_forbids_generated_code_says_so(monkeypatch, links_itself)
     def forbidden(*_):
         raise OSError(errno.EACCES, "forbidden here")
 
-    monkeypatch.setattr(system, "links_itself", lambda: links_itself)
-    monkeypatch.setattr(system.mmap, "mmap", forbidden)
+    monkeypatch.setattr(code, "links_itself", lambda: links_itself)
+    monkeypatch.setattr(code.mmap, "mmap", forbidden)
     monkeypatch.setattr(llvm, "check_jit_execution", forbidden)
     with pytest.raises(ulna.DeviceError, match=r"forbidden here.*reference"):
-        system.Code({})
+        code.Code({})
 
 
 def test_a_child_can_compile_although_another_thread_was_compiling_at_the_fork():
     program = """
         import os, signal, threading, time
         from llvmlite.binding import ffi
-        from ulna.backends.cpu import toolchain
+        from ulna.native import toolchain
 
         def compile():
             return toolchain.object_file("define void @f() { ret void }", toolchain.host().triple, "", "")

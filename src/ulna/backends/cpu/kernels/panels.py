@@ -9,8 +9,8 @@ import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet
-from ulna.backends.cpu.splitting import Split, chain_starts, split
-from ulna.backends.cpu.tiles import Heights, Tiler, Walk
+from ulna.backends.cpu.kernels.splitting import Split, chain_starts, split
+from ulna.backends.cpu.kernels.tiles import Heights, Tiler, Walk
 from ulna.core import Array, ceil_divide
 from ulna.loops import INDEX, Pointer, Register, Variable
 

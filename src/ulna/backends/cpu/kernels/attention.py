@@ -7,8 +7,8 @@ values once, for all its rows.
 import math
 
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.multiply import PACKING_ROWS, MatrixPanels, float_rows
-from ulna.backends.cpu.tiles import divide_work
+from ulna.backends.cpu.kernels.multiply import PACKING_ROWS, MatrixPanels, float_rows
+from ulna.backends.cpu.kernels.tiles import divide_work
 from ulna.core import ceil_divide, round_up
 from ulna.kernels.evaluator import fold
 from ulna.kernels.formula import Scores

@@ -1,6 +1,6 @@
 import pytest
 
-from ulna.backends.cpu import system
+from ulna.native import system
 
 
 @pytest.mark.parametrize(

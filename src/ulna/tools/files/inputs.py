@@ -15,7 +15,7 @@ from ulna.core import Array, InputError, ModelError, TensorInfo, is_float
 from ulna.runtime.network import Network
 from ulna.runtime.source import likely_shapes
 from ulna.store.files import FileName
-from ulna.tools.preprocessing import Preprocessing
+from ulna.tools.files.preprocessing import Preprocessing
 
 Note = Callable[[str], object]
 """Is told, in a sentence, what was done to an input."""
@@ -80,10 +80,10 @@ def read_stream(
     if kind := _array_kind(stream, name):
         with _loaded(stream, name) as loaded:
             return loaded if kind == "npy" else _member(loaded, info, name)
-    from ulna.tools import images
+    from ulna.tools.files import images
 
     if not (fitted := images.read(stream, name, info, preprocessing, multiple)):
-        from ulna.tools import sound
+        from ulna.tools.files import sound
 
         stream.seek(0)
         fitted = sound.read(stream, name, info, preprocessing.sample_rate)

@@ -13,10 +13,10 @@ from itertools import product
 import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.image import Image, centered_weights, for_each_vector
 from ulna.backends.cpu.isa.base import FLOAT, InstructionSet
-from ulna.backends.cpu.panels import WeightPanels, as_words, best_fold, integer_dot
-from ulna.backends.cpu.tiles import Tiler, divide_work, for_each_panel, for_each_tile, tile_position
+from ulna.backends.cpu.kernels.image import Image, centered_weights, for_each_vector
+from ulna.backends.cpu.kernels.panels import WeightPanels, as_words, best_fold, integer_dot
+from ulna.backends.cpu.kernels.tiles import Tiler, divide_work, for_each_panel, for_each_tile, tile_position
 from ulna.core import ceil_divide, round_up
 from ulna.graph import Node
 from ulna.kernels import outliers

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ulna.backends.pool import MemoryPool
 from ulna.core import InputError, Rounding, Shape
+from ulna.core.pool import MemoryPool
 from ulna.core.resources import usable_cores
 from ulna.store.tuning import Tuning
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.backends.cpu.image import for_each_vector
 from ulna.backends.cpu.isa.base import FLOAT
-from ulna.backends.cpu.tiles import Tiler, divide_work, for_each_panel, for_each_tile
+from ulna.backends.cpu.kernels.image import for_each_vector
+from ulna.backends.cpu.kernels.tiles import Tiler, divide_work, for_each_panel, for_each_tile
 from ulna.core import ceil_divide, round_up
 from ulna.kernels.compute import SQUARE, transposed
 from ulna.kernels.formula import Epilogue

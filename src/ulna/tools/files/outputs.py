@@ -12,7 +12,7 @@ import numpy as np
 
 from ulna.core import Array, InputError, Shape, TensorInfo, is_float
 from ulna.store.files import FileName, replacing
-from ulna.tools.inputs import Note
+from ulna.tools.files.inputs import Note
 
 _MOST_SHOWN, _BEST = 16, 5
 _START_OF_JSON = re.compile(
