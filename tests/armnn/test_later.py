@@ -145,7 +145,7 @@ def test_a_file_may_leave_sizes_open_and_override_a_shape():
     add, x, _, _ = (holder["layer"][1]["base"] for holder in root["layers"])
     x["outputs"][0]["info"]["specified"] = [False, True]
     add["outputs"][0]["info"]["dimensionality"] = 0
-    add["inputs"][1] |= {"overridden": True, "info": {"sizes": [1, 3]}}
+    add["inputs"][1] |= {"overridden": True, "info": {"sizes": [1, 3], "type": "Float32"}}
     with ulna.load(writer.write(root), backends="reference") as network:
         assert network.inputs[0].open_axes == (0,)
         feed = {"in0": np.ones((5, 3), np.float32), "in1": np.float32([1, 2, 3])}

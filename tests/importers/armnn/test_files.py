@@ -1,6 +1,7 @@
 """`.armnn` files, through `ulna.load`."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from tests.armnn import writer
 from tests.armnn.cases import CASES
 from tests.armnn.later import LATER
 from tests.armnn.networks import build
+from ulna.importers.armnn import file
+from ulna.importers.armnn.schema import SCHEMA
 
 
 def described(name):
@@ -68,6 +71,10 @@ DAMAGE = {
         "info"
     ].update(sizes=[5]),
     "NHWC'.*data_layout is 9": lambda root: _layer(root)["options"].update(data_layout=9),
+    "version 2 of the scheme for weights layout": lambda root: root["versions"].update(weights_layout=2),
+    "NHWC'.* overrides the type": lambda root: _layer(root)["base"]["inputs"][0].update(
+        overridden=True, info={"sizes": [1], "type": "Signed32"}
+    ),
     "NHWC'.* past the limit": lambda root: _layer(root)["options"].update(pad_left=2**31),
 }
 
@@ -78,6 +85,46 @@ def test_damage_is_named(message):
     DAMAGE[message](root)
     with pytest.raises(ulna.Error, match=message):
         ulna.read(writer.write(root))
+
+
+def newer(monkeypatch, table):
+    """A file with an open batch axis, from a release whose schema gives that table one more field."""
+    root = described("Convolution NHWC")
+    _layer(root, 1)["base"]["outputs"][0]["info"]["specified"] = [False, True, True, True]
+    newer = replace(SCHEMA, tables={**SCHEMA.tables, table: f"{SCHEMA.tables[table]} novelty:int"})
+    write_table = writer._table
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "SCHEMA", newer)
+        patch.setattr(writer, "_table", lambda to, kind, own: write_table(to, kind, {**own, "novelty": 1}))
+        return writer.write(root)
+
+
+TABLES = (
+    "Network Versions AnyLayer Base Bound InputSlot OutputSlot Info Constants bytes InputLayer Convolution2d"
+)
+
+
+@pytest.mark.parametrize("table", TABLES.split())
+def test_an_unknown_field_is_refused(monkeypatch, table):
+    with pytest.raises(ulna.UnsupportedError, match=rf"\({table}\) sets the field"):
+        ulna.read(newer(monkeypatch, table))
+
+
+def test_a_saved_model_opens_whatever_fields_it_has(monkeypatch, tmp_path):
+    with monkeypatch.context() as release:
+        release.setattr(file, "SCHEMA", replace(SCHEMA, closed=()))
+        ulna.load(newer(monkeypatch, "Convolution2d"), backends="reference").save(tmp_path / "saved.ulna")
+    (given,) = (network := ulna.load(tmp_path / "saved.ulna", backends="reference")).inputs
+    assert len(network.run(np.ones((3, *given.shape[1:]), np.float32))["out0"]) == 3
+
+
+def test_the_last_releases_redundant_fields_are_taken():
+    root = described("Splitter")
+    root["versions"]["constants_as_inputs"] = 1
+    _layer(root)["options"].update(has_axis=True, axis=1)
+    _layer(root)["base"]["outputs"][0]["info"]["is_constant"] = False
+    found, wanted = (ulna.read(writer.write(own)).nodes for own in (root, described("Splitter")))
+    assert [node.layer for node in found] == [node.layer for node in wanted]
 
 
 def test_random_damage_gives_only_ulnas_errors():

@@ -1,6 +1,6 @@
 """The records of a `.armnn` file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -18,8 +18,11 @@ _UNSPECIFIED, _SCALAR = 0, 2
 
 def read_records(file: ModelFile) -> list[Record]:
     """The inputs come first and the outputs last, each in the order that the file lists them."""
-    root = SCHEMA.root("Network", file.data, file.name)
+    schema = replace(SCHEMA, closed=()) if file.is_embedded else SCHEMA
+    root = schema.root("Network", file.data, file.name)
     versions = root.versions or SCHEMA.defaults("Versions")
+    if not file.is_embedded:
+        _require_known_schemes(versions, file.name)
     limits.check("layers", len(root.layers), "the number of layers")
     layers = [_known(holder.layer, number) for number, holder in enumerate(root.layers)]
 
@@ -37,7 +40,33 @@ def read_records(file: ModelFile) -> list[Record]:
     layers = [*ports("Input", root.inputs.tolist()), *inner, *ports("Output", root.outputs.tolist())]
     positions = {_base(layer).index: position for position, layer in enumerate(layers)}
     require(len(positions) == len(layers), f"{file.name} is damaged: two of its layers have one index")
-    return [_record(layer, positions, not versions.weights_layout) for layer in layers]
+    records = [_record(layer, positions, not versions.weights_layout) for layer in layers]
+    if not file.is_embedded:
+        for layer, record in zip(layers, records, strict=True):
+            _require_only_shapes_overridden(layer, record, records)
+    return records
+
+
+def _require_known_schemes(versions: Table, name: str) -> None:
+    for scheme in SCHEMA.layout(versions.kind):
+        if (version := getattr(versions, scheme)) > 1:
+            raise UnsupportedError(
+                f"{name} has version {version} of the scheme for {scheme.replace('_', ' ')}; Ulna knows 0 and 1"
+            )
+
+
+def _require_only_shapes_overridden(layer: Table, record: Record, records: Sequence[Record]) -> None:
+    """An input slot may have a TensorInfo of its own, which Arm NN's parsers use to broadcast."""
+    for slot in _base(layer).inputs:
+        if slot.index not in record.overrides or not (source := record.inputs[slot.index]):
+            continue
+        own = _declared(slot.info)
+        for given in filter(None, records[source.layer].outputs[source.number : source.number + 1]):
+            if (own.dtype, own.quantization) != (given.dtype, given.quantization):
+                raise UnsupportedError(
+                    f"{record}: input slot {slot.index} overrides the type or the quantization of its tensor; "
+                    "Ulna takes only another shape"
+                )
 
 
 def _kind(layer: Table) -> str:

@@ -1,4 +1,8 @@
-"""The `.armnn` format as of its last release. It has only ever grown, so this reads those from 19.05 on."""
+"""The `.armnn` format as of its last release. It has only ever grown, so this reads those from 19.05 on.
+
+Every field is declared, so that any other can be refused. A few are never read, since they cannot change an answer:
+those that repeat what the slots or the views say, those that call a tensor constant, and StridedSlice's layout.
+"""
 
 from ulna.importers.flatbuffer import Schema
 
@@ -9,7 +13,7 @@ _DILATIONS = "dilation_x:uint=1 dilation_y:uint=1"
 _CONVOLUTION = f"{_SIDES} {_STRIDES} {_DILATIONS} bias_enabled:bool data_layout:Layout=1"
 _POOLING = "output_shape_rounding:Rounding padding_method:PaddingMethod data_layout:Layout"
 _BLOCK = "block_size:uint data_layout:Layout"
-_ORIGINS = "_ _ _ origins:[Numbers]"
+_ORIGINS = "concat_axis:uint num_views:uint num_dimensions:uint origins:[Numbers]"
 _CORNERS = "data_layout:Layout align_corners:bool half_pixel_centers:bool"
 _LSTM_FLAGS = "cifg_enabled:bool=1 peephole_enabled:bool projection_enabled:bool layer_norm_enabled:bool"
 _LSTM = f"activation_func:uint clipping_thres_cell:float clipping_thres_proj:float {_LSTM_FLAGS}"
@@ -22,7 +26,7 @@ DESCRIPTORS = {
     "Constant": "",
     "Convolution2d": _CONVOLUTION,
     "DepthwiseConvolution2d": _CONVOLUTION,
-    "FullyConnected": "bias_enabled:bool transpose_weight_matrix:bool",
+    "FullyConnected": "bias_enabled:bool transpose_weight_matrix:bool constant_weights:bool=1",
     "Input": "",
     "Multiplication": "",
     "Output": "",
@@ -44,12 +48,12 @@ DESCRIPTORS = {
     "ResizeBilinear": f"target_width:uint target_height:uint {_CORNERS}",
     "Subtraction": "",
     "StridedSlice": "begin:[int] end:[int] stride:[int] begin_mask:int end_mask:int shrink_axis_mask:int "
-    "ellipsis_mask:int new_axis_mask:int",
+    "ellipsis_mask:int new_axis_mask:int data_layout:Layout",
     "Gather": "axis:int",
     "Mean": "axis:[int] keep_dims:bool",
     "Merger": _ORIGINS,
     "L2Normalization": "data_layout:Layout=1 eps:float=1e-12",
-    "Splitter": "views:Concat sizes:[Numbers]",
+    "Splitter": "views:Concat sizes:[Numbers] has_axis:bool axis:int",
     "DetectionPostProcess": "max_detections:uint max_classes_per_detection:uint detections_per_class:uint "
     "nms_score_threshold:float nms_iou_threshold:float num_classes:uint use_regular_nms:bool "
     "scale_x:float scale_y:float scale_w:float scale_h:float",
@@ -64,7 +68,7 @@ DESCRIPTORS = {
     "Prelu": "",
     "TransposeConvolution2d": f"{_SIDES} {_STRIDES} bias_enabled:bool data_layout:Layout=1",
     "Resize": f"target_height:uint target_width:uint method:ResizeMethod {_CORNERS}",
-    "Stack": "axis:int",
+    "Stack": "axis:int num_inputs:uint input_shape:[uint]",
     "Abs": "",
     "ArgMinMax": "function:ArgMinMaxFunction axis:int",
     "Slice": "begin:[uint] size:[int]",
@@ -72,7 +76,7 @@ DESCRIPTORS = {
     "InstanceNormalization": "gamma:float beta:float eps:float data_layout:Layout",
     "LogSoftmax": "beta:float=1 axis:int=-1",
     "Comparison": "operation:ComparisonOperation",
-    "StandIn": "_",
+    "StandIn": "num_inputs:uint num_outputs:uint",
     "ElementwiseUnary": "operation:UnaryOperation",
     "Transpose": "dim_mappings:[uint]",
     "QLstm": f"{_LSTM_FLAGS} cell_clip:float projection_clip:float input_intermediate_scale:float "
@@ -175,29 +179,32 @@ _ENUMERATIONS = {
     "UnaryOperation": "Abs Rsqrt Sqrt Exp Neg LogicalNot Log Sin Ceil",
 }
 
+_TABLES = {
+    "Network": "layers:[AnyLayer] inputs:[int] outputs:[int] versions:Versions",
+    "Versions": "bindings:uint weights_layout:uint constants_as_inputs:uint",
+    "AnyLayer": "layer:Layer",
+    "Base": "index:uint name:string layer_type:uint inputs:[InputSlot] outputs:[OutputSlot]",
+    "Bound": "base:Base binding:int",
+    # A connection is a struct of two uints, the layer's index and the slot's, which reads as one number.
+    "InputSlot": "index:uint connection:ulong=-1 overridden:bool info:Info",
+    "OutputSlot": "index:uint info:Info",
+    "Info": "sizes:[uint] type:DataType scale:float=1 offset:int scales:[float] axis:uint "
+    "dimensionality:uint=1 specified:[bool] is_constant:bool",
+    "Constants": "info:Info contents:Contents",
+    **{f"{element}s": f"data:[{element}]" for element in ("byte", "short", "int", "long")},
+    "Numbers": "data:[uint]",
+    **DESCRIPTORS,
+    **{f"{kind}Layer": _layer(kind) for kind in DESCRIPTORS},
+    **{f"{kind}Parameters": _constants(names) for kind, names in PARAMETERS.items()},
+}
+
 SCHEMA = Schema(
-    tables={
-        "Network": "layers:[AnyLayer] inputs:[int] outputs:[int] versions:Versions",
-        "Versions": "bindings:uint weights_layout:uint",
-        "AnyLayer": "layer:Layer",
-        "Base": "index:uint name:string _ inputs:[InputSlot] outputs:[OutputSlot]",
-        "Bound": "base:Base binding:int",
-        # A connection is a struct of two uints, the layer's index and the slot's, which reads as one number.
-        "InputSlot": "index:uint connection:ulong=-1 overridden:bool info:Info",
-        "OutputSlot": "index:uint info:Info",
-        "Info": "sizes:[uint] type:DataType scale:float=1 offset:int scales:[float] axis:uint "
-        "dimensionality:uint=1 specified:[bool]",
-        "Constants": "info:Info contents:Contents",
-        **{f"{element}s": f"data:[{element}]" for element in ("byte", "short", "int", "long")},
-        "Numbers": "data:[uint]",
-        **DESCRIPTORS,
-        **{f"{kind}Layer": _layer(kind) for kind in DESCRIPTORS},
-        **{f"{kind}Parameters": _constants(names) for kind, names in PARAMETERS.items()},
-    },
+    tables=_TABLES,
     enums={name: members.split() for name, members in _ENUMERATIONS.items()},
     unions={
         "Layer": {tag: f"{kind}Layer" for tag, kind in enumerate(DESCRIPTORS, 1)},
         # 20.08 stores the bytes of a QAsymmS8 tensor, but tags them as absent.
         "Contents": dict(enumerate(["bytes", "bytes", "shorts", "ints", "longs"])),
     },
+    closed=_TABLES.keys(),
 )
