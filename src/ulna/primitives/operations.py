@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from ulna.graph import Layer, Node, Value
@@ -100,6 +100,13 @@ class ConvolveColors(Convolve):
 
     most_channels: ClassVar[int] = 4
     """Past this, a copy that brings each pixel's together costs less than reading them apart."""
+
+    @classmethod
+    def where_suited(cls, node: Node) -> Node:
+        """The node as one of these if it is a plain `Convolve` of few channels, and otherwise as it is."""
+        if type(node.layer) is Convolve and node.inputs[0].shape[-1] <= cls.most_channels:
+            return replace(node, layer=cls(**vars(node.layer)))
+        return node
 
     def accepts(self, position: int, view: View) -> bool:
         return True

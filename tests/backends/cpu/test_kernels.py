@@ -10,9 +10,9 @@ from tests.backends.cpu.kernel_cases import CASES, CHAINS, WINOGRAD
 from tests.layers.batch import Batch
 from ulna.backends.cpu import isa
 from ulna.backends.cpu.isa.avx2 import AVX2
-from ulna.backends.cpu.kernels.image import centered_weights
 from ulna.backends.cpu.kernels.panels import integer_dot
 from ulna.backends.cpu.kernels.winograd import best_tiling
+from ulna.kernels.weights import centered_weights
 
 NAMES = [own.name for own in isa.available()]
 

@@ -1,6 +1,5 @@
 """Which kernel does each primitive."""
 
-from dataclasses import replace
 from functools import partial
 
 from ulna.backends.base import Recipe
@@ -37,18 +36,22 @@ def lower(graph: Graph, isa: InstructionSet, options: Options) -> Graph:
         return isinstance(node.layer, Depthwise) or best_tiling(node, isa, options.fast_math) is None
 
     graph = to_primitives(graph, options.rounding, options.fast_math, whole_rows=True)
-    graph = graph.derive(list(map(_by_colors, graph.nodes)))
+    graph = graph.derive(
+        [ConvolveColors.where_suited(node) if _is_picture(node) else node for node in graph.nodes]
+    )
     graph = join_rows(graph, suits)
     return join_pipelines(graph, isa.level2_bytes, int(options.threads), by_lines)
 
 
-def _by_colors(node: Node) -> Node:
-    """A picture's lines are copied for their padding anyway."""
+def _is_picture(node: Node) -> bool:
+    """Whether it convolves lines of colored pixels. They are copied for their padding, which can interleave them."""
     layer = node.layer
-    if type(layer) is not Convolve or layer.window.rank != 2 or layer.groups != 1:
-        return node
-    is_picture = 1 < node.inputs[0].shape[-1] <= ConvolveColors.most_channels
-    return replace(node, layer=ConvolveColors(**vars(layer))) if is_picture else node
+    return (
+        isinstance(layer, Convolve)
+        and layer.window.rank == 2
+        and layer.groups == 1
+        and node.inputs[0].shape[-1] > 1
+    )
 
 
 def select(node: Node, isa: InstructionSet, fast_math: bool) -> Recipe | Refusal:

@@ -16,6 +16,7 @@ from ulna.backends.opencl.target import ALIGNMENT, COMPILING, Target
 from ulna.core import ceil_divide, round_up
 from ulna.kernels.frame import Frame, unravel
 from ulna.kernels.span import Span
+from ulna.kernels.weights import corrected_bias
 from ulna.loops import F32, I32, Index, Register
 from ulna.primitives import Depthwise
 
@@ -34,7 +35,7 @@ class Filter:
 
     def __init__(self, frame: Frame, lanes: int) -> None:
         primitive = frame.node.layer
-        weights, bias = (np.asarray(x.constant) for x in frame.node.inputs[1:3])
+        weights = np.asarray(frame.node.inputs[1].constant)
         assert isinstance(primitive, Depthwise)
         self.k, self.lanes, self.channels = frame.k, lanes, len(weights)
         self.x = Padded(frame, primitive.zero_point)
@@ -43,8 +44,7 @@ class Filter:
         require_memory_to_pack(weights.size * self.type.bytes)
         zero_points = np.array(primitive.weights_zero_points, self.type.dtype)
         by_tap = weights.reshape(self.channels, -1).T.astype(self.type.dtype) - zero_points
-        if primitive.zero_point:  # Padding is read as that, so what it adds to every sum comes off the bias.
-            bias = bias - primitive.zero_point * by_tap.sum(axis=0, dtype=np.int64)
+        bias = corrected_bias(frame.node, primitive.zero_point)
         self._numbers = frame.constant(np.vstack([bias.astype(self.type.dtype), by_tap]))
 
     def bias(self, channel: Register) -> Register:

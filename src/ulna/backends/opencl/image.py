@@ -1,12 +1,12 @@
 """Where the input of a convolution lies, for any pixel of its output."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ulna.kernels.frame import Frame, unravel
+from ulna.kernels.images import ImageBatch
 from ulna.kernels.span import Span, spans_of
 from ulna.layers.window import Window
 from ulna.loops import Index, Pointer, Register
@@ -39,12 +39,9 @@ class Corner(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Image:
-    """A batch of images. An axis that the window lacks has one pixel."""
+class Image(ImageBatch):
+    """An axis that the window lacks has one pixel."""
 
-    batches: tuple[tuple[int, int], ...]
-    lines: Span
-    pixels: Span
     channel_stride: int
 
     @classmethod
@@ -52,10 +49,6 @@ class Image:
         lines, pixels = (Span(), Span(), *spans_of(window, view.shape, view.strides))[-2:]
         batches = view.runs(slice(len(view.shape) - 1 - window.rank))
         return cls(tuple(batches), lines, pixels, view.strides[-1] or 1)
-
-    @property
-    def count(self) -> int:
-        return math.prod(size for size, _ in self.batches)
 
     @property
     def taps(self) -> int:
@@ -69,9 +62,7 @@ class Image:
         """For that pixel of the output."""
         line = line * self.lines.step - self.lines.before
         pixel = pixel * self.pixels.step - self.pixels.before
-        indices = [*unravel(image, [size for size, _ in self.batches]), line, pixel]
-        offsets = (index * stride for index, stride in zip(indices, self.strides, strict=True))
-        return Corner(sum(offsets, image.like(0)), line, pixel)
+        return Corner(self.origin(image) + line * self.lines.stride + pixel * self.pixels.stride, line, pixel)
 
     def corner_of_row(self, row: Register) -> Corner:
         return self.corner(*unravel(row, (self.count, self.lines.outputs, self.pixels.outputs)))

@@ -1,7 +1,5 @@
 """The backend's own rewrites, of a graph that is already primitives."""
 
-from dataclasses import replace
-
 from ulna.backends.opencl import rows
 from ulna.backends.opencl.product import gated, separable
 from ulna.backends.opencl.reductions import split_reductions
@@ -10,7 +8,7 @@ from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.winograd import by_winograd
 from ulna.core import limits
 from ulna.graph import Graph, Node
-from ulna.primitives import Convolve, ConvolveColors
+from ulna.primitives import ConvolveColors
 from ulna.rewrites.remapping import remap
 from ulna.rewrites.rows import join_rows
 
@@ -26,13 +24,7 @@ def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
     if fast_math:
         most_bytes = min(limits.tensor_bytes, target.limits.buffer_bytes)
         nodes = [own for node in nodes for own in by_winograd(node, most_bytes) or [node]]
-    return graph.derive(list(map(_by_colors, nodes)))
-
-
-def _by_colors(node: Node) -> Node:
-    if type(node.layer) is Convolve and node.inputs[0].shape[-1] <= ConvolveColors.most_channels:
-        return replace(node, layer=ConvolveColors(**vars(node.layer)))
-    return node
+    return graph.derive(list(map(ConvolveColors.where_suited, nodes)))
 
 
 def _with_producers(graph: Graph, target: Target) -> list[Node]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT
-from ulna.backends.cpu.kernels.image import Image, Staging, centered_weights
+from ulna.backends.cpu.kernels.image import Image, Staging
 from ulna.backends.cpu.kernels.panels import WeightPanels, best_fold, integer_dot
 from ulna.backends.cpu.kernels.tiles import (
     MANY,
@@ -21,6 +21,7 @@ from ulna.backends.cpu.kernels.tiles import (
 from ulna.core import ceil_divide
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
+from ulna.kernels.weights import centered_weights, corrected_bias
 from ulna.loops import INDEX, Pointer, Register
 from ulna.primitives import Convolve
 
@@ -65,9 +66,7 @@ class Convolution:
         )
         self.strides = dense if self.staged else self.strides
         *outer, (run, _) = self._runs(self.strides)
-        bias = np.asarray(frame.node.inputs[2].constant)
-        if self.staging.zero_point:
-            bias = bias - self.staging.zero_point * weights.reshape(len(bias), -1).sum(axis=1, dtype=np.int64)
+        bias = corrected_bias(frame.node, self.staging.zero_point)
         weights, rows = weights.reshape(self.groups, self.columns, -1, run), self.epilogue.rows
         tiler = best_fold(Tiler(frame.isa, self.dot), rows, *weights.shape[1:])[0]
         self.panels = WeightPanels(frame, tiler, weights, bias.reshape(self.groups, -1), outer, rows)

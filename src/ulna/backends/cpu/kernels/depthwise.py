@@ -12,11 +12,12 @@ import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT, ahead
-from ulna.backends.cpu.kernels.image import Image, centered_weights
+from ulna.backends.cpu.kernels.image import Image
 from ulna.backends.cpu.kernels.panels import as_words
 from ulna.core import ceil_divide
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
+from ulna.kernels.weights import centered_weights, corrected_bias
 from ulna.loops import I32, Index, Pointer, Register, Variable, join
 
 _MOST_SUMS = 16
@@ -44,9 +45,7 @@ class DepthwiseConvolution:
         self.width = isa.lanes * self.dot.vectors
         # Bytes of the other sign are moved by 128.
         self.shift = self.dot.x.limits[0] - image.element.limits[0] if self.dot.depth == 4 else 0
-        bias = np.asarray(frame.node.inputs[2].constant)
-        if zero_point := image.zero_point + self.shift:
-            bias = bias - zero_point * weights.reshape(self.channels, -1).sum(axis=1, dtype=np.int64)
+        bias = corrected_bias(frame.node, image.zero_point + self.shift)
         by_column = weights.reshape(1, self.channels, image.lines.taps, -1).swapaxes(2, 3)
         words = as_words(by_column, self.channels, self.dot.depth)[0, 0].swapaxes(0, 1)
         self.words, self.lanes = len(words), min(self.width, self.channels)

@@ -1,28 +1,21 @@
 """A product's input as lines of pixels, and the copy of some lines that gives a kernel the form it needs."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.core import Array
 from ulna.graph import Node
-from ulna.kernels.frame import unravel
+from ulna.kernels.images import ImageBatch
 from ulna.kernels.span import Span, spans_of
 from ulna.loops import F32, Index, Pointer, Register, Type, zipped
 from ulna.primitives import Convolve, View
 
 
 @dataclass(frozen=True)
-class Image:
+class Image(ImageBatch):
     """Any input of `Convolve`, as a batch of images. With fewer than two axes, a line is one pixel."""
 
     element: Type
-    batches: list[tuple[int, int]]
-    lines: Span
-    pixels: Span
     zero_point: int
     line_by_line: bool = False
     """Whether the kernel is asked for one line of output at a time."""
@@ -35,7 +28,7 @@ class Image:
         strides = view.strides if view else (0,) * x.rank
         spans = spans_of(primitive.window, x.shape, strides) or map(Span, x.shape[1:3], strides[1:3])
         lines, pixels = spans
-        return cls(Type.of(x.dtype), [], lines, pixels, primitive.zero_point, line_by_line=True)
+        return cls([], lines, pixels, Type.of(x.dtype), primitive.zero_point, line_by_line=True)
 
     @classmethod
     def of(cls, node: Node, view: View) -> "Image":
@@ -47,25 +40,10 @@ class Image:
         while len(spans) < 2 and batches and all(span.taps == 1 for span in spans):
             spans.insert(0, Span(*batches.pop()))
         lines, pixels = (*spans, Span(), Span())[:2]
-        return cls(Type.of(node.inputs[0].dtype), batches, lines, pixels, primitive.zero_point)
-
-    @property
-    def count(self) -> int:
-        return math.prod(size for size, _ in self.batches)
+        return cls(batches, lines, pixels, Type.of(node.inputs[0].dtype), primitive.zero_point)
 
     def line(self, frame: CpuFrame, image: Register, line: Register) -> Pointer:
-        indices = unravel(image, [size for size, _ in self.batches])
-        origin = sum(index * stride for index, (_, stride) in zip(indices, self.batches, strict=True))
-        return frame.image(line) + origin + line * self.lines.stride
-
-
-def centered_weights(node: Node) -> Array:
-    """A `Convolve`'s weights, as floats or as int16 less their zero points."""
-    assert isinstance(node.layer, Convolve)
-    weights = np.asarray(node.inputs[1].constant)
-    if weights.dtype.kind == "f":
-        return weights
-    return weights - np.array(node.layer.weights_zero_points, np.int16).reshape(-1, *[1] * (weights.ndim - 1))
+        return frame.image(line) + self.origin(image) + line * self.lines.stride
 
 
 def for_each_vector(frame: CpuFrame, count: int, lanes: int, body: Callable[[Register, int], None]) -> None:

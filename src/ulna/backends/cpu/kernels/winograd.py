@@ -14,7 +14,7 @@ import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT, InstructionSet
-from ulna.backends.cpu.kernels.image import Image, centered_weights, for_each_vector
+from ulna.backends.cpu.kernels.image import Image, for_each_vector
 from ulna.backends.cpu.kernels.panels import WeightPanels, as_words, best_fold, integer_dot
 from ulna.backends.cpu.kernels.tiles import Tiler, divide_work, for_each_panel, for_each_tile, tile_position
 from ulna.core import ceil_divide, round_up
@@ -24,6 +24,7 @@ from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
 from ulna.kernels.span import Span
 from ulna.kernels.transforms import Transform, transforms
+from ulna.kernels.weights import centered_weights, corrected_bias
 from ulna.loops import BOOL, F32, I32, INDEX, Pointer, Register
 from ulna.primitives import Buffer, Convolve, View
 
@@ -129,13 +130,11 @@ class _Winograd:
         self.image, self.epilogue = Image.of(frame.node, frame.inputs[0]), Epilogue(frame)
         self.down, self.across = map(_Axis, (self.image.lines, self.image.pixels), tiling)
         self.dot = dot = FLOAT if self.image.element.is_float else frame.isa.pairs
-        weights, bias = centered_weights(frame.node), np.asarray(frame.node.inputs[2].constant)
+        weights, bias = centered_weights(frame.node), corrected_bias(frame.node, self.image.zero_point)
         self.columns = len(weights)
         self.channels = weights.shape[-1]
         self.places = tiling[0].span * tiling[1].span
         weights = weights.reshape(self.columns, -1, self.channels)
-        if self.image.zero_point:
-            bias = bias - self.image.zero_point * weights.sum(axis=(1, 2), dtype=np.int64)
         self.bias = frame.constant(bias.astype(dot.sums.dtype))
         self.blank = frame.constant(np.full(self.channels, self.image.zero_point, self.image.element.dtype))
         self.grid = self.image.count, self.down.tiles, self.across.tiles

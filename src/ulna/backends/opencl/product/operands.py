@@ -12,6 +12,7 @@ from ulna.backends.opencl.image import Image, Padded
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.core import Array
 from ulna.kernels.frame import Frame, flat_offset, unravel
+from ulna.kernels.weights import corrected_bias
 from ulna.loops import I8, Index, Pointer, Register, Type, join
 from ulna.primitives import Convolve, View
 
@@ -125,8 +126,7 @@ class Weights(Columns):
             sign = 128 if weights.dtype == np.uint8 else 0
             weights = (weights ^ sign).view(np.int8) if sign else weights
             zero_points = np.subtract(primitive.weights_zero_points, sign)
-            centered = weights.sum(axis=2, dtype=np.int64).ravel() - zero_points * weights.shape[2]
-            bias = bias - (primitive.zero_point - multiplier.shift) * centered
+            bias = corrected_bias(frame.node, primitive.zero_point - multiplier.shift)
             if zero_points.any():
                 self.zero_points = frame.constant(by_column(zero_points, np.int32)) + number * tiling.width
         self.bias = frame.constant(by_column(bias, multiplier.total.dtype)) + number * tiling.width

@@ -52,7 +52,7 @@ def joined(first: Node, second: Node) -> Node | None:
     return primitive.node([first.inputs[0], *second.inputs[1:3]], second.output, second.name, origins)
 
 
-class _Inner(Frame):
+class _DepthwiseFrame(Frame):
     """The depthwise node's own frame, within the kernel of another."""
 
     whole_rows = False
@@ -83,7 +83,11 @@ class Filtered(Rows):
     """Each row is one pixel of the depthwise convolution's output."""
 
     def __init__(self, frame: Frame, tiling: Tiling, primitive: Separable) -> None:
-        inner, self.tiling, self.padding = _Inner(frame, primitive.depthwise), tiling, primitive.zero_point
+        inner, self.tiling, self.padding = (
+            _DepthwiseFrame(frame, primitive.depthwise),
+            tiling,
+            primitive.zero_point,
+        )
         self.filter, self.epilogue = Filter(inner, tiling.multiplier.chunk), Epilogue(inner)
 
     def row(self, index: Register) -> Any:
