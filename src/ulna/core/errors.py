@@ -11,6 +11,15 @@ R = TypeVar("R")
 class Error(Exception):
     """The base of Ulna's errors. A message says what was found and what would work."""
 
+    _reason: str | None = None
+
+    def in_layer(self, layer: object) -> Self:
+        """The same error, with a message that starts by naming `layer`, in place of any layer that it named."""
+        reason = str(self) if self._reason is None else self._reason
+        error = type(self)(f"{layer}: {reason}")
+        error._reason = reason
+        return error
+
 
 class ModelError(Error):
     """The model is missing, damaged or contradicts itself."""

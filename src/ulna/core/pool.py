@@ -11,6 +11,8 @@ _EXIT_PATIENCE_SECONDS = 10
 
 
 class Tenant(Protocol):
+    """An executable that keeps its intermediate tensors in an arena."""
+
     def move_in(self, memory: Any) -> None:
         """Points its kernels at the arena's memory. Given None, it calls `Arena.acquire` before its next run."""
 
@@ -51,7 +53,7 @@ class Arena:
 
 
 class MemoryPool:
-    """Networks loaded with one pool share an arena on each backend, and take turns to run."""
+    """Networks loaded with one pool share an arena on each backend, so only one of them runs at a time."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -80,8 +82,12 @@ class MemoryPool:
         _awaited.add(self)
 
     def is_held(self) -> bool:
-        """Whether this very thread is in the middle of using one of its networks."""
-        return self.lock._is_owned()  # type: ignore[attr-defined]  # As `threading.Condition` asks.
+        """Whether the calling thread holds `lock`, as it does within any call of one of the pool's networks."""
+        try:
+            threading.Condition(self.lock).notify()  # Only the lock's owner may.
+        except RuntimeError:
+            return False
+        return True
 
     def arena(self, place: Hashable, allocate: Callable[[int], Any]) -> Arena:
         """For backends: the arena on the host or on one device."""
@@ -98,7 +104,7 @@ _awaited: WeakSet[MemoryPool] = WeakSet()
 
 @atexit.register
 def _end_runs() -> None:
-    """Waits for those that daemon threads have under way, and keeps the locks so that no other starts."""
+    """Waits for the runs that daemon threads have under way, and keeps the locks so that no other starts."""
     for pool in list(_awaited):
         pool.lock.acquire(timeout=_EXIT_PATIENCE_SECONDS)
 
