@@ -47,7 +47,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """These are imported on first use, since a warm start needs none of them."""
+    """Imports the submodules and `Plan` on first use, since a warm start needs none of them."""
     from importlib import import_module
 
     if name in ("armnn", "layers", "onnx_backend", "ray", "Plan"):

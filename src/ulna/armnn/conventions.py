@@ -137,7 +137,7 @@ class Proxy:
 
 
 class Borrowed(Proxy):
-    """One that is only ever got from another."""
+    """A class with no public constructor, whose instances come only from other objects' methods."""
 
     thisown = False
 

@@ -10,7 +10,7 @@ from ulna.armnn.views import ConcatDescriptor, SplitterDescriptor
 
 
 class INetwork(Builder):
-    """Each method copies its arguments. `Optimize` checks the layers and how they are connected."""
+    """A network under construction. Each method copies its arguments, and `Optimize` checks the result."""
 
     def AddInputLayer(self, id: int, name: Name = None) -> Layer:
         return self._add_port("Input", id, name)

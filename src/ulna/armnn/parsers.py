@@ -63,7 +63,7 @@ def _named(bindings: Sequence[Binding], name: str, side: str) -> BindingInfo:
 
 
 class TfLiteParserOptions(Struct):
-    """They change nothing: shapes are always inferred, and an operator that cannot run is always an error."""
+    """Options that have no effect: shapes are always inferred, and an operator that cannot run is an error."""
 
     m_StandInLayerForUnsupported = Field(flag, False)
     m_InferAndValidate = Field(flag, False)
@@ -71,7 +71,7 @@ class TfLiteParserOptions(Struct):
 
 
 class ITfLiteParser(_Parser):
-    """It shows one subgraph, the one that runs. The others are that one's branches and loops."""
+    """Reads TFLite files. It shows only the subgraph that runs, since the others are its branches and loops."""
 
     _format = "tflite"
 

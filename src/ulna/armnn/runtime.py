@@ -22,7 +22,7 @@ T = TypeVar("T", ConstTensor, Tensor)
 
 
 class IRuntime(Proxy):
-    """Several threads may use it. Runs of one network take turns."""
+    """Loads and runs networks. It is thread-safe, and each network does one run at a time."""
 
     def __init__(self, options: CreationOptions) -> None:
         profiling = instance(options, "the options", CreationOptions).m_ProfilingOptions

@@ -132,7 +132,7 @@ def _item(items: Sequence[T], index: int, owner: str, noun: str) -> T:
 def add_layer(
     layers: list[IConnectableLayer], record: Record, descriptor: Descriptor | None
 ) -> IConnectableLayer:
-    """It gets a slot for each of the record's inputs and outputs."""
+    """Adds a layer, with a slot for each of the record's inputs and outputs."""
     layer = borrow(
         IConnectableLayer, _siblings=layers, _record=record, _descriptor=descriptor, _guid=next(_guids)
     )

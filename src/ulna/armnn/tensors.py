@@ -84,7 +84,7 @@ class TensorShape(_Numbers):
 
 
 def shape_of(numbers: Sequence[int]) -> TensorShape:
-    """Of any rank. With no axes, it is a shape that has not been set."""
+    """A `TensorShape` of any rank. With no axes, it is a shape that has not been set."""
     return borrow(TensorShape, _numbers=list(numbers))
 
 

@@ -82,7 +82,7 @@ class ModelFile:
         return {_CONFIG: self.path.parent / _CONFIG, **above}
 
     def _read_config(self) -> Config | None:
-        """It is not parsed here, since a damaged one is no obstacle to running the model on arrays."""
+        """The preprocessor's config, unparsed, since a damaged one is no obstacle to running the model on arrays."""
         for path in filter(os.path.isfile, self._config_paths().values()):
             with suppress(OSError), path.open("rb") as stream:
                 return Config(path, stream.read(_MOST_CONFIG_BYTES))

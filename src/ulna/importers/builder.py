@@ -16,7 +16,7 @@ Operand = Value | ArrayLike
 
 @dataclass(frozen=True)
 class Builder:
-    """Each method adds steps on the way to an operator's result, and none where nothing would change."""
+    """Adds the layers that lead to an operator's result, and none where nothing would change."""
 
     scope: Scope
 

@@ -46,7 +46,7 @@ def _spelled_out(shape: Shape, entries: Sequence[T | EllipsisType]) -> list[T | 
 
 @dataclass(frozen=True)
 class Masks:
-    """Those of TensorFlow's strided slice, which TFLite and Arm NN took over. Each has a bit for each range."""
+    """The masks of TensorFlow's strided slice, which TFLite and Arm NN took over. Each has a bit for each range."""
 
     begin: int
     end: int

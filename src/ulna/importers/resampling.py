@@ -15,7 +15,10 @@ def coordinates_of(aligned: bool, centered: bool) -> str:
 def resize_nearest(
     graph: Graph, x: Value, sizes: Shape, aligned: bool, centered: bool, axes: Shape = (1, 2)
 ) -> Value:
-    """They find positions in float32, which can put a pixel on the other side of an exact boundary."""
+    """A nearest-neighbor resize that finds positions in float32, as TFLite and Arm NN do.
+
+    That can put a pixel on the other side of an exact boundary.
+    """
     coordinates = coordinates_of(aligned, centered)
     layer = Resize(sizes, "nearest", coordinates, "round_up" if aligned or centered else "floor", axes)
     layer.infer(x.info)

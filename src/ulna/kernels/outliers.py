@@ -104,7 +104,10 @@ def direct_sums(
     pixels: Callable[[Register], Sequence[Pointer]],
     weights: Callable[[Register], Register],
 ) -> list[Register]:
-    """Of some output pixels. `pixels(tap)` is what each sees, and `weights` loads by tap and channel as one index."""
+    """The sums of some output pixels, by direct convolution.
+
+    `pixels(tap)` is what each sees, and `weights` loads by tap and channel as one index.
+    """
     k, sums = biases[0].kernel, list(map(Variable, biases))
     with k.loop(taps) as tap:
         seen = pixels(tap)

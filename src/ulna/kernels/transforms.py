@@ -27,12 +27,12 @@ class Transform:
 
     @property
     def size(self) -> int:
-        """Of a tile of the output."""
+        """The length of a tile of the output."""
         return len(self.outputs)
 
     @property
     def span(self) -> int:
-        """Of a tile of the input."""
+        """The length of a tile of the input."""
         return len(self.inputs)
 
     @property
@@ -61,7 +61,7 @@ class Transform:
 
 @cache
 def transforms(taps: int, whole: bool) -> list[Transform]:
-    """Those that save multiplies, or for one tap the identity. If `whole`, all their entries are integers."""
+    """The transforms that save multiplies, or for one tap the identity. If `whole`, all their entries are integers."""
     if taps == 1:
         return [Transform(*np.ones((3, 1, 1)))]
     choices = _WHOLE_SIZES if whole else _FLOAT_SIZES

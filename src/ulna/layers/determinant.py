@@ -11,7 +11,7 @@ from ulna.layers.checks import require_real
 
 @dataclass(frozen=True)
 class Determinant(Layer):
-    """Of each square matrix in the last two axes. Only `reference` runs it."""
+    """The determinant of each square matrix in the last two axes. Only `reference` runs it."""
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require_real(x)

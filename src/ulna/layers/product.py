@@ -66,7 +66,7 @@ class Product(Layer):
         return OutputStage(x, weights, output, types.inputs[1].dtype) if x and weights and output else None
 
     def sums_type(self, types: Types) -> type[np.signedinteger[Any]]:
-        """Of the sums of quantized integers."""
+        """The integer type in which a quantized product accumulates."""
         return np.int32 if all(x.dtype.itemsize == 1 for x in types.inputs[:2]) else np.int64
 
     def integer_bias(self, types: Types, stage: OutputStage, bias: Array) -> tuple[Array, Array]:

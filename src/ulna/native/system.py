@@ -44,7 +44,7 @@ ARM_FEATURES = {"dotprod": (16, 20), "i8mm": (26, 13)}
 
 
 def arm_features() -> set[str] | None:
-    """Those that every core has, if the system tells."""
+    """The optional Arm features that every core has, if the system tells."""
     if sys.platform not in ("linux", "android"):
         return None
     read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", libc()))

@@ -57,7 +57,7 @@ class Fusing(Primitive):
 
 @dataclass(frozen=True)
 class Compute(Fusing):
-    """Each element by itself. It covers elementwise layers, copies, gathers, pools and reductions."""
+    """Any expression, evaluated for each element: elementwise layers, copies, gathers, pools and reductions."""
 
     def operations(self, node: Node) -> int:
         outer = node.output.shape
@@ -96,7 +96,7 @@ class Convolve(Fusing):
 
 @dataclass(frozen=True)
 class ConvolveColors(Convolve):
-    """Of a picture. Its few channels are read wherever they lie, so one that has them in planes needs no copy."""
+    """A convolution of a picture. Its few channels are read wherever they lie, so a planar one needs no copy."""
 
     most_channels: ClassVar[int] = 4
     """Past this, a copy that brings each pixel's together costs less than reading them apart."""

@@ -61,7 +61,7 @@ def _merge_transposes(r: Rewriter, layer: Transpose, node: Node) -> Value | None
 
 @_rules.on(Reshape)
 def _reshape_first(r: Rewriter, layer: Reshape, node: Node) -> Value | None:
-    """Of a transpose before a reshape, only what gathers the merged axes has to stay there."""
+    """Moves a reshape ahead of a transpose. Only the part that gathers the merged axes has to stay before it."""
     x, shape = node.inputs[0], node.output.shape
     if not _only_moves(node) or not x.info.size:
         return None
@@ -110,7 +110,7 @@ def _matching_blocks(old: Shape, new: Shape) -> list[tuple[range, range]]:
 
 @_rules.on(FullyConnected)
 def _product_first(r: Rewriter, layer: FullyConnected, node: Node) -> Value | None:
-    """It does the same to each row, whatever their order."""
+    """Moves a fully connected layer ahead of a transpose of its rows, since it does the same to each row."""
     x, *parameters = node.inputs
     earlier = _transposed(r, x)
     if not earlier or earlier[0][-1] != x.rank - 1 or not _per_tensor(node.output):

@@ -123,7 +123,7 @@ def _reading(reader: Node, copy: Node, moved: Expression) -> Node | None:
 
 
 def _writing(source: Node, copy: Node, moved: Expression) -> Node | None:
-    """It computes its rows in the copy's order."""
+    """The `Rows` node fused with the copy that follows it, so that it computes its rows in the copy's order."""
     layer, shape = source.layer, source.output.shape
     if (
         not isinstance(layer, Rows)

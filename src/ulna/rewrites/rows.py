@@ -81,7 +81,7 @@ def _is_local(
 
 
 def _reductions(expression: Expression) -> Iterator[Expression]:
-    """Those that lie within no other."""
+    """The expression's outermost reductions."""
     every = expression.find("reduce")
     nested = {inner for part in every for inner in part.args[1].find("reduce")}
     return (part for part in every if part not in nested and part.type != INDEX)

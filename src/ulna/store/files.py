@@ -44,7 +44,7 @@ def replacing(path: FileName) -> Iterator[BinaryIO]:
 
 
 def _copy_permissions(old: Path, new: int) -> None:
-    """Its owner, group, mode and access control list, as far as this user and the file system allow."""
+    """Copies the owner, group, mode and access control list, as far as this user and the file system allow."""
     if os.name != "posix":
         return
     status = old.stat()

@@ -44,7 +44,7 @@ class HubFile(ModelFile):
         self._fetch(file, f"{location!r}, which {self.name} keeps data in")
 
     def config(self) -> Config | None:
-        """It is fetched only when it is needed, which gives the same file, since a commit never changes."""
+        """The preprocessor's config, fetched on first use. That gives the same file, since a commit never changes."""
         for location in self._config_paths():
             if self._config is None:
                 with suppress(ModelError):  # Most repositories have none.

@@ -22,7 +22,7 @@ _free_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", cty
 
 
 class Workers:
-    """They start when a program first has a step worth sharing."""
+    """A network's worker threads, which start when a program first has a step worth sharing."""
 
     def __init__(self, count: int) -> None:
         self.mailboxes = (

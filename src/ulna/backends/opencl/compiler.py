@@ -51,7 +51,7 @@ class Launch(NamedTuple):
 
 @dataclass(frozen=True)
 class DeviceProgram:
-    """Any number of runners can share it."""
+    """A compiled part: its kernels and their launches. Any number of runners can share it."""
 
     built: cl.Program | None
     launches: Sequence[Launch]

@@ -24,7 +24,7 @@ def require_memory_to_pack(nbytes: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    """It stays on the device for as long as any network has it."""
+    """A read-only buffer, which stays on the device for as long as any network uses it."""
 
     buffer: "cl.Buffer"
     digest: bytes

@@ -25,7 +25,7 @@ _MOST_PARAMETER_BYTES = 255 * 8
 
 
 class Footprint(NamedTuple):
-    """Of a built kernel, by the driver's account."""
+    """The resources of a built kernel, as the driver reports them."""
 
     work_group: int
     """The largest. With many registers it may be less than the device's."""

@@ -18,7 +18,7 @@ class Run(NamedTuple):
 
 
 def within(index: Register, extent: int, covered: int, lanes: int = 1) -> tuple[Register, Register]:
-    """Of an index below `covered`: the nearest that is within the extent, and whether that is itself."""
+    """Clamps an index below `covered` to the extent, and gives also whether it was in bounds."""
     if covered <= extent:
         return index, index.kernel.literal(True, BOOL)
     return index.minimum(extent - lanes), index < extent

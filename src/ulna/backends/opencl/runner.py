@@ -50,7 +50,10 @@ class Runner(Executable):
         self._arena.join(self, program.arena_bytes)
 
     def _kernel(self, launch: Launch) -> cl.Kernel:
-        """Its own, since two threads must not set one kernel's arguments. It does not keep its buffers alive."""
+        """A kernel object for this launch alone, since two threads must not set one kernel's arguments.
+
+        It does not keep its buffers alive.
+        """
         assert self.program.built
         kernel, positions = cl.Kernel(self.program.built, launch.kernel), count()
         for memory, offset in launch.arguments:

@@ -19,7 +19,9 @@ def sizes(target: Target, work_group: int) -> list[int]:
 
 
 class Team:
-    """In place of `Frame.tasks`. Neighboring work-items have `side` different tasks, and then come their next members.
+    """Work-items that share a task and reduce across it. It is used in place of `Frame.tasks`.
+
+    Neighboring work-items have `side` different tasks, and then come their next members.
 
     A work-item that is left over repeats the last task, since all must reach each barrier, and it must store nothing.
     """
@@ -36,7 +38,7 @@ class Team:
             self._memory = frame.local(U32, work_group * _WORDS)
 
     def total(self, function: str, x: Register) -> Register:
-        """Of the members' values, lane by lane. Each gets the same bits."""
+        """The members' values combined, lane by lane. Each member gets the same bits."""
         combine, stride, end = COMBINE[function], self._side, self._side * self._members
         while stride < min(end, self._warp):
             x = combine(x, self._isa.exchange(x.reinterpret(U32), stride).reinterpret(x.type))

@@ -38,7 +38,10 @@ _MAGNITUDE_LANES = 16
 
 @dataclass(frozen=True)
 class WinogradInput(Primitive):
-    """From images and their channels' gains to [tiles, places x channels], and to the pixels' magnitudes."""
+    """Winograd's input transform.
+
+    It takes images and their channels' gains, and gives [tiles, places x channels] and the pixels' magnitudes.
+    """
 
     window: Window
 
@@ -66,7 +69,7 @@ def _magnitudes_shape(tiles: tuple[int, int, int]) -> Shape:
 
 
 def by_winograd(node: Node, most_bytes: int) -> list[Node] | None:
-    """Its tensors are larger than the convolution's, so it is taken only if all of them fit in `most_bytes`."""
+    """The nodes that do a convolution by Winograd's method, if it suits and their tensors fit in `most_bytes`."""
     layer = node.layer
     if type(layer) is not Convolve or layer.groups > 1:
         return None

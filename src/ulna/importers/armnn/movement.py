@@ -58,7 +58,7 @@ def _views(rows: Any, x: Value) -> tuple[Shape, ...]:
 
 
 def _permute(op: Operation) -> Value:
-    """Its vector says where each axis goes."""
+    """A transpose whose vector says where each axis goes, rather than where it comes from."""
     destinations = integers(op.options.dim_mappings)
     Transpose(destinations).infer(op[0].info)
     return op.add(Transpose(inverse(destinations)), op[0])

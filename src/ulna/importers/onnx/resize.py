@@ -81,7 +81,7 @@ def resize(
 
 
 def upsample(call: Call, x: Tensor, scales: Tensor | Floats, *, mode: str = "nearest") -> Tensor:
-    """Also Resize in opset 10, where the nearest pixel is the one above on an axis that shrinks."""
+    """Upsample, and Resize in opset 10, where the nearest pixel is the one above on an axis that shrinks."""
     ratios = np.asarray(scales.array if isinstance(scales, Tensor) else scales, np.float32)
     new = (ratios * np.array(x.shape, np.float32)).astype(np.int64)
     if tuple(new) == x.shape:

@@ -21,7 +21,7 @@ from ulna.layers.product import Product
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Each method adds layers to the graph, or folds them.
+    """A value of the graph under construction, with methods that add layers or fold them.
 
     A quantized value stands for the float32 output of a DequantizeLinear. It stays quantized through
     layers that only move it, and as a product's weights; any other layer gets it converted.
@@ -57,7 +57,7 @@ class Tensor:
 
     @property
     def array(self) -> Array:
-        """Its values. Unless it is a constant, the graph pauses here to find them."""
+        """The tensor's elements. Unless it is a constant, the graph pauses here to find them."""
         decide(self)
         array = self.plain().value.constant
         assert array is not None

@@ -77,7 +77,10 @@ def _rnn(op: Operation, options: Any, way: _Direction) -> Value:
 
 
 def _lstm(op: Operation, options: Any, way: _Direction, diagonal: bool = False) -> Value:
-    """Its weights are those of the input, the state and the peepholes, the biases, then the projection."""
+    """One direction of an LSTM.
+
+    Its weights come in this order: for the input, the state and the peepholes, the biases, then the projection.
+    """
 
     def given(offset: int) -> Value | None:
         value = op.optional(way.weights + offset)

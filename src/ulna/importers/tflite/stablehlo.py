@@ -105,7 +105,7 @@ def _starts(op: Operation, x: Value, axes: list[int], vector_axis: int) -> dict[
 def _coordinates(
     op: Operation, starts: dict[int, Value], window: Shape, dropped: list[int], places: list[int]
 ) -> list[Value]:
-    """Of every element of every window. A window's axes, but for the `dropped`, go to those `places`."""
+    """The coordinates of every element of every window. Its axes, but for the `dropped`, go to those `places`."""
     kept = [axis for axis in range(len(window)) if axis not in dropped]
     batches = next(iter(starts.values())).shape
     rank = len(batches) + len(kept)

@@ -42,7 +42,7 @@ class _Long(Generic[X]):
 
     @staticmethod
     def sum(*terms: X) -> "_Long[X]":
-        """Of a few floats, the largest first."""
+        """The sum of a few floats in extended precision. The largest comes first."""
         head = _head(sum(terms[1:], terms[0]))
         return _Long(head, sum(terms[1:], terms[0] - head))
 
@@ -79,7 +79,7 @@ def _log2(x: X) -> _Long[X]:
 
 
 def _exp2(large: X, small: X) -> X:
-    """Of their sum, which must be within twice the type's range of exponents."""
+    """2 to the power of their sum, which must be within twice the type's range of exponents."""
     rounder = FORMATS[large.type].rounder
     shifted = large + small + rounder
     rest = _Long.sum(large - (shifted - rounder), small) * _Long.constant(large, *_LN2)

@@ -76,7 +76,7 @@ def _by_phases(r: Rewriter, layer: TransposeConvolution, node: Node) -> Value | 
 def _convolved(
     r: Rewriter, layer: TransposeConvolution, node: Node, choice: tuple[_Phases, ...], spans: list[range]
 ) -> Value:
-    """Those phases of each stride in `spans`, as [batch, (stride, phase)..., group, the group's outputs]."""
+    """Convolves those phases of each stride in `spans`, to [batch, (stride, phase)..., group, the group's outputs]."""
     x, weights, *bias = node.inputs
     rank, groups, counts = len(choice), layer.groups, [len(own.taps) for own in choice]
     shape = (x.shape[0], *map(len, spans), groups, *counts, weights.shape[0] // groups)

@@ -33,7 +33,7 @@ class Failure:
 
 @dataclass
 class Summary:
-    """Of all the rows in the output, whichever run wrote them."""
+    """Counts of all the rows in the output, whichever run wrote them."""
 
     rows: int = 0
     resumed: int = 0

@@ -38,7 +38,7 @@ class LayerError:
 
 @dataclass(frozen=True)
 class OutputError:
-    """From a run of the whole model, with its layers fused as they are in use."""
+    """An output's error in a run of the whole model, with its layers fused as they are in use."""
 
     name: str
     error: float

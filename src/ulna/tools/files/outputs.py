@@ -29,7 +29,7 @@ _START_OF_JSON = re.compile(
 
 @dataclass(frozen=True)
 class Summary:
-    """Of an output's real values. `values` has the first few."""
+    """Statistics of an output's real values. `values` has the first few."""
 
     name: str
     dtype: str

@@ -24,7 +24,7 @@ _SOUNDS = {".aif", ".aifc", ".aiff", ".au", ".caf", ".flac", ".mp3", ".oga", ".o
 
 
 def files_in(folder: Path, skip: Callable[[Path], bool] = lambda folder: False) -> Iterator[str]:
-    """Those at any depth, in order and relative to it. Names that start with a dot are hidden.
+    """The files at any depth in the folder, in order and relative to it. Names that start with a dot are hidden.
 
     Links to folders are followed, except one that leads back to a folder on the way to it.
     """

@@ -72,7 +72,10 @@ class Block:
 
 @dataclass(frozen=True)
 class Report:
-    """Each time is the mean over the faster half of `runs`, which leaves out those that other work disturbed."""
+    """Where a model's time goes.
+
+    Each time is the mean over the faster half of `runs`, which leaves out those that other work disturbed.
+    """
 
     model: str
     threads: int
@@ -126,7 +129,7 @@ def measure(
 def _time(
     network: Network, feed: Feed, runs: int | None, progress: Progress
 ) -> tuple[Profile, list[float], list[list[float]]]:
-    """Plain and profiled runs take turns, so that other work on the machine slows them alike."""
+    """Times plain and profiled runs. They alternate, so that other work on the machine slows them alike."""
     first = network.profile(feed)
     plain: list[float] = []
     durations: list[list[float]] = []

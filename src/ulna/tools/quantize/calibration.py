@@ -54,7 +54,10 @@ class Observer:
 
     @property
     def range(self) -> tuple[float, float]:
-        """It holds zero. A tensor so sparse that the percentile would leave nothing keeps its whole range."""
+        """The range to quantize, which includes zero.
+
+        A tensor so sparse that the percentile would leave nothing keeps its whole range.
+        """
         low, high = (float(kept[0]) if len(kept) == self._tail else 0.0 for kept in self._highest)
         if low == high == 0:
             low, high = (float(kept.max(initial=0)) for kept in self._highest)

@@ -182,7 +182,7 @@ def _has_int8_weights(node: Node) -> bool:
 
 
 def _time(graphs: Sequence[Graph], feed: Mapping[str, Array], options: Options) -> list[float]:
-    """The median of each one's runs. They take turns, so that other work on the machine slows them alike."""
+    """Each graph's median run time. Their runs alternate, so that other work on the machine slows them alike."""
     with ExitStack() as stack:
         times: dict[Network, list[float]] = {stack.enter_context(network_of(x, options)): [] for x in graphs}
         end, rounds = time.perf_counter() + _TIMING_SECONDS, 0
@@ -196,6 +196,6 @@ def _time(graphs: Sequence[Graph], feed: Mapping[str, Array], options: Options) 
 
 
 def _size(paths: Sequence[Path], graph: Graph) -> int:
-    """Of the model's files, or else of its weights."""
+    """The bytes in the model's files, or else in its weights."""
     constants = {x for node in graph.nodes for x in node.inputs if x.constant is not None}
     return sum(path.stat().st_size for path in paths) or sum(x.info.nbytes for x in constants)

@@ -44,7 +44,7 @@ def architecture_of(triple: str) -> str:
 
 @cache
 def available() -> list[InstructionSet]:
-    """Those that this processor can run, with the fastest first."""
+    """The instruction sets that this processor can run, with the fastest first."""
     triple, cpu, features = toolchain.host()
     if architecture_of(triple) == "aarch64":
         features |= _arm_features(cpu)

@@ -13,7 +13,7 @@ from ulna.primitives import Buffer, Primitive, View
 
 @dataclass(frozen=True)
 class Joined(Primitive):
-    """Only the last member's output is a whole tensor."""
+    """Several primitives fused into one kernel. Only the last member's output is stored whole."""
 
     members: tuple[Node, ...]
 

@@ -24,7 +24,7 @@ _MOST_REPEATED = 0.15
 
 @dataclass(frozen=True)
 class Pipeline(Joined):
-    """Each member convolves the output of the one before."""
+    """A chain of convolutions that pass each other a few lines at a time, so that those stay in the cache."""
 
     def lines(self, member: int) -> Span:
         return Image.by_lines(self.members[member]).lines

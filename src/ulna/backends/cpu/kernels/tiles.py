@@ -74,7 +74,7 @@ class Tiler:
         return self.tile is not None and self.tile.rows > 1
 
     def _exact_heights(self, rows: int, vectors: int) -> Heights:
-        """They differ by one at most, so no tile is starved."""
+        """Tile heights that add up to `rows`. They differ by one at most, since a short tile wastes registers."""
         if self._pairs_rows:  # Several odd heights would each waste a row.
             whole, rest = divmod(rows, self.tallest(vectors))
             return [tiles for tiles in ((whole, self.tallest(vectors)), (1, rest)) if all(tiles)]
@@ -238,7 +238,7 @@ def _trip_words(run: int, products: int) -> int:
 
 
 def tile_position(row: Register, height: int, rows: int) -> tuple[Register, int]:
-    """Which tile starts at that row, and of how many, if all were as tall."""
+    """The number of the tile that starts at that row, and the count of tiles, if all had that height."""
     return (row + (height - 1)) // height, ceil_divide(rows, height)
 
 

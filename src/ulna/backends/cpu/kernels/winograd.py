@@ -95,7 +95,10 @@ def _twos(number: int) -> int:
 
 @dataclass(frozen=True)
 class _Axis:
-    """With dilation, a tile takes outputs that far apart, and its neighbors take those between."""
+    """One spatial axis, cut into tiles.
+
+    With dilation, a tile takes outputs that far apart, and its neighbors take those between.
+    """
 
     span: Span
     transform: Transform
@@ -115,7 +118,7 @@ class _Axis:
         return (output < self.span.outputs) | (self.tiles * self.transform.size == self.span.outputs)
 
     def input(self, tile: Register, place: Register | int) -> tuple[Register, Register]:
-        """Its index, and whether that lies in the padding."""
+        """The index of a tile's input at that place, and whether it lies in the padding."""
         index = self.output(tile, place) * self.span.step - self.span.before
         return index, (index < 0) | (index >= self.span.extent)
 

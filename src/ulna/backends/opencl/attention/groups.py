@@ -14,7 +14,10 @@ _ROW_WORDS = _CHUNKS * WORDS
 
 
 class GroupBlock(Block):
-    """Each warp has one fragment of rows, so that several groups fit a compute unit and fill each other's waits."""
+    """A block of attention on warp-group instructions.
+
+    Each warp has one fragment of rows, so that several groups fit a compute unit and hide each other's latency.
+    """
 
     def __init__(self, frame: OpenclFrame) -> None:
         super().__init__(frame)

@@ -48,7 +48,7 @@ def matrices(frame: Frame, number: Register) -> list[Matrix]:
 
 
 def largest(*scores: Register) -> Register:
-    """Of all their lanes. It passes over a NaN, which still reaches the sums through its own weight."""
+    """The maximum over all lanes. It ignores a NaN, which still reaches the sums through its own weight."""
     lanes = [x.part(lane) for x in scores for lane in range(x.lanes)]
     return reduce(lambda x, y: x.kernel.intrinsic("fmax", [x, y], F32), lanes)
 

@@ -104,7 +104,7 @@ class Block:
         barrier(self.k)
 
     def place(self, row: Register, chunk: Register, width: int) -> Register:
-        """Of a chunk of a key or a value, in words from the start of their block."""
+        """The offset of a chunk of a key or a value, in words from the start of their block."""
         return row * self.blocks.pitch(width) + chunk * WORDS
 
     def _load_queries(self) -> None:
@@ -218,7 +218,7 @@ class Block:
         return shares, correction
 
     def _scores(self, line: int, first: Register, offset: int, count: int, products: Register) -> Register:
-        """Of two neighboring keys, less any plain factor. Those past `count` are masked."""
+        """The scores of two neighboring keys, less any plain factor. Keys past `count` are masked."""
         lanes, found = 2 if count % 2 == 0 and self.sizes.keys % 2 == 0 else 1, []
         for lane in range(0, 2, lanes):
             key, exists = within(self.column + (offset + lane), count, offset + CHUNK, lanes)

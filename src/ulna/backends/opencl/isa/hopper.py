@@ -131,7 +131,10 @@ class WarpGroup(Multiplier):
 
 
 def _descriptor(name: str, operand: int, leading: int, stride: int, swizzled_bytes: int = 0) -> str:
-    """Of a matrix in local memory: its address, the bytes between its 8 x 8 parts each way, and its swizzle."""
+    """PTX that makes the descriptor of a matrix in local memory.
+
+    That holds its address, the bytes between its 8 x 8 parts each way, and its swizzle.
+    """
     high = stride // 16 | {0: 0, 128: 1, 64: 2}[swizzled_bytes] << 30
     return (
         f"bfe.u32 low, %{operand}, 4, 14; or.b32 low, low, {leading // 16 << 16}; "

@@ -37,7 +37,7 @@ def tiles(problem: Problem, target: Target) -> list[TileSchedule]:
 
 
 def _up_to(sizes: Sequence[int], needed: float) -> list[int]:
-    """Those that would not be half empty."""
+    """The sizes that `needed` would fill more than half of, and 1."""
     return [size for size in sizes if size < 2 * math.ceil(needed) or size == 1]
 
 
@@ -59,7 +59,7 @@ def _tiles(problem: Problem, target: Target) -> Iterator[TileSchedule]:
 
 
 def _wide_tiles(problem: Problem, target: Target, warp: int) -> Iterator[TileSchedule]:
-    """Of one or two groups of four warps, each with one or two tiles of 64 rows. None is half empty."""
+    """Schedules for one or two groups of four warps, each with one or two tiles of 64 rows, none half empty."""
     most = target.work_group // warp
     downs = [down for down in (4, 8) if down == most or (down < most and not target.chained)]
     widths = [width for width in (8, 12, 16, 24, 32) if 4 * width < problem.columns]
@@ -71,7 +71,7 @@ def _wide_tiles(problem: Problem, target: Target, warp: int) -> Iterator[TileSch
 def _arrangements(
     rows: float, columns: float, steps: float, unit: int, target: Target
 ) -> list[tuple[int, int, int]]:
-    """Of a work-group's units, given how many the whole product has work for."""
+    """The ways to arrange a work-group's units, given how many the whole product has work for."""
     most, splits = target.work_group // unit, _up_to(_POWERS, steps // 2) if target.is_gpu else [1]
     every = product(_up_to(_POWERS, rows), _up_to(_POWERS[:-1], columns), splits)
     shapes = [shape for shape in every if math.prod(shape) <= most]

@@ -17,13 +17,13 @@ _MOST_COLUMNS = 320
 
 @dataclass(frozen=True)
 class Gated(Convolve):
-    """Its fourth input has a factor for each channel of each image."""
+    """A pointwise convolution that first scales x by its fourth input, a factor for each channel of each image."""
 
     operands = 4
 
 
 def joined(first: Node, second: Node) -> Node | None:
-    """Of a node and the only one that reads it."""
+    """A node and its only reader as one `Gated`, if they have that form."""
     layer, at = second.layer, axes_of(first.output.shape)
     if not (
         type(first.layer) is Compute

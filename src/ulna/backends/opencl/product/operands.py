@@ -42,7 +42,7 @@ class Rows(ABC):
 
 
 class Windows(Rows):
-    """Each row is what a window sees of an image: im2col, which is never written out."""
+    """A convolution's left operand, where a row is what a window sees: im2col, which is never written out."""
 
     def __init__(self, frame: Frame, tiling: Tiling, image: Image, first: Index, padding: int = 0) -> None:
         self.source, self.image, self.first, self.padding = Padded(frame, padding), image, first, padding

@@ -53,13 +53,13 @@ class Ring:
         self._own_rows = [(index, exists, *row(index)) for index, exists in own]
 
     def stage(self, trip: Register) -> tuple[Pointer, Pointer]:
-        """Its rows and its weights."""
+        """Pointers to the rows and the weights of that trip, in the ring buffer."""
         tiling, words = self.tiling, self.multiplier.words
         start = self.memory + trip % self.stages * (tiling.stage_chunks * words)
         return start, start + tiling.height * self._chunks * words
 
     def place(self, row: Register, chunk: Register) -> Register:
-        """In words. Each row has its chunks in another order, so that neighbors read different banks."""
+        """A chunk's offset in words. Each row's chunks are swizzled, so that neighbors read different banks."""
         lanes, passes = self.multiplier.read_lanes, min(self._chunks, _BANKED_CHUNKS)
         swizzle = row // (_BANKED_CHUNKS // passes) % (passes // lanes) * lanes
         return (

@@ -24,7 +24,10 @@ _MOST_COLUMNS = 320
 
 @dataclass(frozen=True)
 class Separable(Convolve):
-    """Its first input is that of the node `depthwise`, whose other inputs are all constant."""
+    """A pointwise convolution fused with the depthwise one before it.
+
+    Its first input is that of the node `depthwise`, whose other inputs are all constant.
+    """
 
     depthwise: Node = field(kw_only=True)
 
@@ -34,7 +37,7 @@ class Separable(Convolve):
 
 
 def joined(first: Node, second: Node) -> Node | None:
-    """Of a node and the only one that reads it."""
+    """A node and its only reader as one `Separable`, if they have that form."""
     depthwise, layer, channels = first.layer, second.layer, first.output.shape[-1:]
     if not (
         type(depthwise) is Depthwise
@@ -80,7 +83,7 @@ class _DepthwiseFrame(Frame):
 
 
 class Filtered(Rows):
-    """Each row is one pixel of the depthwise convolution's output."""
+    """The left operand of a `Separable`, where a row is one pixel of the depthwise convolution's output."""
 
     def __init__(self, frame: Frame, tiling: Tiling, primitive: Separable) -> None:
         inner, self.tiling, self.padding = (

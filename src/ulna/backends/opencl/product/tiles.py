@@ -14,7 +14,7 @@ _OTHER_REGISTERS = 28
 
 
 class Problem(NamedTuple):
-    """For each of `batches`, [rows, depth] times [depth, columns]."""
+    """The sizes of a matrix product: for each of `batches`, [rows, depth] times [depth, columns]."""
 
     batches: int
     rows: int
@@ -74,7 +74,7 @@ class Tiling:
 
     @property
     def own_columns(self) -> int:
-        """Of each work-item."""
+        """How many columns each work-item computes."""
         return self.tile.columns * self.multiplier.columns
 
     @property
@@ -124,7 +124,7 @@ class Tiling:
 
     @property
     def row_chunks(self) -> int:
-        """Of one row, in one trip."""
+        """How many chunks of one row are read in one trip."""
         return self.steps * self.multiplier.depth_lanes
 
     @property
