@@ -176,7 +176,7 @@ class Field(Generic[T]):
         vars(struct)[self.name] = self.check(value, f"{type(struct).__name__}.{self.name}")
 
     def option(self, struct: object) -> Any:
-        """As a record has it."""
+        """The field's value in the form that a layer's record stores."""
         value: Any = (
             self.__get__(struct) if self.implied is None else vars(struct).get(self.name, self.implied)
         )

@@ -176,7 +176,7 @@ def _cached_network(settings: dict[str, Any], messages: list[str]) -> Iterator[N
 
 
 def _with_debugging(graph: Graph) -> Graph:
-    """Each layer's results pass through a `Debug`."""
+    """The graph with a `Debug` layer after each layer's results."""
     shown, debugged = dict[Value, Value](), graph.derive((), {})
     for node in graph.nodes:
         debugged.nodes.append(replace(node, inputs=tuple(shown.get(x, x) for x in node.inputs)))

@@ -86,7 +86,7 @@ class _Loaded:
         self._stateful, self._pool = bool(bound.graph.states), origin_of(self._network)[1].pool
 
     def run(self, inputs: Any, outputs: Any) -> None:
-        """No output is written unless all of them fit."""
+        """Runs the network on bound tensors. No output is written unless all of them fit."""
         feed = {
             x.port: self._fed(x, tensor) for x, tensor in _matched(inputs, self.inputs, ConstTensor, "input")
         }

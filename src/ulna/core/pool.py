@@ -94,7 +94,7 @@ class MemoryPool:
         return self._arenas.setdefault(place, Arena(allocate))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """In another process it starts empty."""
+        """A pool is unpickled empty, since its memory belongs to this process."""
         return type(self), ()
 
 

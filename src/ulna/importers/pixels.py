@@ -38,7 +38,7 @@ _NOMINAL_RANGES = {
 
 
 def scalings_in_metadata(file: ModelFile, inputs: Sequence[str]) -> dict[str, PixelScaling]:
-    """For those of these inputs that have one."""
+    """The pixel scaling that the file's metadata gives, for each of these inputs that has one."""
     try:
         match format_of(file):
             case "tflite":

@@ -44,7 +44,7 @@ def require_bounds(bounds: Bounds) -> None:
 
 
 def require_within_limits(shape: Iterable[int], dtype: DTypeLike) -> None:
-    """For a tensor that a layer makes on the way to its result."""
+    """Applies the limits on tensors to one that a layer makes on the way to its result."""
     TensorInfo(shape, dtype)
 
 
@@ -54,7 +54,7 @@ def require_countable(count: int, what: str) -> None:
 
 
 def distinct_axes(axes: Iterable[int], rank: int) -> Shape:
-    """In order, and counted from the first."""
+    """The axes in order, counted from the first and without repeats."""
     return tuple(sorted({normalize_axis(axis, rank) for axis in axes}))
 
 

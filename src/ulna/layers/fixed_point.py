@@ -38,7 +38,7 @@ def entries(indices: Any, table: Array) -> Any:
 
 
 def sigmoid(x: Array) -> Array:
-    """From int16 with 12 fractional bits to 15 fractional bits."""
+    """The logistic function, from int16 with 12 fractional bits to 15 fractional bits."""
     return entries(x + 2**15, _sigmoids()).astype(np.int64)
 
 

@@ -65,7 +65,7 @@ class Pool(Layer):
         return f"{self.function.title()}Pool"
 
     def window(self, shape: Shape) -> Window:
-        """With the overhang as more padding."""
+        """The pool's window, with any overhang from `ceil` as more padding."""
         window = self._stated(shape)
         if self.ceil:
             axes = map(_with_overhang, shape[1:-1], window.stride, window.reach, window.padding)

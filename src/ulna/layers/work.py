@@ -124,7 +124,7 @@ def _philox(layer: Philox, types: Types) -> Work:
 
 @work_of.register
 def _suppression(layer: Suppression | NonMaxSuppression | DetectionPostProcess, types: Types) -> Work:
-    """Each box that is kept is compared with all the others."""
+    """The work of suppression, in which each box that is kept is compared with all the others."""
     scores = types.inputs[1]
     if isinstance(layer, DetectionPostProcess):
         most, compared = layer.max_detections, scores.size if layer.regular else math.prod(scores.shape[:2])
@@ -136,7 +136,7 @@ def _suppression(layer: Suppression | NonMaxSuppression | DetectionPostProcess, 
 
 @work_of.register
 def _control(layer: If | While, types: Types) -> Work:
-    """Both branches, or one trip."""
+    """The work of both branches of an `If`, or of one trip of a `While`."""
     parts = [work_of(node.layer, node.types()) for graph in layer.subgraphs for node in graph.nodes]
     return Work(
         sum(part.elements for part in parts),

@@ -34,7 +34,7 @@ class Code:
 
 
 def links_itself() -> bool:
-    """Where it does, a warm start does without llvmlite."""
+    """Whether Ulna's own linker serves this system, so that a warm start does without llvmlite."""
     return sys.platform == "linux" and platform.machine() == "x86_64"
 
 

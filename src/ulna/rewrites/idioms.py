@@ -208,7 +208,7 @@ def _passed_on(r: Rewriter, x: Value) -> Iterator[Node]:
 
 
 def _replaces_nan(r: Rewriter, node: Node) -> bool:
-    """With zeros, as PyTorch does for a row that is wholly masked."""
+    """Whether a `Select` replaces NaN with zero, as PyTorch does for a row that is wholly masked."""
     condition, zero, x = node.inputs
     test = r.producer(condition, Unary)
     is_zero = zero.constant is not None and not zero.constant.any() and x.shape == node.output.shape

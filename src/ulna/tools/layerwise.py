@@ -28,7 +28,7 @@ def listed(samples: Sequence[Feed] | Iterable[Feed] | Feed) -> Sequence[Feed]:
 
 
 def sized_for(feed: Feed, graph: Graph) -> Graph:
-    """With the sizes of this feed on its open axes."""
+    """The graph with the sizes of this feed on its open axes."""
     tensors = checked_inputs(feed, inputs := inputs_of(graph))
     return graph.resized({info.name: tensors[info.name].shape for info in inputs if info.open_axes})
 

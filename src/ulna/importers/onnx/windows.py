@@ -27,7 +27,7 @@ class Geometry:
     strides: Ints = ()
 
     def window(self, size: Shape) -> Window:
-        """With the padding as it is stated."""
+        """The window of that size, with the padding that `pads` states."""
         rank = len(size)
         require(self.kernel_shape in ((), size), f"the weights' size is not {list(self.kernel_shape)}")
         require(len(self.pads) in (0, 2 * rank), f"the pads {list(self.pads)} are not two for each axis")

@@ -49,7 +49,7 @@ def read(file: ModelFile, shapes: Shapes, signature: str | None) -> Graph:
 
 
 def signatures(file: ModelFile) -> dict[str, Signature]:
-    """By name, in the file's order."""
+    """The model's signatures by name, in the file's order."""
     model, found = Model(file), {}
     for table in model.table.signatures:
         subgraph = model.subgraph(table.subgraph)

@@ -104,7 +104,7 @@ def _while(op: Operation) -> Sequence[Value] | Steps:
 
 
 def _loop(op: Operation) -> Sequence[Value] | None:
-    """One `While`, or None if an operand changes its shape."""
+    """Translates the loop as one `While` layer, or gives None if an operand changes its shape."""
     options, operands = op.options("While"), [*op.inputs, *variables_in(op.scope).values()]
     source = op.subgraph.model.subgraph(options.body)
     require(len(source.inputs) == len(source.outputs), "its body needs an output for each input")

@@ -206,6 +206,6 @@ class Subgraph:
 
 
 def options_of(operator: Table, kind: str) -> Any:
-    """As in LiteRT, options of another kind count as absent."""
+    """The operator's options of that kind, or the defaults. As in LiteRT, those of another kind count as absent."""
     stored = (table for table in (operator.options, operator.more_options) if table)
     return next((table for table in stored if table.kind == kind), None) or SCHEMA.defaults(kind)

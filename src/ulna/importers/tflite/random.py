@@ -39,7 +39,7 @@ def _words(op: Operation, blocks: int, advance: int) -> tuple[Value, ...]:
 
 
 def _fraction(op: Operation, word: Value, bits: int = 23) -> Value:
-    """From 0 up to 1, by the word's lowest bits."""
+    """A float from 0 up to 1, made from the word's lowest bits."""
     return op.binary("multiply", op.cast(op.binary("and", word, 2**bits - 1), np.float32), 2.0**-bits)
 
 

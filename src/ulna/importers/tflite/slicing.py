@@ -26,7 +26,7 @@ class _Varying:
         return replace(self, offset=self.offset + more)
 
     def value(self, op: Operation) -> Value:
-        """As an int64 scalar."""
+        """The number as an int64 scalar of the graph."""
         element = op.cast(op.index(op.reshape(self.tensor, -1), self.position), np.int64)
         return op.binary("add", element, self.offset) if self.offset else element
 
@@ -59,7 +59,7 @@ def _numbers(op: Operation, position: int, count: int) -> list[int | _Varying]:
 
 
 def _distance(first: object, last: object) -> int | None:
-    """From one varying number to another, if it is always the same."""
+    """The difference between two varying numbers, if it is always the same."""
     if isinstance(first, _Varying) and isinstance(last, _Varying):
         distance = last.offset - first.offset
         return distance if first + distance == last else None

@@ -93,7 +93,7 @@ def cos(x: X) -> X:
 
 
 def _atan(x: X) -> X:
-    """For x from 0 to 1."""
+    """The arctangent of x from 0 to 1."""
     if x.type == F32:
         return x * polynomial(x * x, _ATAN)
     # The series is slow near 1, so the upper angles are measured from the diagonal.

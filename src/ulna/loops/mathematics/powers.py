@@ -28,7 +28,7 @@ def _head_bits(x: X) -> int:
 
 
 def _head(x: X) -> X:
-    """With only the first half of its digits."""
+    """x with only the first half of its digits."""
     dropped = FORMATS[x.type].fraction + 1 - _head_bits(x)
     return (signed_bits(x) & -(1 << dropped)).reinterpret(x.type)
 
@@ -48,7 +48,7 @@ class _Long(Generic[X]):
 
     @staticmethod
     def constant(like: X, nearest: float, lacking: float) -> "_Long[X]":
-        """For a number between 1/2 and 1."""
+        """A constant between 1/2 and 1 in extended precision, from its nearest float and what that lacks."""
         head = math.ldexp(math.floor(math.ldexp(nearest, _head_bits(like))), -_head_bits(like))
         return _Long(like.like(head), like.like(nearest - head + lacking))
 

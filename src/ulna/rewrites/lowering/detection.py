@@ -40,7 +40,7 @@ def _score(entry: Expression) -> Expression:
 
 
 def _refuse_float64(node: Node) -> None:
-    """No format defines these layers for it."""
+    """Refuses float64, for which no format defines these layers."""
     if any(x.dtype == np.float64 for x in node.inputs):
         raise Refusal(
             "type", "the kernel that suppresses boxes ranks them by 32 bits, so it takes no float64"

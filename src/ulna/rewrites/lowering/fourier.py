@@ -55,7 +55,7 @@ def _resized(r: Rewriter, x: Value, length: int, axis: int = 0) -> Value:
 
 
 def _radices(length: int) -> list[int] | None:
-    """None if the length has a larger prime factor than they."""
+    """The length as a product of `_RADICES`, or None if it has a larger prime factor."""
     radices = []
     for radix in _RADICES:
         while length % radix == 0:

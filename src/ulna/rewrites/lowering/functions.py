@@ -178,7 +178,7 @@ BINARY: dict[str, Callable[[Expression, Expression], Expression]] = {
 
 
 def cast(x: Expression, type: Type) -> Expression:
-    """As the `Cast` layer."""
+    """Converts x by the rules of the `Cast` layer."""
     if x.type.is_float or type.is_float:
         x = x.cast(F64 if F64 in (x.type, type) else F32)
     if not x.type.is_float or type.is_float or type == BOOL:

@@ -38,7 +38,7 @@ def with_bias(layer: Product, node: Node, total: Expression) -> Expression:
 
 
 def finish(layer: Product, node: Node, total: Expression, rounding: Rounding) -> Expression:
-    """From sums with their bias to the stored output."""
+    """A product's epilogue, from sums with their bias to the stored output."""
     info, at = node.output.info, axes_of(node.output.shape)
     if not (stage := layer.output_stage(node.types())):
         return stored(bounded(total, layer.bounds), info, at)

@@ -61,7 +61,7 @@ class Tracer:
         return Traced(self, x.shape, real(x, axes_of(x.shape)))
 
     def array(self, x: Any) -> Any:
-        """As a `Traced`, even if it is constant."""
+        """x as a `Traced`, even if it is constant."""
         if isinstance(x, Traced):
             return x
         x = np.asarray(x)
@@ -91,7 +91,7 @@ class Traced(NDArrayOperatorsMixin):
         return self._tracer
 
     def at(self, indices: Sequence[Expression]) -> Expression:
-        """With NumPy's broadcasting."""
+        """The element at those indices, with NumPy's broadcasting."""
         return self.element.at(self.shape, indices[len(indices) - self.ndim :])
 
     def _scan(self) -> ScanBuilder | None:
@@ -99,7 +99,7 @@ class Traced(NDArrayOperatorsMixin):
         return scan if scan and scan.varies(self.element) else None
 
     def value(self) -> Value:
-        """As a tensor of the graph."""
+        """The array as a tensor of the graph."""
         if self.element.op == "load" and self.element.data.shape == self.shape:
             source = self.element.data
             if self.element.args == axes_of(self.shape) and not source.info.quantization:
@@ -123,7 +123,7 @@ class Traced(NDArrayOperatorsMixin):
         return self.map(lambda x: x.cast(Type.of(np.dtype(dtype))))
 
     def __getitem__(self, key: Any) -> "Traced":
-        """By slices of the leading axes."""
+        """Slices the leading axes."""
         parts = (*(key if isinstance(key, tuple) else (key,)), *[slice(None)] * self.ndim)
         ranges = [range(size)[part] for size, part in zip(self.shape, parts, strict=False)]
         shape = tuple(map(len, ranges))

@@ -141,7 +141,7 @@ def _flattened(image: Image.Image) -> tuple[Image.Image, str]:
 
 
 def layout_of(info: TensorInfo) -> str | None:
-    """None if the input cannot take an image."""
+    """The order of the input's axes as an image, or None if it cannot take one."""
 
     def fits(letter: str, axis: int) -> bool:
         size, is_open = info.shape[axis], axis in info.open_axes

@@ -41,7 +41,7 @@ def _differing(x: Value, y: Value) -> tuple[int, ...]:
 
 
 def _for_both(node: Node, other: Node) -> Node | None:
-    """One that does the work of either, if there is one."""
+    """A node that does the work of either, if there is one."""
     constants = ([x.constant for x in each.inputs] for each in (node, other))
     if len(node.inputs) != len(other.inputs) or not all(map(np.array_equal, *constants)):
         return None

@@ -28,7 +28,7 @@ class Observer:
 
     @classmethod
     def of(cls, values: int, percentile: float | None, averages: bool) -> "Observer":
-        """For a tensor of which that many values will be seen in all."""
+        """An observer for a tensor of which that many values will be seen in all."""
         return cls(1 + math.floor(values * (100 - (percentile or 100)) / 100), averages)
 
     def see(self, x: Array) -> None:
@@ -65,7 +65,7 @@ class Observer:
 
     @property
     def quantization(self) -> Quantization:
-        """For int8, with zero exact."""
+        """The int8 quantization of the observed range, in which zero is exact."""
         low, high = self.range
         scale = (high - low if high - low > 1e-12 else 1) / 255
         return Quantization(scale, round(-128 - low / scale))

@@ -56,7 +56,7 @@ def has_weights(node: Node) -> bool:
 
 
 def tensors_to_observe(graph: Graph) -> list[Value]:
-    """All that may become int8, whichever layers are kept in float."""
+    """The tensors that may become int8, whichever layers are kept in float."""
     weighted = set(filter(has_weights, graph.nodes))
     chosen = weighted | _between(graph, weighted, set(filter(_can_follow, graph.nodes)) - weighted)
     touched = (x for node in graph.nodes if node in chosen for x in (*_varying(node), *node.outputs))

@@ -166,7 +166,7 @@ def _transposed(x: Register, y: Register) -> tuple[Register, Register]:
 
 
 def _to_bytes(whole: Register, zero_point: int, type: Type) -> Register:
-    """Each narrowing fills half a register, so they go in twos."""
+    """Saturates int32 plus a zero point to bytes. Each narrowing fills half a register, so they go in twos."""
     lanes = round_up(whole.lanes, 4)
     if whole.op == "round_to_integer":  # LLVM would round and then convert, and one instruction does both.
         wide = _by_register(lambda x: _apply("fcvtns.v4i32.v4f32", I32, 4, x), whole.args[0].widened(lanes))

@@ -83,7 +83,7 @@ class Tiler:
         return [(count, height) for count, height in ((taller, short + 1), (tiles - taller, short)) if count]
 
     def cycles(self, rows: int, vectors: int) -> float:
-        """For one word of depth."""
+        """The estimated cycles for one word of depth."""
         return self._cycles(self._exact_heights(rows, vectors), vectors)
 
     def _cycles(self, heights: Heights, vectors: int) -> float:
@@ -100,7 +100,7 @@ class Tiler:
         return self._panels(rows, columns)[1] * self.isa.lanes // self.fold
 
     def row_cycles(self, rows: int, columns: int) -> float:
-        """For one step of one row, across all the panels."""
+        """The estimated cycles for one step of one row, across all the panels."""
         return self._panels(rows, columns)[0]
 
     def _panels(self, rows: int, columns: int) -> tuple[float, int]:
