@@ -60,6 +60,11 @@ def learned_keys(x):
     return (scores / 40_000 + scores[:, ::-1] / 60_000).apply(layers.Softmax()) @ x
 
 
+def scattered(x, updates, layer):
+    shape = (1, 1) if isinstance(layer, layers.ScatterNd) else updates.shape
+    return x.apply(layer, Tensor(x.graph, x.graph.constant(np.ones(shape, np.int64))), updates)
+
+
 FORMULAS = {
     "rms-norm": lambda x: x * (mean(x.binary("power", 2)) + 1e-3).unary("rsqrt"),
     "layer-norm": layer_norm,
@@ -84,6 +89,10 @@ FORMULAS = {
     "mean-square-by-product": lambda x: (x * x) @ x.like(np.full((16, 1), 1 / 16)),
     "clipped-energy": lambda x: (
         x.unary("square").reduce("sum", -1).clip(1e-4, np.finfo(x.dtype).max).unary("log")
+    ),
+    "scattered-squares": lambda x: scattered(x, x[:1].unary("square"), layers.ScatterNd()).unary("sqrt"),
+    "scattered-lengths": lambda x: scattered(
+        x, x[:1].unary("square").unary("sqrt"), layers.ScatterElements(0, "add")
     ),
     "farthest": lambda x: x.unary("square").reduce("sum", -1).apply_many(layers.TopK(2, 1))[0].unary("sqrt"),
 }

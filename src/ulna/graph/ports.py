@@ -8,6 +8,18 @@ Ports = tuple[tuple[Value, ...], tuple[Value, ...]]
 ENTROPY = "<entropy>"
 """The state that keys the random operators with no seed: one int64, which the system fills anew for each run."""
 
+_STAGE = "<stage "
+
+
+def handover_name(stage: int, number: int) -> str:
+    """For a tensor that a graph hands on to its remainder."""
+    return f"{_STAGE}{stage}, tensor {number}>"
+
+
+def handed_on(graph: Graph) -> set[Value]:
+    """The inputs that the graphs before it computed."""
+    return {x for name, x in graph.inputs.items() if name.startswith(_STAGE)}
+
 
 def ports_of(graph: Graph) -> Ports:
     """All its inputs and all its outputs, with the states."""

@@ -4,9 +4,13 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from ulna.core import Array, Error, InputError, ModelError, TensorInfo, UnsupportedError, require
 from ulna.core.budget import one_budget
 from ulna.graph import Graph, Remainder, Shapes, Value
+from ulna.graph.ports import handover_name
+from ulna.layers import Cast
 
 
 class Undecided(Exception):
@@ -157,18 +161,26 @@ def _pause(
     names = {value: name for name, value in graph.inputs.items() if name not in graph.states}
     for value in needed:
         if value.constant is None and value not in names:
-            names[value] = f"<stage {stage}, tensor {len(names)}>"
-            graph.output(value, names[value])
+            names[value] = name = handover_name(stage, len(names))
+            # It may be a square or a sum, which float16 cannot hold.
+            widens = value.dtype == np.float16 and value not in deciders
+            graph.output(graph.add(Cast(np.float32), value, name=name) if widens else value, name)
 
     @one_budget()
     def resume(known: Mapping[str, Array]) -> Graph:
         following = Graph()
         for name, initial in graph.states.items():  # The last graph gives them their next values.
             following.state(name, initial, graph.inputs[name].info.quantization)
+
+        def taken(value: Value, name: str) -> Value:
+            dtype = graph.outputs.get(name, value).dtype
+            x = following.input(name, value.shape, dtype, value.info.quantization)
+            return x if dtype == value.dtype else following.add(Cast(value.dtype), x, name=name)
+
         carried = {
             value: following.constant(known[name].copy(), value.info.quantization)
             if value in deciders
-            else following.input(name, value.shape, value.dtype, value.info.quantization)
+            else taken(value, name)
             for value, name in names.items()
             if value in needed
         }

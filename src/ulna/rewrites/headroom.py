@@ -4,21 +4,24 @@ Float16 ends at 65,504, so the square of 256 overflows. Exporters spell out norm
 follows the values and looks for no pattern. Squares, exponentials, sums, reciprocals and a softmax's scores are
 widened, and so is all that is computed from them, up to the next activation: a result of the model, the input of a
 product, or the output of a layer that brings any value back into range. Weights stay as they are.
+
+Values are followed into and out of If and While. Whatever an earlier stage hands on is taken to be such a step.
 """
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from ulna import layers
 from ulna.graph import Graph, Layer, Node, Value, every_node
+from ulna.graph.ports import handed_on
 from ulna.layers.elementwise import Elementwise, clamp_of
 from ulna.layers.movement import inner_layer
 from ulna.layers.normalization import Statistical
 from ulna.layers.product import Product
+from ulna.rewrites.boundaries import Crossing, Widening, flattened
 from ulna.rewrites.idioms import leading_to_softmax, scaled_down
-from ulna.rewrites.precision import LARGEST, is_moving, takes_either_width, with_subgraphs
+from ulna.rewrites.precision import LARGEST, is_moving, takes_either_width
 
 _SUMS = {"sum", "mean"}
 _GROWING = {*_SUMS, "product", "power", "cosh", "sinh", "reciprocal", "rsqrt"}
@@ -29,15 +32,7 @@ def with_headroom(graph: Graph) -> Graph:
     """The same layers, with the same inputs and outputs."""
     if not any(x.dtype == np.float16 for node in every_node(graph) for x in node.outputs):
         return graph
-    new = {x: Value(x.info.with_type(np.float32)) for x in _needing_headroom(graph)}
-    result = Graph()
-    for node in graph.nodes:
-        inputs, outputs = (tuple(new.get(x, x) for x in side) for side in (node.inputs, node.outputs))
-        layer = with_subgraphs(node.layer, with_headroom) if outputs == node.outputs else _widened(node.layer)
-        # A layer on constants whose result did not fit is folded now.
-        outputs = result.append(replace(node, layer=layer, inputs=inputs, outputs=outputs))
-        new.update(zip(node.outputs, outputs, strict=True))
-    return graph.derive(result.nodes, {name: new.get(x, x) for name, x in graph.outputs.items()})
+    return Widening(_needing_headroom(flattened(graph)), _widened).rewrite(graph)
 
 
 def _widened(layer: Layer) -> Layer:
@@ -49,14 +44,15 @@ def _widened(layer: Layer) -> Layer:
 
 
 def _needing_headroom(graph: Graph) -> set[Value]:
-    readers, producers = graph.users(), {x: node for node in graph.nodes for x in node.outputs}
+    readers, large = graph.users(), handed_on(graph)
+    sources = {x: x.info.name for x in large} | {x: node.name for node in graph.nodes for x in node.outputs}
     activations, scores = _activations(graph), leading_to_softmax(graph)
     free = (node for node in graph.nodes if activations.isdisjoint(node.outputs))
-    steps = [node for node in free if _can_widen(node, producers) and node.output.dtype.kind == "f"]
-    large = set[Value]()
-    for node in steps:
+    steps = [node for node in free if _can_widen(node, sources) and node.output.dtype.kind == "f"]
+    for node in _until_settled(steps, large):
         is_score = node.output in scores and not is_moving(node.layer)
-        if _grows(node) or is_score or (not large.isdisjoint(node.inputs) and not _bounds(node)):
+        follows = not large.isdisjoint(node.inputs) and not _bounds(node)
+        if _grows(node) or is_score or follows or _accumulates(node, readers[node.output]):
             large.update(node.outputs)
     terms = {node.output for node in steps if _is_term(node, readers[node.output], large)}
     # The scale of a query or a key is part of the scores, wherever it is written. What it scales is an activation.
@@ -70,6 +66,16 @@ def _needing_headroom(graph: Graph) -> set[Value]:
     return {x for x in large | terms if x.dtype == np.float16}
 
 
+def _until_settled(nodes: Sequence[Node], *found: Collection[Value]) -> Iterator[Node]:
+    """Goes through the nodes, and again while that finds more, since a loop feeds its own start."""
+    may_loop = any(isinstance(node.layer, Crossing) for node in nodes)
+    while True:
+        before = sum(map(len, found))
+        yield from nodes
+        if not may_loop or sum(map(len, found)) == before:
+            return
+
+
 def _activations(graph: Graph) -> set[Value]:
     """The tensors that keep their type.
 
@@ -77,7 +83,7 @@ def _activations(graph: Graph) -> set[Value]:
     multiplying totals, as linear attention does.
     """
     kept, squares, totals = set(graph.outputs.values()), set[Value](), set[Value]()
-    for node in graph.nodes:
+    for node in _until_settled(graph.nodes, squares, totals):
         varying, function = {x for x in node.inputs if x.constant is None}, _function(node)
         passes_on = is_moving(node.layer) or function in (*_SUMS, "add", "multiply")
         if _is_square(node) or (passes_on and varying <= squares):
@@ -86,7 +92,9 @@ def _activations(graph: Graph) -> set[Value]:
             totals.update(node.outputs)
     for node in reversed(graph.nodes):
         is_rigid = not _is_flexible(node.layer) and not isinstance(node.layer, layers.Cast)
-        if is_rigid or (is_moving(node.layer) and not kept.isdisjoint(node.outputs)):
+        # A crossing converts for its reader alone, so one branch cannot take another's headroom.
+        only_moves = is_moving(node.layer) and not isinstance(node.layer, Crossing)
+        if is_rigid or (only_moves and not kept.isdisjoint(node.outputs)):
             kept.update(node.inputs)
         elif isinstance(inner_layer(node.layer), Product):
             others = {*node.inputs} - squares
@@ -95,14 +103,14 @@ def _activations(graph: Graph) -> set[Value]:
 
 
 def _is_flexible(layer: Layer) -> bool:
-    return takes_either_width(layer) or isinstance(layer, layers.Cumulative | layers.TopK)
+    others = layers.Cumulative | layers.TopK | layers.ScatterNd | layers.ScatterElements
+    return takes_either_width(layer) or isinstance(layer, others)
 
 
-def _can_widen(node: Node, producers: dict[Value, Node]) -> bool:
-    """A model's own cast to float16 is obeyed. One that an importer puts at the end of an operator need not be."""
+def _can_widen(node: Node, sources: dict[Value, str]) -> bool:
+    """A model's own cast to float16 is obeyed. One that an importer adds, after an operator or a stage, need not be."""
     if isinstance(node.layer, layers.Cast | layers.Convert) and node.output.dtype == np.float16:
-        before = producers.get(node.inputs[0])
-        return isinstance(node.layer, layers.Cast) and before is not None and before.name == node.name
+        return isinstance(node.layer, layers.Cast) and sources.get(node.inputs[0]) == node.name
     return _is_flexible(node.layer) or isinstance(node.layer, layers.Cast)
 
 
@@ -129,6 +137,12 @@ def _multiplies_activations(node: Node) -> bool:
 def _grows(node: Node) -> bool:
     is_unfolded = all(x.constant is not None for x in node.inputs)  # Its result did not fit.
     return is_unfolded or _is_square(node) or _multiplies_activations(node) or _function(node) in _GROWING
+
+
+def _accumulates(node: Node, readers: list[Node]) -> bool:
+    """Whether it is a loop's running sum."""
+    following = (own.output for own in readers if isinstance(own.layer, Crossing))
+    return _function(node) == "add" and any(x in node.inputs for x in following)
 
 
 def _bounds(node: Node) -> bool:
