@@ -13,6 +13,7 @@ from functools import reduce
 import numpy as np
 
 from ulna.core import Array
+from ulna.core.coarse import is_coarse
 from ulna.graph import Node
 from ulna.kernels.evaluator import fold
 from ulna.kernels.transforms import Transform
@@ -26,8 +27,6 @@ PADDING = -1
 _MOST_RATIO = 32
 # Within these three, no transform and no sum can overflow.
 _MOST_MAGNITUDE, _MOST_WEIGHT, _LEAST_GAIN = 2.0**60, 2.0**36, 2.0**-24
-# A filter whose weights are all multiples of this gives exact sums of whole numbers, unless it is transformed.
-_COARSE_STEP = 2.0**-10
 _SAMPLED_WEIGHTS = 16
 
 
@@ -48,11 +47,10 @@ def suits_winograd(node: Node) -> bool:
 
 
 def _has_coarse_filter(weights: Array) -> bool:
-    """Such as a box, Sobel or binomial filter. A few weights of each rule out nearly all that were learned."""
+    """Its sums of whole numbers are exact unless it is transformed. A few weights rule out nearly any other."""
 
     def coarse(filters: Array) -> Array:
-        steps = filters.astype(np.float32) / _COARSE_STEP
-        return np.all(steps == steps.round(), axis=tuple(range(1, steps.ndim)))
+        return np.all(is_coarse(filters), axis=tuple(range(1, filters.ndim)))
 
     return bool((likely := weights[coarse(weights[..., :_SAMPLED_WEIGHTS])])[coarse(likely)].any())
 

@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from ulna.core import UNBOUNDED, Array
+from ulna.core.coarse import is_coarse
 from ulna.graph import Graph, Node, Value
 from ulna.graph.layer import stored_type
 from ulna.layers import Binary, Convolution, Pad
 from ulna.layers.product import Product
 from ulna.rewrites.rewriter import Rewriter, Rules
 
-# Weights that are all multiples of this may give exact sums, as counts, box filters and Sobel's do.
-_EXACT_STEP = 2.0**-8
 _SAMPLE = 256
 
 
@@ -76,7 +75,7 @@ def _fold_affine(r: Rewriter, layer: Binary, node: Node) -> Value | None:
 def _may_sum_exactly(weights: Array) -> bool:
     """Then a later step rounds once, where the same step in each weight or in the bias would round many times."""
     tries = weights.flat[:_SAMPLE], weights  # A few settle it for trained weights.
-    return all((own.astype(np.float32) % _EXACT_STEP == 0).all() for own in tries)
+    return all(is_coarse(own).all() for own in tries)
 
 
 def _can_scale(weights: Array, factors: Array) -> bool:
