@@ -195,3 +195,12 @@ def test_weights_whose_squares_underflow_are_still_folded():
     graph.output(normed_weights(Tensor(graph, graph.input("x", X.shape, np.float16)), 1e-6).value)
     (product,) = with_headroom(graph).nodes
     assert product.inputs[1].constant.dtype == np.float16
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu", "opencl"])
+def test_weights_that_are_all_tiny_stay_float32(backend):
+    graph = ulna.Graph()
+    x = Tensor(graph, graph.input("x", (2, 4)))
+    graph.output((x @ x.like(np.full((4, 3), 2.0**-30))).value)
+    found = ulna.load(graph, backends=[backend], precision="float16").run(np.full((2, 4), 2**14, np.float32))
+    assert (found["output"] == 2.0**-14).all()

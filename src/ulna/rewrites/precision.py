@@ -96,13 +96,19 @@ def _weights(node: Node) -> Sequence[Value]:
 
 
 def _narrowed(x: Value, new: dict[Value, Value]) -> Value:
-    if x not in new and x.constant is not None and x.dtype == np.float32 and _fits(x.constant):
+    if x not in new and x.constant is not None and x.dtype == np.float32 and _survives(x.constant):
         new[x] = Value(x.info.with_type(np.float16), x.constant.astype(np.float16))
     return new.get(x, x)
 
 
 def _fits(constant: Array) -> bool:
     return not (np.isfinite(constant) & (np.abs(constant) > LARGEST)).any()
+
+
+def _survives(constant: Array) -> bool:
+    """Whether it fits, and is not so small throughout that float16 would lose its digits."""
+    largest = max(constant.max(initial=0), -constant.min(initial=0))
+    return _fits(constant) and not 0 < largest < np.finfo(np.float16).smallest_normal
 
 
 def is_moving(layer: Layer) -> bool:
