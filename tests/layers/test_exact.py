@@ -9,13 +9,25 @@ import pytest
 import ulna
 from tests.conftest import absent
 from tests.layers.batch import BACKENDS
-from ulna.layers import Binary, Pool, Reduce, Resize, Softmax, Unary
+from ulna.layers import (
+    BatchNormalization,
+    Binary,
+    InstanceNormalization,
+    L2Normalization,
+    LayerNormalization,
+    LocalResponseNormalization,
+    Pool,
+    Reduce,
+    Resize,
+    Softmax,
+    Unary,
+)
 
 inf, nan = math.inf, math.nan
 WHOLE = np.arange(1.0, 256)
 DIVISORS = np.broadcast_to(WHOLE[:, None], (255, 255))
 MULTIPLES, QUOTIENTS = DIVISORS * WHOLE, DIVISORS.T
-CONSTANT_EXPONENTS = (-2, -1, -0.75, -0.5, 0, 0.5, 1.5, 3, 5)
+CONSTANT_EXPONENTS = (-2, -1, -0.75, -0.5, 0, 0.5, 0.75, 1.5, 3, 5)
 
 
 def powers(type):
@@ -33,6 +45,64 @@ def powers(type):
     rows.append([np.full(twos.size, 2), twos, np.ldexp(1.0, twos)])
     rows.append([np.full(tens.size, 10), tens, [float(10**n) for n in tens.tolist()]])
     return np.concatenate(rows, axis=1)
+
+
+def norms():
+    """Each row is a multiple of one whose mean is 0, and whose variance and mean square are 1."""
+    row = np.array([3, -2, -1, 1, -1] + [0] * 11)
+    rows, wanted = WHOLE[:, None] * row, np.broadcast_to(row, (255, 16))
+    ones, zeros = np.ones(255), np.zeros(255)
+    return {
+        "layer norm": (LayerNormalization(epsilon=0), rows + 5, 3, 1, 3 * wanted + 1),
+        "layer norm of columns": (LayerNormalization((0,), 0), rows.T, wanted.T),
+        "rms norm": (
+            LayerNormalization(epsilon=0, rms=True),
+            [*rows, [inf, *[1] * 15]],
+            [*wanted, [nan, *[0] * 15]],
+        ),
+        "instance norm": (InstanceNormalization(0), rows.T[None], wanted.T[None]),
+        "l2 norm": (L2Normalization(), rows, wanted / 4),
+        "batch norm": (BatchNormalization(0), rows.T + 7, ones, zeros, 7 * ones, WHOLE**2, wanted.T),
+        **{
+            f"local norm {beta}": (
+                LocalResponseNormalization(1, 0, beta, 7**4),
+                WHOLE * 7 ** (4 * beta),
+                WHOLE,
+            )
+            for beta in (0.5, 0.75, 1)
+        },
+    }
+
+
+def resizings():
+    """A plane through whole numbers, and a flat image of each brightness."""
+
+    def plane(rows, columns):
+        return np.add.outer(np.add.outer(rows, 2 * columns), WHOLE - 9)[None]
+
+    flat = np.broadcast_to([*WHOLE, inf], (1, 12, 17, 256))
+    options = {
+        "half-pixel": Resize((31, 23)),
+        "corners": Resize((98, 75), coordinates="align_corners"),
+        "scales": Resize((36, 25), coordinates="asymmetric", scales=(3, 1.5)),
+        "antialias": Resize((5, 2), antialias=True, exclude_outside=True),
+    }
+    return {
+        "resize a plane": (
+            Resize((13, 22), coordinates="align_corners"),
+            plane(np.arange(0, 13, 3), np.arange(0, 22, 7)),
+            plane(np.arange(13), np.arange(22)),
+        ),
+        "resize through thirds": (
+            Resize((4, 4), coordinates="align_corners", axes=(0, 1)),
+            [[0, 9], [18, 0]],
+            [[0, 3, 6, 9], [6, 6, 6, 6], [12, 9, 6, 3], [18, 12, 6, 0]],
+        ),
+        **{
+            f"resize flat, {name}": (layer, flat, np.broadcast_to(flat[0, 0, 0], (1, *layer.sizes, 256)))
+            for name, layer in options.items()
+        },
+    }
 
 
 def trials(type):
@@ -66,6 +136,8 @@ def trials(type):
         "mean": (Reduce("mean", (0, 1, 2)), images, WHOLE),
         "average": (Pool("average", (7, 7), padding="same"), images, images),
         "root mean square": (Pool("l2", (7, 3)), images, images[:, :1, :7]),
+        **norms(),
+        **resizings(),
         "resize": (
             Resize((5,), coordinates="align_corners", axes=(0,)),
             [[1, 2], [nan, inf], [3, 4]],
@@ -118,3 +190,12 @@ def test_a_quantized_quotient_keeps_its_ties(backend):
     graph.output(graph.add(Binary("divide"), x, y))
     found = ulna.load(graph, backends=[backend]).run({"x": dividends, "y": divisors})
     np.testing.assert_array_equal(found["output"], np.rint(dividends / divisors))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_stored_statistics_that_are_whole_give_whole_results(backend):
+    graph, ones = ulna.Graph(), np.ones(255, np.float32)
+    statistics = ones, 0 * ones, 7 * ones, np.float32(WHOLE**2)
+    graph.output(graph.add(BatchNormalization(0), graph.input("x", MULTIPLES.shape), *statistics))
+    found = ulna.load(graph, backends=[backend]).run(np.float32(MULTIPLES + 7))
+    np.testing.assert_array_equal(found["output"], DIVISORS)

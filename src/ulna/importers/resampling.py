@@ -29,7 +29,7 @@ def resize_nearest(
         reserve_table(new)
         positions = (np.arange(new, dtype=np.float32) + 0.5 * centered) * scale
         sources[axis] = np.minimum(positions.astype(np.float64) + 0.5 * aligned, old - 1).astype(np.int32)
-    if all(np.array_equal(taps[0], sources[axis]) for axis, (taps, _) in layer.taps(x.shape).items()):
+    if all(np.array_equal(own.sources[0], sources[axis]) for axis, own in layer.taps(x.shape).items()):
         return graph.add(layer, x)
     for axis in axes:
         x = graph.add(Gather(axis), x, sources[axis])

@@ -30,8 +30,15 @@ class BatchNormalization(Layer):
         return x
 
     def evaluate(self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Array:
+        return (x - mean) / np.sqrt(variance + float(self.epsilon)) * scale + bias
+
+    def evaluate_stored(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array]:
+        """A quantized tensor takes one multiply and one add."""
+        if not (types.inputs[0].quantization or types.output.quantization):
+            return super().evaluate_stored(types, inputs)
+        x, scale, bias, mean, variance = map(TensorInfo.dequantize, types.inputs, inputs)
         factor = scale / np.sqrt(variance + float(self.epsilon))
-        return x * factor + (bias - mean * factor)
+        return [types.output.quantize(x * factor + (bias - mean * factor))]
 
 
 class Statistical(Layer, ABC):
@@ -45,10 +52,7 @@ class Statistical(Layer, ABC):
         """`x` is real, or else integers that count in units of `step`."""
 
     def evaluate(self, x: Array, *affine: Array, step: float | None = None) -> Array:
-        x = self.normalized(x, step)
-        for apply, operand in zip((np.multiply, np.add), affine, strict=False):
-            x = apply(x, operand)
-        return x
+        return scaled_and_shifted(self.normalized(x, step), *affine)
 
     def evaluate_stored(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array]:
         if not (quantization := types.inputs[0].quantization):
@@ -84,12 +88,17 @@ class LayerNormalization(Statistical):
         return x
 
     def normalized(self, x: Array, step: float | None) -> Array:
+        x, deviation = self.fraction(x, step)
+        return x / deviation if step is None else x * (1 / deviation)
+
+    def fraction(self, x: Array, step: float | None = None) -> tuple[Array, Array]:
+        """The normalized values, as numerators and the deviations that divide them."""
         axes = distinct_axes(self.axes, x.ndim)
         if self.rms:
             x, variance = _real(x, step), _mean(_sum_of_squares(x, axes, step), _count(x, axes), step)
         else:
             x, variance = _centered(x, axes, step)
-        return x * (1 / np.sqrt(variance + float(self.epsilon)))
+        return x, np.sqrt(variance + float(self.epsilon))
 
     def transposed(self, order: Order) -> Layer | None:
         return replace(self, axes=tuple(order[axis] for axis in self.axes))
@@ -163,8 +172,9 @@ class LocalResponseNormalization(Statistical):
         for axis in range(1, x.ndim - 1) if self.within else [x.ndim - 1]:
             squares = self._window_sums(squares, axis)
         base = _real(squares, step and step * step) * float(self.alpha) + float(self.bias)
-        exponent = -float(self.beta)
-        return _real(x, step) * (portable.exp(portable.log(base) * exponent) if step else base**exponent)
+        if step is None:
+            return x / base ** float(self.beta)
+        return _real(x, step) * portable.exp(portable.log(base) * -float(self.beta))
 
     def _window_sums(self, x: Array, axis: int) -> Array:
         extent = x.shape[axis]
@@ -172,6 +182,13 @@ class LocalResponseNormalization(Statistical):
         padded = np.pad(x, [(before, after) if i == axis else (0, 0) for i in range(x.ndim)])
         shifted = (padded[*[slice(None)] * axis, i : i + extent] for i in range(before + after + 1))
         return reduce(np.add, shifted)
+
+
+def scaled_and_shifted(x: Array, *affine: Array) -> Array:
+    """By a scale and a bias, as far as they are given."""
+    for apply, operand in zip((np.multiply, np.add), affine, strict=False):
+        x = apply(x, operand)
+    return x
 
 
 def _require_channels(x: TensorInfo, *operands: TensorInfo) -> None:

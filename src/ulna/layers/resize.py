@@ -1,17 +1,18 @@
 """Resampling, one axis after another."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial, reduce
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ulna.core import Array, Shape, TensorInfo, arithmetic_type, limits, normalize_axis, require
 from ulna.core.budget import BYTES_TO_COMPUTE
-from ulna.graph import Layer, Order
+from ulna.graph import Layer, Order, Types
 from ulna.layers.checks import require_countable, require_per_tensor, require_real, require_within_limits
 
 # Where output positions lie in the input, given the input's size, the output's, and the scale.
@@ -30,6 +31,32 @@ NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_down": lambda position: np.ceil(position - 0.5),
 }
 RADII = {"nearest": 0, "linear": 1, "cubic": 2}
+# Sums of 8-bit pixels are exact in float32 with whole weights up to the first, and of 12-bit ones up to the second.
+_MOST_DENOMINATOR, _MOST_JOINT_DENOMINATOR = 2**16, 2**12
+
+
+class Taps(NamedTuple):
+    """How one axis is resampled: the inputs that each output reads, and their weights, as [taps, outputs]."""
+
+    sources: Array
+    weights: Array | None = None
+    divisors: Array | None = None
+    """For each output's weighted sum. A weight of a third is 1/4 and a divisor of 3/4, which floats hold exactly."""
+    denominator: int = 1
+    """The greatest that its weights have, where they are exact."""
+
+
+def dividing_last(taps: Mapping[int, Taps]) -> dict[int, Taps]:
+    """With one division after the last axis, if the sums can be kept exact until then."""
+    result, divisors = dict(taps), [own.divisors for own in taps.values() if own.divisors is not None]
+    denominator = math.prod(own.denominator for own in taps.values())
+    if divisors and denominator <= _MOST_JOINT_DENOMINATOR and not any(map(np.ptp, divisors)):
+        *earlier, (axis, last) = taps.items()
+        result = {axis: own._replace(divisors=None) for axis, own in earlier}
+        result[axis] = last._replace(
+            divisors=np.full(last.sources.shape[1], math.prod(x[0] for x in divisors))
+        )
+    return result
 
 
 def cubic_near(distance: Any, a: float) -> Any:
@@ -100,19 +127,42 @@ class Resize(Layer):
         pairs = zip(self._scales(shape), self.sizes, strict=True)
         return [max(2 * self._radius(scale if new else 1), 1) for scale, new in pairs]
 
-    def taps(self, shape: Shape, dtype: DTypeLike = np.float32) -> dict[int, tuple[Array, Array | None]]:
-        """For each axis, the inputs that each output reads and their weights, as [taps, outputs]."""
-        taps: dict[int, tuple[Array, Array | None]] = {}
+    def taps(self, shape: Shape, dtype: DTypeLike = np.float32, exact: bool = False) -> dict[int, Taps]:
+        """By axis. With `exact`, linear weights that are fractions of small whole numbers are not rounded."""
+        taps = {}
         for axis, new, scale in zip(self.axes, self.sizes, self._scales(shape), strict=True):
             old = shape[axis]
-            positions = self._positions(old, new, scale, dtype)
-            if self.mode == "nearest":
-                sources, weights = NEAREST[self.nearest](positions)[None], None
-            else:
-                sources, exact = self._weighted(positions, old, scale)
-                weights = exact.astype(dtype)
-            taps[axis % len(shape)] = np.clip(sources, 0, old - 1).astype(np.int32), weights
+            own = self._exact_taps(old, new, scale, dtype) if exact else None
+            own = own or self._rounded_taps(old, new, scale, dtype)
+            taps[axis % len(shape)] = own._replace(sources=np.clip(own.sources, 0, old - 1).astype(np.int32))
         return taps
+
+    def _rounded_taps(self, old: int, new: int, scale: float, dtype: DTypeLike) -> Taps:
+        positions = self._positions(old, new, scale, dtype)
+        if self.mode == "nearest":
+            return Taps(NEAREST[self.nearest](positions)[None])
+        sources, weights = self._weighted(positions, old, scale)
+        if self.antialias or self.exclude_outside:
+            weights = weights / _totals(weights)
+        return Taps(sources, weights.astype(dtype))
+
+    def _exact_taps(self, old: int, new: int, scale: float, dtype: DTypeLike) -> Taps | None:
+        if self.mode != "linear" or not new:
+            return None
+        ratio = Fraction(scale) if self.scales else Fraction(new, old)
+        parts = max(new - 1, 1) if self.coordinates == "align_corners" else 2 * ratio.numerator
+        parts *= ratio.denominator if self.antialias and scale < 1 else 1
+        if parts * old > 2**44:  # Float64's positions would not show how many parts a weight has.
+            return None
+        sources, weights = self._weighted(self._positions(old, new, scale, np.float64), old, scale)
+        whole = np.rint(weights * parts).astype(np.int64)
+        whole //= max(np.gcd.reduce(whole, axis=None), 1)
+        if (denominator := int((totals := _totals(whole)).max())) > _MOST_DENOMINATOR:
+            return None
+        # Powers of two keep the sums no larger than the pixels, and leave nothing to divide by at 2 or 4 times.
+        units = 2.0 ** np.ceil(np.log2(totals))
+        divisors = None if (totals == units).all() else (totals / units).astype(dtype)
+        return Taps(sources, (whole / units).astype(dtype), divisors, denominator)
 
     def _positions(self, old: int, new: int, scale: float, dtype: DTypeLike) -> Array:
         """Where the outputs lie in the input. One that is on a pixel, or midway between two, is exactly there."""
@@ -147,18 +197,29 @@ class Resize(Layer):
             )
         if self.exclude_outside:
             weights = weights * ((sources >= 0) & (sources < old))
-        if self.antialias or self.exclude_outside:
-            weights = weights / np.where((totals := weights.sum(axis=0)) == 0, 1, totals)
         return sources, weights
 
-    def evaluate(self, x: Array) -> Array:
-        for axis, (sources, weights) in self.taps(x.shape, arithmetic_type(x.dtype)).items():
+    def evaluate(self, x: Array, exact: bool = True) -> Array:
+        taps = dividing_last(self.taps(x.shape, arithmetic_type(x.dtype), exact))
+        for axis, (sources, weights, divisors, _) in taps.items():
+            later_axes = [1] * (x.ndim - 1 - axis)
             terms: Iterable[Array] = map(partial(x.take, axis=axis), sources)
             if weights is not None:
-                spread = weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
+                spread = weights.reshape(*weights.shape, *later_axes)
                 terms = (np.where(w == 0, 0, term * w) for term, w in zip(terms, spread, strict=True))
             x = reduce(np.add, terms)
+            x = x if divisors is None else x / divisors.reshape(-1, *later_axes)
         return x
+
+    def evaluate_stored(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array]:
+        """Quantized tensors take rounded weights, and so no division."""
+        exact = not (types.inputs[0].quantization or types.output.quantization)
+        return [types.output.quantize(self.evaluate(types.inputs[0].dequantize(inputs[0]), exact))]
 
     def transposed(self, order: Order) -> Layer | None:
         return replace(self, axes=tuple(order[axis] for axis in self.axes))
+
+
+def _totals(weights: Array) -> Array:
+    """Each output's, or 1 if it has no weights."""
+    return np.where((totals := weights.sum(axis=0)) == 0, 1, totals)

@@ -12,6 +12,7 @@ from ulna.loops.mathematics.angles import atan2, cos, sin
 from ulna.loops.mathematics.exponentials import decay, exp, expm1, log, log1p
 from ulna.loops.mathematics.formats import ROUNDER, copy_sign
 from ulna.loops.mathematics.powers import power
+from ulna.loops.mathematics.quotients import quotient
 from ulna.loops.mathematics.remainders import remainder
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "log",
     "log1p",
     "power",
+    "quotient",
     "remainder",
     "sigmoid",
     "sin",

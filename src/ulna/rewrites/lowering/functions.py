@@ -119,6 +119,7 @@ def _floor_divide(x: Expression, y: Expression) -> Expression:
 
 _ROOTS: dict[float, Callable[[Expression], Expression]] = {
     0.5: Expression.sqrt,
+    0.75: lambda x: x.sqrt() * x.sqrt().sqrt(),
     -0.5: lambda x: 1 / x.sqrt(),
     -0.75: lambda x: 1 / (x.sqrt() * x.sqrt().sqrt()),
     -1: lambda x: 1 / x,

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from ulna.core import TensorInfo, arithmetic_type
+from ulna.core.coarse import is_coarse
 from ulna.graph import Node, Value
 from ulna.layers import BatchNormalization, Binary, Convert, InstanceNormalization, LayerNormalization, Unary
-from ulna.layers.normalization import Statistical
+from ulna.layers.normalization import Statistical, scaled_and_shifted
 from ulna.rewrites.lowering.tables import expansions, lowerings
 from ulna.rewrites.lowering.tracing import Tracer
 from ulna.rewrites.rewriter import Rewriter
@@ -18,12 +19,22 @@ def _affine(r: Rewriter, layer: BatchNormalization, node: Node) -> Value:
     """`fold_affine` then takes both steps into a convolution that comes before."""
     x, wide = node.inputs[0], arithmetic_type(*(own.dtype for own in node.inputs))
     scale, bias, mean, variance = (r.add(Convert(wide), own) for own in node.inputs[1:])
-    deviation = r.add(Unary("sqrt"), r.add(Binary("add"), variance, wide.type(layer.epsilon)))
-    factor = r.add(Binary("divide"), scale, deviation)
-    offset = r.add(Binary("subtract"), bias, r.add(Binary("multiply"), mean, factor))
+    spread = r.add(Binary("add"), variance, wide.type(layer.epsilon))
+    deviation = r.add(Unary("sqrt"), spread)
+    is_quantized, between = x.info.quantization or node.output.info.quantization, TensorInfo((), wide)
     x = r.add(Convert(wide), x) if wide == np.float64 else x
-    scaled = r.add(Binary("multiply"), x, factor, like=TensorInfo((), wide))
-    return r.add(Binary("add"), scaled, offset, like=node.output.info)
+    if not is_quantized and _may_be_exact(mean, spread):
+        x = r.add(Binary("divide"), r.add(Binary("subtract"), x, mean, like=between), deviation)
+    else:
+        scale = r.add(Binary("divide"), scale, deviation)
+        bias = r.add(Binary("subtract"), bias, r.add(Binary("multiply"), mean, scale))
+    scaled = r.add(Binary("multiply"), x, scale, like=between)
+    return r.add(Binary("add"), scaled, bias, like=node.output.info)
+
+
+def _may_be_exact(*statistics: Value) -> bool:
+    """Unless they were learned. Then no result is exact, and the division can join the scale."""
+    return all(x.constant is None or is_coarse(x.constant).all() for x in statistics)
 
 
 @expansions.on(InstanceNormalization)
@@ -49,3 +60,14 @@ def _statistical(r: Rewriter, layer: Statistical, node: Node) -> Value:
     else:
         values, step = tracer.real(x), None
     return tracer.store(layer.evaluate(values, *map(tracer.real, affine), step=step), node.output.info)
+
+
+@lowerings.on(LayerNormalization)
+def _layer_normalization(r: Rewriter, layer: LayerNormalization, node: Node) -> Value:
+    """Floats divide by way of each row's reciprocal. Quantized results need the definition's very operations."""
+    tracer, (x, *affine) = Tracer(r), node.inputs
+    if x.info.quantization or node.output.info.quantization:
+        return _statistical(r, layer, node)
+    centered, deviation = map(tracer.array, layer.fraction(tracer.real(x)))
+    y = scaled_and_shifted(centered.divided_by(deviation), *map(tracer.real, affine))
+    return tracer.store(y, node.output.info)

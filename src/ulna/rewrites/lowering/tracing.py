@@ -16,7 +16,7 @@ from ulna.core import Array, Shape, TensorInfo, ceil_divide
 from ulna.graph import Value
 from ulna.layers import MatrixProduct, Pad, Transpose
 from ulna.layers.window import Window
-from ulna.loops import BOOL, I32, INDEX, Type
+from ulna.loops import BOOL, I32, INDEX, Type, mathematics
 from ulna.primitives import Convolve, Expression, axes_of, literal, load
 from ulna.primitives.expression import reductions, sums
 from ulna.rewrites.lowering import functions
@@ -118,6 +118,11 @@ class Traced(NDArrayOperatorsMixin):
 
     def map(self, function: Callable[[Expression], Expression]) -> "Traced":
         return Traced(self._tracer, self.shape, function(self.element), self._depth + 1)
+
+    def divided_by(self, divisors: "Traced") -> "Traced":
+        """For divisors that many elements share. It may round otherwise than `/`, but not an exact result."""
+        divisors = divisors.settled()
+        return self._elementwise(mathematics.quotient, (self, divisors, 1 / divisors))
 
     def astype(self, dtype: DTypeLike) -> "Traced":
         return self.map(lambda x: x.cast(Type.of(np.dtype(dtype))))
