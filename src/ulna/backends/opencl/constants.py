@@ -3,16 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ulna.backends.opencl.driver import cl, translating
 from ulna.core import Array, limits, round_up
-
-if TYPE_CHECKING:
-    from ulna.backends.opencl.device import Device
 
 _POOL_ALIGNMENT = 256
 
@@ -30,8 +27,18 @@ class Constant:
     digest: bytes
 
 
+class Allocator(Protocol):
+    """A device, as far as it holds buffers."""
+
+    def allocate(self, nbytes: int) -> "cl.Buffer": ...
+
+    def copy_of(self, contents: Array, writable: bool = True) -> "cl.Buffer": ...
+
+    def queue(self) -> "cl.CommandQueue": ...
+
+
 class Constants:
-    def __init__(self, device: "Device") -> None:
+    def __init__(self, device: Allocator) -> None:
         self._device = device
         self._held: WeakValueDictionary[bytes, Constant] = WeakValueDictionary()
 

@@ -1,6 +1,8 @@
 """The instruction sets, and which of them a device has.
 
-nvidia-mma         From Ampere on: tensor cores for float16 and 8 bits, copies that bypass the registers, more
+As ULNA_OPENCL_ISA names them:
+
+    nvidia-mma         From Ampere on: tensor cores for float16 and 8 bits, copies that bypass the registers, more
                        local memory, and chains of short kernels in one launch. On Hopper, large products
                        use `wgmma` if the driver builds it.
     nvidia-dp4a        The dot product of four bytes.
@@ -8,9 +10,10 @@ nvidia-mma         From Ampere on: tensor cores for float16 and 8 bits, copies t
     portable           Plain OpenCL C 1.2.
 """
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from ulna.backends.opencl.isa import dot, hopper, nvidia
 from ulna.backends.opencl.isa.base import SUMS, InstructionSet
@@ -19,14 +22,24 @@ from ulna.loops import F16, F32, I8, I32, INDEX, U32, Kernel, Pointer
 from ulna.loops.opencl import Source, render
 
 if TYPE_CHECKING:
-    from ulna.backends.opencl.device import Device
+    import pyopencl as cl
 
 PORTABLE = InstructionSet()
 SETS = {own.name: own for own in (nvidia.AMPERE, nvidia.PASCAL, dot.ARM, dot.KHRONOS, PORTABLE)}
 """The best first."""
 
 
-def probe(device: "Device", forced: str, cached: bool) -> InstructionSet:
+class Builder(Protocol):
+    """A device, as far as it builds and runs probes."""
+
+    handle: "cl.Device"
+
+    def build(self, sources: Mapping[str, Source], isa: InstructionSet, cached: bool) -> object: ...
+
+    def try_out(self, text: str, isa: InstructionSet, cached: bool, words: Sequence[int]) -> list[int]: ...
+
+
+def probe(device: Builder, forced: str, cached: bool) -> InstructionSet:
     """The best that compiles, since a listed extension does not say which instructions there are."""
     best = _best(device, forced, cached)
     if best is nvidia.AMPERE and device.handle.compute_capability_major_nv == 9:
@@ -38,7 +51,7 @@ def probe(device: "Device", forced: str, cached: bool) -> InstructionSet:
     return best
 
 
-def _has_local_bytes(device: "Device", isa: InstructionSet, cached: bool) -> bool:
+def _has_local_bytes(device: Builder, isa: InstructionSet, cached: bool) -> bool:
     """Whether a kernel with that much local memory runs, and can use its last word."""
     k, last = Kernel(), isa.local_bytes // 4 - 1
     words, local = k.buffer(I32), k.array(I32, last + 1, "local")
@@ -50,7 +63,7 @@ def _has_local_bytes(device: "Device", isa: InstructionSet, cached: bool) -> boo
     return False
 
 
-def _best(device: "Device", forced: str, cached: bool) -> InstructionSet:
+def _best(device: Builder, forced: str, cached: bool) -> InstructionSet:
     if forced:
         if forced not in SETS:
             raise DeviceError(f"ULNA_OPENCL_ISA is {forced!r}; it needs to be one of {', '.join(SETS)}")
