@@ -173,9 +173,25 @@ def test_a_large_input_is_staged_though_no_thread_can_be_had(monkeypatch):
         raise RuntimeError("cannot schedule new futures after interpreter shutdown")
 
     monkeypatch.setattr(transfer.ThreadPoolExecutor, "submit", refuse)
-    source, target = np.arange(1 << 20).view(np.uint8), np.zeros(8 << 20, np.uint8)
-    transfer.Stagers().copy(target, source)
-    assert np.array_equal(target, source)
+    staged = []
+    transfer.Stagers().share(staged.append, 5)
+    assert staged == [0, 1, 2, 3, 4]
+
+
+def test_large_arrays_are_copied_between_the_launches_that_do_not_need_them(device, monkeypatch):
+    monkeypatch.setitem(vars(device), "shares_host_memory", False)
+    graph, size = ulna.Graph(), 600_000
+    x, y = (graph.input(name, (size,)) for name in "xy")
+    graph.output(graph.add(layers.Unary("abs"), x), "early")
+    graph.output(graph.add(layers.Binary("add"), x, y), "late")
+    network, order = load(graph), []
+    for owner, name in (transfer.Port, "send"), (replay.Replay, "__call__"), (transfer.Port, "fetch"):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, real=real: order.append(real.__name__) or real(*a))
+    first, second = uniform(2, size)
+    found = network.run({"x": first, "y": second})
+    assert order == ["send", "__call__", "fetch"] * 2
+    assert np.array_equal(found["early"], abs(first)) and np.array_equal(found["late"], first + second)
 
 
 def test_an_interrupted_run_leaves_no_fault_for_the_next(monkeypatch):

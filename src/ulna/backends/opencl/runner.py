@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyopencl as cl
@@ -11,20 +11,33 @@ from ulna.backends.base import Backend, Executable, named
 from ulna.backends.opencl.chain import COUNTER_BYTES, stepping
 from ulna.backends.opencl.compiler import DeviceProgram, Launch
 from ulna.backends.opencl.constants import Constant
+from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.driver import translating
+from ulna.backends.opencl.overlap import Stretch, stretches
 from ulna.backends.opencl.replay import Replay
 from ulna.backends.opencl.timing import time_launches
 from ulna.backends.opencl.transfer import Port, Stagers
 from ulna.core import InputError
+from ulna.options import Options
 
-if TYPE_CHECKING:
-    from ulna.backends.opencl.backend import Opencl
+
+class Owner(Protocol):
+    """What a runner needs of its backend."""
+
+    name: str
+    options: Options
+
+    @property
+    def device(self) -> Device: ...
+
+    @property
+    def queue(self) -> cl.CommandQueue: ...
 
 
 class Runner(Executable):
     takes_device_arrays = True
 
-    def __init__(self, program: DeviceProgram, backend: "Opencl") -> None:
+    def __init__(self, program: DeviceProgram, backend: Owner) -> None:
         self.program = program
         self._name = backend.name
         self._device = backend.device
@@ -34,10 +47,7 @@ class Runner(Executable):
         self._bound: dict[Hashable, Any] = {}
         with translating("bind a kernel's arguments"):
             self._kernels = list(map(self._kernel, program.launches))
-        pairs = zip(self._kernels, program.launches, strict=True)
-        self._replay = Replay(
-            self.queue, [(kernel, x.groups * x.size, x.size) for kernel, x in pairs if x.groups]
-        )
+        self._stretches = [(own, self._replay(own.launches)) for own in stretches(program)]
         self._stagers = Stagers()
         self._ports = [
             Port(self._device, self.queue, nbytes, position >= program.inputs, self._stagers)
@@ -65,6 +75,10 @@ class Runner(Executable):
                 kernel.set_arg(next(positions), np.uint64(offset))
         return kernel
 
+    def _replay(self, launches: slice) -> Replay:
+        pairs = zip(self._kernels[launches], self.program.launches[launches], strict=True)
+        return Replay(self.queue, [(kernel, x.groups * x.size, x.size) for kernel, x in pairs if x.groups])
+
     def move_in(self, memory: cl.Buffer | None) -> None:
         if memory is None:
             self._bound.pop("arena", None)  # A kernel's arguments keep nothing alive.
@@ -85,9 +99,9 @@ class Runner(Executable):
 
     def run(self, *arrays: Any) -> None:
         """Each array may also be a `pyopencl` array that is dense and starts its buffer."""
-        self._run(arrays, self._replay)
+        self._run(arrays, self._stretches)
 
-    def _run(self, arrays: Sequence[Any], launch: Callable[[], object]) -> None:
+    def _run(self, arrays: Sequence[Any], steps: Sequence[tuple[Stretch, Callable[[], object]]]) -> None:
         with translating("run the network"):
             if self._bound.get("arena") is None:
                 self._arena.acquire()
@@ -97,9 +111,14 @@ class Runner(Executable):
             try:
                 for position, (port, array) in enumerate(zip(self._ports, arrays, strict=True)):
                     self._bind(position, port.open(array, arrays[:position]))
-                launch()
-                for position in range(self.program.inputs, len(arrays)):
-                    self._ports[position].fetch(arrays[position], self._bound[position])
+                for stretch, launch in steps:
+                    for position in stretch.inputs:
+                        self._ports[position].send(arrays[position])
+                    launch()
+                    for position in stretch.outputs:
+                        self._ports[position].fetch(arrays[position], self._bound[position])
+                    if len(steps) > 1:  # A driver may hold commands back until it is told to start.
+                        self.queue.flush()
                 if self._faults.size:
                     cl.enqueue_copy(self.queue, self._faults, self._bound["faults"])
                 for port, array in zip(self._ports, arrays, strict=True):
@@ -124,7 +143,8 @@ class Runner(Executable):
             spans.extend(time_launches(self._device, timed, each))
 
         try:
-            self._run(arrays, launch)
+            inputs, outputs = range(self.program.inputs), range(self.program.inputs, len(arrays))
+            self._run(arrays, [(Stretch(inputs, slice(None), outputs), launch)])
         finally:  # An interruption may have left a chain part of the way through its tickets.
             timed.finish()
             self._clear("counters", COUNTER_BYTES)

@@ -1,7 +1,8 @@
 """How a part's inputs and outputs get between the caller's arrays and the device."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +15,8 @@ from ulna.core import Array, ceil_divide, round_up
 
 # Below this, a copy costs less than having the driver take in the caller's memory.
 _LEAST_IMPORTED = 1 << 16
-# The device moves one piece while the host stages another, in shares. Each has a fixed cost.
-_PIECE, _LEAST_SHARE, _STAGERS = 6 << 20, 1 << 19, 4
+# Each piece of a copy has a fixed cost, and so has each thread.
+_LEAST_PIECE, _LARGE_PIECE, _STAGERS = 1 << 20, 5 << 20, 4
 
 
 class Port:
@@ -28,7 +29,7 @@ class Port:
         self._copies: list[cl.Event] = []
         """Those of the latest run. pyopencl waits for a copy as soon as its event is dropped."""
         self._is_imported = False
-        self._stagers, self._pieces = stagers, _cut(nbytes, nbytes // _PIECE)
+        self._stagers, self._pieces = stagers, _cut(nbytes)
 
     @cached_property
     def _own(self) -> cl.Buffer:
@@ -46,7 +47,7 @@ class Port:
         return cl.enqueue_map_buffer(self.queue, buffer, access, 0, (self.nbytes,), np.dtype(np.uint8))[0]
 
     def open(self, array: Any, earlier: Iterable[Any]) -> cl.Buffer:
-        """The buffer that stands for the array in this run. An input's contents are on their way to it."""
+        """The buffer that stands for the array in this run."""
         self._copies.clear()
         if not isinstance(array, np.ndarray):
             return array.base_data if self.nbytes else self._own
@@ -54,8 +55,6 @@ class Port:
         if self._is_imported:
             access = cl.mem_flags.READ_WRITE if self.is_output else cl.mem_flags.READ_ONLY
             return cl.Buffer(self.device.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
-        if self.nbytes and not self.is_output:
-            self._send(array.reshape(-1).view(np.uint8))
         return self._own
 
     def _can_import(self, array: Array, earlier: Iterable[Any]) -> bool:
@@ -68,14 +67,22 @@ class Port:
             and not any(isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in earlier)
         )
 
-    def _send(self, contents: Array) -> None:
-        for piece in self._pieces:
-            self._stagers.copy(self._pinned[piece], contents[piece])
-            self._copies.append(
-                cl.enqueue_copy(
-                    self.queue, self._own, self._pinned[piece], dst_offset=piece.start, is_blocking=False
-                )
-            )
+    def send(self, array: Any) -> None:
+        """Starts an input on its way. The bus moves each piece while the host's threads stage the next ones."""
+        if not self._is_staged(array):
+            return
+        contents, pinned, own = array.reshape(-1).view(np.uint8), self._pinned, self._own
+
+        def stage(number: int) -> None:
+            piece = self._pieces[number]
+            pinned[piece] = contents[piece]
+            copy = cl.enqueue_copy(self.queue, own, pinned[piece], dst_offset=piece.start, is_blocking=False)
+            self._copies.append(copy)
+
+        self._stagers.share(stage, len(self._pieces))
+
+    def _is_staged(self, array: Any) -> bool:
+        return isinstance(array, np.ndarray) and self.nbytes > 0 and not self._is_imported
 
     def fetch(self, array: Any, buffer: cl.Buffer) -> None:
         """Starts an output on its way to the array."""
@@ -93,14 +100,23 @@ class Port:
 
     def receive(self, array: Any) -> None:
         """Waits for its copies. It is a copy's event, and not the queue, that tells of a failure."""
-        for copy, piece in zip(self._copies, self._pieces, strict=False):
-            copy.wait()
-            if self.is_output:
-                self._stagers.copy(array.reshape(-1).view(np.uint8)[piece], self._pinned[piece])
+        if not self.is_output or not self._is_staged(array):
+            for copy in self._copies:
+                copy.wait()
+            return
+        contents, pinned = array.reshape(-1).view(np.uint8), self._pinned
+
+        def unstage(number: int) -> None:
+            self._copies[number].wait()
+            contents[self._pieces[number]] = pinned[self._pieces[number]]
+
+        self._stagers.share(unstage, len(self._pieces))
 
 
-def _cut(nbytes: int, count: int) -> list[slice]:
-    size = round_up(ceil_divide(max(nbytes, 1), max(count, 1)), ALIGNMENT)
+def _cut(nbytes: int) -> list[slice]:
+    """Into as many pieces for each thread, unless they would be small."""
+    count = max(1, min(nbytes // _LEAST_PIECE, _STAGERS), round_up(nbytes // _LARGE_PIECE, _STAGERS))
+    size = round_up(ceil_divide(max(nbytes, 1), count), ALIGNMENT)
     return [slice(start, start + size) for start in range(0, nbytes, size)]
 
 
@@ -110,18 +126,26 @@ class Stagers:
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(_STAGERS - 1, "ulna-stager")
 
-    def copy(self, target: Array, source: Array) -> None:
-        started = []
-        own, *others = _cut(source.size, min(source.size // _LEAST_SHARE, _STAGERS))
+    def share(self, job: Callable[[int], None], count: int) -> None:
+        """Does the job for each number below `count`, on this thread and on any others that can be had."""
+        if count == 1:
+            job(0)
+            return
+        numbers, started = iter(range(count)), []
+
+        def work() -> None:
+            for number in numbers:
+                job(number)
+
         try:
-            for share in others:
-                try:
-                    started.append(self._pool.submit(np.copyto, target[share], source[share]))
-                except RuntimeError:  # No thread can be had, as when the main one has ended.
-                    target[share] = source[share]
-            target[own] = source[own]
+            with suppress(RuntimeError):  # No thread can be had, as when the main one has ended.
+                for _ in range(min(count, _STAGERS) - 1):
+                    started.append(self._pool.submit(work))
+            work()
         finally:
             wait(started)
+        for own in started:
+            own.result()
 
     def close(self) -> None:
         self._pool.shutdown()
