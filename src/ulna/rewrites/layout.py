@@ -7,17 +7,20 @@ from functools import partial
 from ulna.core import Shape
 from ulna.graph import Graph, Layer, Node, Order, Value
 from ulna.graph.layer import stored_type
-from ulna.layers import FullyConnected, Reshape, Resize, Transpose
+from ulna.layers import FullyConnected, MatrixProduct, Reshape, Resize, Transpose
 from ulna.layers.elementwise import Elementwise
 from ulna.layers.movement import inverse
 from ulna.rewrites.rewriter import Rewriter, Rules
+from ulna.rewrites.shuffles import merge_shuffles
 
 _rules = Rules()
 _LEAST_GROWTH = 8
+_MOST_STEPS = 3
+"""After a product: its bias, a scale and a residual."""
 
 
 def sink_views(graph: Graph) -> Graph:
-    sunk = Rewriter(_rules, recursive=True).rewrite(graph)
+    sunk = Rewriter(_rules, recursive=True).rewrite(merge_shuffles(graph))
     if not any(isinstance(node.layer, Resize) for node in sunk.nodes):
         return sunk
     return Rewriter(Rules({Transpose: partial(_before_enlarging, set(sunk.outputs.values()))})).rewrite(sunk)
@@ -127,7 +130,7 @@ def _layer_first(r: Rewriter, layer: Layer, node: Node) -> list[Value] | None:
         return None
     largest = _largest(r, node.inputs)
     if (earlier := _transposed(r, largest)) and all(x.rank == largest.rank for x in node.outputs):
-        return _before_transpose(r, node, earlier[0])
+        return None if _turns_product(r, node, earlier[0]) else _before_transpose(r, node, earlier[0])
     if isinstance(layer, Elementwise) and (found := r.producer(largest, Reshape)) and _only_moves(found[1]):
         return _before_reshape(r, node, found[1])
     return None
@@ -135,6 +138,19 @@ def _layer_first(r: Rewriter, layer: Layer, node: Node) -> list[Value] | None:
 
 def _largest(r: Rewriter, inputs: Sequence[Value]) -> Value:
     return max(inputs, key=lambda x: (x.constant is None, x.info.size, _transposed(r, x) is not None))
+
+
+def _turns_product(r: Rewriter, node: Node, order: Order) -> bool:
+    """Whether another input has its rows from a product, which could then no longer take the layer as its epilogue."""
+
+    def is_product(x: Value, steps: int) -> bool:
+        layer, source = r.producer(x, Layer) or (None, None)
+        if source and steps and isinstance(layer, Elementwise):
+            return any(y.shape == x.shape and is_product(y, steps - 1) for y in source.inputs)
+        return isinstance(layer, FullyConnected | MatrixProduct)
+
+    whole = (x for x in node.inputs if x.shape == node.outputs[0].shape)
+    return order[-1] != len(order) - 1 and any(is_product(x, _MOST_STEPS) for x in whole)
 
 
 def _before_transpose(r: Rewriter, node: Node, order: Order) -> list[Value] | None:
