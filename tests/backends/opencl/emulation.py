@@ -138,10 +138,10 @@ class Emulated(Nvidia):
 
         return join([one(x.part(lane)) for lane in range(x.lanes)])
 
-    def copy(self, target, source, wanted):
-        target.store(0, target.kernel.literal(0, target.element, 4))
+    def copy(self, target, source, wanted, words=4):
+        target.store(0, target.kernel.literal(0, target.element, words))
         with target.kernel.when(wanted):
-            target.store(0, source.reinterpret(target.element).load(0, 4))
+            target.store(0, source.reinterpret(target.element).load(0, words))
 
     def end_copies(self, k):
         pass

@@ -6,7 +6,7 @@ from itertools import product
 from ulna.backends.base import Workload
 from ulna.backends.opencl.attention.groups import PANEL
 from ulna.backends.opencl.attention.softmax import Sizes
-from ulna.backends.opencl.attention.warps import CHUNK, SIDE, WARP, Blocks
+from ulna.backends.opencl.attention.warps import SIDE, WARP, Blocks, piece
 from ulna.backends.opencl.isa.hopper import WARPS
 from ulna.backends.opencl.isa.nvidia import StagedTensorCore
 from ulna.backends.opencl.target import Target
@@ -15,14 +15,11 @@ from ulna.loops import F16
 
 
 def blocks(workload: Workload, target: Target) -> list[Blocks]:
-    """The likely best first. There are none unless the device has tensor cores, and the rows are whole chunks."""
-    steps = (
-        step for view in workload.inputs[:3] for step in (view.offset, *view.strides[:-1], view.shape[-1])
-    )
+    """The likely best first. There are none unless the device has tensor cores, and the rows are whole words."""
     if (
         not isinstance(target.multiplier(F16, staged=True), StagedTensorCore)
         or any(x.dtype != F16.dtype for x in workload.node.inputs[:3])
-        or any(step % CHUNK for step in steps)
+        or piece(workload.inputs[:3]) == 1
     ):
         return []
     sizes, most = Sizes.of(workload.node), target.work_group // WARP

@@ -6,6 +6,7 @@ so they never leave the registers: lane 4g + t has rows g and g + 8, and columns
 """
 
 import math
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from ulna.kernels.evaluator import fold
 from ulna.kernels.formula import Scores
 from ulna.kernels.frame import unravel
 from ulna.loops import F16, F32, U32, Pointer, Register, join
+from ulna.primitives import View
 
 WARP, _STAGES = 32, 2
 SIDE, CHUNK, WORDS = 16, 8, 4
@@ -57,6 +59,11 @@ class Blocks(NamedTuple):
         stages = min(_STAGES, ceil_divide(sizes.keys, self.keys))
         spare = WarpGroup.spare_words * self.wide
         return stages * self.keys * (self.pitch(sizes.depth) + self.pitch(sizes.columns)) + spare
+
+
+def piece(views: Sequence[View]) -> int:
+    """How many elements of those tensors' rows can be copied at once: a chunk, if all are aligned for it."""
+    return math.gcd(CHUNK, *(x for view in views for x in (view.offset, *view.strides[:-1], view.shape[-1])))
 
 
 class Block:
@@ -111,7 +118,8 @@ class Block:
         def word(line: int, depth: int) -> Register:
             if depth >= self.sizes.depth:
                 return self.k.literal(0, U32)
-            return self.queries.row(self.lines[line][0]).load(self.column + depth, 2).reinterpret(U32)
+            column, exists = within(self.column + depth, self.sizes.depth, depth + CHUNK, 2)
+            return exists.select(self.queries.row(self.lines[line][0]).load(column, 2).reinterpret(U32), 0)
 
         self.operands = [
             [
@@ -136,18 +144,19 @@ class Block:
 
     def _copy(self, target: Pointer, source: Matrix, first: Register, width: int) -> None:
         """With zeros past the last key, and past the end of each."""
-        size, chunks, count = self.blocks.warps * WARP, round_up(width, SIDE) // CHUNK, self.blocks.keys
-        for start in range(0, count * chunks, size):
-            number, exists = within(self.item + start, count * chunks, start + size)
-            if size % chunks:
-                row, chunk = number // chunks, number % chunks
+        size, count, each = self.blocks.warps * WARP, self.blocks.keys, piece(self.frame.inputs[1:3])
+        pieces, in_chunk = round_up(width, SIDE) // each, CHUNK // each
+        for start in range(0, count * pieces, size):
+            number, exists = within(self.item + start, count * pieces, start + size)
+            if size % pieces:
+                row, own = number // pieces, number % pieces
             else:  # The same, in a form that shares its arithmetic among the copies.
-                row, chunk = self.item // chunks + start // chunks, self.item % chunks
+                row, own = self.item // pieces + start // pieces, self.item % pieces
             has_key = within(first + row, self.sizes.keys, round_up(self.sizes.keys, count))[1]
-            has_chunk = within(chunk, width // CHUNK, chunks)[1]
+            has_piece = within(own, width // each, pieces)[1]
             with self.k.when(exists):
-                place = target + self.place(row, chunk, width)
-                self.isa.copy(place, source.row(first + row) + chunk * CHUNK, has_key & has_chunk)
+                place = target + self.place(row, own // in_chunk, width) + own % in_chunk * (each // 2)
+                self.isa.copy(place, source.row(first + row) + own * each, has_key & has_piece, each // 2)
 
     def _attend(self, trip: Register, count: int) -> None:
         """To the first `count` keys of that trip's block."""
@@ -232,8 +241,10 @@ class Block:
             weight = self.weights[line].value
             for mask in (1, 2):
                 weight += self.isa.exchange(weight, mask)
-            tiles = self.sums[line // 2][: self.sizes.columns // CHUNK]
+            tiles = self.sums[line // 2][: ceil_divide(self.sizes.columns, CHUNK)]
             means = [finished(self.frame, total.value.part(line % 2 * 2, 2), weight) for total in tiles]
             with self.k.when(exists):
                 for tile, mean in enumerate(means):
-                    self.results.row(row).store(self.column + tile * CHUNK, mean)
+                    column = self.column + tile * CHUNK
+                    with self.k.when(within(column, self.sizes.columns, (tile + 1) * CHUNK)[1]):
+                        self.results.row(row).store(column, mean)

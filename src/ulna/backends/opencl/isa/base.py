@@ -128,8 +128,8 @@ class InstructionSet:
         """What `x` is in the work-item whose number differs from this one's in those bits. All the warp takes part."""
         raise AssertionError(f"{self.name} has no warps")
 
-    def copy(self, target: Pointer, source: Pointer, wanted: Register) -> None:
-        """Starts to copy 16 bytes to local memory, or zeros if they are not `wanted`."""
+    def copy(self, target: Pointer, source: Pointer, wanted: Register, words: int = 4) -> None:
+        """Starts to copy 1, 2 or 4 words to local memory, or zeros if they are not `wanted`."""
         raise AssertionError(f"{self.name} does not copy in the background")
 
     def end_copies(self, k: Kernel) -> None:

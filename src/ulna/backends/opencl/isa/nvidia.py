@@ -100,10 +100,10 @@ class Nvidia(InstructionSet):
             [x.kernel.effect("assembly", (x.part(lane),), x.type, 1, text) for lane in range(x.lanes)]
         )
 
-    def copy(self, target: Pointer, source: Pointer, wanted: Register) -> None:
-        k = target.kernel
-        size = wanted.select(k.literal(16, I32), 0)
-        _instruction(k, "cp.async.cg.shared.global [%0], [%1], 16, %2", target.address, source.address, size)
+    def copy(self, target: Pointer, source: Pointer, wanted: Register, words: int = 4) -> None:
+        k, caching = target.kernel, "cg" if words == 4 else "ca"  # Only 16 bytes can bypass the first cache.
+        text = f"cp.async.{caching}.shared.global [%0], [%1], {4 * words}, %2"
+        _instruction(k, text, target.address, source.address, wanted.select(k.literal(4 * words, I32), 0))
 
     def end_copies(self, k: Kernel) -> None:
         _instruction(k, "cp.async.commit_group")
