@@ -226,6 +226,7 @@ def measure(cases: list[Case], arguments: argparse.Namespace, cleanup: ExitStack
         case: Worker(partial(prepare_compiled, case), cleanup) for case in cases if arguments.compile
     }
     _note(f"Loading {len(workers)} networks, and compiling {len(compilers)} with torch.compile")
+    eagers = {case: prepare_eager(case) for case in cases}
     answers = {case: worker.logits() for case, worker in workers.items()}
     if failed := [str(case) for case, logits in answers.items() if logits is None]:
         sys.exit(f"Ulna failed on {', '.join(failed)}")
@@ -237,7 +238,7 @@ def measure(cases: list[Case], arguments: argparse.Namespace, cleanup: ExitStack
     }
     int8 = {case: worker.times()["ulna_ms"] for case, worker in workers.items() if case.precision == "int8"}
     for case in cases:
-        wanted, eager = prepare_eager(case)
+        wanted, eager = eagers[case]
         error = float(np.linalg.norm(answers[case] - wanted) / np.linalg.norm(wanted))
         if not error <= TOLERANCES[case.precision]:
             sys.exit(
