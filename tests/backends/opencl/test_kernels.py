@@ -18,7 +18,10 @@ from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.target import Limits, Target
 
 SMALL_MALI = "work_group=64,local_bytes=16384,parameter_bytes=1024,buffer_bytes=67108864"
-SLOW = "winograd|wide-tiles|attention-(plain|causal|large|wide)|(attention|rows).*32"
+SLOW = (
+    "winograd|wide-tiles|attention-(plain|causal|large|wide|heads|sliding|holed|unmasked)"
+    "|neighbors-(rotary|narrow)|(attention|rows).*32"
+)
 """Cases that only `make opencl` simulates. The real device has them here."""
 SHARES = 10
 """The simulator is slow, so it takes two of these here. `make opencl` runs them all."""
@@ -50,6 +53,15 @@ def test_tensor_cores(oclgrind):
 
 def test_attention_on_tensor_cores(oclgrind):
     assert oclgrind("schedules", "--match=attention-(windows|guarded).*16", "--emulate=mma", flags=()) == 2
+
+
+def test_heads_and_groups_that_are_too_narrow_for_tensor_cores(oclgrind):
+    assert oclgrind("schedules", "--match=(heads-of-6|narrow_groups).*16", "--emulate=mma", flags=()) == 2
+
+
+def test_elementwise_work_in_a_chain(oclgrind):
+    flags = "--num-threads", "1", "--compute-units", "2"
+    assert oclgrind("schedules", "--match=(rotary|rms-norm).*16", "--emulate=chains", flags=flags) == 2
 
 
 def test_wide_tiles():

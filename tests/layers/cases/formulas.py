@@ -60,6 +60,14 @@ def causal(given, scores):
     return scores.where(scores.constant(np.tri(*scores.shape[2:], dtype=bool)), -np.inf)
 
 
+def banded(given, scores, lowest, highest, hole=False):
+    """A constant that is added, and is written out for each batch, as exporters do."""
+    diagonals = np.arange(scores.shape[3]) - np.arange(scores.shape[2])[:, None]
+    mask = np.where((lowest <= diagonals) & (diagonals <= highest), 0, np.finfo(np.float32).min)
+    mask[5, 4] -= hole
+    return scores + scores.like(np.tile(mask, (scores.shape[0], 1, 1, 1)))
+
+
 def hidden_rows(given, scores, value):
     """The first 70 keys are hidden from every row, and all of them from the second."""
     mask = np.zeros(scores.shape[2:])
@@ -129,6 +137,26 @@ def segmentation(given):
     return x.transpose(0, 3, 1, 2)
 
 
+def rotary(given):
+    x = wide(given(2, 45, 3, 32, low=1))
+    turned = concat([-x.part(3, slice(16, None)), x.part(3, slice(16))], 3)
+    return x * given(45, 1, 32, low=3, high=4) + turned * given(45, 1, 32, low=-1, high=1)
+
+
+def unfolded(given):
+    """MobileViT's way from an image to its patches."""
+    x = given(2, 4, 6, 8).transpose(0, 3, 1, 2).reshape(32, 2, 3, 2).transpose(0, 2, 1, 3)
+    return x.reshape(2, 8, 6, 4).transpose(0, 3, 2, 1).reshape(8, 6, 8)
+
+
+def narrow_groups(given):
+    """What is infinite in one group must not reach the next."""
+    values = np.random.default_rng(0).uniform(0, 2, (1, 5, 6, 48))
+    values[0, 2, 3, 5], values[0, 0, 0, 30] = np.inf, np.nan
+    x = given(values=values)
+    return x.apply(layers.Convolution(1, "same", groups=12), _filters(x, 24, 3, 3, 4))
+
+
 def _attention(*sizes, **options):
     return lambda given: attention(given, *sizes, **options)
 
@@ -140,6 +168,11 @@ _ATTENTIONS = {
     "odd-heads": _attention(1, 3, 9, 11, 5, 7),
     "large-heads": _attention(1, 1, 5, 18, 136, 72),
     "grouped": _attention(2, 4, 3, 32, 8, groups=2, scored=capped),
+    "heads-of-36": _attention(1, 2, 18, 21, 36),
+    "heads-of-6": _attention(1, 3, 5, 17, 6, 10),
+    "sliding": _attention(2, 1, 33, 40, 8, scored=partial(banded, lowest=-3, highest=4)),
+    "holed": _attention(2, 1, 33, 40, 8, scored=partial(banded, lowest=-3, highest=4, hole=True)),
+    "unmasked": _attention(2, 1, 17, 32, 8, scored=partial(banded, lowest=-99, highest=99)),
     "one-row": _attention(1, 2, 1, 75, 8),
     "windows": _attention(6, 2, 7, 7, 8, scored=windows),
     "hidden": _attention(1, 1, 3, 80, 8, scored=partial(hidden_rows, value=-np.inf)),
@@ -154,7 +187,10 @@ _ROWS = {
     "rms-norm": lambda given: rms_norm(given, 5, 40),
     "spelled-softmax": lambda given: softmax(given, 3, 77),
 }
-_NEIGHBORS = {build.__name__: build for build in (shifted_windows, excited, patches, segmentation)}
+_NEIGHBORS = {
+    build.__name__: build
+    for build in (shifted_windows, excited, patches, segmentation, rotary, unfolded, narrow_groups)
+}
 FORMULAS = [
     Formula(f"{kind}-{name}", build, type)
     for kind, table in {"attention": _ATTENTIONS, "rows": _ROWS, "neighbors": _NEIGHBORS}.items()

@@ -2,12 +2,14 @@
 
 A part's kernels build as one program, which is cached by its source, options, device and driver. Weights are packed
 and arguments bound once, so a run enqueues its launches in one native call and waits once. NumPy arrays pass through
-pinned buffers, or are used where they lie if they are large and the device shares the host's memory.
+pinned buffers, or are used where they lie if they are large and the device shares the host's memory. A large
+array is copied in pieces, by several threads, and between the launches that do not need it.
 
 The kernels, as `ulna explain` names them:
 
     convolve, multiply   One blocked matrix product, with im2col implicit. Operands come straight from global memory,
                          as suits Mali, or through a ring of local memory. A small output splits the depth.
+                         On tensor cores, narrow groups of channels are multiplied several at a time.
     attention            An online softmax between two products, on tensor cores or in portable code.
     rows                 Norms, softmax and means. A team of work-items holds a row.
     butterflies          A pass of a Fourier transform, in pairs of float32.

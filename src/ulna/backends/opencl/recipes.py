@@ -5,17 +5,18 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from ulna.backends.base import Recipe, Workload
-from ulna.backends.opencl import attention, rows, winograd
+from ulna.backends.opencl import attention, elementwise, rows, winograd
 from ulna.backends.opencl.depthwise import depthwise, patches
 from ulna.backends.opencl.frame import BYTES_FOR_AN_ARGUMENT, OpenclFrame, Spread
 from ulna.backends.opencl.product import primitives as products
 from ulna.backends.opencl.product.gated import Gated
+from ulna.backends.opencl.product.grouped import Bundled
 from ulna.backends.opencl.product.separable import Separable
 from ulna.backends.opencl.target import Target
 from ulna.core import Refusal
 from ulna.graph import Node, Value
 from ulna.kernels import SHARED
-from ulna.primitives import Attention, Convolve, ConvolveColors, Depthwise, Multiply, Rows
+from ulna.primitives import Attention, Compute, Convolve, ConvolveColors, Depthwise, Multiply, Rows
 
 # An index has 32 bits, and a tile may reach some way past its tensor's end.
 _MOST_ELEMENTS = 2**31 - 2**24
@@ -32,15 +33,17 @@ class Writer(NamedTuple):
 def _spreads(workload: Workload, target: Target) -> list[Spread]:
     """Vectors are narrower where wide ones would leave compute units idle."""
     elements = max(x.info.size for x in workload.node.outputs)
-    crowd = target.units * 512
+    crowd = target.units * (target.work_group // 2 if target.chained else 512)
     lanes = sorted((8, 4, 2, 1), key=lambda lanes: elements < crowd * (lanes - 1))
     return [Spread(size, count) for size, count in product(target.work_groups, lanes)]
 
 
 _WRITERS = {
     **{primitive: Writer(write, _spreads) for primitive, write in SHARED.items()},
+    Compute: Writer(elementwise.compute, _spreads),
     Convolve: Writer(products.convolve, products.schedules),
     ConvolveColors: Writer(products.convolve, products.schedules),
+    Bundled: Writer(products.convolve, products.schedules),
     Gated: Writer(products.gated, products.schedules),
     Separable: Writer(products.separable, products.schedules),
     winograd.WinogradInput: Writer(winograd.winograd_input, winograd.spreads),

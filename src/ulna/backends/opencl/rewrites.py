@@ -1,15 +1,17 @@
 """The backend's own rewrites, of a graph that is already primitives."""
 
 from ulna.backends.opencl import rows
-from ulna.backends.opencl.product import gated, separable
+from ulna.backends.opencl.product import gated, grouped, separable
 from ulna.backends.opencl.reductions import split_reductions
 from ulna.backends.opencl.staging import staged
 from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.winograd import by_winograd
-from ulna.core import limits
 from ulna.graph import Graph, Node
+from ulna.loops import F16
 from ulna.primitives import ConvolveColors
+from ulna.rewrites.masks import shrink_constants
 from ulna.rewrites.remapping import remap
+from ulna.rewrites.rotations import inline_halves
 from ulna.rewrites.rows import join_rows
 
 # Elements for each compute unit. Past this, a depthwise kernel's own reuse saves more than its launch costs.
@@ -20,10 +22,11 @@ def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
     if target.is_gpu:
         ready = (own for node in _with_producers(graph, target) for own in staged(node, target.rounds_halves))
         graph = graph.derive([own for node in ready for own in split_reductions(node, target.units)])
-    nodes = remap(join_rows(graph, rows.suits)).nodes
+    nodes = shrink_constants(inline_halves(remap(join_rows(graph, rows.suits)))).nodes
     if fast_math:
-        most_bytes = min(limits.tensor_bytes, target.limits.buffer_bytes)
-        nodes = [own for node in nodes for own in by_winograd(node, most_bytes) or [node]]
+        nodes = [own for node in nodes for own in by_winograd(node, target) or [node]]
+    if target.multiplier(F16).unit > 1:
+        nodes = list(map(grouped.bundled, nodes))
     return graph.derive(list(map(ConvolveColors.where_suited, nodes)))
 
 

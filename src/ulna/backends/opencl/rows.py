@@ -25,6 +25,7 @@ _LEAST_LONE_LENGTH = 32
 """A shorter reduction, with nothing to join, is as well done by one work-item."""
 _VECTORS_A_TRIP = 4
 """Of a long row, so that several loads are on their way at once."""
+_WAIT = 200
 
 
 class Hold(NamedTuple):
@@ -137,6 +138,8 @@ def holds(workload: Workload, target: Target) -> list[Hold]:
             hold.members * hold.side > max(target.isa.warp, hold.side)
         )
         work = each * (8 + 6 * hold.lanes) * scattering * again + meeting + 40
+        if target.chained:  # A compute unit takes its work-groups in turn, and each waits for its loads.
+            return (work + _WAIT) * ceil_divide(groups, target.units)
         return work * max(ceil_divide(groups, target.units) * hold.work_group, 1024) + groups
 
     sides = (1,) if vector in formula.along else (8, 4, 2, 16, 32)

@@ -17,7 +17,7 @@ from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import OpenclFrame, Spread
 from ulna.backends.opencl.image import Corner, Image, Padded
 from ulna.backends.opencl.target import Target
-from ulna.core import Array, Shape, TensorInfo, ceil_divide, round_up
+from ulna.core import Array, Shape, TensorInfo, ceil_divide, limits, round_up
 from ulna.graph import Node, Value
 from ulna.kernels import outliers
 from ulna.kernels.frame import unravel
@@ -32,6 +32,8 @@ _SIZE, _SPAN = _TRANSFORM.size, _TRANSFORM.span
 _OUTPUTS = list(product(range(_SIZE), repeat=2))
 # With fewer channels the transforms cost more than they save, and with fewer tiles the larger weights do.
 _LEAST_CHANNELS, _LEAST_TILES = 32, 96
+# For each compute unit of a GPU. Less work takes less time than the two further launches.
+_LEAST_OPERATIONS = 2_500_000
 # One work-item reads all of a pixel's channels, so it needs several loads under way at once.
 _MAGNITUDE_LANES = 16
 
@@ -68,8 +70,8 @@ def _magnitudes_shape(tiles: tuple[int, int, int]) -> Shape:
     return count, (down - 1) * _SIZE + _SPAN, round_up((across - 1) * _SIZE + _SPAN, _SIZE)
 
 
-def by_winograd(node: Node, most_bytes: int) -> list[Node] | None:
-    """The nodes that do a convolution by Winograd's method, if it suits and their tensors fit in `most_bytes`."""
+def by_winograd(node: Node, target: Target) -> list[Node] | None:
+    """The nodes that do a convolution by Winograd's method, if it suits and their tensors are within the limits."""
     layer = node.layer
     if type(layer) is not Convolve or layer.groups > 1:
         return None
@@ -79,10 +81,12 @@ def by_winograd(node: Node, most_bytes: int) -> list[Node] | None:
     tiles, places = math.prod(_tiles(node.output.shape)), _SPAN**2
     channels, outputs = x.shape[-1], node.output.shape[-1]
     transformed = places * (tiles * (channels + outputs) + channels * outputs)
+    most_bytes = min(limits.tensor_bytes, target.limits.buffer_bytes)
     if (
         not x.dtype == weights.dtype == np.float32
         or min(channels, outputs) < _LEAST_CHANNELS
         or tiles < _LEAST_TILES
+        or (target.is_gpu and layer.operations(node) < _LEAST_OPERATIONS * target.units)
         or node.output.info.size < tiles * outputs * _SIZE**2 / 2
         or x.info.nbytes + node.output.info.nbytes + transformed * F32.bytes > most_bytes
         or not outliers.suits_winograd(node)

@@ -13,6 +13,7 @@ _REGISTERS, _LOCAL_WORDS, _WORK_ITEMS, _WORK_GROUPS = 65_536, 57_000, 2048, 32
 _LINE_BYTES, _LOADED_BYTES, _STORED_BYTES = 128, 40, 32
 # In cycles.
 _LOAD_WAIT, _BARRIER_WAIT, _START = 600, 100, 1000
+_LOADS_AT_ONCE = 24
 
 
 def processor_cycles(own: Tiling, target: Target) -> float:
@@ -24,7 +25,7 @@ def processor_cycles(own: Tiling, target: Target) -> float:
 def gpu_cycles(own: Tiling, target: Target) -> float:
     """A compute unit is bound by all its blocks' work, or else by how long each takes with its waits."""
     tile, problem, warps = own.tile, own.problem, ceil_divide(own.work_group, _WARP)
-    wait = _BARRIER_WAIT + _LOAD_WAIT / (tile.stages - 1) if tile.stages else _LOAD_WAIT
+    wait = _BARRIER_WAIT + _LOAD_WAIT / (tile.stages - 1) if tile.stages else _direct_wait(own)
     joining = tile.split / 12 if tile.split > 1 else 0
     trip = _trip_cycles(own, warps)
     finish = own.height * own.width * (problem.output_bytes / _STORED_BYTES + joining)
@@ -32,6 +33,12 @@ def gpu_cycles(own: Tiling, target: Target) -> float:
     alone = own.trips * max(trip * max(1, _SCHEDULERS / warps), wait) + finish + 30 * warps + _START
     blocks = ceil_divide(math.prod(own.blocks), target.units)
     return math.hypot(blocks * busy, ceil_divide(blocks, _resident(own, target)) * alone)
+
+
+def _direct_wait(own: Tiling) -> float:
+    """A work-item has only so many loads on their way at once."""
+    loads = own.tile.steps * (own.tile.rows + own.tile.columns * own.multiplier.loads)
+    return _LOAD_WAIT * max(1, loads / _LOADS_AT_ONCE)
 
 
 def _trip_cycles(own: Tiling, warps: int) -> float:

@@ -40,7 +40,7 @@ class Block:
         if tiling.local_words:
             self.local = frame.local(multiplier.word, tiling.local_words)
 
-    def compute(self, rows: Rows, columns: Columns) -> None:
+    def compute(self, rows: Rows, columns: Columns, mend: Callable[[Run], Run] = lambda run: run) -> None:
         self.rows, self.columns = rows, columns
         zero = self.k.literal(0, self.multiplier.total, SUMS)
         initial = self._bias(columns.bias) if columns.bias else [zero] * self.tile.columns
@@ -54,7 +54,7 @@ class Block:
         else:
             self._from_global_memory()
         runs = self._joined(self._runs()) if self.tile.split > 1 else self._runs()
-        store_runs(self.frame, map(self._placed, runs))
+        store_runs(self.frame, (mend(self._placed(run)) for run in runs))
 
     def _by_column(self, numbers: Pointer) -> Register:
         """For each of the work-item's columns."""

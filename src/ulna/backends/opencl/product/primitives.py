@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from ulna.backends.base import Workload
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Image
 from ulna.backends.opencl.product.choices import tiles
 from ulna.backends.opencl.product.gated import Gated, Scaled
+from ulna.backends.opencl.product.grouped import Bundled, mended
 from ulna.backends.opencl.product.kernel import Block
 from ulna.backends.opencl.product.operands import Matrix, Weights, Windows, piece
 from ulna.backends.opencl.product.separable import Filtered, Separable
@@ -81,6 +83,7 @@ def convolve(frame: OpenclFrame) -> None:
     block.compute(
         Windows(frame, block.tiling, image, first, primitive.zero_point),
         Weights(frame, block.tiling, primitive, block.batch, block.column_block),
+        partial(mended, frame, image) if isinstance(primitive, Bundled) else lambda run: run,
     )
 
 

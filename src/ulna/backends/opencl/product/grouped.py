@@ -1,0 +1,59 @@
+"""Convolutions with groups too narrow for tensor cores, as in ResNeXt, done several groups at a time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ulna.backends.opencl.edges import Run
+from ulna.backends.opencl.image import Image, Padded
+from ulna.graph import Graph, Node
+from ulna.kernels.evaluator import fold
+from ulna.kernels.frame import Frame
+from ulna.loops import F32
+from ulna.primitives import Convolve
+
+_MOST_CHANNELS = 64
+
+
+@dataclass(frozen=True)
+class Bundled(Convolve):
+    """Each of its groups is `members` of the model's, with zeros for the weights between two of those."""
+
+    members: int = 1
+
+
+def bundled(node: Node) -> Node:
+    layer = node.layer
+    if type(layer) is not Convolve or any(x.dtype != np.float16 for x in node.inputs[:2]):
+        return node
+    x, weights, *rest = node.inputs
+    (outputs, *size, channels), groups = weights.shape, layer.groups
+    most = _MOST_CHANNELS // max(channels, outputs // groups, 1)
+    members = max((count for count in range(1, most + 1) if groups % count == 0), default=1)
+    if members == 1:
+        return node
+    wide, filters = np.zeros((outputs, *size, members, channels), weights.dtype), np.arange(outputs)
+    wide[filters, ..., filters // (outputs // groups) % members, :] = weights.constant
+    return replace(
+        node,
+        layer=replace(Bundled(**vars(layer)), groups=groups // members, members=members),
+        inputs=(x, Graph().constant(wide.reshape(outputs, *size, -1)), *rest),
+    )
+
+
+def mended(frame: Frame, image: Image, run: Run) -> Run:
+    """Zero times infinity is NaN, which may so come from another member. Such sums are made again without the zeros."""
+    k, layer, (outputs, *_, width) = frame.k, frame.node.layer, frame.node.inputs[1].shape
+    assert isinstance(layer, Bundled)
+    total, lanes, channels = k.variable(run.total), run.total.lanes, width // layer.members
+    with k.when(fold("max", run.total.is_nan())), k.loop(lanes) as lane:
+        column, corner = run.column + lane, image.corner_of_row(run.row)
+        first = column // (outputs // (layer.groups * layer.members)) * channels
+        again = k.variable(frame.input(2).load(column).cast(F32))
+        with k.loop(image.taps) as tap, k.loop(channels) as step:
+            (offset, inside), channel = image.tap(corner, tap), first + step
+            x = Padded(frame, 0).at(offset + channel * image.channel_stride, inside).load()
+            weight = frame.input(1).load((column * image.taps + tap) * width + channel % width)
+            again.value = x.cast(F32).multiply_add(weight.cast(F32), again.value)
+        total.value = k.lane_numbers(lanes).equal(lane).select(again.value.splat(lanes), total.value)
+    return run._replace(total=total.value)
