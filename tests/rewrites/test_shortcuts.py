@@ -1,4 +1,4 @@
-"""What the rewrites for masks, rotations and shuffles leave. The formulas in tests/layers check their answers."""
+"""What the rewrites for masks, norms and layouts leave. The formulas in tests/layers check their answers."""
 
 import math
 import random
@@ -9,9 +9,9 @@ import pytest
 import ulna
 from tests.layers.batch import Batch
 from tests.layers.cases.formulas import FORMULAS
-from tests.rewrites.test_idioms import graph_of
+from tests.rewrites.test_idioms import graph_of, kernels
 from ulna.graph import interpret
-from ulna.layers import Transpose
+from ulna.layers import FullyConnected, Softmax, Transpose
 from ulna.rewrites.shuffles import merge_shuffles
 
 
@@ -28,9 +28,28 @@ def test_a_band_is_computed_and_any_other_mask_is_held_once(name, masks):
     assert [x.shape for x in attention.node.inputs[3:]] == masks
 
 
-@pytest.mark.parametrize("name", ["rotary", "unfolded"])
+@pytest.mark.parametrize("name", ["rotary", "unfolded", "exported_group_norm"])
 def test_each_is_one_kernel(name):
     assert len(workloads(name)) == 1
+
+
+def normalized_heads(x, values, bias):
+    """Queries and keys with a norm of their own, as in Qwen3, and a bias that lies in another order, as in WavLM."""
+
+    def heads(seed):
+        weights = np.random.default_rng(seed).uniform(-1, 1, (32, 32))
+        y = x.apply(FullyConnected(), x.like(weights)).reshape(1, 6, 2, 16)
+        return (y * (y.unary("square").reduce("mean", -1) + 1e-5).unary("rsqrt")).transpose(0, 2, 1, 3) * 0.5
+
+    scores = heads(0) @ heads(1).transpose(0, 1, 3, 2) + bias.transpose(0, 2, 1, 3)
+    return scores.apply(Softmax()) @ values
+
+
+def test_attention_after_norms_of_its_heads_reads_float16():
+    graph = graph_of(normalized_heads, (1, 6, 32), (1, 2, 6, 16), (1, 6, 2, 6), dtype=np.float16)
+    assert kernels(graph, "opencl") == ["convolve", "rows", "rows", "attention"]
+    attention = ulna.optimize(graph, backends=["opencl"]).parts[0].workloads[-1]
+    assert [x.dtype for x in attention.node.inputs[:3]] == [np.float16] * 3
 
 
 def test_an_index_into_a_table_of_equal_rows_is_still_checked():

@@ -8,7 +8,7 @@ product, or the output of a layer that brings any value back into range. Weights
 Values are followed into and out of If and While. Whatever an earlier stage hands on is taken to be such a step.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -46,7 +46,9 @@ def _widened(layer: Layer) -> Layer:
 def _needing_headroom(graph: Graph) -> set[Value]:
     readers, large = graph.users(), handed_on(graph)
     sources = {x: x.info.name for x in large} | {x: node.name for node in graph.nodes for x in node.outputs}
-    activations, scores = _activations(graph), leading_to_softmax(graph)
+    scores = leading_to_softmax(graph)
+    scalings = [node for node in graph.nodes if _scales_for_scores(node, graph, readers, scores)]
+    activations = _activations(graph, set(scalings))
     free = (node for node in graph.nodes if activations.isdisjoint(node.outputs))
     steps = [node for node in free if _can_widen(node, sources) and node.output.dtype.kind == "f"]
     for node in _until_settled(steps, large):
@@ -56,14 +58,22 @@ def _needing_headroom(graph: Graph) -> set[Value]:
             large.update(node.outputs)
     terms = {node.output for node in steps if _is_term(node, readers[node.output], large)}
     # The scale of a query or a key is part of the scores, wherever it is written. What it scales is an activation.
-    for node in filter(scaled_down, graph.nodes):
-        later = readers[node.output]
-        is_inner = node.output not in graph.outputs.values()
-        if is_inner and all(
-            isinstance(own.layer, layers.MatrixProduct) and own.output in scores for own in later
-        ):
-            terms = terms - {*node.inputs} | {node.output}
+    for node in scalings:
+        terms = terms - {*node.inputs} | {node.output}
     return {x for x in large | terms if x.dtype == np.float16}
+
+
+def _scales_for_scores(
+    node: Node, graph: Graph, readers: Mapping[Value, list[Node]], scores: Collection[Value]
+) -> bool:
+    return (
+        scaled_down(node) is not None
+        and node.output not in graph.outputs.values()
+        and all(
+            isinstance(own.layer, layers.MatrixProduct) and own.output in scores
+            for own in readers[node.output]
+        )
+    )
 
 
 def _until_settled(nodes: Sequence[Node], *found: Collection[Value]) -> Iterator[Node]:
@@ -76,7 +86,7 @@ def _until_settled(nodes: Sequence[Node], *found: Collection[Value]) -> Iterator
             return
 
 
-def _activations(graph: Graph) -> set[Value]:
+def _activations(graph: Graph, scalings: Collection[Node]) -> set[Value]:
     """The tensors that keep their type.
 
     A product's inputs do, since it is fastest in float16. But it may be summing squares, as a local variance does, or
@@ -99,6 +109,8 @@ def _activations(graph: Graph) -> set[Value]:
         elif isinstance(inner_layer(node.layer), Product):
             others = {*node.inputs} - squares
             kept.update(others - totals if _multiplies_activations(node) else others)
+        elif node in scalings:
+            kept.update({*node.inputs} - squares - totals)
     return kept
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from ulna.core import Shape
 from ulna.graph import Graph, Layer, Node, Order, Value
 from ulna.graph.layer import stored_type
-from ulna.layers import FullyConnected, MatrixProduct, Reshape, Resize, Transpose
+from ulna.layers import FullyConnected, MatrixProduct, Reshape, Resize, Transpose, Unary
 from ulna.layers.elementwise import Elementwise
 from ulna.layers.movement import inverse
 from ulna.rewrites.rewriter import Rewriter, Rules
@@ -147,10 +147,12 @@ def _turns_product(r: Rewriter, node: Node, order: Order) -> bool:
         layer, source = r.producer(x, Layer) or (None, None)
         if source and steps and isinstance(layer, Elementwise):
             return any(y.shape == x.shape and is_product(y, steps - 1) for y in source.inputs)
-        return isinstance(layer, FullyConnected | MatrixProduct)
+        # A fully connected layer can itself take its rows in another order.
+        return isinstance(layer, MatrixProduct) or (isinstance(layer, FullyConnected) and moves_rows)
 
+    moves_rows = order[-1] != len(order) - 1
     whole = (x for x in node.inputs if x.shape == node.outputs[0].shape)
-    return order[-1] != len(order) - 1 and any(is_product(x, _MOST_STEPS) for x in whole)
+    return any(is_product(x, _MOST_STEPS) for x in whole)
 
 
 def _before_transpose(r: Rewriter, node: Node, order: Order) -> list[Value] | None:
@@ -167,6 +169,8 @@ def _before_transpose(r: Rewriter, node: Node, order: Order) -> list[Value] | No
 def _before_reshape(r: Rewriter, node: Node, reshape: Node) -> list[Value] | None:
     """The other inputs must be scalars, or vectors along a last axis that the reshape leaves alone."""
     source, operands = reshape.inputs[0], []
+    if node.layer == Unary("square") and source.shape[-1:] != reshape.output.shape[-1:]:
+        return None  # It is a norm's first step, and stays with the rows that are summed.
     for x in node.inputs:
         if x is reshape.output:
             operands.append(source)

@@ -157,6 +157,13 @@ def narrow_groups(given):
     return x.apply(layers.Convolution(1, "same", groups=12), _filters(x, 24, 3, 3, 4))
 
 
+def exported_group_norm(given):
+    x = given(2, 5, 7, 12).transpose(0, 3, 1, 2)
+    norm = layers.ChannelsFirst(layers.InstanceNormalization())
+    y = x.reshape(2, 3, -1).apply(norm, x.like([1, 2, 3]), x.like([9, 10, 11]))
+    return y.reshape(*x.shape).transpose(0, 2, 3, 1)
+
+
 def _attention(*sizes, **options):
     return lambda given: attention(given, *sizes, **options)
 
@@ -189,7 +196,10 @@ _ROWS = {
 }
 _NEIGHBORS = {
     build.__name__: build
-    for build in (shifted_windows, excited, patches, segmentation, rotary, unfolded, narrow_groups)
+    for build in (
+        *(shifted_windows, excited, patches, segmentation),
+        *(rotary, unfolded, narrow_groups, exported_group_norm),
+    )
 }
 FORMULAS = [
     Formula(f"{kind}-{name}", build, type)

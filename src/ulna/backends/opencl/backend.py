@@ -16,6 +16,7 @@ from ulna.core import DeviceError, Refusal
 from ulna.graph import Graph, Node
 from ulna.options import Options
 from ulna.rewrites import to_primitives
+from ulna.rewrites.group_norms import recognize_group_norms
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -77,6 +78,7 @@ class Opencl(Backend):
             raise refusal
         if not self.device.has_float64 and any(x.dtype == np.float64 for x in tensors):
             raise Refusal("type", f"{self.device.name} has no float64, which needs the extension cl_khr_fp64")
+        graph = recognize_group_norms(graph)
         lowered = to_primitives(graph, self.options.rounding, self.options.fast_math, whole_rows=False)
         return rewrite(lowered, self.options.fast_math, self.target)
 
