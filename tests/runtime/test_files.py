@@ -17,6 +17,7 @@ from tests.conftest import finish, start_python
 from tests.models import uniform, write_onnx
 from ulna.core import files, snapshot
 from ulna.runtime.source import opened
+from ulna.runtime.tracing import Trace
 
 WIDTH = 160
 """Enough for the weights to be kept in a file, and not in memory."""
@@ -96,11 +97,9 @@ def test_weights_that_only_a_later_run_needs_are_read_at_load(tmp_path):
 
 
 def test_the_cache_is_keyed_on_the_weights_that_were_read(tmp_path, empty_cache, monkeypatch):
-    path, compile_stage = export(tmp_path, 1), ulna.runtime.warm.compile_stage
+    path, variant = export(tmp_path, 1), Trace.variant
     with monkeypatch.context() as patch:
-        patch.setattr(
-            "ulna.runtime.warm.compile_stage", lambda *given: export(tmp_path, 2) and compile_stage(*given)
-        )
+        patch.setattr(Trace, "variant", lambda *given: export(tmp_path, 2) and variant(*given))
         assert weight_of(ulna.load(path, backends="cpu")) == 1
     assert weight_of(ulna.load(path, backends="cpu")) == 2
 
@@ -200,6 +199,7 @@ def test_weights_are_in_memory_once_and_clones_and_forks_share_them(tmp_path, em
         os.wait()
     """
     path = export(tmp_path, uniform(2560, 2560), width=2560)
-    ulna.load(path, backends="cpu", threads=1).close()
+    with ulna.load(path, backends="cpu", threads=1) as network:
+        network.prepare(shapes={"x": (1, 2560)})
     loaded, forked = map(int, finish(start_python(program, path)).split())
     assert 25 <= loaded < 38 and forked < 12

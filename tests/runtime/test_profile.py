@@ -4,7 +4,7 @@ import pytest
 
 import ulna
 from tests.models import DIGITS, convolutions, uniform, with_determinant
-from ulna.backends.cpu.program import Runner
+from ulna.backends.cpu.runner import Runner
 from ulna.store import events
 
 

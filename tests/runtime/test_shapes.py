@@ -4,9 +4,9 @@ import pytest
 
 import ulna
 from tests.models import convolutions, doubling, uniform, write_onnx
-from ulna.native import toolchain
 from ulna.native.memory import Constant
-from ulna.runtime import dispatch
+from ulna.runtime import variants
+from ulna.runtime.tracing import Trace
 
 ROWS = "(float[rows, 3] x) => (float[rows, 2] y) { y = MatMul(x, w) }"
 QUARTERS = "(float[n] x) => (float[4, m] y) { y = Reshape(x, shape) }"
@@ -25,7 +25,7 @@ def test_open_axes_follow_each_run(tmp_path):
             np.testing.assert_allclose(
                 network.run(uniform(rows, 3))["y"], uniform(rows, 3) @ uniform(3, 2), 1e-5
             )
-        with pytest.raises(ulna.InputError, match=r"takes float32 \[\?, 3\]"):
+        with pytest.raises(ulna.InputError, match=r"takes float32 \[rows, 3\]"):
             network.run(uniform(5, 4))
 
 
@@ -49,38 +49,39 @@ def test_a_model_that_cannot_take_a_size_of_one_waits_for_a_real_one(tmp_path):
     )
 
 
-def test_a_bounded_number_of_shapes_is_kept(monkeypatch):
-    monkeypatch.setattr(dispatch, "MOST_STAGES", 3)
-    network, compiled, compile = (
-        ulna.load(doubling(1, open_axes=[0]), backends=["cpu"]),
+def test_a_bounded_number_of_variants_is_kept(monkeypatch):
+    monkeypatch.setattr(variants, "MOST_VARIANTS", 3)
+    network, compiled, variant = (
+        ulna.load(doubling(1, open_axes=[0]), backends=["reference"]),
         [],
-        dispatch.stage_for,
+        Trace.variant,
     )
     monkeypatch.setattr(
-        dispatch, "stage_for", lambda *given: compiled.append(*given[1]["x"]) or compile(*given)
+        Trace,
+        "variant",
+        lambda trace, *given: compiled.append(*trace.assumptions.sizes) or variant(trace, *given),
     )
     network.prepare(uniform(2))
     assert compiled == [2]
     for size in (2, 1, 3, 2, 4, 2, 1):
         np.testing.assert_array_equal(network.run(uniform(size))["y"], 2 * uniform(size))
-    assert compiled == [2, 3, 4, 1]
+    assert compiled == [2, 1, 3, 4, 1]
 
 
-def test_a_new_shape_compiles_only_the_kernels_that_change(monkeypatch):
-    graph = doubling(1, 7, open_axes=[0])
-    graph.output(graph.add(ulna.layers.Unary("abs"), graph.input("fixed", (5,))), "z")
-    network, compiled, compile = ulna.load(graph, backends=["cpu"]), [], toolchain.object_file
-    monkeypatch.setattr(toolchain, "object_file", lambda *x, **y: compiled.append(1) or compile(*x, **y))
-    assert network.run({"x": uniform(143, 7), "fixed": [-1] * 5})["z"].sum() == 5
-    assert len(compiled) == 1
+def test_a_new_size_compiles_nothing(monkeypatch):
+    network = ulna.load(doubling(1, 7, open_axes=[0]), backends=["cpu"])
+    network.prepare(shapes={"x": (2, 7)})
+    monkeypatch.delattr(Trace, "variant")
+    for rows in 143, 3, 5:
+        np.testing.assert_array_equal(network.run(uniform(rows, 7))["y"], 2 * uniform(rows, 7))
 
 
 def test_a_run_does_not_evict_its_own_stages(monkeypatch, tmp_path):
-    monkeypatch.setattr(dispatch, "MOST_STAGES", 1)
+    monkeypatch.setattr(variants, "MOST_VARIANTS", 1)
     text = "(float[3] x) => (int64[2, n] y) { at = NonZero(x) y = NonZero(at) }"
     network = ulna.load(write_onnx(tmp_path / "model.onnx", text), backends=["reference"])
     first = network.run([1, 0, 2])["y"]
-    monkeypatch.delattr(dispatch, "compile_stage")
+    monkeypatch.delattr(Trace, "variant")
     np.testing.assert_array_equal(network.run([1, 0, 2])["y"], first)
 
 
@@ -89,6 +90,7 @@ def test_shapes_and_clones_share_their_weights():
         return sum(constant.block.nbytes for constant in Constant._held.values())
 
     network = ulna.load(convolutions(side=16, channels=64, depth=1, open_axes=[0, 1]), backends=["cpu"])
+    network.prepare(uniform(1, 16, 16, 64))
     before, twin = held(), network.clone()
     for each, shape in (network, (1, 24, 16, 64)), (twin, (2, 16, 16, 64)), (twin, (1, 40, 16, 64)):
         each.run(uniform(*shape))

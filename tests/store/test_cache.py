@@ -78,7 +78,7 @@ def test_a_warm_network_is_like_a_cold_one(shared, imports):
         lambda data: data + b"\0",
         lambda data: bytes(len(data)),
         lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:],
-        lambda data: data[:-300] + bytes([data[-300] ^ 128]) + data[-299:],
+        lambda data: data[:-30] + bytes([data[-30] ^ 128]) + data[-29:],
     ],
 )
 def test_a_damaged_entry_is_made_again(wanted, empty_cache, imports, damage):

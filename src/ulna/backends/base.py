@@ -46,7 +46,7 @@ class Part:
 
 
 class Executable(ABC):
-    """A part, configured once and from then on only executed. Its callers take turns."""
+    """A part, configured once and from then on only executed. Only one thread runs it at a time."""
 
     takes_device_arrays = False
     """Whether `run` also takes `pyopencl` arrays that were made with its backend's `command_queue`."""
@@ -54,6 +54,9 @@ class Executable(ABC):
     @abstractmethod
     def run(self, *arrays: Array) -> object:
         """Takes the part's inputs and then its outputs to fill, each dense and of the right shape and type."""
+
+    def resize(self, sizes: Sequence[int]) -> None:  # noqa: B027
+        """Gives the value of each symbol, for the runs that follow. See `Backend.takes_open_sizes`."""
 
     def profile(self, *arrays: Array) -> Sequence[tuple[int, int]] | None:
         """Runs, and gives each workload's start and end in nanoseconds, by the device's own clock.
@@ -78,6 +81,9 @@ class Backend(ABC):
     """If set, `lower` gives primitives, and the optimizer lays them out in an arena with this alignment."""
     interprets: ClassVar[bool] = False
     """Whether it runs the layers' definitions, so that the limits apply to the time and memory that those take."""
+
+    takes_open_sizes: ClassVar[bool] = False
+    """Whether shapes may hold a `Size`. If not, it only ever sees integers, and compiles for each shape."""
 
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options

@@ -1,10 +1,10 @@
-"""Data types, quantization, `TensorInfo`, errors and limits."""
+"""Data types, quantization, `TensorInfo`, open sizes, errors and limits."""
 
 from ulna.core.budget import reserve_table
 from ulna.core.errors import DeviceError, Error, InputError, ModelError, Refusal, UnsupportedError, require
 from ulna.core.limits import limits
+from ulna.core.multiples import ceil_divide, round_up
 from ulna.core.quantization import UNBOUNDED, Bounds, OutputStage, Quantization, Rounding
-from ulna.core.sizes import ceil_divide, round_up
 from ulna.core.tensor import TensorInfo
 from ulna.core.types import Array, Shape, arithmetic_type, is_float, normalize_axis
 

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ulna.core.budget import current_budget
 from ulna.core.errors import ModelError, require
@@ -32,6 +32,9 @@ class ModelFile:
     is_embedded = False
     """Whether it lies in a `.ulna` file. That must open for ever, so an importer may not refuse it for anything that
     the release which saved it let pass."""
+
+    parsed: Any = None
+    """What its importer has made of it, so that importing it again for other sizes does not parse it again."""
 
     def __init__(self, model: str | os.PathLike[str] | bytes) -> None:
         self.path = None if isinstance(model, bytes) else Path(model).absolute()
@@ -90,6 +93,7 @@ class ModelFile:
 
     def release(self) -> None:
         """Gives up the memory that reading the data took."""
+        self.parsed = None
         for snapshot in self.snapshot, *self.companions.values():
             snapshot.release()
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 _EXIT_PATIENCE_SECONDS = 10
+_PERIOD_RUNS, _LEAST_SHRUNK = 32, 1 << 19
 
 
 class Tenant(Protocol):
@@ -25,6 +26,9 @@ class Arena:
         self._allocate = allocate
         self._memory: Any = None
         self._needs: WeakKeyDictionary[Tenant, int] = WeakKeyDictionary()
+        self._recent = [0, 0]
+        """The most that a run with open sizes has needed, in the last period of runs and in this one."""
+        self._runs = 0
 
     def join(self, tenant: Tenant, nbytes: int) -> None:
         if self._memory is None or nbytes > self.nbytes:
@@ -32,13 +36,27 @@ class Arena:
         self._needs[tenant] = nbytes
         tenant.move_in(self._memory)
 
+    def follow(self, nbytes: int) -> None:
+        """Before each run of a tenant whose need changes with its sizes. It grows at once, and shrinks in time."""
+        self._runs += 1
+        if nbytes > self.nbytes:
+            self.acquire(nbytes + nbytes // 8)  # Sizes that creep up, as a cache's do, seldom move it.
+        if nbytes > self._recent[1]:
+            self._recent[1] = nbytes
+        if not self._runs % _PERIOD_RUNS:
+            if self.nbytes > 2 * max(_LEAST_SHRUNK, *self._recent, *self._needs.values()):
+                self.release()
+                self.acquire()
+            self._recent = [self._recent[1], nbytes]
+
     def leave(self, tenant: Tenant) -> None:
         self._needs.pop(tenant, None)
         if not self._needs:
+            self._recent = [0, 0]
             self.release()
 
     def acquire(self, least: int = 0) -> None:
-        nbytes = max(1, least, *self._needs.values())
+        nbytes = max(1, least, *self._recent, *self._needs.values())
         if nbytes > self.nbytes:
             self.release()
             self._memory, self.nbytes = self._allocate(nbytes), nbytes

@@ -8,21 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ulna.core.errors import require
+from ulna.core.errors import ModelError, require
 from ulna.core.limits import limits
 from ulna.core.quantization import Quantization
+from ulna.core.sizes import Size, is_open, simplified
 from ulna.core.types import Array, Shape, is_float
 
 
 @dataclass(frozen=True, init=False)
 class TensorInfo:
-    """A tensor's shape and type. The name and the open axes take no part in comparisons."""
+    """A tensor's shape and type. The names and the open axes take no part in comparisons."""
 
     shape: Shape
     dtype: np.dtype[Any]
     quantization: Quantization | None
     name: str = field(compare=False)
     open_axes: tuple[int, ...] = field(compare=False)
+    axis_names: tuple[str | None, ...] = field(compare=False)
+    """For each of `open_axes`, the file's name for it, or None."""
+    any_rank: bool = field(compare=False)
+    """Whether the file gives no shape at all, so that an array of any rank will do."""
 
     def __init__(
         self,
@@ -31,17 +36,23 @@ class TensorInfo:
         quantization: Quantization | None = None,
         name: str = "",
         open_axes: Iterable[int] = (),
+        axis_names: Iterable[str | None] = (),
+        any_rank: bool = False,
     ) -> None:
+        open_axes = tuple(open_axes)
         vars(self).update(
-            shape=tuple(map(int, shape)),
+            shape=tuple([simplified(size) if isinstance(size, Size) else int(size) for size in shape]),
             dtype=np.dtype(dtype),
             quantization=quantization,
             name=name,
-            open_axes=tuple(open_axes),
+            open_axes=open_axes,
+            axis_names=tuple(axis_names) or (None,) * len(open_axes),
+            any_rank=any_rank,
         )
-        require(min(self.shape, default=0) >= 0, f"the shape {list(self.shape)} has a negative size")
+        if not all(size >= 0 for size in self.shape):
+            raise ModelError(f"the shape {list(self.shape)} has a negative size")
         limits.check("rank", self.rank, "a tensor's rank")
-        extent = math.prod(filter(None, self.shape)) * self.dtype.itemsize
+        extent = math.prod(size for size in self.shape if size != 0) * self.dtype.itemsize
         limits.check("tensor_bytes", extent, "a tensor's size in bytes")
         if quantization:
             self._check(quantization)
@@ -59,8 +70,19 @@ class TensorInfo:
         )
 
     def __str__(self) -> str:
-        sizes = ("?" if axis in self.open_axes else str(size) for axis, size in enumerate(self.shape))
-        return f"{self.dtype} [{', '.join(sizes)}]"
+        names = {axis: name or "?" for axis, name in zip(self.open_axes, self.axis_names, strict=True)}
+        sizes = (names.get(axis, str(size)) for axis, size in enumerate(self.shape))
+        return f"{self.dtype} [{'...' if self.any_rank else ', '.join(sizes)}]"
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its shape has a `Size`, as it can only while a model is being compiled."""
+        return is_open(*self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no elements in any run."""
+        return 0 in self.shape
 
     @property
     def rank(self) -> int:
@@ -81,7 +103,10 @@ class TensorInfo:
         return TensorInfo(self.shape, dtype, quantization)
 
     def named(self, name: str, open_axes: Iterable[int] = ()) -> "TensorInfo":
-        return TensorInfo(self.shape, self.dtype, self.quantization, name, open_axes)
+        """The axes that stay open keep their names."""
+        open_axes, names = tuple(open_axes), dict(zip(self.open_axes, self.axis_names, strict=True))
+        kept = map(names.get, open_axes), self.any_rank and bool(open_axes)
+        return TensorInfo(self.shape, self.dtype, self.quantization, name, open_axes, *kept)
 
     def quantize(self, real: ArrayLike) -> Array:
         """Real values as this tensor stores them."""

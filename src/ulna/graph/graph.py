@@ -1,10 +1,10 @@
-"""A model as layers in the order they run, with every shape fixed."""
+"""A model as layers in the order they run, with a shape for every tensor."""
 
 import inspect
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,9 @@ from ulna.core import (
     require,
 )
 from ulna.core.budget import current_budget
+from ulna.core.sizes import as_size, hint, is_open, simplified
 from ulna.graph.layer import Layer, Movement, Types, as_tuple
+from ulna.graph.sizes import MOST_SIZES, Sizes, size_array, sizes_in
 from ulna.graph.work import work_of
 
 Shapes = Mapping[str, Sequence[int]]
@@ -37,6 +39,8 @@ class Value:
 
     info: TensorInfo
     constant: Array | None = None
+    sizes: Array | None = None
+    """Its elements as objects, if it is a small tensor that follows from the open sizes alone."""
 
     def __repr__(self) -> str:
         return f"<{'value' if self.constant is None else 'constant'} {self.info}>"
@@ -57,7 +61,7 @@ class Value:
     def is_repeated(self) -> bool:
         """Whether it is a constant that repeats its values along an axis, and holds them only once."""
         strides = () if self.constant is None else self.constant.strides
-        return any(size > 1 and not stride for size, stride in zip(self.shape, strides, strict=False))
+        return any(not stride and hint(size) > 1 for size, stride in zip(self.shape, strides, strict=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +84,27 @@ class Node:
     def types(self, rounding: Rounding = "float") -> Types:
         return Types(tuple(x.info for x in self.inputs), tuple(x.info for x in self.outputs), rounding)
 
+    @property
+    def folds(self) -> bool:
+        """Whether its outputs are the same in every run, and may become constants."""
+        return (
+            self.layer.foldable
+            and all(x.constant is not None for x in self.inputs)
+            and not (any(x.info.is_open for x in self.inputs + self.outputs) or sizes_in(self.layer))
+        )
+
+    def evaluate_sizes(self) -> Sequence[Array] | None:
+        """The outputs as arrays of sizes, if they follow from the open sizes alone."""
+        inputs = [x.constant if x.sizes is None else x.sizes for x in self.inputs]
+        if all(x.sizes is None for x in self.inputs) or any(x is None for x in inputs):
+            return None
+        for x in self.inputs + self.outputs:
+            if x.info.is_open or x.info.size > MOST_SIZES or x.info.quantization or x.dtype.kind not in "ib":
+                return None
+        if sizes_in(self.layer):
+            return None
+        return self.layer.evaluate_sizes(self.types(), [x for x in inputs if x is not None])
+
     def evaluate(self, inputs: Sequence[Array], rounding: Rounding = "float") -> Sequence[Array]:
         """The layer's definition, applied to stored values."""
         # NumPy sums in another order for unaligned weights, and where they lie in a file must not matter.
@@ -88,13 +113,13 @@ class Node:
             with np.errstate(all="ignore"):
                 return self.layer.evaluate_stored(self.types(rounding), inputs)
         except Error as error:
-            raise type(error)(f"{self}: {error}") from None
+            raise error.in_layer(self) from None
         except (TypeError, ValueError, OverflowError) as error:
             # Only by trying is it known what NumPy can make of text, or of one of `ml_dtypes`' narrow types.
             if any(x.dtype.hasobject for x in inputs):
-                raise InputError(f"{self}: it cannot take this text: {error}") from None
+                raise InputError(f"it cannot take this text: {error}").in_layer(self) from None
             if rare := [x.dtype for x in self.inputs + self.outputs if x.dtype.kind not in "biuf"]:
-                raise UnsupportedError(f"{self}: it cannot compute with {rare[0]}: {error}") from None
+                raise UnsupportedError(f"it cannot compute with {rare[0]}: {error}").in_layer(self) from None
             raise
 
 
@@ -102,8 +127,9 @@ class Node:
 class Remainder:
     """The rest of a model, whose shapes depend on values that are known only once it runs.
 
-    `resume` takes the values of the `deciders`, and gives the next graph. Deciders, and the inputs of
-    that graph, are found by name among the inputs and outputs of the graphs before it.
+    `resume` takes the values of the `deciders`, and gives the next graph. A decider may come as an array of sizes,
+    and that graph then serves all their values. Deciders, and the inputs of that graph, are found by name among the
+    inputs and outputs of the graphs before it.
     """
 
     deciders: tuple[str, ...]
@@ -121,7 +147,8 @@ class Graph:
         self.nodes: list[Node] = []
         self.states: dict[str, Array] = {}
         """Initial values. A state is an input that takes the output of the same name from the run before."""
-        self.open_output_axes: dict[str, tuple[int, ...]] = {}
+        self.open_output_axes: dict[str, dict[int, str | None]] = {}
+        """For each output, its open axes with their names."""
         self.remainder: Remainder | None = None
         self.source: Callable[[Shapes], Graph] | None = None
         """Imports the model again for other input shapes."""
@@ -139,10 +166,11 @@ class Graph:
         dtype: DTypeLike = np.float32,
         quantization: Quantization | None = None,
         open_axes: Sequence[int] = (),
+        axis_names: Sequence[str | None] = (),
     ) -> Value:
         require(name not in self.inputs, f"there are two inputs named {name!r}")
         try:
-            info = TensorInfo(map(operator.index, shape), dtype, quantization, name, open_axes)
+            info = TensorInfo(map(as_size, shape), dtype, quantization, name, open_axes, axis_names)
         except (TypeError, AttributeError) as error:
             raise ModelError(
                 f"input {name!r} is not understood ({error}); it takes a shape of whole numbers, and open_axes "
@@ -151,6 +179,7 @@ class Graph:
         require(
             {*open_axes} <= {*range(info.rank)}, f"the open axes {list(open_axes)} are not all axes of {info}"
         )
+        require(len(info.axis_names) == len(open_axes), f"input {name!r} needs a name for each open axis")
         self.inputs[name] = Value(info)
         return self.inputs[name]
 
@@ -160,6 +189,15 @@ class Graph:
         array = array.astype(np.float32) if array.dtype == np.float64 and not typed else array
         return Value(TensorInfo(array.shape, array.dtype, quantization), array)
 
+    def sizes(self, values: Iterable[int], shape: Shape, dtype: DTypeLike) -> Value:
+        """A tensor of integers, of which some may be open sizes. If none is, it is a constant."""
+        layer = Sizes(tuple(map(simplified, values)), shape, np.dtype(dtype))
+        if not is_open(*layer.values):
+            return self.constant(np.array(layer.values, object).reshape(shape).astype(dtype))
+        output = Value(layer.infer(), sizes=size_array(layer.values, shape))
+        self.nodes.append(Node(layer, (), (output,), f"Sizes_{len(self.nodes)}"))
+        return output
+
     def state(self, name: str, initial: Array, quantization: Quantization | None = None) -> Value:
         """A tensor that carries over between runs. `output(value, name)` sets what the next run sees."""
         value = self.input(name, initial.shape, initial.dtype, quantization)
@@ -167,7 +205,13 @@ class Graph:
         self.outputs[name] = value
         return value
 
-    def output(self, value: Value, name: str = "output", open_axes: Sequence[int] = ()) -> None:
+    def output(
+        self,
+        value: Value,
+        name: str = "output",
+        open_axes: Sequence[int] = (),
+        axis_names: Sequence[str | None] = (),
+    ) -> None:
         require(isinstance(value, Value), f"output takes a value and then its name, not {value!r}")
         self.source = None  # The file no longer describes the graph.
         if name in self.states:
@@ -176,7 +220,7 @@ class Graph:
         else:
             require(name not in self.outputs, f"there are two outputs named {name!r}")
         self.outputs[name] = value
-        self.open_output_axes[name] = tuple(open_axes)
+        self.open_output_axes[name] = dict(zip_longest(open_axes, axis_names))
 
     def add(
         self,
@@ -210,7 +254,7 @@ class Graph:
             for position, (info, choice) in enumerate(zip(infos, stored, strict=False)):
                 infos[position] = _stored_as(layer, info, *choice) if choice else info
         except Error as error:
-            raise type(error)(f"layer {name!r} ({layer.kind}): {error}") from None
+            raise error.in_layer(f"layer {name!r} ({layer.kind})") from None
         node = Node(layer, values, tuple(map(Value, infos)), name)
         results = self.append(node)
         if _has_left_range(node, results):
@@ -220,9 +264,12 @@ class Graph:
 
     def append(self, node: Node, rounding: Rounding = "float") -> tuple[Value, ...]:
         """Adds a node that is already validated, or folds it."""
-        constants = [x.constant for x in node.inputs if x.constant is not None]
-        if node.layer.foldable and len(constants) == len(node.inputs):
+        if node.folds:
+            constants = [np.asarray(x.constant) for x in node.inputs]
             return tuple(map(Value, (x.info for x in node.outputs), self._fold(node, constants, rounding)))
+        if (results := node.evaluate_sizes()) is not None:
+            pairs = zip(results, node.outputs, strict=True)
+            return tuple(self.sizes(_elements(x), y.shape, y.dtype) for x, y in pairs)
         self.nodes.append(node)
         return node.outputs
 
@@ -259,8 +306,8 @@ class Graph:
         """With each layer added again, as it is."""
         graph, new = Graph(), {}
         for name, x in self.inputs.items():
-            open_axes = () if name in shapes else x.info.open_axes
-            new[x] = graph.input(name, shapes.get(name, x.shape), x.dtype, x.info.quantization, open_axes)
+            axes = () if name in shapes else (x.info.open_axes, x.info.axis_names)
+            new[x] = graph.input(name, shapes.get(name, x.shape), x.dtype, x.info.quantization, *axes)
         for node in self.nodes:
             inputs = (new.get(x, x) for x in node.inputs)
             stored = [(x.dtype, x.info.quantization) for x in node.outputs]
@@ -268,7 +315,8 @@ class Graph:
             new.update(zip(node.outputs, outputs, strict=True))
         graph.states = dict(self.states)
         for name, x in self.outputs.items():
-            graph.output(new.get(x, x), name, self.open_output_axes.get(name, ()))
+            named = self.open_output_axes.get(name, {})
+            graph.output(new.get(x, x), name, list(named), list(named.values()))
         return graph
 
     def require_self_contained(self) -> None:
@@ -298,6 +346,11 @@ class Graph:
                 graph.nodes.append(node)
         graph.nodes.reverse()
         return graph
+
+
+def _elements(x: Any) -> list[Any]:
+    """NumPy gives a result with no axes as the element itself."""
+    return x.ravel().tolist() if isinstance(x, np.ndarray | np.generic) else [x]
 
 
 def _has_left_range(node: Node, results: Sequence[Value]) -> bool:

@@ -65,6 +65,10 @@ class Layer:
         results = self.evaluate(*map(TensorInfo.dequantize, types.inputs, inputs))
         return [info.quantize(x) for info, x in zip(types.outputs, as_tuple(results), strict=True)]
 
+    def evaluate_sizes(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        """The definition on small tensors of sizes, which come as arrays of objects. None leaves it to a kernel."""
+        return None
+
     def transposed(self, order: Order) -> "Layer | None":
         """The layer that does the same before `Transpose(order)` as this one does after it, if any.
 
@@ -87,6 +91,13 @@ class Movement(Layer):
         if self.only_copies(types):
             return [np.asarray(x) for x in as_tuple(self.evaluate(*inputs))]
         return super().evaluate_stored(types, inputs)
+
+    def evaluate_sizes(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        moved = self.moved(range(len(inputs)))
+        if any(x.dtype.hasobject and at not in moved for at, x in enumerate(inputs)):
+            return None
+        results = self.evaluate(*(x.astype(object) if at in moved else x for at, x in enumerate(inputs)))
+        return as_tuple(results)
 
 
 def stored_type(info: TensorInfo) -> object:

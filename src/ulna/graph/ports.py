@@ -36,9 +36,10 @@ def inputs_of(graph: Graph) -> tuple[TensorInfo, ...]:
 def outputs_of(graph: Graph) -> tuple[TensorInfo, ...]:
     """Those that it gives a caller, or else its remainder."""
     return tuple(
-        x.info.named(name, graph.open_output_axes.get(name, ()))
+        TensorInfo(x.shape, x.dtype, x.info.quantization, name, axes, axes.values())
         for name, x in graph.outputs.items()
         if name not in graph.states
+        for axes in [graph.open_output_axes.get(name, {})]
     )
 
 

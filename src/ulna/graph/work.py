@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import singledispatch
+from functools import reduce, singledispatch
 
 from ulna.core import limits
 from ulna.core.budget import BYTES_TO_COMPUTE
+from ulna.core.sizes import maximum
 from ulna.graph.layer import Layer, Movement, Types
 
 
@@ -42,7 +43,7 @@ def work_of(layer: Layer, types: Types) -> Work:
     sizes = [x.size for x in types.inputs + types.outputs]
     if isinstance(layer, Movement) and layer.only_copies(types):
         return Work(sum(x.size for x in types.outputs), 0)
-    return Work(sum(sizes), max(sizes, default=0))
+    return Work(sum(sizes), reduce(maximum, sizes, 0))
 
 
 @dataclass

@@ -1,9 +1,11 @@
-"""Model files to graphs. Each format is a package with `read(file, shapes, signature) -> Graph`."""
+"""Model files to graphs. Each format is a package with a `read` and a `declared_inputs` like those here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from typing import Any
 
-from ulna.core import InputError, ModelError
+from ulna.core import InputError, ModelError, TensorInfo
 from ulna.core.budget import one_budget
 from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
@@ -26,12 +28,23 @@ class Original:
 @delaying_forks()
 def read(file: ModelFile, shapes: Shapes | None = None, signature: str | None = None) -> Graph:
     """Imports a model for these input shapes, or else for the file's own."""
+    graph: Graph = _format(file, signature).read(file, shapes or {}, signature)
+    graph.source = Original(file, signature)
+    return graph
+
+
+@one_budget()
+@delaying_forks()
+def declared_inputs(file: ModelFile, signature: str | None) -> Sequence[TensorInfo]:
+    """A model's inputs as its file gives them. It translates nothing."""
+    return _format(file, signature).declared_inputs(file, signature)
+
+
+def _format(file: ModelFile, signature: str | None) -> Any:
     kind = format_of(file)
     if signature is not None and kind != "tflite":
         raise InputError(f"{file.name} is not a TFLite model, so it has no signatures; leave signature out")
-    graph: Graph = import_module(f"ulna.importers.{kind}").read(file, shapes or {}, signature)
-    graph.source = Original(file, signature)
-    return graph
+    return import_module(f"ulna.importers.{kind}")
 
 
 @one_budget()

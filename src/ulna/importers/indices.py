@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from ulna.core import Shape, require
 from ulna.layers import Slice
+from ulna.layers.movement import Stretch
 
 T = TypeVar("T")
 Entry = int | slice | EllipsisType | None
@@ -24,13 +25,13 @@ def resolve(shape: Shape, index: Index) -> tuple[Slice | None, Shape]:
         axis = len(slices)
         if isinstance(entry, slice):
             require(entry.step != 0, "a step is 0")
-            sizes.append(len(range(shape[axis])[entry]))
+            sizes.append(Stretch.of(shape[axis], entry).count)
             slices.append(entry)
         else:
             require(
                 -shape[axis] <= entry < shape[axis], f"index {entry} is outside axis {axis} of {list(shape)}"
             )
-            slices.append(slice(entry, entry + 1 or None))
+            slices.append(slice(entry, entry + 1 if entry >= 0 or entry < -1 else None))
     layer = Slice.of(shape, *slices)
     return None if layer == Slice.of(shape) else layer, tuple(sizes)
 

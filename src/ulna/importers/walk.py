@@ -8,6 +8,7 @@ import numpy as np
 
 from ulna.core import Array, Error, InputError, ModelError, TensorInfo, UnsupportedError, require
 from ulna.core.budget import one_budget
+from ulna.core.sizes import working_on
 from ulna.graph import Graph, Remainder, Shapes, Value
 from ulna.graph.ports import handover_name
 from ulna.layers import Cast
@@ -63,13 +64,9 @@ def declare_inputs(graph: Graph, declared: Sequence[TensorInfo], shapes: Shapes)
         if name not in names:
             raise InputError(f"a shape is given for {name!r}, but the model's inputs are {names}")
     return [
-        graph.input(
-            x.name,
-            shapes.get(x.name, x.shape),
-            x.dtype,
-            x.quantization,
-            () if x.name in shapes else x.open_axes,
-        )
+        graph.input(x.name, shapes[x.name], x.dtype, x.quantization)
+        if x.name in shapes
+        else graph.input(x.name, x.shape, x.dtype, x.quantization, x.open_axes, x.axis_names)
         for x in declared
     ]
 
@@ -115,19 +112,18 @@ def walk_model(
             return _await_shapes(graph, _declared(graph, outputs), error)
     _refuse(refusals)
     for key, info in outputs:
-        graph.output(scope[key], info.name, info.open_axes)
+        graph.output(scope[key], info.name, info.open_axes, info.axis_names)
     return graph.derive(graph.nodes)
 
 
 def _translate(scope: Scope, operator: Operator) -> Sequence[Operator]:
     """The layers that the operator adds take its name, unless they redo the work of an earlier one."""
     nodes, first = scope.graph.nodes, len(scope.graph.nodes)
+    working_on(operator)
     try:
         return operator.translate(scope) or ()
     except Error as error:
-        # Drop the layer's own made-up name in favor of the operator's.
-        reason = str(error).split("): ", 1)[-1] if str(error).startswith("layer ") else error
-        raise type(error)(f"{operator}: {reason}") from None
+        raise error.in_layer(operator) from None  # In place of a layer's name, which Ulna made up.
     finally:
         nodes[first:] = [
             replace(node, name=node.origins[0].name if node.origins else operator.name, origins=())
@@ -160,7 +156,7 @@ def _pause(
     require(set(deciders) <= set(needed), f"{rest[0]}: its shapes depend on values that it computes")
     names = {value: name for name, value in graph.inputs.items() if name not in graph.states}
     for value in needed:
-        if value.constant is None and value not in names:
+        if value.constant is None and value not in names and (value.sizes is None or value in deciders):
             names[value] = name = handover_name(stage, len(names))
             # It may be a square or a sum, which float16 cannot hold.
             widens = value.dtype == np.float16 and value not in deciders
@@ -177,10 +173,13 @@ def _pause(
             x = following.input(name, value.shape, dtype, value.info.quantization)
             return x if dtype == value.dtype else following.add(Cast(value.dtype), x, name=name)
 
-        carried = {
-            value: following.constant(known[name].copy(), value.info.quantization)
-            if value in deciders
-            else taken(value, name)
+        def decided(value: Value, array: Array) -> Value:
+            if array.dtype.hasobject and value.dtype.kind in "iub":
+                return following.sizes(array.flat, array.shape, value.dtype)
+            return following.constant(array.copy(), value.info.quantization)
+
+        carried = {x: decided(x, x.sizes) for x in needed if x.sizes is not None} | {
+            value: decided(value, known[name]) if value in deciders else taken(value, name)
             for value, name in names.items()
             if value in needed
         }

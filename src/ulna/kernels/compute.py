@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ulna.core import ceil_divide
-from ulna.kernels.evaluator import Evaluator, is_contiguous
+from ulna.core.sizes import hint, is_open, known
+from ulna.kernels.evaluator import Evaluator, is_contiguous, lanes_within
 from ulna.kernels.formula import Formula, uses
 from ulna.kernels.frame import Frame
 from ulna.loops import BOOL, INDEX, Index, Register, zipped
@@ -33,11 +34,13 @@ def compute(frame: Frame) -> None:
     elif any(last not in part.axes for part in formula.value.find("reduce")):
         run = last.extent  # What is the same for the whole row should be computed only once.
     else:
-        work = math.prod(part.args[0].extent for part in formula.value.find("reduce")[:2])
+        work = math.prod(hint(part.args[0].extent) for part in formula.value.find("reduce")[:2])
         run = lanes * max(1, _TASK_ELEMENTS // (work * lanes))
-    runs = ceil_divide(last.extent, run)
+    runs = 1 if run == last.extent else ceil_divide(last.extent, run)
     # Short rows are taken several to a task.
-    middle = [outer.pop()] if frame.whole_rows and len(outer) > 1 and last.extent * 8 <= run else []
+    middle = (
+        [outer.pop()] if frame.whole_rows and len(outer) > 1 and hint(last.extent) * 8 <= hint(run) else []
+    )
     with frame.tasks(math.prod(own.extent for own in outer) * runs) as task:
         evaluator = formula.at(task // runs, outer)
         evaluator.hoist(formula.value)
@@ -52,11 +55,14 @@ def _run(
 ) -> None:
     """Up to `run` elements of a row. At the row's end, a narrower vector may overlap the one before."""
     k = evaluator.k
-    start, whole = k.index(start), last.extent - last.extent % lanes
-    stop = whole if run >= last.extent else (start + run).minimum(whole)
-    with k.loop(stop, start, lanes) as index:
+    start, extent = k.index(start), k.index(last.extent)
+    whole = extent - extent % lanes
+    with k.loop(whole if known(last.extent, run) else (start + run).minimum(whole), start, lanes) as index:
         store(evaluator.bind(last, index, lanes))
-    if rest := last.extent - whole:
+    if is_open(last.extent) and lanes > 1:
+        with k.when((whole < extent) & (start + run >= extent)):
+            store(evaluator.bind(last, whole, lanes, extent - whole))
+    elif rest := last.extent % lanes:
         rest = 1 << (rest - 1).bit_length() if evaluator.frame.whole_rows else rest
         with k.when(start + run >= last.extent):
             store(evaluator.bind(last, k.index(last.extent - rest), rest))
@@ -67,28 +73,34 @@ def _interleaves(formula: Formula, along: Axis, last: Axis) -> bool:
     offsets, elsewhere = uses(formula.value)
     address = formula.address.linear()[0]
     return (
-        last.extent <= _MOST_INTERLEAVED < along.extent
+        _is_short(last.extent)
+        and hint(along.extent) > _MOST_INTERLEAVED
         and (address.get(along), address.get(last)) == (last.extent, 1)
         and along not in elsewhere
-        and all(abs(offset.get(along, 0)) <= _MOST_INTERLEAVED for offset in offsets)
+        and all(_is_short(offset.get(along, 0)) for offset in offsets)
     )
+
+
+def _is_short(stride: int) -> bool:
+    return not is_open(stride) and abs(stride) <= _MOST_INTERLEAVED
 
 
 def _store_interleaved(formula: Formula, short: Axis, evaluator: Evaluator) -> None:
     each = [evaluator.bind(short, evaluator.k.index(index)) for index in range(short.extent)]
     planes = [own(formula.value).splat(evaluator.lanes) for own in each]
-    formula.frame.output().store(each[0].strided(formula.address)[0], zipped(planes))
+    count = None if evaluator.count is None else evaluator.count * short.extent
+    formula.frame.output().store(each[0].strided(formula.address)[0], zipped(planes), count=count)
 
 
 def _read_along(formula: Formula, outer: Sequence[Axis], last: Axis) -> Axis | None:
     """The axis along which the inputs are dense, if it is not the output's last."""
     offsets, elsewhere = uses(formula.value)
-    if last.extent < SQUARE or formula.value.find("reduce"):
+    if hint(last.extent) < SQUARE or formula.value.find("reduce"):
         return None
-    scattered = [offset for offset in offsets if abs(offset.get(last, 0)) > _MOST_INTERLEAVED]
+    scattered = [offset for offset in offsets if not _is_short(offset.get(last, 0))]
     for own in outer:
         if (
-            own.extent >= SQUARE
+            hint(own.extent) >= SQUARE
             and own not in elsewhere
             and any(offset.get(own) == 1 for offset in scattered)
         ):
@@ -97,21 +109,34 @@ def _read_along(formula: Formula, outer: Sequence[Axis], last: Axis) -> Axis | N
 
 
 def _transpose(formula: Formula, outer: Sequence[Axis], across: Axis, last: Axis) -> None:
-    """Computes a square with vectors `across`, and turns it in registers. The last squares overlap the others."""
-    frame, bands = formula.frame, ceil_divide(across.extent, SQUARE)
-    with (
-        frame.tasks(math.prod(own.extent for own in outer) * bands) as task,
-        frame.k.loop(last.extent, step=SQUARE) as index,
-    ):
-        evaluator = formula.at(task // bands, outer)
-        top = (task % bands * SQUARE).minimum(across.extent - SQUARE)
-        left = index.minimum(last.extent - SQUARE)
+    """A task is a band of squares. Where an open axis is shorter than their side, it goes element by element."""
+    k, bands = formula.frame.k, ceil_divide(across.extent, SQUARE)
+    with formula.frame.tasks(math.prod(own.extent for own in outer) * bands) as task:
+        evaluator, top = formula.at(task // bands, outer), task % bands * SQUARE
+        if not is_open(across.extent, last.extent):
+            _squares(formula, evaluator, across, last, top)
+            return
+        with k.when(k.index(across.extent).minimum(last.extent) >= SQUARE):
+            _squares(formula, evaluator, across, last, top)
+        with (
+            k.otherwise(),
+            k.loop((top + SQUARE).minimum(across.extent), top) as row,
+            k.loop(last.extent) as index,
+        ):
+            formula.store(evaluator.bind(across, row).bind(last, index))
+
+
+def _squares(formula: Formula, evaluator: Evaluator, across: Axis, last: Axis, top: Register) -> None:
+    """Computes each with vectors `across`, and turns it in registers. The last squares overlap the others."""
+    top = top.minimum(evaluator.k.index(across.extent) - SQUARE)
+    with evaluator.k.loop(last.extent, step=SQUARE) as index:
+        left = index.minimum(evaluator.k.index(last.extent) - SQUARE)
         square = [
             evaluator.bind(last, left + j).bind(across, top, SQUARE)(formula.value) for j in range(SQUARE)
         ]
         for i, row in enumerate(transposed(square)):
-            start, stride = evaluator.bind(across, top + i).bind(last, left, SQUARE).strided(formula.address)
-            frame.output().store(start, row, stride)
+            line = evaluator.bind(across, top + i).bind(last, left, SQUARE)
+            line.store(formula.frame.output(), formula.address, row)
 
 
 def transposed(square: Sequence[Register]) -> Sequence[Register]:
@@ -134,7 +159,7 @@ def _lanes(formula: Formula, last: Axis) -> int:
         own, term = part.args
         if (
             last in part.axes
-            and own.extent >= 8
+            and hint(own.extent) >= 8
             and is_contiguous(term, own)
             and not is_contiguous(term, last)
         ):
@@ -143,4 +168,4 @@ def _lanes(formula: Formula, last: Axis) -> int:
         part.type for part in formula.value.walk() if last in part.axes and part.type not in (BOOL, INDEX)
     ]
     widest = max(varying, key=lambda type: type.bits, default=formula.value.type)
-    return min(formula.frame.lanes(widest), 1 << last.extent.bit_length() - 1)
+    return lanes_within(last.extent, formula.frame.lanes(widest))

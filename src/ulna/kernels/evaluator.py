@@ -1,12 +1,13 @@
 """Writes the instructions of an expression, with vectors along one axis."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import reduce
 
+from ulna.core.sizes import is_open, known
 from ulna.kernels.frame import Frame
-from ulna.loops import BOOL, F32, I32, I64, INDEX, Register
+from ulna.loops import BOOL, F32, I32, I64, INDEX, Number, Pointer, Register
 from ulna.primitives import Axis, Expression
 from ulna.primitives.expression import identity, saturate
 
@@ -29,6 +30,11 @@ def fold(function: str, x: Register) -> Register:
     return reduce(combine, left_over, x)
 
 
+def lanes_within(extent: int, most: int) -> int:
+    """The widest vector that an axis fills. An open one takes the widest of all, and ends with a part of one."""
+    return most if is_open(extent) else min(most, 1 << extent.bit_length() - 1)
+
+
 def is_contiguous(expression: Expression, axis: Axis) -> bool:
     """Whether the reads that depend on the axis all take neighboring elements along it."""
     for read in expression.find("read"):
@@ -44,18 +50,48 @@ class Evaluator:
     def __init__(self, frame: Frame) -> None:
         self.frame, self.k = frame, frame.k
         self.lanes = 1
+        self.count: Register | None = None
+        """At the end of an open axis, how many of the lanes exist. The others repeat the first, so they read safely."""
         self._vector: Axis | None = None
         self._indices: dict[Axis, Register] = {}
         self._values: dict[Expression, Register] = {}
         self._unrolled = 1
 
-    def bind(self, axis: Axis, index: Register, lanes: int = 1) -> "Evaluator":
+    def bind(self, axis: Axis, index: Register, lanes: int = 1, count: Register | None = None) -> "Evaluator":
         """With more than one lane, what depends on this axis becomes a vector from `index` on."""
         inner = copy(self)
         inner._indices, inner._values = {**self._indices, axis: index}, dict(self._values)
         if lanes > 1:
-            inner.lanes, inner._vector = lanes, axis
+            inner.lanes, inner._vector, inner.count = lanes, axis, count
         return inner
+
+    def vectors(self, axis: Axis, lanes: int) -> Iterator["Evaluator"]:
+        """Within a loop over the axis's whole vectors, and then for what is left over."""
+        extent = self.k.index(axis.extent)
+        whole = extent - extent % lanes
+        with self.k.loop(whole, step=lanes) as index:
+            yield self.bind(axis, index, lanes)
+        if not is_open(axis.extent):
+            if rest := axis.extent % lanes:
+                yield self.bind(axis, whole, rest)
+        elif lanes > 1:
+            with self.k.when(whole < extent):
+                yield self.bind(axis, whole, lanes, extent - whole)
+
+    def index(self, axis: Axis) -> Register:
+        """Where an axis stands, in the first lane."""
+        return self._indices[axis]
+
+    def padded(self, x: Register, lanes: int, filler: Number) -> Register:
+        """One of its vectors with that many lanes, and the filler in those that do not exist."""
+        if self.count is None and x.lanes == lanes:
+            return x
+        exists = self.k.lane_numbers(lanes) < (x.lanes if self.count is None else self.count)
+        return exists.select(x.widened(lanes), filler)
+
+    def store(self, pointer: Pointer, offset: Expression, x: Register) -> None:
+        start, stride = self.strided(offset)
+        pointer.store(start, x.splat(self.lanes), stride, self.count)
 
     def provide(self, expression: Expression, value: Register) -> None:
         self._values[expression] = value
@@ -111,13 +147,20 @@ class Evaluator:
     def _literal(self, part: Expression) -> Register:
         return self.k.literal(part.data, part.type)
 
+    _size = _literal
+
     def _axis(self, part: Expression) -> Register:
         index = self._indices[part]
-        return index + self.k.lane_numbers(self.lanes) if part is self._vector else index
+        return (
+            index + self.padded(self.k.lane_numbers(self.lanes), self.lanes, 0)
+            if part is self._vector
+            else index
+        )
 
     def _read(self, part: Expression) -> Register:
         start, stride = self.strided(part.args[0])
-        return self.frame.tensor(part.data).load(start, self.lanes if stride else 1, stride or 1)
+        tensor = self.frame.tensor(part.data)
+        return tensor.load(start) if stride == 0 else tensor.load(start, self.lanes, stride, self.count)
 
     def _function(self, part: Expression) -> Register:
         quicker = self.frame.functions.get(part.data)
@@ -149,21 +192,28 @@ class Evaluator:
         if self._vector in part.axes or not is_contiguous(term, axis):
             lanes, step = self.lanes if self._vector in part.axes else 1, 1
         else:
-            lanes = step = min(self.frame.lanes(term.type), 1 << axis.extent.bit_length() - 1)
-        if step == 1 and self._unrolled * axis.extent <= _MOST_UNROLLED:
+            lanes = step = lanes_within(axis.extent, self.frame.lanes(term.type))
+        if step == 1 and known(self._unrolled * axis.extent, _MOST_UNROLLED):
             copies = [self.bind(axis, self.k.index(index)) for index in range(axis.extent)]
             for inner in copies:
                 inner._unrolled *= axis.extent
             return reduce(combine, (inner(term) for inner in copies))
-        total = self.k.variable(self.k.literal(identity(part.data, part.type), part.type, lanes))
-        whole = axis.extent - axis.extent % step
-        with self.k.loop(whole, step=step) as index:
-            total.value = combine(total.value, self.bind(axis, index, step)(term))
+        start = identity(part.data, part.type)
+        total = self.k.variable(self.k.literal(start, part.type, lanes))
         if step == 1:
+            with self.k.loop(axis.extent) as index:
+                total.value = combine(total.value, self.bind(axis, index)(term))
             return total.value
-        result = fold(part.data, total.value)
-        if rest := axis.extent - whole:
-            result = combine(
-                result, fold(part.data, self.bind(axis, self.k.index(whole), rest)(term).splat(rest))
-            )
-        return result
+        rest = []
+        for inner in self._without_vector().vectors(axis, step):
+            terms = inner(term).splat(inner.lanes)
+            if inner.lanes < step:
+                rest.append(fold(part.data, terms))
+            else:
+                total.value = combine(total.value, inner.padded(terms, step, start))
+        return reduce(combine, rest, fold(part.data, total.value))
+
+    def _without_vector(self) -> "Evaluator":
+        scalar = copy(self)
+        scalar.lanes, scalar._vector, scalar.count = 1, None, None
+        return scalar

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from ulna.core.sizes import hint
 from ulna.kernels.evaluator import Evaluator
 from ulna.kernels.frame import Frame, unravel
 from ulna.loops import F32, I32, INDEX, Index, Register
@@ -55,8 +56,7 @@ class Formula:
         return evaluator
 
     def store(self, evaluator: Evaluator) -> None:
-        start, stride = evaluator.strided(self.address)
-        self.frame.output().store(start, evaluator(self.value).splat(evaluator.lanes), stride)
+        evaluator.store(self.frame.output(), self.address, evaluator(self.value))
 
 
 class Epilogue:
@@ -67,22 +67,24 @@ class Epilogue:
         self._exact = frame.node.inputs[0].dtype.kind != "f"
         self.rows = math.prod(frame.node.output.shape[:-1])
 
-    def store(self, row: Index, column: Index, total: Register) -> None:
-        """`total` holds neighboring columns, from `column` on, which must all exist.
+    def store(self, row: Index, column: Index, total: Register, count: Register | None = None) -> None:
+        """`total` holds neighboring columns, from `column` on. They must all exist, or else the first `count`.
 
         Integer sums may come as floats, if those hold them exactly.
         """
-        self._formula.store(self._evaluator(row, column, total))
+        self._formula.store(self._evaluator(row, column, total, count))
 
     def finish(self, row: Index, column: Index, total: Register) -> tuple[Register, Register]:
         """What `store` would store, and its offset in an output with dense rows."""
         formula, evaluator = self._formula, self._evaluator(row, column, total)
         return evaluator(formula.value).splat(total.lanes), evaluator.strided(formula.address)[0]
 
-    def _evaluator(self, row: Index, column: Index, total: Register) -> Evaluator:
+    def _evaluator(
+        self, row: Index, column: Index, total: Register, count: Register | None = None
+    ) -> Evaluator:
         formula, k = self._formula, total.kernel
         *leading, last = formula.axes
-        evaluator = formula.at(k.index(row), leading).bind(last, k.index(column), total.lanes)
+        evaluator = formula.at(k.index(row), leading).bind(last, k.index(column), total.lanes, count)
         evaluator.provide(sums(total.type), total)
         if total.type == F32 and self._exact:
             evaluator.provide(sums(I32).cast(F32), total)
@@ -101,7 +103,7 @@ class Epilogue:
         for offset, pointer, view in [*places, (formula.address, frame.output(), frame.outputs[0])]:
             terms = offset.linear()[0]
             if (
-                view.buffer.nbytes >= least_bytes
+                hint(view.buffer.nbytes) >= least_bytes
                 and terms.get(last) == 1
                 and all(term.op == "axis" for term in terms)
             ):
@@ -138,12 +140,19 @@ class Scores:
             factor, part = factor * part.args[1].known, part.args[0]
         return factor if part is sums(F32) and 2.0**-20 < factor < 2.0**20 else None
 
-    def at(self, number: Register, row: Register, key: Register, products: Register) -> Register:
-        """In the matrix with that number. `products` holds neighboring keys, which must all exist."""
+    def at(
+        self,
+        number: Register,
+        row: Register,
+        key: Register,
+        products: Register,
+        count: Register | None = None,
+    ) -> Register:
+        """In the matrix with that number. `products` holds neighboring keys: all must exist, or the first `count`."""
         evaluator, (*batch, rows, keys) = Evaluator(self._frame), self._axes
         for own, index in zip(batch, unravel(number, [own.extent for own in batch]), strict=True):
             evaluator = evaluator.bind(own, index)
-        evaluator = evaluator.bind(rows, row).bind(keys, key, products.lanes)
+        evaluator = evaluator.bind(rows, row).bind(keys, key, products.lanes, count)
         evaluator.provide(sums(F32), products)
         return evaluator(self._value).splat(products.lanes)
 

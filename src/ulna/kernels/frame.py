@@ -16,11 +16,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Argument:
-    """A kernel's memory, named by role so that one kernel serves all the nodes that are alike."""
+    """A kernel's memory or open size, named by role so that one kernel serves all the nodes that are alike."""
 
-    role: Literal["input", "output", "constant", "fault"]
+    role: Literal["input", "output", "constant", "fault", "size"]
     position: int = 0
     constant: Array | None = None
+    size: int = 0
 
     def among(self, inputs: Sequence[T], outputs: Sequence[T]) -> T:
         """For an input or an output: its own, of things that go with each of the node's tensors."""
@@ -35,7 +36,7 @@ class Frame(ABC):
 
     def __init__(self, node: Node, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         self.node, self.inputs, self.outputs = node, tuple(inputs), tuple(outputs)
-        self.k = Kernel()
+        self.k = Kernel(self._size)
         self.functions: Mapping[str, Callable[[Register], Register]] = {}
         """The device's own forms of float32 functions. See `Operand.known_as`."""
         self.arguments: list[Argument] = []
@@ -60,6 +61,15 @@ class Frame(ABC):
     @abstractmethod
     def bind(self, argument: Argument, element: Type) -> Pointer:
         """The kernel's pointer to a new argument, usable anywhere in it."""
+
+    def bind_size(self, argument: Argument) -> Register:
+        """The kernel's index for a new open size, usable anywhere in it. See `Backend.takes_open_sizes`."""
+        raise NotImplementedError
+
+    def _size(self, size: int) -> Register:
+        index = self.bind_size(argument := Argument("size", size=size))
+        self.arguments.append(argument)
+        return index
 
     def to_bytes(self, whole: Register, zero_point: int, type: Type) -> Register:
         return to_bytes(whole, zero_point, type)
@@ -106,7 +116,7 @@ def unravel(flat: Register, extents: Sequence[int]) -> list[Register]:
     for extent in reversed(extents[1:]):
         indices.append(flat % extent)
         flat = flat // extent
-    return [flat if extents[0] > 1 else flat.like(0), *reversed(indices)] if extents else []
+    return [flat if extents[0] != 1 else flat.like(0), *reversed(indices)] if extents else []
 
 
 def flat_offset(view: View, flat: Register, axes: slice) -> Register:

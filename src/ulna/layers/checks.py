@@ -1,11 +1,13 @@
 """Validation that many layers share."""
 
 from collections.abc import Iterable
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ulna.core import Bounds, ModelError, Shape, TensorInfo, is_float, normalize_axis, require
+from ulna.core.sizes import agree, equal
 
 
 def is_real(x: TensorInfo) -> bool:
@@ -60,9 +62,13 @@ def distinct_axes(axes: Iterable[int], rank: int) -> Shape:
 
 def broadcast(*shapes: Shape) -> Shape:
     """NumPy's rule."""
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ModelError(
-            f"the shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast"
-        ) from None
+    result = []
+    for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        own = [size for size in sizes if size != 1] or [1]
+        if not agree(*own):
+            # Only where open sizes differ does it matter whether one of them is 1.
+            own = [size for size in own if not equal(size, 1)]
+            if not agree(*own):
+                raise ModelError(f"the shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+        result.append(own[0])
+    return tuple(result[::-1])

@@ -1,7 +1,7 @@
 """Layers that treat each element by itself."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from ulna.core import UNBOUNDED, Array, Bounds, Quantization, TensorInfo, is_float, require
 from ulna.graph import Layer, Order, Types
+from ulna.graph.sizes import size_array
 from ulna.layers.checks import (
     broadcast,
     is_real,
@@ -19,6 +20,7 @@ from ulna.layers.checks import (
     require_real,
 )
 from ulna.layers.functions import ANY_NUMBER, ARITHMETIC, BINARY, BITWISE, COMPARISONS, PORTABLE, TESTS, UNARY
+from ulna.layers.sizes import BINARY_ON_SIZES, UNARY_ON_SIZES
 
 
 class Elementwise(Layer):
@@ -26,6 +28,11 @@ class Elementwise(Layer):
 
     def transposed(self, order: Order) -> Layer | None:
         return self
+
+
+def _each_size(function: Callable[..., int], inputs: Sequence[Array]) -> list[Array]:
+    arrays = np.broadcast_arrays(*inputs)
+    return [size_array(map(function, *(x.ravel().tolist() for x in arrays)), arrays[0].shape)]
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,10 @@ class Unary(Elementwise):
 
     def evaluate(self, x: Array) -> Array:
         return UNARY[self.function](x, float(self.alpha), float(self.beta))
+
+    def evaluate_sizes(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        function = UNARY_ON_SIZES.get(self.function)
+        return _each_size(function, inputs) if function else None
 
 
 @dataclass(frozen=True)
@@ -109,6 +120,10 @@ class Binary(Elementwise):
             return [types.output.quantize(clamp(PORTABLE[self.function](x, y), self.bounds))]
         return super().evaluate_stored(types, inputs)
 
+    def evaluate_sizes(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        function = BINARY_ON_SIZES.get(self.function)
+        return _each_size(function, inputs) if function and self.bounds == UNBOUNDED else None
+
 
 @dataclass(frozen=True)
 class Select(Elementwise):
@@ -121,6 +136,9 @@ class Select(Elementwise):
 
     def evaluate(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition, x, y)
+
+    def evaluate_sizes(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        return _each_size(lambda condition, x, y: x if condition else y, inputs)
 
 
 @dataclass(frozen=True)
@@ -182,6 +200,12 @@ class Cast(Elementwise):
     def evaluate_stored(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array]:
         return [self.evaluate(inputs[0])]
 
+    def evaluate_sizes(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        if types.output.dtype == np.bool_:
+            return _each_size(bool, inputs)
+        low, high = np.iinfo(types.output.dtype).min, np.iinfo(types.output.dtype).max
+        return inputs if all(low <= size <= high for size in inputs[0].flat) else None
+
     def transposed(self, order: Order) -> Layer | None:
         return None if self.quantization and self.quantization.axis is not None else self
 
@@ -207,6 +231,12 @@ class Reinterpret(Layer):
 
     def evaluate_stored(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array]:
         return [self.evaluate(inputs[0])]
+
+    def evaluate_sizes(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        if types.output.dtype == np.bool_:
+            return _each_size(bool, inputs)
+        low, high = np.iinfo(types.output.dtype).min, np.iinfo(types.output.dtype).max
+        return inputs if all(low <= size <= high for size in inputs[0].flat) else None
 
 
 @dataclass(frozen=True)

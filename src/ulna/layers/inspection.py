@@ -68,6 +68,20 @@ class Rank(Layer):
 
 
 @dataclass(frozen=True)
+class Count(Layer):
+    """The numbers from 0 to below `count`. Unless that is an open size, they become a constant."""
+
+    count: int
+    dtype: DTypeLike = np.int64
+
+    def infer(self) -> TensorInfo:
+        return TensorInfo([self.count], self.dtype)
+
+    def evaluate(self) -> Array:
+        return np.arange(self.count)
+
+
+@dataclass(frozen=True)
 class Fill(Layer):
     """A tensor with one real value throughout. It takes no input, so it becomes a constant."""
 

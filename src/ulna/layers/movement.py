@@ -1,13 +1,17 @@
 """Layers that move values by their position alone."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar, get_args
+from functools import reduce
+from itertools import accumulate
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from ulna.core import Array, Quantization, Shape, TensorInfo, normalize_axis, require
+from ulna.core import Array, ModelError, Quantization, Shape, TensorInfo, ceil_divide, normalize_axis, require
+from ulna.core.sizes import agree, as_size, known, shapes_agree
 from ulna.graph import Layer, Movement, Order, Types
 from ulna.graph.layer import as_tuple
 from ulna.layers.checks import broadcast, require_alike, require_countable, require_per_tensor
@@ -37,7 +41,7 @@ class Reshape(Movement):
         require_per_tensor(x)
         shape = self._holding(x.shape)
         require(
-            list(self.shape).count(-1) <= 1 and math.prod(shape) == x.size,
+            list(self.shape).count(-1) <= 1 and agree(math.prod(shape), x.size),
             f"{x} cannot take the shape {list(self.shape)}",
         )
         return x.with_shape(*shape)
@@ -47,8 +51,8 @@ class Reshape(Movement):
 
     def _holding(self, old: Shape) -> Shape:
         """Where both shapes are empty, what is left follows from the sizes that are not zero."""
-        count = math.prod(filter(None, old) if 0 in self.shape else old)
-        known = math.prod(size for size in self.shape if size > 0)
+        count = math.prod(size for size in old if size != 0 or 0 not in self.shape)
+        known = math.prod(size for size in self.shape if size != 0 and size >= 0)
         return tuple(count // known if size == -1 else size for size in self.shape)
 
 
@@ -72,6 +76,37 @@ class Transpose(Movement):
         return x.transpose(self.order)
 
 
+class Stretch(NamedTuple):
+    """`count` indices of one axis, `step` apart. Unlike a `range`, it can hold open sizes."""
+
+    start: int
+    count: int  # type: ignore[assignment]
+    step: int = 1
+
+    @classmethod
+    def of(cls, extent: int, part: slice) -> "Stretch":
+        """What Python's slice takes."""
+        step = 1 if part.step is None else int(part.step)
+        first, last = (0, extent) if step > 0 else (extent - 1, -1)
+
+        def edge(index: int | None, default: int) -> int:
+            if index is None:
+                return default
+            low, high = (first, last) if step > 0 else (last, first)
+            index = as_size(index) + extent if index < 0 else as_size(index)
+            return low if not index >= low else index if index <= high else high
+
+        start, stop = edge(part.start, first), edge(part.stop, last)
+        length = stop - start if step > 0 else start - stop
+        count = ceil_divide(length, abs(step)) if length >= 0 else 0
+        return cls(0 if count == 0 else start, count, 1 if count in (0, 1) else step)
+
+    def lies_within(self, extent: int) -> bool:
+        last = self.start + (self.count - 1) * self.step
+        low, high = (self.start, last) if self.step > 0 else (last, self.start)
+        return (low >= 0 and high < extent) or not self.count
+
+
 @dataclass(frozen=True)
 class Slice(Movement):
     """On each axis, `sizes` elements from `starts`, `steps` apart. A size of -1 takes all that are left."""
@@ -86,33 +121,33 @@ class Slice(Movement):
         require(len(slices) <= len(shape), f"{len(slices)} axes are sliced in a shape of {list(shape)}")
         require(all(part.step != 0 for part in slices), "a step is 0")
         whole = (slice(None),) * (len(shape) - len(slices))
-        ranges = [range(size)[part] for size, part in zip(shape, slices + whole, strict=True)]
-        starts, steps = (r.start if r else 0 for r in ranges), (r.step if len(r) > 1 else 1 for r in ranges)
-        return cls(tuple(starts), tuple(map(len, ranges)), tuple(steps))
+        taken = list(map(Stretch.of, shape, slices + whole))
+        return cls(*(tuple(own[field] for own in taken) for field in range(3)))
 
-    def ranges(self, shape: Shape) -> list[range]:
+    def stretches(self, shape: Shape) -> list[Stretch]:
         steps = self.steps or (1,) * len(shape)
         require(
             len(self.starts) == len(self.sizes) == len(steps) == len(shape) and all(steps),
             f"{self} needs a start, a size and a step other than 0 for each axis of {list(shape)}",
         )
         return [
-            range(start, (extent if step > 0 else -1) if size == -1 else start + size * step, step)
+            Stretch(start, size if size != -1 else _steps_left(start, extent, step), step)
             for start, size, step, extent in zip(self.starts, self.sizes, steps, shape, strict=True)
         ]
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require_per_tensor(x)
-        ranges = self.ranges(x.shape)
-        for taken, size, extent in zip(ranges, self.sizes, x.shape, strict=True):
-            inside = not taken or (0 <= taken[0] < extent and 0 <= taken[-1] < extent)
-            require(size >= -1 and inside, f"{self} reaches outside {x}")
-        return x.with_shape(*map(len, ranges))
+        stretches = self.stretches(x.shape)
+        if not all(
+            own.count >= 0 and own.lies_within(size) for own, size in zip(stretches, x.shape, strict=True)
+        ):
+            raise ModelError(f"{self} reaches outside {x}")
+        return x.with_shape(*(own.count for own in stretches))
 
     def evaluate(self, x: Array) -> Array:
         parts = (
-            slice(r[0], r.stop if r.stop >= 0 else None, r.step) if r else slice(0)
-            for r in self.ranges(x.shape)
+            slice(start, stop if (stop := start + count * step) >= 0 else None, step) if count else slice(0)
+            for start, count, step in self.stretches(x.shape)
         )
         return x[*parts, ...]
 
@@ -122,6 +157,11 @@ class Slice(Movement):
             before_transpose(order, self.sizes),
             self.steps and before_transpose(order, self.steps),
         )
+
+
+def _steps_left(start: int, extent: int, step: int) -> int:
+    length = extent - start if step > 0 else start + 1
+    return ceil_divide(length, abs(step)) if length >= 0 else 0
 
 
 @dataclass(frozen=True)
@@ -135,8 +175,8 @@ class Splitter(Movement):
     def along(cls, shape: Shape, axis: int, sizes: Sequence[int]) -> "Splitter":
         """Cuts one axis of that shape into consecutive parts."""
         axis = normalize_axis(axis, len(shape))
-        require(sum(sizes) == shape[axis], f"parts of {list(sizes)} do not add up to {shape[axis]}")
-        shapes = [(*shape[:axis], int(size), *shape[axis + 1 :]) for size in sizes]
+        require(agree(sum(sizes), shape[axis]), f"parts of {list(sizes)} do not add up to {shape[axis]}")
+        shapes = [(*shape[:axis], as_size(size), *shape[axis + 1 :]) for size in sizes]
         return cls(Concat(axis).places(shapes), tuple(shapes))
 
     @property
@@ -169,8 +209,8 @@ class Concat(Movement):
             return self.origins
         rank = len(shapes[0])
         axis = normalize_axis(self.axis, rank)
-        starts = np.cumsum([0, *(shape[axis] for shape in shapes[:-1])])
-        return tuple(tuple(int(start) * (i == axis) for i in range(rank)) for start in starts)
+        starts = accumulate((shape[axis] for shape in shapes[:-1]), initial=0)
+        return tuple(tuple(start * (i == axis) for i in range(rank)) for start in starts)
 
     def infer(self, x: TensorInfo, *others: TensorInfo) -> TensorInfo:
         parts = (x, *others)
@@ -182,16 +222,18 @@ class Concat(Movement):
         )
         for part in parts:
             require_per_tensor(part)
-        starts = np.array(self.places([part.shape for part in parts]), np.int64)
+        starts = self.places([part.shape for part in parts])
         require(
-            len(starts) == len(parts) and (starts >= 0).all(), "each input needs an origin within the output"
+            len(starts) == len(parts) and all(at >= 0 for start in starts for at in start),
+            "each input needs an origin within the output",
         )
-        ends = starts + [part.shape for part in parts]
-        output = x.with_shape(*ends.max(axis=0))
+        ends = [
+            tuple(map(operator.add, start, part.shape)) for start, part in zip(starts, parts, strict=True)
+        ]
+        output = x.with_shape(*(reduce(_further, edges) for edges in zip(*ends, strict=True)))
         if self.origins:
-            shared = (np.maximum(starts[:, None], starts) < np.minimum(ends[:, None], ends)).all(axis=2)
-            require(not np.triu(shared, 1).any(), f"the inputs overlap at the origins {list(self.origins)}")
-        require(sum(part.size for part in parts) == output.size, f"{listed} do not fit together")
+            require(not _overlap(starts, ends), f"the inputs overlap at the origins {list(self.origins)}")
+        require(agree(sum(part.size for part in parts), output.size), f"{listed} do not fit together")
         return output
 
     def evaluate(self, *parts: Array) -> Array:
@@ -208,6 +250,25 @@ class Concat(Movement):
         return Concat(order[self.axis])
 
 
+def _further(x: int, y: int) -> int:
+    """Of two parts' ends on one axis. Where that is not plain, they most likely end together."""
+    return x if known(y, x) else y if known(x, y) or agree(x, y) else max(x, y)
+
+
+def _overlap(starts: Sequence[Shape], ends: Sequence[Shape]) -> bool:
+    """Whether any two boxes share an element. An axis on which they are all alike parts none."""
+    axes = [
+        axis
+        for axis in range(len(ends[0]))
+        if len({(x[axis], y[axis]) for x, y in zip(starts, ends, strict=True)}) > 1
+    ]
+    low, high = (
+        np.array([[box[axis] for axis in axes] for box in edges], np.int64) for edges in (starts, ends)
+    )
+    shared = (np.maximum(low[:, None], low) < np.minimum(high[:, None], high)).all(axis=2)
+    return bool(np.triu(shared, 1).any()) and all(map(operator.lt, starts[0], ends[0]))
+
+
 @dataclass(frozen=True)
 class Pad(Layer):
     """Adds (before, after) elements to each axis. `value` is the real value that "constant" fills with."""
@@ -221,7 +282,8 @@ class Pad(Layer):
         modes = get_args(PadMode)
         require(self.mode in modes, f"the mode is {self.mode!r}, not one of {modes}")
         require(
-            len(self.widths) == x.rank and all(len(pair) == 2 and min(pair) >= 0 for pair in self.widths),
+            len(self.widths) == x.rank
+            and all(len(pair) == 2 and pair[0] >= 0 <= pair[1] for pair in self.widths),
             f"the widths are {list(self.widths)}; {x} needs {x.rank} pairs that are not negative",
         )
         for axis, (size, pair) in enumerate(zip(x.shape, self.widths, strict=True)):
@@ -251,7 +313,8 @@ class Broadcast(Movement):
         require_per_tensor(x)
         output = x.with_shape(*self.shape)
         require(
-            broadcast(x.shape, output.shape) == output.shape, f"{x} does not broadcast to {list(self.shape)}"
+            shapes_agree(broadcast(x.shape, output.shape), output.shape),
+            f"{x} does not broadcast to {list(self.shape)}",
         )
         return output
 

@@ -1,10 +1,11 @@
 """A kernel under construction. Python runs at load time and leaves these instructions behind."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from ulna.core.sizes import Size
 from ulna.loops.operand import Number
 from ulna.loops.types import INDEX, POINTER, Type
 from ulna.loops.values import Index, Pointer, Register, Space, Variable, join
@@ -33,10 +34,16 @@ class Branch:
 Statement = Register | Loop | Branch
 
 
+def _no_size(size: int) -> Register:
+    raise TypeError(f"this kernel has no way to read the open size {size}")
+
+
 class Kernel:
     """Instructions stay in the order that they were written. Python's `range` unrolls; `loop` does not."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_size: Callable[[int], Register] = _no_size) -> None:
+        """An open size may stand wherever an integer does. `read_size` gives its value, for use anywhere."""
+        self._read_size = read_size
         self.parameters: list[Register] = []
         self.arrays: list[Register] = []
         self.body: list[Statement] = []
@@ -64,11 +71,18 @@ class Kernel:
         return Pointer(self.pure("pointer", (address,), POINTER, 1, (element, "global")), element)
 
     def literal(self, number: Number, type: Type, lanes: int = 1) -> Register:
+        if isinstance(number, Size):
+            return self._size(number).cast(type).splat(lanes)
         # The two zeros are equal as numbers, and NaN is equal to nothing.
         key = number if number.__class__ is int else repr(number), type, lanes
         if key not in self._literals:
             self._literals[key] = Register(self, "literal", (), type, lanes, type.hold(number))
         return self._literals[key]
+
+    def _size(self, size: Size) -> Register:
+        if size not in self._literals:
+            self._literals[size] = self._read_size(size)
+        return self._literals[size]
 
     def index(self, index: Index) -> Register:
         return index if isinstance(index, Register) else self.literal(index, INDEX)

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from itertools import count
 
 from ulna.loops.kernel import VOID, Branch, Kernel, Loop, Statement
-from ulna.loops.types import BOOL, F16, F32, F64, POINTER, Type
+from ulna.loops.types import BOOL, F16, F32, F64, POINTER, U8, Type
 from ulna.loops.values import Register, Variable
 
 # An operation's instruction for floats, signed integers, unsigned ones and indices. @ marks an intrinsic.
@@ -321,11 +321,11 @@ class _Renderer:
         return self.put(f"bitcast {self.typed(x.args[0])} to {_spell(x.type, x.lanes)}")
 
     def op_splat(self, x: Register) -> str:
-        spelled = _spell(x.type, x.lanes)
-        first = self.put(f"insertelement {spelled} poison, {self.typed(x.args[0])}, i32 0")
-        return self.put(
-            f"shufflevector {spelled} {first}, {spelled} poison, <{x.lanes} x i32> zeroinitializer"
-        )
+        return self.splat(_spell(x.type, x.lanes), self.typed(x.args[0]), x.lanes)
+
+    def splat(self, spelled: str, element: str, lanes: int) -> str:
+        first = self.put(f"insertelement {spelled} poison, {element}, i32 0")
+        return self.put(f"shufflevector {spelled} {first}, {spelled} poison, <{lanes} x i32> zeroinitializer")
 
     def op_shuffle(self, x: Register) -> str:
         first, second = x.args
@@ -389,6 +389,37 @@ class _Renderer:
             return ""
         self.lines.append(f"store {stored} {name}, {self.typed(pointer)}, align 1")
         return ""
+
+    def op_load_some(self, x: Register) -> str:
+        pointer, (stored, scalar) = (
+            self.name(x.args[0]),
+            (_in_memory(x.type, lanes) for lanes in (x.lanes, 1)),
+        )
+        first = self.splat(stored, f"{scalar} {self.put(f'load {scalar}, ptr {pointer}, align 1')}", x.lanes)
+        operands = f"ptr {pointer}, i32 1, {self.first_lanes(x.args[1], x.lanes)}, {stored} {first}"
+        function = self.masked("load", x, stored, f"ptr, i32, <{x.lanes} x i1>, {stored}")
+        loaded = self.put(f"call {function}({operands})")
+        return self.put(f"icmp ne {stored} {loaded}, zeroinitializer") if x.type == BOOL else loaded
+
+    def op_store_some(self, x: Register) -> str:
+        pointer, value, count = x.args
+        stored = _in_memory(value.type, value.lanes)
+        name = self.put(f"zext {self.typed(value)} to {stored}") if value.type == BOOL else self.name(value)
+        operands = f"{stored} {name}, {self.typed(pointer)}, i32 1, {self.first_lanes(count, value.lanes)}"
+        function = self.masked("store", value, "void", f"{stored}, ptr, i32, <{value.lanes} x i1>")
+        self.lines.append(f"call {function}({operands})")
+        return ""
+
+    def masked(self, access: str, vector: Register, result: str, parameters: str) -> str:
+        name = f"llvm.masked.{access}.{_suffix(U8 if vector.type == BOOL else vector.type, vector.lanes)}.p0"
+        self.declarations[name] = f"declare {result} @{name}({parameters})"
+        return f"{result} @{name}"
+
+    def first_lanes(self, count: Register, lanes: int) -> str:
+        """A mask, with its type."""
+        numbers = f"<{lanes} x i32>"
+        counts = self.splat(numbers, f"i32 {self.put(f'trunc {self.typed(count)} to i32')}", lanes)
+        return f"<{lanes} x i1> {self.put(f'icmp slt {_mask(tuple(range(lanes)))}, {counts}')}"
 
     def op_prefetch(self, x: Register) -> str:
         self.declarations["llvm.prefetch.p0"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"

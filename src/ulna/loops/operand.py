@@ -91,6 +91,9 @@ class Operand:
         """Integer division, which truncates. The divisor must not be zero."""
         return self.apply("divide", other)
 
+    def __rfloordiv__(self, other: int) -> Self:
+        return self.like(other) // self
+
     def __mod__(self, other: Self | Number) -> Self:
         return self.apply("remainder", other)
 

@@ -1,8 +1,10 @@
 """What a kernel computes with: values, pointers and variables."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
+from ulna.core.sizes import Size
 from ulna.loops.operand import Number, Operand
 from ulna.loops.types import INDEX, POINTER, Type
 
@@ -128,6 +130,7 @@ class Pointer:
 
     def __add__(self, offset: Index) -> "Pointer":
         """The constant part is added last, where it costs nothing."""
+        offset = self.kernel.index(offset) if isinstance(offset, Size) else offset
         if isinstance(offset, Register):
             assert offset.type == INDEX and offset.lanes == 1
             if offset.op == "add" and offset.args[1].known is not None:
@@ -150,24 +153,41 @@ class Pointer:
             self.kernel.pure("select", args, POINTER, 1, (self.element, self.space)), self.element, self.space
         )
 
-    def load(self, offset: Index = 0, lanes: int = 1, stride: int = 1) -> Register:
-        """Lanes `stride` apart from a scalar offset, or a lane from each offset of a vector."""
+    def load(
+        self, offset: Index = 0, lanes: int = 1, stride: int = 1, count: Register | None = None
+    ) -> Register:
+        """Lanes `stride` apart from a scalar offset, or a lane from each offset of a vector.
+
+        Given a `count` of 1 or more, it reads only that many lanes, and the others repeat the first.
+        """
         if isinstance(offset, Register) and offset.lanes > 1:
             return join([self.load(offset.part(lane)) for lane in range(offset.lanes)])
         if stride == 0:
             return self.load(offset).splat(lanes)
+        if count is not None and lanes > 1 and stride == 1:
+            return self.kernel.effect("load_some", ((self + offset).address, count), self.element, lanes)
+        if lanes > 1 and (count is not None or isinstance(stride, Size)):
+            start, each = self + offset, map(self.kernel.index, range(lanes))
+            places = each if count is None else ((lane < count).select(lane, 0) for lane in each)
+            return join([start.load(lane * stride) for lane in places])
         return self.kernel.effect(
             "load", ((self + offset).address,), self.element, lanes, stride if lanes > 1 else 1
         )
 
-    def store(self, offset: Index, value: Register | Number, stride: int = 1) -> None:
+    def store(
+        self, offset: Index, value: Register | Number, stride: int = 1, count: Register | None = None
+    ) -> None:
+        """Given a `count` of 1 or more, it writes only that many lanes."""
         value = value if isinstance(value, Register) else self.kernel.literal(value, self.element)
         assert value.type == self.element, f"{value.type} is stored as {self.element}"
-        if stride == 1 or value.lanes == 1:
+        if value.lanes == 1 or (stride == 1 and count is None):
             self.kernel.effect("store", ((self + offset).address, value))
-            return
-        for lane in range(value.lanes):
-            self.store(offset + lane * stride, value.part(lane))
+        elif stride == 1 and count is not None:
+            self.kernel.effect("store_some", ((self + offset).address, value, count))
+        else:
+            for lane in range(value.lanes):
+                with self.kernel.when(count > lane) if count is not None and lane else nullcontext():
+                    self.store(offset + lane * stride, value.part(lane))
 
     def prefetch(self, offset: Index = 0) -> None:
         """A hint, which may point anywhere."""

@@ -1,9 +1,11 @@
 """The memory and the work that a plan will take, which are held to the limits before anything is compiled."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 
 from ulna.backends.base import Part
 from ulna.core import limits
+from ulna.core.sizes import maximum
 from ulna.graph import Graph, Node, Value
 from ulna.graph.work import work_of
 from ulna.optimizer.plan import Plan, Step
@@ -56,7 +58,7 @@ def _peak(plan: Plan) -> int:
 
 def _within(step: Step) -> int:
     if not isinstance(step, Part):
-        return _bytes(step.graph.outputs.values()) + max(map(_peak, step.plans), default=0)
+        return _bytes(step.graph.outputs.values()) + reduce(maximum, map(_peak, step.plans), 0)
     if not step.interpreted:
         return 0
     nodes = step.graph.nodes
@@ -75,7 +77,7 @@ def _most_held(
         for x in set(writes) - elsewhere:
             held += x.info.nbytes
             freed[last_use[x]] += x.info.nbytes
-        most = max(most, held + temporary)
+        most = maximum(most, held + temporary)
         held -= freed[at]
     return most
 

@@ -2,9 +2,13 @@
 
 from bisect import bisect
 from collections.abc import Sequence
+from functools import reduce
+from itertools import accumulate
 
 from ulna.backends.base import Workload
 from ulna.core import limits, round_up
+from ulna.core.sizes import hint, hints, is_open, known, maximum
+from ulna.primitives import Buffer
 
 
 def plan_arena(workloads: Sequence[Workload], alignment: int) -> int:
@@ -16,25 +20,76 @@ def plan_arena(workloads: Sequence[Workload], alignment: int) -> int:
         for workload in workloads
     ]
     last_use = {buffer: step for step, buffers in enumerate(touched) for buffer in buffers}
-    arena, sizes = _Arena(), {}
+    fixed, slots, placed = _Gaps(alignment), _Slots(alignment), set()
     for step, buffers in enumerate(touched):
         for buffer in buffers:
-            if buffer not in sizes:
-                sizes[buffer] = round_up(max(buffer.nbytes, 1), alignment)
-                buffer.place = arena.take(sizes[buffer])
+            if buffer not in placed:
+                placed.add(buffer)
+                (slots if is_open(buffer.nbytes) else fixed).take(buffer)
         for buffer in buffers:
             if last_use[buffer] == step:
-                arena.give_back(buffer.place, buffer.place + sizes[buffer])
-    limits.check("arena_bytes", arena.size, "the model's working memory in bytes")
-    return arena.size
+                (slots if is_open(buffer.nbytes) else fixed).give_back(buffer)
+    size = slots.place_from(fixed.size)
+    limits.check("arena_bytes", size, "the model's working memory in bytes")
+    return size
 
 
-class _Arena:
-    def __init__(self) -> None:
-        self.size = 0
+class _Slots:
+    """For buffers of open sizes. A slot holds one at a time, and in each run is as large as the largest of them."""
+
+    def __init__(self, alignment: int) -> None:
+        self._alignment = alignment
+        self._sizes: list[list[int]] = []
+        """For each slot, the sizes that may be its largest."""
+        self._free: list[int] = []
+        self._homes: dict[Buffer, int] = {}
+
+    def take(self, buffer: Buffer) -> None:
+        """Best is a slot that is sure to be large enough, and else the one that typically comes nearest."""
+
+        def misfit(slot: int) -> tuple[bool, int]:
+            sizes = self._sizes[slot]
+            return not any(known(buffer.nbytes, x) for x in sizes), abs(
+                max(hints(sizes)) - hint(buffer.nbytes)
+            )
+
+        if not self._free:
+            self._free.append(len(self._sizes))
+            self._sizes.append([buffer.nbytes])
+        self._homes[buffer] = slot = min(self._free, key=misfit)
+        self._free.remove(slot)
+        if misfit(slot)[0]:
+            self._sizes[slot] = [
+                *(x for x in self._sizes[slot] if not known(x, buffer.nbytes)),
+                buffer.nbytes,
+            ]
+
+    def give_back(self, buffer: Buffer) -> None:
+        self._free.append(self._homes[buffer])
+
+    def place_from(self, start: int) -> int:
+        """Sets the buffers' places, and gives the end of the last slot."""
+        sizes = (round_up(reduce(maximum, own), self._alignment) for own in self._sizes)
+        edges = list(accumulate(sizes, initial=start))
+        for buffer, slot in self._homes.items():
+            buffer.place = edges[slot]
+        return edges[-1]
+
+
+class _Gaps:
+    """For buffers of fixed sizes."""
+
+    def __init__(self, alignment: int) -> None:
+        self.size, self._alignment = 0, alignment
         self._gaps: list[tuple[int, int]] = []
 
-    def take(self, size: int) -> int:
+    def _size_of(self, buffer: Buffer) -> int:
+        return round_up(max(buffer.nbytes, 1), self._alignment)
+
+    def take(self, buffer: Buffer) -> None:
+        buffer.place = self._find(self._size_of(buffer))
+
+    def _find(self, size: int) -> int:
         """From the smallest gap that fits, or else by growing."""
         fitting = [(end - start, at) for at, (start, end) in enumerate(self._gaps) if end - start >= size]
         if not fitting:
@@ -46,7 +101,8 @@ class _Arena:
         self._gaps[at : at + 1] = [(start + size, end)] if start + size < end else []
         return start
 
-    def give_back(self, start: int, end: int) -> None:
+    def give_back(self, buffer: Buffer) -> None:
+        start, end = buffer.place, buffer.place + self._size_of(buffer)
         at = bisect(self._gaps, (start, end))
         if at < len(self._gaps) and self._gaps[at][0] == end:
             end = self._gaps.pop(at)[1]

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from ulna.backends.base import Backend
 from ulna.core import Refusal
 from ulna.core.placement import Placement
+from ulna.core.sizes import Fixing, current_assumptions
 from ulna.graph import Graph, Node, every_node, excerpt
+from ulna.graph.sizes import sizes_in
 from ulna.layers import Debug, If, While
 from ulna.optimizer.views import FREE
 
@@ -46,12 +48,28 @@ def place(node: Node, backends: Sequence[Backend]) -> tuple[Placement, list[Refu
     return Placement(node.name, node.layer.kind, taker, reasons), list(refusals.values())
 
 
+def lower(graph: Graph, backend: Backend) -> Graph:
+    """A backend that takes no open sizes starts the compile over with them fixed."""
+    if not backend.takes_open_sizes:
+        for node in graph.nodes:
+            sizes = [
+                *sizes_in(node.layer),
+                *(n for x in node.inputs + node.outputs for n in sizes_in(x.shape)),
+            ]
+            if sizes:
+                current_assumptions().specialize(
+                    sizes, f"{node} meets {backend.name}, which takes no open sizes"
+                )
+                raise Fixing
+    return backend.lower(graph)
+
+
 def refusal(node: Node, backend: Backend) -> Refusal | None:
     """A backend takes a layer if it takes all that the layer lowers to."""
     if is_control(node):
         return None
     try:
-        lowered = backend.lower(excerpt([node], node.outputs))
+        lowered = lower(excerpt([node], node.outputs), backend)
     except Refusal as refused:
         return refused.with_traceback(None)
     kernels = (own for own in lowered.nodes if backend.alignment is None or not isinstance(own.layer, FREE))

@@ -11,7 +11,7 @@ from ulna.core.placement import Placement
 from ulna.graph import Graph, Node, Value, every_node, excerpt
 from ulna.graph.ports import ports_of
 from ulna.optimizer.memory import plan_arena
-from ulna.optimizer.placement import is_control, place
+from ulna.optimizer.placement import is_control, lower, place
 from ulna.optimizer.views import lay_out
 from ulna.store import events
 
@@ -89,6 +89,12 @@ def _plan(graph: Graph, rows: dict[Node, Placement], backends: dict[str, Backend
     last_read: dict[Value, int] = {x: at for at, run in enumerate(runs) for node in run for x in node.inputs}
     given, wanted = ports_of(graph)
     last_read.update(dict.fromkeys(wanted, len(runs)))
+    first = next(iter(backends.values()))
+    # Kernels can also pass on an input or a constant, so that nothing need stand between a lone part and the caller.
+    passes_on = first.alignment and wanted and all(x.dtype.kind in "biuf" for x in given + wanted)
+    if passes_on and all(rows[node].backend == first.name and not is_control(node) for node in graph.nodes):
+        whole = _part(excerpt(graph.nodes, wanted, given), first)
+        return Plan(graph, (whole,), tuple(map(rows.__getitem__, graph.nodes)))
     steps: list[Step] = []
     for at, run in enumerate(runs):
         if is_control(run[0]):
@@ -97,7 +103,6 @@ def _plan(graph: Graph, rows: dict[Node, Placement], backends: dict[str, Backend
             continue
         outputs = [x for node in run for x in node.outputs if last_read.get(x, at) > at]
         part = excerpt(run, outputs)
-        # A lone part takes the plan's own inputs and outputs, so that nothing stands between it and the caller.
         if len(runs) == 1 and {*part.inputs.values(), *outputs} >= {*given, *wanted}:
             part = excerpt(run, wanted, given)
         steps.append(_part(part, backends[rows[run[0]].backend]))
@@ -113,7 +118,7 @@ def _part(graph: Graph, backend: Backend) -> Part:
         return answer
 
     try:
-        lowered = backend.lower(graph)
+        lowered = lower(graph, backend)
         if backend.alignment is None:
             workloads = tuple(Workload(node, recipe(node)) for node in lowered.nodes)
             return Part(backend.name, graph, workloads, interpreted=backend.interprets)

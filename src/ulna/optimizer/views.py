@@ -103,10 +103,12 @@ class _Planner:
             elif isinstance(node.layer, Concat):
                 origins = node.layer.places([x.shape for x in node.inputs])
                 for x, origin in zip(node.inputs, origins, strict=True):
-                    place = self.views[node.output].sliced(Slice(origin, x.shape).ranges(node.output.shape))
-                    if x.info.size and self._move(x, place, moved):
+                    place = self.views[node.output].sliced(
+                        Slice(origin, x.shape).stretches(node.output.shape)
+                    )
+                    if not x.info.is_empty and self._move(x, place, moved):
                         saved += len(node.inputs) > 1
-                    elif x.info.size:
+                    elif not x.info.is_empty:
                         nodes.append(self._copy_kernel(x, place, node))
         return Layout(nodes[::-1], self.views, saved)
 

@@ -4,6 +4,7 @@ Expressions are immutable and shared: two that are built alike are one object. B
 arithmetic there are these operations:
 
     axis        an index that runs over an extent
+    size        an open size, which is the same throughout a run
     load        an element of a graph's value, with an index for each axis
     reduce      the sum, product, max or min of an expression along an axis
     total       the same along a whole row, in `Rows`
@@ -20,6 +21,7 @@ from typing import Any, Literal, Self, cast
 from weakref import WeakValueDictionary
 
 from ulna.core import Shape
+from ulna.core.sizes import Size, equal
 from ulna.graph import Value
 from ulna.loops import BOOL, F32, I32, INDEX, Number, Operand, Type
 from ulna.loops.mathematics import ROUNDER
@@ -54,6 +56,7 @@ class Expression(Operand):
 
     def checked(self, extent: int) -> "Expression":
         """This integer as an index. Outside 0 to `extent`, it gives 0 and the run ends in an `InputError`."""
+        equal(extent, 0)  # An empty axis has no element 0 to read, so it is compiled apart.
         return _make("checked", (self,), INDEX, extent)
 
     def quantize(self, type: Type, zero_point: int, low: int, high: int, tame: bool = False) -> "Expression":
@@ -94,19 +97,21 @@ class Expression(Operand):
         return self.substitute({axis: index for axis, index in pairs if axis.op == "axis"})
 
     def linear(self) -> tuple[dict["Expression", int], int]:
-        """This index as a sum of multiples of other expressions, and a constant."""
-        if self.op == "literal":
+        """This index as a sum of multiples of other expressions, and a constant. Either number may be an open size."""
+        if self.op in ("literal", "size"):
             return {}, self.data
-        if self.op == "multiply" and (factor := self.args[1].known) is not None:
-            terms, constant = self.args[0].linear()
-            return {term: times * factor for term, times in terms.items()}, constant * factor
+        if self.op == "multiply":
+            (terms, constant), (others, other) = (arg.linear() for arg in self.args)
+            if not (terms and others):
+                terms, factor = (terms, other) if terms else (others, constant)
+                return {term: times * factor for term, times in terms.items()}, constant * other
         if self.op not in ("add", "subtract"):
             return {self: 1}, 0
         (terms, constant), (others, other) = (arg.linear() for arg in self.args)
         sign = 1 if self.op == "add" else -1
         for term, times in others.items():
             terms[term] = terms.get(term, 0) + sign * times
-        return {term: times for term, times in terms.items() if times}, constant + sign * other
+        return {term: times for term, times in terms.items() if times != 0}, constant + sign * other
 
 
 Axis = Expression
@@ -159,6 +164,8 @@ def saturate(x: Any, low: float, high: float) -> Any:
 
 
 def literal(number: Number, type: Type) -> Expression:
+    if isinstance(number, Size):
+        return _make("size", (), INDEX, number).cast(type)
     return _make("literal", (), type, type.hold(number))
 
 
@@ -196,7 +203,7 @@ def load(value: Value, indices: Sequence[Expression | int]) -> Expression:
     """A stored element. The indices must be within the shape: see `Expression.checked`."""
     assert len(indices) == value.rank, f"{len(indices)} indices for {value}"
     type = Type.of(value.dtype)
-    if not value.info.size:
+    if value.info.is_empty:
         return literal(0, type)
     if value.constant is not None and value.info.size == 1:
         return literal(value.constant.item(), type)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from ulna.core.sizes import hint, hints
 from ulna.graph import Graph, Node, Value, origins_of
 from ulna.loops import INDEX
 from ulna.primitives import Compute, Expression, Fusing, axes_of
@@ -117,15 +118,17 @@ def _pays(writer: Node, reader: Node, whole_rows: bool) -> bool:
     assert isinstance(writer.layer, Compute)
     axes = [axis for axis in axes_of(reader.output.shape) if axis.op == "axis"]
     definition, evaluations = writer.layer.expression, 0
-    reduces = bool(definition.find("reduce"))
+    reduces, elements = bool(definition.find("reduce")), math.prod(hints(writer.output.shape))
     for load in _loads(reader, writer.output):
         inner = load.axes - set(axes)
         # An index that is looked up would scatter the writer's own loads, and stop a reduction's vectors.
         if any(index.op not in ("axis", "literal") for index in load.args[-1:]) or (reduces and inner):
             return False
         depth = max((position + 1 for position, axis in enumerate(axes) if axis in load.axes), default=0)
-        evaluations += math.prod(axis.extent for axis in [*(axes[:depth] if whole_rows else axes), *inner])
+        evaluations += math.prod(
+            hint(axis.extent) for axis in [*(axes[:depth] if whole_rows else axes), *inner]
+        )
     if reduces:
-        return evaluations <= writer.output.info.size
+        return evaluations <= elements
     cost = sum(1 for part in definition.walk() if part.args and part.type != INDEX)
-    return evaluations * (cost - 1) <= writer.output.info.size * (cost + _TRIP_THROUGH_MEMORY)
+    return evaluations * (cost - 1) <= elements * (cost + _TRIP_THROUGH_MEMORY)

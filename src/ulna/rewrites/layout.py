@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ulna.core import Shape
+from ulna.core.sizes import hint
 from ulna.graph import Graph, Layer, Node, Order, Value
 from ulna.graph.layer import stored_type
 from ulna.layers import FullyConnected, MatrixProduct, Reshape, Resize, Transpose, Unary
@@ -32,7 +33,7 @@ def _before_enlarging(outputs: set[Value], r: Rewriter, layer: Transpose, node: 
     if not found or node.output not in outputs or not _only_moves(node) or node.output.dtype.kind != "f":
         return None
     resize, earlier = found
-    if earlier.inputs[0].info.size * _LEAST_GROWTH > node.output.info.size:
+    if hint(earlier.inputs[0].info.size) * _LEAST_GROWTH > hint(node.output.info.size):
         return None
     r.absorb(earlier)
     small = r.add(layer, earlier.inputs[0])
@@ -66,7 +67,7 @@ def _merge_transposes(r: Rewriter, layer: Transpose, node: Node) -> Value | None
 def _reshape_first(r: Rewriter, layer: Reshape, node: Node) -> Value | None:
     """Moves a reshape ahead of a transpose. Only the part that gathers the merged axes has to stay before it."""
     x, shape = node.inputs[0], node.output.shape
-    if not _only_moves(node) or not x.info.size:
+    if not _only_moves(node) or x.info.is_empty:
         return None
     if x.shape == shape:
         return x
@@ -105,7 +106,10 @@ def _matching_blocks(old: Shape, new: Shape) -> list[tuple[range, range]]:
         unit_old, unit_new = old[i : i + 1] == (1,), new[j : j + 1] == (1,)
         stop_old, stop_new = (i + unit_old, j + unit_new) if unit_old or unit_new else (i + 1, j + 1)
         while (left := math.prod(old[i:stop_old])) != (right := math.prod(new[j:stop_new])):
-            stop_old, stop_new = stop_old + (left < right), stop_new + (right < left)
+            grows_old = stop_new >= len(new) or (stop_old < len(old) and hint(left) <= hint(right))
+            if grows_old and stop_old >= len(old):  # Open sizes can be equal and be spelled differently.
+                return [(range(len(old)), range(len(new)))]
+            stop_old, stop_new = stop_old + grows_old, stop_new + (not grows_old)
         blocks.append((range(i, stop_old), range(j, stop_new)))
         i, j = stop_old, stop_new
     return blocks
@@ -137,7 +141,7 @@ def _layer_first(r: Rewriter, layer: Layer, node: Node) -> list[Value] | None:
 
 
 def _largest(r: Rewriter, inputs: Sequence[Value]) -> Value:
-    return max(inputs, key=lambda x: (x.constant is None, x.info.size, _transposed(r, x) is not None))
+    return max(inputs, key=lambda x: (x.constant is None, hint(x.info.size), _transposed(r, x) is not None))
 
 
 def _turns_product(r: Rewriter, node: Node, order: Order) -> bool:

@@ -41,7 +41,11 @@ def _keeps_rows(node: Node) -> bool:
         return False
     if isinstance(layer, Transpose):
         return layer.order[-1] == len(shape) - 1
-    is_forward = not isinstance(layer, Slice) or layer.ranges(node.inputs[0].shape)[-1] == range(shape[-1])
+    is_forward = not isinstance(layer, Slice) or layer.stretches(node.inputs[0].shape)[-1] == (
+        0,
+        shape[-1],
+        1,
+    )
     return is_forward and all(x.shape[-1:] == shape[-1:] and x.info.size for x in node.inputs)
 
 
@@ -61,7 +65,7 @@ def _before(node: Node, at: Sequence[Expression], writers: Mapping[Value, Node])
         return x, tuple(at[axis] for axis in inverse(layer.order))
     if isinstance(layer, Slice):
         return x, tuple(
-            index * own.step + own.start for index, own in zip(at, layer.ranges(x.shape), strict=True)
+            index * own.step + own.start for index, own in zip(at, layer.stretches(x.shape), strict=True)
         )
     if isinstance(layer, Reshape):
         return x, (*reshaped_index(at[:-1], node.output.shape[:-1], x.shape[:-1]), at[-1])

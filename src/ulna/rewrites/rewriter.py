@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ulna.core import Quantization, Rounding, TensorInfo
+from ulna.core.sizes import is_open, working_on
 from ulna.graph import Graph, Layer, Node, Value
 from ulna.graph.layer import as_tuple
 from ulna.layers import Reshape
@@ -50,6 +51,7 @@ class Rewriter:
         new: dict[Value, Value] = {}
         for node in graph.nodes:
             self._name, self._origins = node.name, node.origins or (node,)
+            working_on(self._origins[0])
             results = self._apply(replace(node, inputs=tuple(new.get(x, x) for x in node.inputs)))
             for old, result in zip(node.outputs, results, strict=True):
                 assert old.info == result.info, f"{node} gave {result} for {old}"
@@ -59,8 +61,7 @@ class Rewriter:
 
     def _apply(self, node: Node) -> tuple[Value, ...]:
         rule = self._rules.find(node.layer)
-        folds = node.layer.foldable and all(x.constant is not None for x in node.inputs)
-        results = None if rule is None or folds else rule(self, node.layer, node)
+        results = None if rule is None or node.folds else rule(self, node.layer, node)
         return self._keep(node) if results is None else as_tuple(results)
 
     def _keep(self, node: Node) -> tuple[Value, ...]:
@@ -102,15 +103,21 @@ class Rewriter:
 
     def relabel(self, x: Value, info: TensorInfo) -> Value:
         """The same bytes under another shape or quantization."""
+        if info.is_empty:
+            return self.empty(info)
         constant = None if x.constant is None else x.constant.reshape(info.shape)
         if constant is not None or x.info == info:
             return x if x.info == info else Value(info, constant)
         return self._keep(Node(Reshape(info.shape), (x,), (Value(info),), self._name))[0]
 
+    def empty(self, info: TensorInfo) -> Value:
+        """A tensor with no elements. Its other axes may be open, and nothing looks at the array's."""
+        return Value(info, np.empty([0 if is_open(size) else size for size in info.shape], info.dtype))
+
     def compute(self, info: TensorInfo, element: Callable[..., Expression]) -> Value:
         """A tensor whose element at `*indices` is `element(*indices)`."""
-        if not info.size:
-            return Value(info, np.empty(info.shape, info.dtype))
+        if info.is_empty:
+            return self.empty(info)
         return self.fusing(Compute(element(*axes_of(info.shape))), [], info)
 
     def fusing(self, primitive: Fusing, operands: Sequence[Value], info: TensorInfo) -> Value:

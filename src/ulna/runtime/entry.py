@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from ulna.backends.base import Backend
-from ulna.core import Array, TensorInfo
+from ulna.core import Array
 from ulna.core.placement import Placement
+from ulna.graph import Shapes
 from ulna.runtime import resident
 from ulna.runtime.arrays import on_host
-from ulna.runtime.dispatch import Dispatcher
+from ulna.runtime.binding import Shortcut, no_shortcut
 from ulna.runtime.entropy import Entropy
-from ulna.runtime.feed import Buffers, Feed, checked_inputs
-from ulna.runtime.shortcut import Shortcut, no_shortcut, shortcut_to
+from ulna.runtime.feed import Buffers, Feed, checked_inputs, checked_shapes
+from ulna.runtime.variants import Variants
 
 
 @dataclass(eq=False)
@@ -46,11 +48,10 @@ class State:
 
 
 class Entry:
-    """The stages of one signature, and the quick way to repeat its latest run."""
+    """The variants of one signature, and the quick way to repeat its latest run."""
 
-    def __init__(self, dispatcher: Dispatcher, inputs: tuple[TensorInfo, ...]) -> None:
-        self.dispatcher, self.inputs = dispatcher, inputs
-        self.resizable = [info.name for info in inputs if info.open_axes]
+    def __init__(self, variants: Variants) -> None:
+        self.variants, self.inputs = variants, variants.outline.inputs
         self.shortcut: Shortcut = no_shortcut
         self._call: resident.DeviceRun | None = None
 
@@ -59,29 +60,31 @@ class Entry:
         if not (self._call and self._call.repeats(feed, out)):
             self._forget()
             if resident.is_resident(feed) or resident.is_resident(out):
-                self._call = resident.DeviceRun(self.dispatcher, self.inputs, self.resizable, feed, out)
+                self._call = resident.DeviceRun(self.variants, feed, out)
         if call := self._call:
             results = call.run(draft := dict(state.arrays), state.entropy)
             state.commit(draft)
-            return results, call.stage.placement
+            return results, call.binding.variant.placement
         tensors, draft = checked_inputs(feed, self.inputs), state.on_host()
-        results, path = self.dispatcher.run(tensors, self.resizable, draft, state.entropy, out)
+        results, path = self.variants.run(tensors, draft, state.entropy, out)
         state.commit(draft)
-        if len(path) == 1:
-            self.shortcut = shortcut_to(path[0], state.arrays, state.entropy)
-        return results, sum((stage.placement for stage in path), ())
+        if len(path) > 1:
+            return results, tuple(chain.from_iterable(x.variant.placement for x in path))
+        self.shortcut = path[0].shortcut(tensors, state.arrays, state.entropy)
+        return results, path[0].variant.placement
 
-    def prepare(self, feed: Feed) -> None:
+    def prepare(self, shapes: Shapes) -> None:
         self._forget()
-        self.dispatcher.first(checked_inputs(feed, self.inputs), self.resizable)
+        variant, sizes = self.variants.prepare(checked_shapes(shapes, self.inputs))
+        variant.demands.check(sizes)
 
     def _forget(self) -> None:
-        """Before anything is compiled, since that may evict the stage of the latest run."""
+        """Before anything is compiled or bound, since that may evict or resize the variant of the latest run."""
         self.shortcut, self._call = no_shortcut, None
 
     def clone(self, backends: Sequence[Backend]) -> "Entry":
-        return Entry(self.dispatcher.clone(backends), self.inputs)
+        return Entry(self.variants.clone(backends))
 
     def close(self) -> None:
         self._forget()
-        self.dispatcher.close()
+        self.variants.close()

@@ -9,6 +9,7 @@ import numpy as np
 
 from ulna.backends.base import Backend, Executable, Part
 from ulna.core import Array, Shape
+from ulna.core.sizes import hint, value_of
 from ulna.graph import Node
 from ulna.graph.ports import Ports, ports_of
 from ulna.graph.work import counted_trips
@@ -36,7 +37,7 @@ def _prepare_step(step: Step, prepare_part: Callable[[Part], Executable]) -> Exe
     if isinstance(node.layer, If):
         return _Branch(first, second)
     (flag,) = step.plans[0].graph.outputs.values()
-    return _Loop(first, second, len(node.inputs), flag.shape, sum(map(work, step.plans)))
+    return _Loop(first, second, len(node.inputs), flag.shape, hint(sum(map(work, step.plans))))
 
 
 class _Sequence(Executable):
@@ -57,7 +58,7 @@ class _Sequence(Executable):
         self._copies = [(at, slots[x]) for at, x in enumerate(outputs, len(inputs)) if slots[x] != at]
         self._calls = [
             (
-                [(slots[x], x.shape, x.dtype) for x in writes if slots[x] >= given],
+                [(slots[x], x.dtype) for x in writes if slots[x] >= given],
                 executable.run,
                 [slots[x] for x in reads + writes],
                 [slots[x] for x in reads + writes if last_use[x] == at and x not in outputs],
@@ -65,12 +66,22 @@ class _Sequence(Executable):
             for at, ((reads, writes), executable) in enumerate(steps)
         ]
 
+        self._declared = {slots[x]: x.shape for x in written}
+        self._shapes = self._declared
+
+    def resize(self, sizes: Sequence[int]) -> None:
+        self._shapes = {
+            slot: tuple(value_of(x, sizes) for x in shape) for slot, shape in self._declared.items()
+        }
+        for _, executable in self._steps:
+            executable.resize(sizes)
+
     def run(self, *arrays: Array) -> None:
         held = [*arrays, *self._others]
         queue = queue_among(arrays) if self.takes_device_arrays else None
         for new, run, operands, dead in self._calls:
-            for slot, shape, dtype in new:
-                held[slot] = empty(queue, shape, dtype)
+            for slot, dtype in new:
+                held[slot] = empty(queue, self._shapes[slot], dtype)
             run(*map(held.__getitem__, operands))
             for slot in dead:
                 held[slot] = None
@@ -102,6 +113,10 @@ class _Pair(Executable):
 
     def __post_init__(self) -> None:
         self.takes_device_arrays = self.first.takes_device_arrays and self.second.takes_device_arrays
+
+    def resize(self, sizes: Sequence[int]) -> None:
+        self.first.resize(sizes)
+        self.second.resize(sizes)
 
     def clone(self, backends: Sequence[Backend]) -> Executable:
         return replace(self, first=self.first.clone(backends), second=self.second.clone(backends))

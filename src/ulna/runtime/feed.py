@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ulna.core import Array, InputError, TensorInfo
+from ulna.core import Array, InputError, Shape, TensorInfo
 
 Feed = Mapping[str, ArrayLike] | ArrayLike
 Buffers = Mapping[str, Array] | Array | None
@@ -13,6 +13,12 @@ Buffers = Mapping[str, Array] | Array | None
 
 def checked_inputs(feed: Feed, inputs: Sequence[TensorInfo]) -> dict[str, Array]:
     """Dense arrays by name, in the order of the model's inputs."""
+    if (
+        type(feed) is dict
+        and len(feed) == len(inputs)
+        and all(_is_ready(feed.get(x.name), x) for x in inputs)
+    ):
+        return {info.name: feed[info.name] for info in inputs}
     names = [info.name for info in inputs]
     if not isinstance(feed, Mapping):
         if len(names) != 1:
@@ -23,6 +29,31 @@ def checked_inputs(feed: Feed, inputs: Sequence[TensorInfo]) -> dict[str, Array]
     if missing := [info for info in inputs if info.name not in feed]:
         raise InputError(f"input {missing[0].name!r} is missing; the model takes {missing[0]} there")
     return {info.name: _checked(feed[info.name], info, position) for position, info in enumerate(inputs)}
+
+
+def _is_ready(x: object, info: TensorInfo) -> bool:
+    return type(x) is np.ndarray and x.dtype == info.dtype and x.flags.c_contiguous and _fits(x.shape, info)
+
+
+def checked_shapes(shapes: Mapping[str, Sequence[int]], inputs: Sequence[TensorInfo]) -> list[Shape]:
+    """One for each input that has open axes. One that is left out takes its sizes from axes of the same names."""
+    infos, named = {info.name: info for info in inputs}, dict[str | None, int]()
+    for name, shape in shapes.items():
+        if name not in infos:
+            raise InputError(f"a shape is given for {name!r}, but the model's inputs are {list(infos)}")
+        if not _fits(tuple(shape), info := infos[name]):
+            raise InputError(f"the shape of {name!r} is given as {list(shape)}; the model takes {info}")
+        named |= {own: shape[axis] for axis, own in zip(info.open_axes, info.axis_names, strict=True) if own}
+
+    def shape_of(info: TensorInfo) -> Shape:
+        if info.name in shapes:
+            return tuple(shapes[info.name])
+        if not named.keys() >= set(info.axis_names):
+            raise InputError(f"no shape is given for {info.name!r}, which is {info}")
+        found = dict(zip(info.open_axes, map(named.__getitem__, info.axis_names), strict=True))
+        return tuple(found.get(axis, size) for axis, size in enumerate(info.shape))
+
+    return [shape_of(info) for info in inputs if info.open_axes]
 
 
 def _checked(given: ArrayLike, info: TensorInfo, position: int) -> Array:
@@ -63,9 +94,9 @@ def _checked(given: ArrayLike, info: TensorInfo, position: int) -> Array:
 
 
 def _fits(shape: tuple[int, ...], info: TensorInfo) -> bool:
-    return len(shape) == info.rank and all(
-        size == info.shape[axis] or axis in info.open_axes for axis, size in enumerate(shape)
-    )
+    if len(shape) != len(info.shape):
+        return info.any_rank
+    return all(size == shape[axis] or axis in info.open_axes for axis, size in enumerate(info.shape))
 
 
 def checked_buffers(out: Buffers, outputs: Sequence[TensorInfo]) -> Mapping[str, Array]:

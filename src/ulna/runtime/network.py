@@ -1,7 +1,7 @@
 """A loaded model."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
@@ -12,19 +12,20 @@ from ulna.core.forks import delaying_forks
 from ulna.core.placement import Placement
 from ulna.core.pool import MemoryPool
 from ulna.core.signature import Signature
+from ulna.graph import Shapes
 from ulna.options import Options
 from ulna.runtime import resident, signatures
-from ulna.runtime.dispatch import Dispatcher
 from ulna.runtime.entropy import Entropy, system_entropy
 from ulna.runtime.entry import Entry, State
 from ulna.runtime.fallback import warn_of_absent
 from ulna.runtime.feed import Buffers, Feed, checked_inputs
 from ulna.runtime.planning import require_kept_layers
 from ulna.runtime.source import Source, files_read
+from ulna.runtime.variants import Variants
 
 if TYPE_CHECKING:
     from ulna.core.pixels import PixelScaling
-    from ulna.runtime.profile import Profile, TimedDispatcher
+    from ulna.runtime.profile import Profile, TimedVariants
     from ulna.store.files import FileName
 
 
@@ -36,23 +37,23 @@ class Network:
 
     def __init__(self, source: Source, options: Options, entropy: Entropy = system_entropy) -> None:
         chosen = backends.create(options)
-        dispatcher = Dispatcher(source, chosen, options.shapes)
         with options.pool.lock:
-            first = dispatcher.start()
-        warn_of_absent(dispatcher.fallback.working, first)
-        self._open(options, chosen, State(entropy, entries={None: Entry(dispatcher, first.inputs)}))
+            variants = Variants(source, chosen, options.shapes)
+        outline = variants.outline
+        warn_of_absent(variants.fallback.working, outline.placement)
+        self._open(options, chosen, State(entropy, entries={None: Entry(variants)}))
         self._signatures: dict[str, Signature] | None = None
-        self.inputs: tuple[TensorInfo, ...] = first.inputs
-        self.outputs: tuple[TensorInfo, ...] = first.remainder.outputs if first.remainder else first.outputs
-        self.placement: tuple[Placement, ...] = first.placement
+        self.inputs: tuple[TensorInfo, ...] = outline.inputs
+        self.outputs: tuple[TensorInfo, ...] = outline.outputs
+        self.placement: tuple[Placement, ...] = outline.placement
         """A row for each layer. Where shapes are open or depend on data, it follows the latest run."""
-        if not first.remainder:
-            require_kept_layers(options, (row.layer for row in first.placement))
+        if outline.is_whole:
+            require_kept_layers(options, (row.layer for row in outline.placement))
 
     def _open(self, options: Options, chosen: Sequence[backends.Backend], state: State) -> None:
         self._options, self._pool, self._backends = options, options.pool, chosen
         self._state, self._main = state, state.entries[None]
-        self._timed: TimedDispatcher | None = None
+        self._timed: TimedVariants | None = None
         self._closed = False
 
     def run(self, feed: Feed, out: Buffers = None, *, signature: str | None = None) -> dict[str, Array]:
@@ -90,8 +91,7 @@ class Network:
         if signature == (known[0] if self._options.signature is None else self._options.signature):
             return self._main
         if signature not in entries:
-            dispatcher = Dispatcher(self._source.for_signature(signature), self._working, {})
-            entries[signature] = Entry(dispatcher, dispatcher.start().inputs)
+            entries[signature] = Entry(Variants(self._source.for_signature(signature), self._working, {}))
         return entries[signature]
 
     @property
@@ -104,12 +104,12 @@ class Network:
 
     @property
     def _working(self) -> Sequence[backends.Backend]:
-        return self._main.dispatcher.fallback.working
+        return self._main.variants.fallback.working
 
     @property
     def _source(self) -> Source:
         self._require_open()
-        return self._main.dispatcher.source
+        return self._main.variants.source
 
     @property
     def queue(self) -> Any:
@@ -118,11 +118,18 @@ class Network:
             self._require_open()
             return resident.queue_of(self._working)
 
-    def prepare(self, feed: Feed) -> None:
-        """Compiles for the shapes of these inputs now, so that their first run does not have to."""
+    def prepare(self, feed: Feed | None = None, *, shapes: Shapes | None = None) -> None:
+        """Compiles now whatever inputs of these shapes need, so that their first run does not have to.
+
+        Give the inputs themselves, or else `shapes`, as {input name: shape}.
+        """
+        if (feed is None) == (shapes is None):
+            raise InputError("prepare takes either inputs or shapes={input name: shape}")
         with self._pool.lock:
             self._require_open()
-            self._main.prepare(feed)
+            if feed is not None:
+                shapes = {name: x.shape for name, x in checked_inputs(feed, self.inputs).items()}
+            self._main.prepare(Options.of({"shapes": shapes}).shapes)
 
     def profile(self, feed: Feed) -> "Profile":
         """Times one run, with a row for each workload. It leaves the state as it was.
@@ -133,11 +140,9 @@ class Network:
             self._require_open()
             if not self._timed:
                 with delaying_forks():
-                    from ulna.runtime.profile import TimedDispatcher
-                self._timed = TimedDispatcher(self._source, self._working, self._options.shapes)
-            return self._timed.profile(
-                checked_inputs(feed, self.inputs), self._main.resizable, self._state.on_host()
-            )
+                    from ulna.runtime.profile import TimedVariants
+                self._timed = TimedVariants(self._source, self._working, self._options.shapes)
+            return self._timed.profile(checked_inputs(feed, self.inputs), self._state.on_host())
 
     def save(
         self, path: "FileName", code: bool = False, *, pixels: "Mapping[str, PixelScaling] | None" = None
@@ -147,6 +152,7 @@ class Network:
         `pixels` says how images are scaled for these inputs, in place of what the model says.
         """
         with self._pool.lock, delaying_forks():
+            from ulna.runtime.covering import cover
             from ulna.runtime.pixels import pixel_records
             from ulna.runtime.saved.model import check_output, write
             from ulna.runtime.warm import machine_code
@@ -156,13 +162,13 @@ class Network:
             graph = source.graph(shapes)
             check_output(path, files_read(source, self._options))
             records = pixel_records(source, self.inputs, pixels)
-            with ExitStack() as stack:
-                chunks = []
-                if code:
-                    stage = self._main.dispatcher.compile_first(shapes)
-                    stack.callback(stage.executable.close)
-                    chunks = machine_code(stage)
-                write(stack.enter_context(replacing(path)), graph, self._options, chunks, records)
+            chunks = []
+            if code:
+                with closing(Variants(source, self._working, shapes)) as variants:
+                    cover(variants)
+                    chunks = machine_code(variants.outline, variants.held())
+            with replacing(path) as stream:
+                write(stream, graph, self._options, chunks, records)
             source.release()
 
     def reset(self) -> None:

@@ -1,6 +1,6 @@
 """From a graph and the options of `ulna.load` to a plan. It compiles nothing."""
 
-import sys
+import inspect
 import warnings
 from collections.abc import Iterable, Sequence
 from traceback import walk_stack
@@ -63,7 +63,9 @@ def plan_for(graph: Graph, backends: Sequence[Backend]) -> "Plan":
 
 def warn_caller(warning: Warning) -> None:
     """Points at the user's own line, however deep this is."""
-    packages = (frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in walk_stack(sys._getframe()))
+    packages = (
+        frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in walk_stack(inspect.currentframe())
+    )
     warnings.warn(
         warning,
         stacklevel=next((n for n, name in enumerate(packages, 1) if name not in ("ulna", "contextlib")), 1),

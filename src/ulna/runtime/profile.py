@@ -1,25 +1,27 @@
 """What a network spends its time on."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from functools import partial
 from typing import Any, overload
 from weakref import WeakKeyDictionary
 
 from ulna.backends.base import Backend, Executable, Part, Workload, named
 from ulna.core import Array
 from ulna.core.placement import Placement
-from ulna.graph import Graph, Layer, Node, Shapes, every_node
+from ulna.core.sizes import hint, value_of
+from ulna.graph import Layer, Node, Shapes, every_node
 from ulna.layers import ChannelsFirst, MatrixProduct, TransposeConvolution
 from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product
+from ulna.optimizer import Plan
 from ulna.primitives import Primitive
-from ulna.runtime.dispatch import Dispatcher
 from ulna.runtime.entropy import no_entropy
-from ulna.runtime.planning import plan_for
 from ulna.runtime.source import Source
-from ulna.runtime.stage import Stage, stage_of
+from ulna.runtime.stages import Stage
+from ulna.runtime.variant import Variant
+from ulna.runtime.variants import Variants
+from ulna.runtime.warm import Shelves
 from ulna.store import events
 
 
@@ -51,6 +53,17 @@ class Event:
     seconds: float = 0
     device_time: tuple[int, int] | None = None
     """Its start and end in nanoseconds, by the device's own clock."""
+
+    def at(self, sizes: Sequence[int]) -> "Event":
+        """With numbers in place of open sizes."""
+
+        def filled(x: Any) -> Any:
+            return tuple(map(filled, x)) if isinstance(x, tuple) else value_of(x, sizes)
+
+        parameters = {name: filled(x) for name, x in self.parameters.items()}
+        return replace(
+            self, parameters=parameters, operations=filled(self.operations), bytes=filled(self.bytes)
+        )
 
     def during(self, phase: events.Phase, start: int, end: int) -> "Event":
         return replace(self, phase=phase, start=start * 1e-9, seconds=(end - start) * 1e-9)
@@ -90,44 +103,52 @@ class Profile(Sequence[Event]):
         return "\n".join([f"microseconds{'operations':>16}  {'backend':10}{'kernel':14}layer", *rows])
 
 
-class TimedDispatcher(Dispatcher):
-    """Compiles a network's stages over again, with each part timed."""
+class TimedVariants(Variants):
+    """Compiles a network's variants over again, with each part timed."""
 
     def __init__(self, source: Source, backends: Sequence[Backend], shapes: Shapes) -> None:
-        super().__init__(source, backends, shapes)
         self._setup: WeakKeyDictionary[Executable, list[Event]] = WeakKeyDictionary()
-        self._log: list[_Run] = []
+        self._pending: list[Event] = []
+        self._runs: list[_Run] = []
         self._fresh = False
+        super().__init__(source, backends, shapes)
 
-    def profile(
-        self, tensors: Mapping[str, Array], resizable: Sequence[str], state: Mapping[str, Array]
-    ) -> Profile:
+    def _open_shelves(self) -> Shelves:
+        return Shelves.of(self.source, self.shapes, None)
+
+    def profile(self, tensors: Mapping[str, Array], state: Mapping[str, Array]) -> Profile:
         for _ in range(2):  # A run that compiles, and touches its memory for the first time, does not count.
             self._fresh = False
-            self._log.clear()
+            self._runs.clear()
             start = time.perf_counter()
-            path = self.run(dict(tensors), resizable, dict(state), no_entropy, None)[1]
+            path = self.run(dict(tensors), dict(state), no_entropy, None)[1]
             seconds = time.perf_counter() - start
             if not self._fresh:
                 break
-        setup = (event for stage in path for event in self._setup[stage.executable])
-        executed = tuple(event for run in self._log for event in run.events())
+        setup = (event.at(x.sizes) for x in path for event in self._setup[x.variant.executable])
+        executed = tuple(event.at(run.sizes) for run in self._runs for event in run.events())
         parts = tuple(
             (run.part, x)
-            for run in self._log
+            for run in self._runs
             for x in ((None,) if run.stamps is None else run.part.workloads)
         )
-        return Profile(executed, tuple(setup), seconds, sum((stage.placement for stage in path), ()), parts)
+        return Profile(executed, tuple(setup), seconds, sum((x.variant.placement for x in path), ()), parts)
 
-    def compile_first(self, shapes: Shapes) -> Stage:
-        return self.compile_next(self.source.graph(shapes), 0)
+    def _compile(
+        self, stage: Stage, sizes: Sequence[int], layers_before: int, backends: Sequence[Backend]
+    ) -> Variant:
+        self._draft = None  # It was planned with no record of the times.
+        with events.recording() as self._spans:
+            variant = super()._compile(stage, sizes, layers_before, backends)
+        self._fresh, self._setup[variant.executable] = True, sorted(self._pending, key=lambda x: x.start)
+        return variant
 
-    def compile_next(self, graph: Graph, layers_before: int) -> Stage:
-        return self.fallback.compile(partial(self._compile, graph, layers_before))
-
-    def _compile(self, graph: Graph, layers_before: int, backends: Sequence[Backend]) -> Stage:
-        setup: list[Event] = []
-        counted = 0
+    def _preparing(
+        self, backends: Sequence[Backend], layers_before: int, plan: Plan
+    ) -> Callable[[Part], Executable]:
+        ids = {node: at for at, node in enumerate(every_node(plan.graph), layers_before)}
+        self._pending = setup = []
+        counted, spans = 0, self._spans
 
         def prepare(part: Part) -> Executable:
             nonlocal counted
@@ -141,14 +162,9 @@ class TimedDispatcher(Dispatcher):
                 setup.append(event.during("construct", *spans["construct", workload.node]))
                 # A backend that configures its part at one stroke has no time for each workload.
                 setup.append(event.during("configure", *spans.get(("configure", workload.node), (end, end))))
-            return _Timed(executable, part, each, whole, self._log)
+            return _Timed(executable, part, each, whole, self._runs)
 
-        with events.recording() as spans:
-            plan = plan_for(graph, backends)
-            ids = {node: at for at, node in enumerate(every_node(plan.graph), layers_before)}
-            stage = stage_of(plan, prepare)
-        self._fresh, self._setup[stage.executable] = True, sorted(setup, key=lambda event: event.start)
-        return stage
+        return prepare
 
 
 @dataclass(eq=False)
@@ -158,11 +174,18 @@ class _Timed(Executable):
     each: Sequence[Event]
     whole: Event
     log: list["_Run"]
+    sizes: Sequence[int] = ()
+
+    def resize(self, sizes: Sequence[int]) -> None:
+        self.sizes = sizes
+        self.inner.resize(sizes)
 
     def run(self, *arrays: Array) -> None:
         start = time.perf_counter_ns()
         stamps = self.inner.profile(*arrays)
-        self.log.append(_Run(self.part, self.each, self.whole, start, time.perf_counter_ns(), stamps))
+        self.log.append(
+            _Run(self.part, self.each, self.whole, start, time.perf_counter_ns(), stamps, self.sizes)
+        )
 
     def close(self) -> None:
         self.inner.close()
@@ -178,6 +201,7 @@ class _Run:
     start: int
     end: int
     stamps: Sequence[tuple[int, int]] | None
+    sizes: Sequence[int]
 
     def events(self) -> Iterator[Event]:
         if self.stamps is None:
@@ -191,7 +215,7 @@ class _Run:
 def _describe_workload(workload: Workload, part: Part, ids: Mapping[Node, int], place: int) -> Event:
     node = workload.node
     origins = [own for own in node.origins or [node] if own in ids]
-    main = max(origins, key=lambda own: (own.name == node.name, operations(own)), default=None)
+    main = max(origins, key=lambda own: (own.name == node.name, hint(operations(own))), default=None)
     return Event(
         "execute",
         main.name if main else node.name,
@@ -212,8 +236,8 @@ def _describe_part(part: Part, ids: Mapping[Node, int], each: Sequence[Event]) -
     nodes = part.graph.nodes
     return Event(
         "execute",
-        nodes[0].name,
-        ids[nodes[0]],
+        nodes[0].name if nodes else "output",
+        ids[nodes[0]] if nodes else None,
         "PreCompiled",
         {},
         tuple(dict.fromkeys(node.name for node in nodes)),

@@ -1,6 +1,7 @@
 """Runs a network on `pyopencl` arrays, which stay on the device."""
 
 import operator
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 from ulna.backends.base import Backend
 from ulna.core import Array, DeviceError, InputError, TensorInfo
 from ulna.runtime.arrays import empty, is_on_device
-from ulna.runtime.dispatch import Dispatcher
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import checked_buffers, checked_inputs
+from ulna.runtime.variants import Variants
 
 
 def queue_of(backends: Sequence[Backend]) -> Any:
@@ -23,7 +24,7 @@ def queue_of(backends: Sequence[Backend]) -> Any:
 
 def is_resident(given: Any) -> bool:
     """Whether a feed or `out` has an array on a device."""
-    return any(map(is_on_device, _values(given)))
+    return "pyopencl.array" in sys.modules and any(map(is_on_device, _values(given)))
 
 
 def _values(given: Any) -> list[Any]:
@@ -33,24 +34,18 @@ def _values(given: Any) -> list[Any]:
 class DeviceRun:
     """A run's arguments, checked. If an input is on the device, so are the outputs that `out` does not place."""
 
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        inputs: Sequence[TensorInfo],
-        resizable: Sequence[str],
-        feed: Any,
-        out: Any,
-    ) -> None:
-        self.queue = queue_of(dispatcher.fallback.working)
+    def __init__(self, variants: Variants, feed: Any, out: Any) -> None:
+        self.queue, inputs = queue_of(variants.fallback.working), variants.outline.inputs
         tensors = checked_inputs(_stand_ins(feed), inputs)
-        self.stage = stage = dispatcher.first(tensors, resizable)[1]
-        if stage.remainder or not stage.executable.takes_device_arrays:
+        self.binding = variants.bind(tensors)
+        self._outputs = outputs = self.binding.outputs
+        if self.binding.variant.deciders or not self.binding.variant.executable.takes_device_arrays:
             raise InputError(
                 "arrays can stay on the device only if opencl runs the whole model, and it has no shapes"
                 " that depend on data; give NumPy arrays instead"
             )
-        places = checked_buffers(_stand_ins(out), stage.outputs)
-        read, written = self._resident(feed, inputs, "input"), self._resident(out, stage.outputs, "output")
+        places = checked_buffers(_stand_ins(out), outputs)
+        read, written = self._resident(feed, inputs, "input"), self._resident(out, outputs, "output")
         buffers = [x.base_data for x in (*read.values(), *written.values()) if x.size]
         if any(buffers.count(x.base_data) > 1 for x in written.values() if x.size):
             raise InputError(
@@ -88,11 +83,11 @@ class DeviceRun:
         for x in self._resident_arrays:
             if x.queue is not None and x.queue is not self.queue:
                 x.queue.finish()
-        results = {info.name: self._output(info) for info in self.stage.outputs}
-        present, following = self.stage.state_arrays(state, entropy)
+        results = {info.name: self._output(info) for info in self._outputs}
+        present, following = self.binding.state_arrays(state, entropy)
         if self._stays:
             following = {name: empty(self.queue, x.shape, x.dtype) for name, x in following.items()}
-        self.stage.executable.run(
+        self.binding.variant.executable.run(
             *self._inputs, *present, *map(self._here, results.values()), *following.values()
         )
         state.update(following)

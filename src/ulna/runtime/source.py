@@ -13,6 +13,7 @@ from ulna.core.errors import needs_memory
 from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
 from ulna.graph import Graph, Shapes, every_node
+from ulna.graph.ports import inputs_of
 from ulna.options import Options
 from ulna.runtime.planning import require_kept_layers
 from ulna.runtime.saved.model import SavedModel
@@ -68,6 +69,22 @@ class Source:
         from ulna import importers
 
         return importers.read(self.file, shapes, self.signature)
+
+    @needs_memory
+    @delaying_forks()
+    def inputs(self, shapes: Shapes) -> list[TensorInfo]:
+        """With those shapes in place of the model's own. A file is not translated for this."""
+        if self.file is None or isinstance(self.file, SavedModel):
+            declared = self.file.inputs() if self.file else inputs_of(self._graph)
+        else:
+            from ulna import importers
+
+            declared = tuple(importers.declared_inputs(self.file, self.signature))
+        return [x.with_shape(*shapes[x.name]).named(x.name) if x.name in shapes else x for x in declared]
+
+    @property
+    def name(self) -> str:
+        return self.file.name if self.file else "a graph"
 
     def typical_graph(self, options: Options) -> Graph:
         """For looking at, not running: where the layers cannot take 1 for an open size, it guesses a better one."""

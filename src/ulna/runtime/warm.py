@@ -1,147 +1,304 @@
-"""The warm start: a stage that is one `cpu` program is read from the cache, without importing the model."""
+"""The warm start: variants that are one `cpu` program each are read back, without importing the model.
+
+They lie in the cache, or in a `.ulna` file that was saved with code. Either holds these entries:
+
+    outline     what `load` needs to know of the model
+    guards      for a stage, those of each variant that has been stored, so that a run can find its own
+    variant     a program, with its small weights
+    weights     a large block of them, which all the programs that pack it alike share
+"""
 
 import json
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
 import numpy as np
 
 from ulna.backends.base import Backend
 from ulna.backends.cpu.backend import Cpu
-from ulna.backends.cpu.program import Program, Runner
+from ulna.backends.cpu.program import Program
+from ulna.backends.cpu.runner import Runner
 from ulna.core import Array, ModelError, Quantization, TensorInfo, UnsupportedError, limits, round_up
 from ulna.core.files import ModelFile
-from ulna.core.forks import delaying_forks
 from ulna.core.parallel import parallel_map
 from ulna.core.placement import Placement
-from ulna.core.snapshot import Snapshot
+from ulna.core.sizes import Formulas
 from ulna.graph import Shapes
 from ulna.native.memory import Constant
 from ulna.runtime.saved.model import SavedModel
 from ulna.runtime.source import Source
-from ulna.runtime.stage import Stage, compile_stage
+from ulna.runtime.variant import Demands, Guards, Idle, Variant, variant_name
 from ulna.store import cache
 
-# Weights of this size have entries of their own, which a model's programs for other shapes and options share.
-_LEAST_APART = 1 << 19
+_MOST_LISTED = 64
+"""Of one stage's variants. It has so many only if something compiles it for each size."""
+
+Chunks = list[bytes | memoryview]
 
 
-@delaying_forks()
-def stage_for(source: Source, shapes: Shapes, backends: Sequence[Backend]) -> Stage:
-    try:
-        return _find_or_compile(source, shapes, backends)
-    finally:
-        source.release()
+@dataclass(frozen=True)
+class Outline:
+    """A model as its user sees it before any run."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    placement: tuple[Placement, ...]
+    is_whole: bool
+    """Whether `placement` has all the layers. If not, the rest wait for sizes."""
 
 
-def _find_or_compile(source: Source, shapes: Shapes, backends: Sequence[Backend]) -> Stage:
-    cpu, file = backends[0], source.file
-    if not isinstance(cpu, Cpu) or file is None:
-        return compile_stage(source.graph(shapes), backends)
-    code = file.code(shapes, cpu.options) if isinstance(file, SavedModel) else None
-    if code and (stage := _decode(code, file, cpu)):
-        return stage
-    if not cpu.options.cache:
-        return compile_stage(source.graph(shapes), backends)
-    # Only an entry can say which companions a model has without parsing it, so it lists their digests itself.
-    model = file.snapshot.digest, source.signature
-    key = cache.key(model, sorted(shapes.items()), cpu.fingerprint(), astuple(limits))
-    if (entry := cache.load(key)) and (stage := _decode(entry, file, cpu)):
-        return stage
-    stage = compile_stage(source.graph(shapes), backends)
-    if isinstance(stage.executable, Runner) and not stage.remainder:
-        program = stage.executable.program
-        apart = [constant for constant in program.constants if constant.block.size >= _LEAST_APART]
-        for constant in apart:
-            if not cache.holds(name := cache.key(constant.digest)):
-                cache.save(name, [constant.block.data])
-        cache.save(key, _encode(stage, program, file.companions, apart))
-    return stage
+class Shelf(ABC):
+    """Entries by name."""
 
+    least_apart: int
+    """Weights of this many bytes have entries of their own."""
 
-def machine_code(stage: Stage) -> list[bytes | memoryview]:
-    """The stage as a `.ulna` file holds it."""
-    if stage.remainder:
-        raise UnsupportedError(
-            "the model's shapes are open or depend on data, so it has no one program to store; "
-            "give its shapes, or save it without code"
+    @abstractmethod
+    def load(self, *name: object) -> memoryview | None: ...
+
+    @abstractmethod
+    def save(self, chunks: Chunks, *name: object) -> None: ...
+
+    def load_weights(self, digest: str) -> memoryview | None:
+        return self.load(digest)
+
+    def save_weights(self, constant: Constant) -> None:
+        self.save([constant.block.data], constant.digest)
+
+    def outline(self) -> Outline | None:
+        header = _unpack(entry)[0] if (entry := self.load("outline")) else None
+        if not header or not self.has_companions(header["companions"]):
+            return None
+        inputs, outputs = (tuple(_info(**x) for x in header[side]) for side in ("inputs", "outputs"))
+        return Outline(inputs, outputs, _placement(header["placement"]), header["is_whole"])
+
+    def has_companions(self, digests: Mapping[str, str]) -> bool:
+        return True
+
+    def keep_outline(self, outline: Outline, companions: Mapping[str, str]) -> None:
+        header = {
+            "companions": companions,
+            "inputs": list(map(_describe, outline.inputs)),
+            "outputs": list(map(_describe, outline.outputs)),
+            "placement": list(map(astuple, outline.placement)),
+            "is_whole": outline.is_whole,
+        }
+        self.save(_pack(header), "outline")
+
+    def _listed(self, stage_key: Hashable) -> list[Any]:
+        return _unpack(entry)[0] if (entry := self.load("guards", stage_key)) else []
+
+    def variant(self, stage_key: Hashable, sizes: Sequence[int], cpu: Cpu) -> Variant | None:
+        listed = (Guards.unflatten(*x) for x in self._listed(stage_key))
+        guards = next((x for x in listed if x.hold(sizes)), None)
+        if guards is None or not (entry := self.load("variant", name := variant_name(stage_key, guards))):
+            return None
+        header, blocks = _unpack(entry)
+        states = {
+            state: block.view(dtype).reshape(shape).copy()
+            for (state, (shape, dtype)), block in zip(header["states"].items(), blocks, strict=False)
+        }
+        program = header["program"] and self._program(
+            header["program"], header["apart"], blocks[len(states) :]
         )
-    if not isinstance(stage.executable, Runner):
+        if header["program"] and not program:
+            return None
+        return Variant(
+            name,
+            guards,
+            Demands.unflatten(*header["demands"]),
+            header["inputs"],
+            [_info(**x) for x in header["outputs"]],
+            Formulas(*header["shapes"]),
+            _placement(header["placement"]),
+            Runner(program, cpu) if program else Idle(),
+            states,
+            header["deciders"],
+            dict(header["fixed"]),
+        )
+
+    def _program(
+        self, description: dict[str, Any], apart: Sequence[str], blocks: list[Array]
+    ) -> Program | None:
+        found = dict(zip(apart, parallel_map(self._weights, apart), strict=True))
+        within = [digest for digest in description["constants"] if digest not in found]
+        # Where some weights are in memory already, views of the entry would keep a second copy of them alive.
+        copies = any(map(Constant.find, within))
+        for digest, block in zip(within, blocks, strict=False):
+            found[digest] = Constant.find(digest) or Constant.of(block.copy() if copies else block, digest)
+        constants = [x for digest in description["constants"] if (x := found[digest])]
+        if len(constants) < len(description["constants"]):
+            return None
+        return Program.unflatten(description, blocks[len(within) :], constants)
+
+    def _weights(self, digest: str) -> Constant | None:
+        if constant := Constant.find(digest):
+            return constant
+        entry = self.load_weights(digest)
+        return None if entry is None else Constant.of(np.frombuffer(entry, np.uint8), digest)
+
+    def keep(self, stage_key: Hashable, variant: Variant) -> None:
+        program = variant.executable.program if isinstance(variant.executable, Runner) else None
+        description, blocks = program.flatten() if program else (None, [])
+        constants = program.constants if program else ()
+        apart = [x for x in constants if x.block.size >= self.least_apart]
+        header = {
+            "demands": variant.demands.flatten(),
+            "inputs": variant.inputs,
+            "outputs": list(map(_describe, variant.outputs)),
+            "shapes": variant.shapes.flatten(),
+            "placement": list(map(astuple, variant.placement)),
+            "states": {name: (initial.shape, initial.dtype.str) for name, initial in variant.states.items()},
+            "deciders": variant.deciders,
+            "fixed": list(variant.fixed.items()),
+            "program": description,
+            "apart": [x.digest for x in apart],
+        }
+        for constant in apart:
+            self.save_weights(constant)
+        states = (np.ravel(initial).view(np.uint8) for initial in variant.states.values())
+        within = (x.block for x in constants if x.block.size < self.least_apart)
+        self.save(_pack(header, [*states, *within, *blocks]), "variant", variant.name)
+        own = json.loads(json.dumps(variant.guards.flatten()))
+        others = [x for x in self._listed(stage_key) if x[0] != own[0]]
+        self.save(_pack([own, *others][:_MOST_LISTED]), "guards", stage_key)
+
+
+class _Cache(Shelf):
+    least_apart = 1 << 19
+
+    def __init__(self, file: ModelFile, use: object) -> None:
+        self._file, self._use = file, use
+
+    def _key(self, name: tuple[object, ...]) -> str:
+        # Only the outline can say which companions a model has without parsing it, so it lists their digests.
+        return cache.key(
+            self._file.snapshot.digest if name == ("outline",) else self._file.digest, self._use, name
+        )
+
+    def load(self, *name: object) -> memoryview | None:
+        return cache.load(self._key(name))
+
+    def save(self, chunks: Chunks, *name: object) -> None:
+        cache.save(self._key(name), chunks)
+
+    def load_weights(self, digest: str) -> memoryview | None:
+        return cache.load(cache.key(digest))
+
+    def save_weights(self, constant: Constant) -> None:
+        if not cache.holds(key := cache.key(constant.digest)):
+            cache.save(key, [constant.block.data])
+
+    def has_companions(self, digests: Mapping[str, str]) -> bool:
+        with suppress(ModelError):  # Importing the model gives the message.
+            self._file.read_companions(digests)
+            return digests == _companions(self._file)
+        return False
+
+
+class _Bundle(Shelf):
+    """The entries of a `.ulna` file, as one block."""
+
+    least_apart = 1 << 10
+
+    def __init__(self, block: memoryview | None = None) -> None:
+        names, blocks = ([], []) if block is None else _unpack(block)
+        self._entries: dict[str, Array] = dict(zip(names, blocks, strict=True))
+
+    def load(self, *name: object) -> memoryview | None:
+        entry = self._entries.get(repr(name))
+        return None if entry is None else entry.data
+
+    def save(self, chunks: Chunks, *name: object) -> None:
+        self._entries[repr(name)] = np.frombuffer(
+            chunks[0] if len(chunks) == 1 else b"".join(chunks), np.uint8
+        )
+
+    def block(self) -> Chunks:
+        return _pack(list(self._entries), self._entries.values())
+
+
+class Shelves:
+    """Where one network looks for what was compiled before, and keeps what it compiles."""
+
+    def __init__(self, file: ModelFile | None, cpu: Cpu | None, shelves: Sequence[Shelf]) -> None:
+        self._file, self._cpu, self._shelves = file, cpu, shelves
+        self._kept = [shelf for shelf in shelves if isinstance(shelf, _Cache)]
+
+    @classmethod
+    def of(cls, source: Source, shapes: Shapes, backend: Backend | None) -> "Shelves":
+        file, shelves = source.file, list[Shelf]()
+        if not isinstance(backend, Cpu) or file is None:
+            return cls(None, None, ())
+        if isinstance(file, SavedModel) and (code := file.code(shapes, backend.options)):
+            shelves.append(_Bundle(code))
+        if backend.options.cache:
+            use = source.signature, sorted(shapes.items()), backend.fingerprint(), astuple(limits)
+            shelves.append(_Cache(file, use))
+        return cls(file, backend, shelves)
+
+    def outline(self) -> Outline | None:
+        return next(filter(None, (shelf.outline() for shelf in self._shelves)), None)
+
+    def variant(self, stage_key: Hashable, sizes: Sequence[int]) -> Variant | None:
+        found = (shelf.variant(stage_key, sizes, self._cpu) for shelf in self._shelves if self._cpu)
+        return next(filter(None, found), None)
+
+    def keep_outline(self, outline: Outline) -> None:
+        if self._file and self._cpu and all(row.backend == self._cpu.name for row in outline.placement):
+            for shelf in self._kept:
+                shelf.keep_outline(outline, _companions(self._file))
+
+    def keep(self, stage_key: Hashable, variant: Variant) -> None:
+        for shelf in self._kept if _is_storable(variant) else ():
+            shelf.keep(stage_key, variant)
+
+
+def _is_storable(variant: Variant) -> bool:
+    return isinstance(variant.executable, Runner | Idle)
+
+
+def _companions(file: ModelFile) -> dict[str, str]:
+    return {location: x.digest for location, x in file.companions.items()}
+
+
+def machine_code(outline: Outline, variants: Mapping[Variant, Hashable]) -> Chunks:
+    """The variants, each given with the key of its stage, as a `.ulna` file holds them."""
+    if not all(map(_is_storable, variants)):
         raise UnsupportedError(
             "machine code is stored only for a model that runs on cpu alone, with no If or While; "
             "load it with backends=['cpu'], or save it without code"
         )
-    return _encode(stage, stage.executable.program, {})
+    bundle = _Bundle()
+    bundle.keep_outline(outline, {})
+    for variant, stage_key in variants.items():
+        bundle.keep(stage_key, variant)
+    return bundle.block()
 
 
-def _encode(
-    stage: Stage, program: Program, companions: Mapping[str, Snapshot], apart: Sequence[Constant] = ()
-) -> list[bytes | memoryview]:
-    """The length of a JSON header, the header, and then the blocks of bytes that it lists by size."""
-    description, blocks = program.flatten()
-    digests = {id(constant.block): constant.digest for constant in apart}
-    blocks += [np.ravel(initial).view(np.uint8) for initial in stage.states.values()]
-    header = {
-        "companions": {location: x.digest for location, x in companions.items()},
-        "inputs": list(map(_describe, stage.inputs)),
-        "outputs": list(map(_describe, stage.outputs)),
-        "states": {name: (initial.shape, initial.dtype.str) for name, initial in stage.states.items()},
-        "placement": list(map(astuple, stage.placement)),
-        "program": description,
-        "sizes": [digests.get(id(block), block.size) for block in blocks],
-    }
-    text = json.dumps(header).encode()
-    chunks = [
-        memoryview(len(text).to_bytes(8, "little") + text),
-        *(block.data for block in blocks if id(block) not in digests),
-    ]
+def _pack(header: object, blocks: Iterable[Array] = ()) -> Chunks:
+    """The length of some JSON, which has the header and the blocks' sizes; the JSON; and the blocks, each aligned."""
+    blocks = list(blocks)
+    text = json.dumps([header, [block.size for block in blocks]]).encode()
+    chunks = [memoryview(len(text).to_bytes(8, "little") + text), *(block.data for block in blocks)]
     return [piece for chunk in chunks for piece in (chunk, bytes(-len(chunk) % cache.ALIGNMENT))]
 
 
-def _decode(entry: memoryview, file: ModelFile, cpu: Cpu) -> Stage | None:
+def _unpack(entry: memoryview) -> tuple[Any, list[Array]]:
     end = 8 + int.from_bytes(entry[:8], "little")
-    header = json.loads(bytes(entry[8:end]))
-    if not _has_companions(file, header["companions"]):
-        return None
-    digests = [size for size in header["sizes"] if isinstance(size, str)]
-    apart = dict(zip(digests, parallel_map(_constant, digests), strict=True))
-    # Where some weights are in memory already, views of the entry would keep a second copy of them alive.
-    copies = any(Constant.find(x) for x in header["program"]["constants"] if x not in apart)
-    blocks: list[Array] = []
-    for size in header["sizes"]:
-        if isinstance(size, str):
-            if (constant := apart[size]) is None:
-                return None
-            blocks.append(constant.block)
-            continue
+    (header, sizes), blocks = json.loads(bytes(entry[8:end])), []
+    for size in sizes:
         start = round_up(end, cache.ALIGNMENT)
-        block, end = np.frombuffer(entry, np.uint8, size, start), start + size
-        blocks.append(block.copy() if copies else block)
-    first_state = len(blocks) - len(header["states"])
-    states = zip(header["states"].items(), blocks[first_state:], strict=True)
-    return Stage(
-        tuple(_info(**x) for x in header["inputs"]),
-        tuple(_info(**x) for x in header["outputs"]),
-        tuple(Placement(*row) for row in header["placement"]),
-        Runner(Program.unflatten(header["program"], blocks[:first_state]), cpu),
-        {name: block.view(dtype).reshape(shape) for (name, (shape, dtype)), block in states},
-    )
+        blocks.append(np.frombuffer(entry, np.uint8, size, start))
+        end = start + size
+    return header, blocks
 
 
-def _has_companions(file: ModelFile, digests: Mapping[str, str]) -> bool:
-    with suppress(ModelError):  # Importing the model gives the message.
-        file.read_companions(digests)
-        return digests == {location: x.digest for location, x in file.companions.items()}
-    return False
-
-
-def _constant(digest: str) -> Constant | None:
-    if constant := Constant.find(digest):
-        return constant
-    entry = cache.load(cache.key(digest))
-    return None if entry is None else Constant.of(np.frombuffer(entry, np.uint8), digest)
+def _placement(rows: Iterable[Any]) -> tuple[Placement, ...]:
+    return tuple(Placement(*row) for row in rows)
 
 
 def _describe(info: TensorInfo) -> dict[str, Any]:

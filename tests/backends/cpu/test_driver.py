@@ -9,7 +9,8 @@ import ulna
 from tests import models
 from ulna.backends.cpu import abi, isa
 from ulna.backends.cpu.backend import Cpu
-from ulna.backends.cpu.program import KernelCall, Runner
+from ulna.backends.cpu.program import Calls, KernelCall
+from ulna.backends.cpu.runner import Runner
 from ulna.loops import INDEX, Kernel
 from ulna.loops.llvm import module, render
 from ulna.native.code import machine_code
@@ -31,8 +32,8 @@ def run(monkeypatch):
         with k.loop(last, first) as task:
             write(k, k.pointer(bases.load(len(abi.Base)), INDEX), task)
         objects = real.objects | {"count": machine_code(module({"count": render(k)}), host.triple)}
-        steps = [KernelCall("count", *step, table=[]) for step in steps]
-        Runner(replace(real, objects=objects, constants=[], steps=steps, arrays=1), cpu).run(counts)
+        calls = Calls.of([KernelCall("count", *step, table=[]) for step in steps], 0, 0)
+        Runner(replace(real, objects=objects, constants=[], calls=calls, arrays=1), cpu).run(counts)
         return counts.tolist()
 
     yield run

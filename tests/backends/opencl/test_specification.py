@@ -120,7 +120,9 @@ def test_a_kernel_is_written_again_if_it_cannot_have_its_work_group(monkeypatch)
     monkeypatch.setattr(Device, "footprint", lambda *_: Footprint(6, 0))
     network, x = load(doubling(100)), uniform(100)
     assert np.array_equal(network.run(x)["y"], 2 * x)
-    assert [launch.size for launch in network._main.dispatcher.start().executable.program.launches] == [4]
+    assert [launch.size for launch in network._main.variants.prepare(())[0].executable.program.launches] == [
+        4
+    ]
 
 
 def test_a_kernel_is_written_again_if_the_driver_needs_local_memory_too(device, monkeypatch):

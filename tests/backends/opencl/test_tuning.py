@@ -22,7 +22,7 @@ def tuned(tuning):
 
 
 def work_group(network):
-    return network._main.dispatcher.start().executable.program.launches[0].size
+    return network._main.variants.prepare(())[0].executable.program.launches[0].size
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from tests.importers.onnx.building import (
     whole,
     written,
 )
-from ulna.runtime import dispatch
+from ulna.runtime.tracing import Trace
 
 F32, U8 = np.float32, np.uint8
 
@@ -182,7 +182,7 @@ def test_a_window_that_moves_with_an_offset_compiles_once(backend, monkeypatch):
     )
     with load(case, backend) as network:
         network.run(case.feed)
-        monkeypatch.delattr(dispatch, "compile_stage")
+        monkeypatch.delattr(Trace, "variant")
         for offset in (3, 16, -9):
             feed = case.feed | {"offset": np.array([offset])}
             assert_same(network.run(feed), oracle(case.model, feed))

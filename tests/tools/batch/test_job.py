@@ -16,7 +16,7 @@ from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 import ulna
 from tests import models
 from tests.tools.batch.loop import stand_in_for_ray
-from ulna.runtime import dispatch
+from ulna.runtime.binding import Binding
 from ulna.tools.batch import batch, cluster, sources
 from ulna.tools.batch.attempts import Attempts
 
@@ -178,8 +178,8 @@ def test_an_input_that_needs_too_much_memory_gets_an_error(doubler, arrays, tmp_
             raise MemoryError
         return real(stage, tensors, *others)
 
-    real = dispatch._execute
-    monkeypatch.setattr(dispatch, "_execute", execute)
+    real = Binding.run
+    monkeypatch.setattr(Binding, "run", execute)
     np.save(arrays / "03.npy", np.zeros((2, 3), np.float32))
     found = firsts(run(doubler, arrays, tmp_path / "output")[1])
     assert "not enough memory" in found.pop("03.npy")

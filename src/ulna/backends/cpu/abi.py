@@ -2,12 +2,13 @@
 
 A kernel is `void (int64 *table, char **bases, int64 first, int64 last, char *scratch)`, and does the
 tasks from `first` to below `last`. Its table has a base's number and a byte offset for each argument.
+An open size takes the place of such an offset.
 """
 
 import ctypes
-import sys
 from enum import IntEnum, auto
 
+from ulna.native import clock
 from ulna.native.system import yielding_function
 
 
@@ -72,7 +73,10 @@ class State(_Fields):
     STOPPED = auto()
 
 
-CLOCK_RETURNS_TIME = sys.version_info < (3, 13)
+_SAMPLE = bytes(8)
+BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_SAMPLE), ctypes.c_void_p).value or 0) - id(_SAMPLE)
+"""Where the contents of a bytes object start, as C's `PyBytes_AS_STRING` finds them."""
+
 _PYTHON_FUNCTIONS = {
     "get_buffer": "PyObject_GetBuffer",
     "release_buffer": "PyBuffer_Release",
@@ -81,11 +85,11 @@ _PYTHON_FUNCTIONS = {
     "make_bool": "PyBool_FromLong",
     "acquire_lock": "PyThread_acquire_lock_timed",
     "release_lock": "PyThread_release_lock",
-    "clock": "_PyTime_GetPerfCounter" if CLOCK_RETURNS_TIME else "PyTime_PerfCounterRaw",
 }
-"""Python's own locks and clock work on every system, and without the GIL."""
+"""Python's own locks work on every system, and without the GIL."""
 FUNCTIONS = {name: getattr(ctypes.pythonapi, own) for name, own in _PYTHON_FUNCTIONS.items()} | {
-    "yield_core": yielding_function()
+    "yield_core": yielding_function(),
+    "clock": clock.READ,
 }
 """All that the driver calls."""
 FUNCTION_TABLE = (ctypes.c_void_p * len(FUNCTIONS))(

@@ -1,10 +1,10 @@
-"""The backend's front. A warm start needs only this, `program` and `native.code`, so the rest is imported on use."""
+"""The backend's front. A warm start needs only this, `runner` and `native.code`, so the rest is imported on use."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ulna.backends.base import Backend, Executable, Part, Recipe
-from ulna.backends.cpu.program import Runner
+from ulna.backends.cpu.runner import Runner
 from ulna.backends.cpu.threads import Workers
 from ulna.core import Refusal
 from ulna.core.resources import usable_cores
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 class Cpu(Backend):
     alignment = 64
+    takes_open_sizes = True
 
     def __init__(self, name: str, options: Options, target: "InstructionSet | None" = None) -> None:
         """With a target, it plans for another processor, and what it plans is for export only."""

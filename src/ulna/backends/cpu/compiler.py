@@ -10,15 +10,16 @@ from ulna.backends.cpu import abi, driver
 from ulna.backends.cpu.float16 import conversions
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import InstructionSet
-from ulna.backends.cpu.program import DRIVER, KernelCall, Program
+from ulna.backends.cpu.program import DRIVER, Calls, KernelCall, Program
 from ulna.core import ceil_divide
+from ulna.core.sizes import hint, is_open, maximum, minimum, working_on
 from ulna.kernels.frame import Argument, fault_message, likeness
 from ulna.loops.llvm import Function, module, render
 from ulna.native import toolchain
 from ulna.native.code import links_itself, machine_code
 from ulna.native.memory import Constant
 from ulna.options import Options
-from ulna.primitives import Buffer
+from ulna.primitives import Buffer, Primitive
 from ulna.store import cache, events
 
 # Sharing a step takes a few trips between caches. Each further thread adds little to that.
@@ -81,11 +82,12 @@ class Assembly:
         key = likeness(workload.node, workload.inputs + workload.outputs)
         if key not in self._written:
             frame = CpuFrame(workload.node, workload.inputs, workload.outputs, self.isa, self.threads)
+            working_on(workload.node.origins[0] if workload.node.origins else workload.node)
             workload.recipe.make(frame)
             function = render(frame.k, self.isa.propagates_nan)
             name = f"ulna_{hashlib.sha256(function.text.encode()).hexdigest()[:24]}"
             self.functions[name] = function
-            self.scratch_bytes = max(self.scratch_bytes, frame.scratch_bytes)
+            self.scratch_bytes = maximum(self.scratch_bytes, frame.scratch_bytes)
             arguments = [x if x.constant is None else Constant.of(x.constant) for x in frame.arguments]
             self._written[key] = _Written(name, arguments, frame.task_count, *_sharing(frame))
         return self._written[key]
@@ -95,6 +97,8 @@ class Assembly:
         if isinstance(argument, Constant):
             return len(abi.Base) + self.constants.setdefault(argument, len(self.constants)), 0
         node = workload.node
+        if argument.role == "size":
+            return abi.Base.ARENA, argument.size
         if argument.role == "fault":
             self.faults.append(fault_message(node))
             return abi.Base.FAULTS, 4 * (len(self.faults) - 1)
@@ -114,12 +118,17 @@ def _sharing(frame: CpuFrame) -> tuple[int, int]:
     """How many threads a kernel is worth, and into how many pieces to cut the share of each."""
     node = frame.node
     # Its tensors lie in the caches of the threads that shared the steps round it.
-    moved = sum(x.info.nbytes for x in (*node.inputs[:1], *node.outputs) if x.constant is None)
-    cycles = max(frame.cycles, min(moved, 16 * frame.cycles) / _SHARED_BYTES_A_CYCLE)
-    worth = int(cycles / _CYCLES_FOR_A_THREAD) if cycles > _LEAST_SHARED_CYCLES else 1
-    threads = max(1, min(frame.threads, frame.task_count, worth))
-    pieces = min(ceil_divide(frame.task_count, threads), int(cycles / threads / _LEAST_PIECE_CYCLES))
-    return threads, max(1, min(pieces, _MOST_PIECES))
+    moved = sum(hint(x.info.nbytes) for x in (*node.inputs[:1], *node.outputs) if x.constant is None)
+    cycles = int(max(frame.cycles, min(moved, 16 * frame.cycles) / _SHARED_BYTES_A_CYCLE))
+    assert isinstance(node.layer, Primitive)
+    if is_open(operations := node.layer.operations(node)):
+        cycles = maximum(frame.least_cycles, operations * cycles // hint(operations))
+    worth = cycles // _LEAST_SHARED_CYCLES * (_LEAST_SHARED_CYCLES // _CYCLES_FOR_A_THREAD)
+    threads = maximum(1, minimum(minimum(frame.task_count, worth), frame.threads))
+    if threads == 1:
+        return 1, 1
+    pieces = minimum(ceil_divide(frame.task_count, threads), cycles // _LEAST_PIECE_CYCLES // threads)
+    return threads, maximum(1, minimum(pieces, _MOST_PIECES))
 
 
 def compile_part(part: Part, isa: InstructionSet, options: Options) -> Program:
@@ -129,15 +138,8 @@ def compile_part(part: Part, isa: InstructionSet, options: Options) -> Program:
         name: _object(module(with_support({name: function}, isa)), isa, options.cache)
         for name, function in functions.items()
     }
-    return Program(
-        objects,
-        list(assembly.constants),
-        assembly.steps,
-        assembly.arrays,
-        part.arena_bytes,
-        assembly.scratch_bytes,
-        assembly.faults,
-    )
+    calls = Calls.of(assembly.steps, part.arena_bytes, assembly.scratch_bytes)
+    return Program(objects, list(assembly.constants), calls, assembly.arrays, assembly.faults)
 
 
 def with_support(functions: dict[str, Function], isa: InstructionSet) -> dict[str, Function]:

@@ -7,7 +7,7 @@ that is asleep, has no core, or was lost in a fork.
 """
 
 from ulna.backends.cpu.abi import (
-    CLOCK_RETURNS_TIME,
+    BYTES_OFFSET,
     FUNCTIONS,
     MAILBOX_WORDS,
     RADIX,
@@ -19,6 +19,7 @@ from ulna.backends.cpu.abi import (
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.loops import BOOL, I32, INDEX, Index, Kernel, Pointer, Register, Type
 from ulna.loops.kernel import VOID
+from ulna.native import clock
 
 # About a third of a millisecond: longer than the gaps within a run, or between runs in a loop.
 _SPINS = 1 << 13
@@ -101,10 +102,10 @@ class _Driver(Kernel):
 
 
 def run(isa: InstructionSet) -> Kernel:
-    """A Python builtin. Its `self` is a bytes object that holds a `Context`, and its arguments are arrays."""
+    """A Python builtin. Its `self` is bytes that hold the address of a `Context`, and its arguments are arrays."""
     k = _Driver(isa)
     owner, arguments, count = k.parameter(INDEX), k.buffer(INDEX), k.parameter(INDEX)
-    context = k.record(owner + (bytes.__basicsize__ - 1))
+    context = k.record(k.record(owner + BYTES_OFFSET).load())
     k.functions = k.record(context.load(Context.FUNCTIONS))
     arrays, view = k.record(context.load(Context.ARRAYS)), k.array(INDEX, _BUFFER_WORDS)
     failed = k.variable(k.literal(False, BOOL))
@@ -134,11 +135,7 @@ def run(isa: InstructionSet) -> Kernel:
 
 def _note_time(k: _Driver, context: Pointer, position: Index) -> None:
     with k.when((times := context.load(Context.TIMES)).not_equal(0)):
-        place = k.record(times) + position
-        if CLOCK_RETURNS_TIME:
-            place.store(0, k.library("clock", result=INDEX))
-        else:
-            k.library("clock", place.address)
+        k.library("clock", *clock.ARGUMENTS, (k.record(times) + position * clock.STAMP_WORDS).address)
 
 
 def _share(k: _Driver, context: Pointer, step: Pointer) -> None:

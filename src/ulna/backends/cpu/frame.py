@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.core import round_up
+from ulna.core.sizes import hint
 from ulna.graph import Node
 from ulna.kernels.frame import Argument, Frame
 from ulna.loops import INDEX, U8, Pointer, Register, Type
@@ -23,11 +24,13 @@ class CpuFrame(Frame):
         assert isinstance(node.layer, Primitive)
         self.isa, self.threads = isa, threads
         self.task_count = self.scratch_bytes = 0
-        moved = sum(x.info.nbytes for x in node.inputs + node.outputs)
-        self.cycles = (
-            node.layer.operations(node) / (2 * isa.lanes) + min(moved, 8 * node.output.info.nbytes) / 32
+        moved = min(
+            sum(hint(x.info.nbytes) for x in node.inputs + node.outputs), 8 * hint(node.output.info.nbytes)
         )
-        """An estimate of the whole kernel's, which decides how many threads it is worth."""
+        self.cycles = hint(node.layer.operations(node)) / (2 * isa.lanes) + moved / 32
+        """An estimate of the whole kernel's at typical sizes, which decides how many threads it is worth."""
+        self.least_cycles = 0
+        """What it takes however small its open sizes are, as to read its weights."""
         k = self.k
         self._table, self._bases = k.buffer(INDEX), k.buffer(INDEX)
         self._first, self._last, self._scratch = k.parameter(INDEX), k.parameter(INDEX), k.buffer(U8)
@@ -48,14 +51,19 @@ class CpuFrame(Frame):
             entry = self._table + 2 * len(self.arguments)
             return self.k.pointer(self._bases.load(entry.load()) + entry.load(1), element)
 
+    def bind_size(self, argument: Argument) -> Register:
+        with self.k.prologue():
+            return self._table.load(2 * len(self.arguments) + 1)
+
     def image(self, line: Register) -> Pointer:
         """The first input, for reading that line of it."""
         return self.input(0)
 
     def scratch(self, element: Type, count: int) -> Pointer:
         """Memory for this thread alone, which holds garbage when a kernel starts."""
+        offset = self.k.index(self.scratch_bytes)
         with self.k.prologue():
-            pointer = (self._scratch + self.scratch_bytes).reinterpret(element)
+            pointer = (self._scratch + offset).reinterpret(element)
         self.scratch_bytes += round_up(count * element.bytes, 64)
         return pointer
 
@@ -63,4 +71,4 @@ class CpuFrame(Frame):
     def tasks(self, count: int) -> Iterator[Register]:
         self.task_count = count
         with self.k.loop(self._last, self._first) as task:
-            yield task if count > 1 else self.k.index(0)
+            yield task if count != 1 else self.k.index(0)

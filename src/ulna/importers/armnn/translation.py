@@ -51,6 +51,12 @@ def translate(records: Sequence[Record], shapes: Shapes, exact: bool = False, in
     return walk_model(scope, operators, [(records[at].inputs[0], info) for at, info in outputs.items()])
 
 
+def declared_ports(records: Sequence[Record], kind: str) -> list[TensorInfo]:
+    records = [record.numbered(position) for position, record in enumerate(records)]
+    _check_wiring(records, False)
+    return list(_ports(records, kind).values())
+
+
 _REFUSALS = {"StandIn": "it only holds the place of an operator that Arm NN lacked; load the original model"}
 
 

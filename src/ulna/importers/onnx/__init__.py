@@ -1,5 +1,6 @@
 """ONNX models. `operators.OPERATORS` has a small function for each operator, in a file for each family."""
 
+from ulna.core import TensorInfo
 from ulna.core.files import ModelFile
 from ulna.graph import Graph, Shapes
 from ulna.importers.onnx.model import Model
@@ -8,11 +9,20 @@ from ulna.importers.onnx.tensor import Tensor
 from ulna.importers.onnx.translation import BodyInstance, Translation
 from ulna.importers.walk import Scope, declare_inputs, walk_model
 
-__all__ = ["read", "supported_operators"]
+__all__ = ["declared_inputs", "read", "supported_operators"]
+
+
+def _parsed(file: ModelFile) -> Model:
+    file.parsed = model = file.parsed or Model(file)
+    return model
+
+
+def declared_inputs(file: ModelFile, signature: str | None = None) -> list[TensorInfo]:
+    return _parsed(file).inputs
 
 
 def read(file: ModelFile, shapes: Shapes, signature: str | None = None) -> Graph:
-    model = Model(file)
+    model = _parsed(file)
     scope = Scope(Graph(), {})
     inputs = declare_inputs(scope.graph, model.inputs, shapes)
     frame = BodyInstance(Translation(model, OPERATORS), model.body)

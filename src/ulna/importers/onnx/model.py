@@ -260,11 +260,16 @@ def _declared(proto: onnx.ValueInfoProto, is_output: bool = False) -> TensorInfo
         )
     code = held.tensor_type.elem_type or (TensorProto.FLOAT if is_output else 0)
     sizes = [x.dim_value if x.HasField("dim_value") else -1 for x in held.tensor_type.shape.dim]
-    sizes = sizes if held.tensor_type.HasField("shape") or is_output else [-1]
+    any_rank = not (held.tensor_type.HasField("shape") or is_output)
+    sizes = [-1] if any_rank else sizes
     open_axes = [axis for axis, size in enumerate(sizes) if size < 0]
+    given = (
+        _text(x.dim_param) for x, size in zip(held.tensor_type.shape.dim, sizes, strict=False) if size < 0
+    )
+    names = [None if text in ("", "?") else text for text in given]
     shape = [1 if size < 0 else size for size in sizes]
     try:
-        return TensorInfo(shape, element_type(code), None, name, open_axes)
+        return TensorInfo(shape, element_type(code), None, name, open_axes, names, any_rank)
     except ModelError as error:
         raise ModelError(f"{'output' if is_output else 'input'} {name!r}: {error}") from None
 

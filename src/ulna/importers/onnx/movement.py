@@ -1,15 +1,17 @@
 """Operators that make constants, read shapes, or move values by their position."""
 
 import math
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from ulna import layers
 from ulna.core import TensorInfo, ceil_divide, normalize_axis, require
+from ulna.core.sizes import agree, equal
 from ulna.importers.onnx.call import Call, Item, Table, choose
 from ulna.importers.onnx.model import Floats, Ints, Strings, element_type
-from ulna.importers.onnx.tensor import Tensor, concat, decide, integers
+from ulna.importers.onnx.tensor import Tensor, concat, decide, integers, sizes_of
 from ulna.layers.checks import broadcast
 
 _PADDINGS: dict[str, Any] = {name: name for name in ("constant", "reflect", "edge", "wrap")}
@@ -43,7 +45,7 @@ def constant(
 
 
 def constant_of_shape(call: Call, shape: Tensor, *, value: np.ndarray | None = None) -> Tensor:
-    return call.constant(np.float32(0) if value is None else value).reshape().broadcast(*integers(shape))
+    return call.constant(np.float32(0) if value is None else value).reshape().broadcast(*sizes_of(shape))
 
 
 def eye_like(call: Call, x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
@@ -56,13 +58,17 @@ def shape_of(call: Call, x: Tensor, *, start: int = 0, end: int | None = None) -
     return call.constant(x.shape[start:end], np.int64)
 
 
-def size_of(call: Call, x: Tensor) -> Tensor:
+def element_count(call: Call, x: Tensor) -> Tensor:
     return call.constant(x.size, np.int64)
 
 
 def reshape(call: Call, x: Tensor, shape: Tensor | Ints, *, allowzero: int = 0) -> Tensor:
-    sizes = [size if size or allowzero else x.shape[axis] for axis, size in enumerate(integers(shape))]
-    return x.reshape(*sizes)
+    def copied(axis: int, size: int) -> int:
+        """A size of 0 stands for the input's own. Where they are one formula, that needs no guard."""
+        own = x.shape[axis : axis + 1]
+        return own[0] if not allowzero and own != (size,) and equal(size, 0) else size
+
+    return x.reshape(*starmap(copied, enumerate(sizes_of(shape))))
 
 
 def flatten(call: Call, x: Tensor, *, axis: int = 1) -> Tensor:
@@ -71,8 +77,12 @@ def flatten(call: Call, x: Tensor, *, axis: int = 1) -> Tensor:
 
 
 def squeeze(call: Call, x: Tensor, axes: Tensor | Ints | None = None) -> Tensor:
-    dropped = [x.axis(axis) for axis in integers(axes)] or [i for i, size in enumerate(x.shape) if size == 1]
-    require(all(x.shape[axis] == 1 for axis in dropped), f"the axes {dropped} of {x} are not all of size 1")
+    dropped = [x.axis(axis) for axis in integers(axes)] or [
+        i for i, size in enumerate(x.shape) if equal(size, 1)
+    ]
+    require(
+        all(agree(x.shape[axis], 1) for axis in dropped), f"the axes {dropped} of {x} are not all of size 1"
+    )
     return x.reshape(*(size for axis, size in enumerate(x.shape) if axis not in dropped))
 
 
@@ -88,7 +98,7 @@ def transpose(call: Call, x: Tensor, *, perm: Ints | None = None) -> Tensor:
 
 
 def expand(call: Call, x: Tensor, shape: Tensor) -> Tensor:
-    return x.broadcast(*broadcast(x.shape, TensorInfo(integers(shape), np.uint8).shape))
+    return x.broadcast(*broadcast(x.shape, TensorInfo(sizes_of(shape), np.uint8).shape))
 
 
 def tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
@@ -106,7 +116,7 @@ def split(
     extent = x.shape[x.axis(axis)]
     each = ceil_divide(extent, call.outputs)
     return x.split(
-        axis, integers(split) or [min(each, max(extent - i * each, 0)) for i in range(call.outputs)]
+        axis, sizes_of(split) or [min(each, max(extent - i * each, 0)) for i in range(call.outputs)]
     )
 
 
@@ -120,13 +130,13 @@ def pad(
     mode: str = "constant",
 ) -> Tensor:
     decide(pads, axes)
-    amounts, widths = integers(pads), [(0, 0)] * x.rank
+    amounts, widths = sizes_of(pads), [(0, 0)] * x.rank
     padded = integers(axes) if axes is not None else range(x.rank)
     for axis, before, after in zip(padded, amounts[: len(padded)], amounts[len(padded) :], strict=True):
         widths[x.axis(axis)] = before, after
-    kept = [slice(max(-before, 0), min(after, 0) or None) for before, after in widths]
-    grown = tuple((max(before, 0), max(after, 0)) for before, after in widths)
-    if not any(map(any, grown)):
+    kept = [slice(-before if before < 0 else 0, after if after < 0 else None) for before, after in widths]
+    grown = tuple((0 if before < 0 else before, 0 if after < 0 else after) for before, after in widths)
+    if all(width == (0, 0) for width in grown):
         return x[*kept]
     if mode != "constant":
         return x[*kept].apply(layers.Pad(grown, choose("mode", mode, _PADDINGS)))
@@ -163,7 +173,7 @@ OPERATORS: Table = {
     "ConstantOfShape": constant_of_shape,
     "EyeLike": eye_like,
     "Shape": shape_of,
-    "Size": size_of,
+    "Size": element_count,
     "Reshape": reshape,
     "Flatten": flatten,
     "Squeeze": squeeze,

@@ -8,9 +8,10 @@ import math
 import numpy as np
 
 from ulna.core import require, reserve_table
+from ulna.core.sizes import maximum
 from ulna.importers.onnx.call import Call, Continue, Table
 from ulna.importers.onnx.model import Ints
-from ulna.importers.onnx.tensor import Tensor, decide, integer, integers
+from ulna.importers.onnx.tensor import Tensor, decide, integer, integers, size_of, sizes_of
 
 _ENDLESS = (2**31 - 1, 2**63 - 1)
 """ONNX Runtime takes these ends to mean all the way, even going backwards."""
@@ -24,13 +25,17 @@ def range_(
     call: Call, start: Tensor, limit: Tensor, delta: Tensor | None = None, *, stash_type: int = 1
 ) -> Tensor | Continue:
     delta = start.like(1 if delta is None else delta)
-    if not start.is_constant and start.dtype.kind == "i":
+    if not start.is_decided and start.dtype.kind == "i":
         require(step := integer(delta), "its step is 0")
         return Continue(
             kept=(start.reshape(), _count(start, limit, start.like(step))),
-            then=lambda call, start, count: start + start.arange(integer(count), start.dtype) * step,
+            then=lambda call, start, count: start + start.arange(size_of(count), start.dtype) * step,
         )
     decide(start, limit, delta)
+    if start.dtype.kind == "i" and not (start.is_constant and limit.is_constant):
+        require(step := integer(delta), "its step is 0")
+        count = maximum(-((size_of(start) - size_of(limit)) // step), 0)
+        return start.reshape() + start.arange(count, start.dtype) * step
     first, last, step = (x.array.item() for x in (start, limit, delta))
     require(step, "its step is 0")
     count = -((first - last) // step) if start.dtype.kind in "iu" else math.ceil((last - first) / step)
@@ -53,11 +58,13 @@ def slice_(
         len(set(along)) == len(strides) == count and all(strides),
         f"it cannot step {list(strides)} along {list(along)}",
     )
-    if isinstance(starts, Tensor) and not starts.is_constant:
+    if isinstance(starts, Tensor) and not starts.is_decided:
         return _moving(x, starts.cast(np.int64), starts.like(ends).cast(np.int64), along, strides)
-    for axis, start, end, step in zip(along, integers(starts), integers(ends), strides, strict=True):
+    for axis, start, end, step in zip(along, sizes_of(starts), sizes_of(ends), strides, strict=True):
         # Going backwards, a start before the axis is its first element, where Python takes nothing.
-        parts[axis] = slice(max(start, -x.shape[axis]), None if end in _ENDLESS else end, step)
+        parts[axis] = slice(
+            start if step > 0 or start >= -x.shape[axis] else 0, None if end in _ENDLESS else end, step
+        )
     return x[*parts]
 
 
@@ -76,7 +83,7 @@ def _moving(x: Tensor, starts: Tensor, ends: Tensor, axes: Ints, steps: Ints) ->
     )
 
     def taken(call: Call, x: Tensor, starts: Tensor, counts: Tensor) -> Tensor:
-        for number, (axis, count, step) in enumerate(zip(axes, integers(counts), steps, strict=True)):
+        for number, (axis, count, step) in enumerate(zip(axes, sizes_of(counts), steps, strict=True)):
             x = x.gather(starts[number] + x.arange(count, np.int64) * step, axis)
         return x
 

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ulna import layers
-from ulna.core import Array, Shape, TensorInfo, limits, normalize_axis, require, reserve_table
+from ulna.core import Array, Shape, TensorInfo, limits, normalize_axis, require
+from ulna.core.sizes import agree, is_open
 from ulna.graph import Graph, Layer, Movement, Value
 from ulna.graph.layer import stored_type
 from ulna.importers.framing import frames
 from ulna.importers.indices import Index, resolve
 from ulna.importers.walk import Undecided
+from ulna.layers.inspection import Count
 from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product
 
@@ -56,9 +58,16 @@ class Tensor:
         return self.value.constant is not None
 
     @property
+    def is_decided(self) -> bool:
+        """Whether it is a constant, or a few sizes, so that shapes can depend on it with no pause."""
+        return self.is_constant or self.value.sizes is not None
+
+    @property
     def array(self) -> Array:
         """The tensor's elements. Unless it is a constant, the graph pauses here to find them."""
         decide(self)
+        if self.value.sizes is not None:
+            return np.array(list(map(int, self.value.sizes.flat)), self.dtype).reshape(self.shape)
         array = self.plain().value.constant
         assert array is not None
         return array
@@ -68,19 +77,19 @@ class Tensor:
 
     def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> "Tensor":
         """A constant in the same graph."""
-        return Tensor(self.graph, self.graph.constant(np.asarray(array, dtype)))
+        return constant(self.graph, array, dtype)
 
     def like(self, other: "Tensor | ArrayLike") -> "Tensor":
         """A tensor as it is, or numbers as a constant of this tensor's type."""
-        return other if isinstance(other, Tensor) else self.constant(np.asarray(other).astype(self.dtype))
+        if isinstance(other, Tensor):
+            return other
+        return self.constant(other if _are_open(other) else np.asarray(other).astype(self.dtype), self.dtype)
 
     def full(self, shape: Iterable[int], value: "Tensor | ArrayLike" = 0) -> "Tensor":
         return self.like(value).broadcast(*shape)
 
     def arange(self, count: int, dtype: DTypeLike = np.int32) -> "Tensor":
-        info = TensorInfo([count], dtype)
-        reserve_table(count)
-        return self.constant(np.arange(info.size).astype(dtype))
+        return Tensor(self.graph, self.graph.add(Count(count, dtype)))
 
     def plain(self) -> "Tensor":
         if not self.value.info.quantization:
@@ -142,12 +151,12 @@ class Tensor:
         return self.apply_many(layers.Splitter.along(self.shape, axis, sizes))
 
     def pad(self, widths: Sequence[tuple[int, int]], fill: "Tensor") -> "Tensor":
-        if not any(map(any, widths)):
+        if all(width == (0, 0) for width in widths):
             return self
         if fill.is_constant:
             return self.apply(layers.Pad(tuple(widths), value=fill.array.item()))
         zeros = layers.Pad(tuple(widths))
-        sizes = [size if any(width) else 1 for size, width in zip(self.shape, widths, strict=True)]
+        sizes = [1 if width == (0, 0) else size for size, width in zip(self.shape, widths, strict=True)]
         return self.apply(zeros).where(self.constant(True).broadcast(*sizes).apply(zeros), fill)
 
     def gather(self, indices: "Tensor | Array", axis: int = 0) -> "Tensor":
@@ -229,10 +238,22 @@ class Tensor:
         return self.apply(layers.MatrixProduct(), other, dtype=dtype)
 
 
+def _are_open(numbers: object) -> bool:
+    return is_open(*numbers) if isinstance(numbers, list | tuple) else is_open(numbers)
+
+
+def constant(graph: Graph, numbers: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """An array, or else a number or a list of them, which may be open sizes."""
+    if not _are_open(numbers):
+        return Tensor(graph, graph.constant(np.asarray(numbers, dtype)))
+    values, shape = ([numbers], ()) if is_open(numbers) else (numbers, (len(numbers),))
+    return Tensor(graph, graph.sizes(values, shape, np.int64)).cast(np.int64 if dtype is None else dtype)
+
+
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     require(parts, "there is nothing to join")
     # ONNX Runtime overlooks the other sizes of an empty part.
-    parts = [x for x in parts if x.size] or parts
+    parts = [x for x in parts if x.size != 0] or parts
     return parts[0] if len(parts) == 1 else parts[0].apply(layers.Concat(axis), *parts[1:])
 
 
@@ -242,12 +263,24 @@ def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def decide(*inputs: object) -> None:
     """Pauses the graph once for all those of the inputs that are tensors, unless they are constants."""
-    if waiting := [x.value for x in inputs if isinstance(x, Tensor) and not x.is_constant]:
+    if waiting := [x.value for x in inputs if isinstance(x, Tensor) and not x.is_decided]:
         raise Undecided(*waiting)
 
 
+def sizes_of(given: Tensor | Sequence[int] | None) -> Shape:
+    """As `integers`, for code that can take open sizes."""
+    if isinstance(given, Tensor) and given.value.sizes is not None:
+        return tuple(given.value.sizes.flat)
+    return integers(given)
+
+
+def size_of(given: Tensor | int) -> int:
+    """As `integer`, for code that can take an open size."""
+    return sizes_of(given)[0] if isinstance(given, Tensor) and given.size == 1 else integer(given)
+
+
 def integers(given: Tensor | Sequence[int] | None) -> Shape:
-    """Numbers that decide shapes. Old opsets give them as an attribute, and new ones as an input."""
+    """Numbers that decide shapes, such as axes. Old opsets give them as an attribute, and new ones as an input."""
     if isinstance(given, Tensor):
         limits.check("unrolling", given.size, "the length of a list of sizes")
         return tuple(map(int, given.array.ravel().tolist()))
@@ -257,7 +290,7 @@ def integers(given: Tensor | Sequence[int] | None) -> Shape:
 def integer(given: Tensor | int) -> int:
     if not isinstance(given, Tensor):
         return given
-    require(given.size == 1, f"{given} stands where one number is needed")
+    require(agree(given.size, 1), f"{given} stands where one number is needed")
     return integers(given)[0]
 
 

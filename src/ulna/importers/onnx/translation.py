@@ -15,7 +15,7 @@ from ulna.importers.onnx import functions
 from ulna.importers.onnx.call import Continue, Item, Result, Table, Translator, invoke, unknown_attributes
 from ulna.importers.onnx.generator import Generator, may_draw
 from ulna.importers.onnx.model import Body, FileNode, Model
-from ulna.importers.onnx.tensor import Tensor
+from ulna.importers.onnx.tensor import Tensor, constant
 from ulna.importers.walk import Operator, Scope, walk
 
 _COPIES_FOR_A_STEP = 64
@@ -190,7 +190,7 @@ class Use:
         return output < self.outputs and self.step.outputs[output] in self.frame.body.readers
 
     def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-        return Tensor(self.graph, self.graph.constant(np.asarray(array, dtype)))
+        return constant(self.graph, array, dtype)
 
     def is_shared(self, value: Value) -> bool:
         return value in self.frame.translation.shared

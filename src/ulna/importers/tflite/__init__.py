@@ -48,6 +48,11 @@ def read(file: ModelFile, shapes: Shapes, signature: str | None) -> Graph:
     return walk_model(scope, [*steps, *variables.hand_over(main.model, scope)], [*outputs, *states])
 
 
+def declared_inputs(file: ModelFile, signature: str | None) -> list[TensorInfo]:
+    main = Model(file).main(signature)
+    return _ports(main, main.inputs)
+
+
 def signatures(file: ModelFile) -> dict[str, Signature]:
     """The model's signatures by name, in the file's order."""
     model, found = Model(file), {}

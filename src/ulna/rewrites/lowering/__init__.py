@@ -11,8 +11,6 @@ Most lowerings say what one element of the output is. For a layer that
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ulna.core import Refusal, Rounding, reserve_table
 from ulna.graph import Graph, Layer, Node, Value
 from ulna.graph.layer import as_tuple
@@ -78,8 +76,8 @@ def lower(graph: Graph, rounding: Rounding) -> Graph:
 
 
 def _lower(r: Rewriter, layer: Layer, node: Node) -> Value | Sequence[Value] | None:
-    if not any(x.info.size for x in node.outputs):
-        return [Value(x.info, np.empty(x.shape, x.dtype)) for x in node.outputs]
+    if all(x.info.is_empty for x in node.outputs):
+        return [r.empty(x.info) for x in node.outputs]
     if (expansion := expansions.find(layer)) and (outputs := expansion(r, layer, node)) is not None:
         return outputs
     if lowering := lowerings.find(layer):

@@ -1,14 +1,19 @@
 """Layers that move values become views and concatenations, which the memory plan makes free where it can."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ulna.core import reserve_table
+from ulna.core.sizes import hints
 from ulna.graph import Layer, Node, Value
 from ulna.graph.layer import stored_type
+from ulna.graph.sizes import Sizes
 from ulna.layers import (
     Broadcast,
     ChannelsFirst,
     Concat,
+    Fill,
     Pad,
     Rank,
     Reshape,
@@ -17,7 +22,10 @@ from ulna.layers import (
     Splitter,
     Transpose,
 )
-from ulna.primitives import Expression, load
+from ulna.layers.inspection import Count
+from ulna.loops import Type
+from ulna.primitives import Expression, literal, load
+from ulna.primitives.expression import reshaped_index
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.storage import look_up
 from ulna.rewrites.lowering.tables import expansions, lowerings
@@ -55,7 +63,31 @@ def _convert_then_concat(r: Rewriter, layer: Concat, node: Node) -> Value | None
 @expansions.on(ShapeOf, Rank)
 def _from_the_shape(r: Rewriter, layer: Layer, node: Node) -> Value:
     x = node.inputs[0]
-    return r.constant(node.evaluate([np.broadcast_to(np.zeros((), x.dtype), x.shape)])[0])
+    if isinstance(layer, ShapeOf) and x.info.is_open:
+        return r.add(Sizes(x.shape, (x.rank,), node.output.dtype))
+    return r.constant(node.evaluate([np.broadcast_to(np.zeros((), x.dtype), hints(x.shape))])[0])
+
+
+@lowerings.on(Sizes)
+def _sizes(r: Rewriter, layer: Sizes, node: Node) -> Value:
+    def chosen(*at: Expression) -> Expression:
+        (place,) = reshaped_index(at, layer.shape, (len(layer.values),))
+        *others, result = (literal(size, Type.of(layer.dtype)) for size in layer.values)
+        for number, size in enumerate(others):
+            result = place.equal(number).select(size, result)
+        return result
+
+    return r.compute(node.output.info, chosen)
+
+
+@lowerings.on(Count)
+def _count(r: Rewriter, layer: Count, node: Node) -> Value:
+    return r.compute(node.output.info, lambda index: index.cast(Type.of(node.output.dtype)))
+
+
+@lowerings.on(Fill)
+def _fill(r: Rewriter, layer: Fill, node: Node) -> Value:
+    return r.add(Broadcast(layer.shape), r.add(replace(layer, shape=()), like=node.output.info))
 
 
 @lowerings.on(Reshape, Transpose, Slice, Broadcast, Concat)
@@ -84,6 +116,6 @@ def _pad(r: Rewriter, layer: Pad, node: Node) -> Value:
         )
 
     for axis in reversed(range(x.rank)):
-        before, after = ([border(axis, width)] if width else [] for width in layer.widths[axis])
+        before, after = ([border(axis, width)] if width != 0 else [] for width in layer.widths[axis])
         x = r.add(Concat(axis), *before, x, *after) if before or after else x
     return x

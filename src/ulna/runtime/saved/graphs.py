@@ -53,7 +53,11 @@ class Encoder:
             for node in graph.nodes
         ]
         outputs = [
-            {"name": name, "tensor": number(x), "open_axes": _integers(graph.open_output_axes.get(name, ()))}
+            {
+                "name": name,
+                "tensor": number(x),
+                "open_axes": _integers(tuple(graph.open_output_axes.get(name, ()))),
+            }
             for name, x in graph.outputs.items()
         ]
         return {

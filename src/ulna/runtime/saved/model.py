@@ -9,7 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ulna.core import InputError, ModelError, UnsupportedError
+from ulna.core import InputError, ModelError, TensorInfo, UnsupportedError
 from ulna.core.files import ModelFile
 from ulna.core.properties import cached_property
 from ulna.graph import Graph, Shapes
@@ -63,6 +63,19 @@ class SavedModel(Container):
                 return graph.resized(shapes)
             (file, signature), shapes = self._original, {**self.header["shapes"], **shapes}
         return importers.read(file, shapes, signature)
+
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        from ulna import importers
+
+        if "original" not in self.header:
+            return inputs_of(self.graph({}))
+        self.verify()
+        with self.parsing():
+            original, shapes = self._original, {name: tuple(x) for name, x in self.header["shapes"].items()}
+            declared = importers.declared_inputs(*original)
+            return tuple(
+                x.with_shape(*shapes[x.name]).named(x.name) if x.name in shapes else x for x in declared
+            )
 
     @cached_property
     def _original(self) -> tuple[ModelFile, str | None]:
@@ -151,7 +164,7 @@ def _circumstances(options: Options) -> dict[str, str]:
     root = Path(__file__).parents[2]
     runner = [
         path
-        for files in ("backends/cpu/*.py", "native/*.py", "runtime/warm.py")
+        for files in ("backends/cpu/*.py", "native/*.py", "runtime/*.py", "core/sizes/*.py")
         for path in sorted(root.glob(files))
     ]
     chosen = (option.name for option in fields(options) if option.name not in _NOT_IN_CODE)

@@ -32,7 +32,9 @@ def with_open_batch(graph: Graph, declared: Graph) -> Graph:
     nodes = [replace(node, inputs=tuple(new.get(x, x) for x in node.inputs)) for node in nodes]
     result = graph.derive(nodes, {name: new.get(x, x) for name, x in graph.outputs.items()})
     result.inputs = {name: new.get(x, x) for name, x in graph.inputs.items()}
-    result.open_output_axes = {name: _differing(x, other.outputs[name]) for name, x in graph.outputs.items()}
+    result.open_output_axes = {
+        name: dict.fromkeys(_differing(x, other.outputs[name])) for name, x in graph.outputs.items()
+    }
     return result
 
 

@@ -3,7 +3,7 @@
 
 def ceil_divide(total: int, each: int) -> int:
     """How many parts of that size cover the total."""
-    return -(-total // each)
+    return (total + each - 1) // each
 
 
 def round_up(total: int, each: int) -> int:

@@ -1,0 +1,132 @@
+"""Runs a compiled part."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from ulna.backends.base import Backend, Executable, named
+from ulna.backends.cpu import abi
+from ulna.backends.cpu.abi import Context, KernelCallField
+from ulna.backends.cpu.program import DRIVER, Program
+from ulna.backends.cpu.threads import Workers
+from ulna.core import Array, InputError
+from ulna.native import clock
+from ulna.native.code import Code
+from ulna.native.memory import address, aligned
+from ulna.options import Options
+
+
+class Host(Protocol):
+    """What a runner needs of its backend."""
+
+    name: str
+    options: Options
+    workers: Workers
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_FAST_CALL = 0x80
+_make_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+# Python reads a builtin's definition as it frees it, so there is one for each driver and it is never freed.
+_drivers: dict[bytes, tuple[Code, _MethodDefinition]] = {}
+
+
+def _driver(program: Program) -> tuple[Code, _MethodDefinition]:
+    key = program.objects[DRIVER[0]]
+    if key not in _drivers:
+        code = Code({name: program.objects[name] for name in DRIVER})
+        _drivers.setdefault(key, (code, _MethodDefinition(b"run", code.addresses[DRIVER[0]], _FAST_CALL)))
+    return _drivers[key]
+
+
+class Runner(Executable):
+    """A program with its memory. A run is one call of a builtin, which is the cheapest way into native code."""
+
+    def __init__(self, program: Program, cpu: Host) -> None:
+        self.program, self._name, calls = program, cpu.name, program.calls
+        self._workers, self._words = cpu.workers, calls.words.copy()
+        self._steps = calls.rows(self._words)
+        self._steps[:, KernelCallField.KERNEL] = [program.code.addresses[name] for name in calls.kernels]
+        self._steps[:, KernelCallField.TABLE] += address(self._words)
+        self._threads = min(calls.most_threads, len(cpu.workers.mailboxes))
+        self._faults = np.zeros(len(program.faults), np.int32)
+        constants = (address(constant.block) for constant in program.constants)
+        self._bases = np.array([0, address(self._faults), *constants, *[0] * program.arrays], np.int64)
+        self._context = context = np.zeros(len(Context), np.int64)
+        context[Context.STEPS], context[Context.STEP_COUNT] = address(self._words), len(self._steps)
+        context[Context.BASES] = address(self._bases)
+        context[Context.ARRAYS] = address(self._bases) + 8 * (len(self._bases) - program.arrays)
+        context[Context.MAILBOXES] = address(cpu.workers.mailboxes)
+        context[Context.FUNCTIONS] = ctypes.addressof(abi.FUNCTION_TABLE)
+        code, definition = _driver(program)
+        self._builtin: Callable[..., object] = _make_builtin(
+            ctypes.addressof(definition), np.int64(address(context)).tobytes(), None
+        )
+        if self._threads > 1:
+            cpu.workers.start(code)
+        self._is_open, self._has_memory = calls.is_open, False
+        self._sizes: Sequence[int] | None = None
+        self._arena_bytes = self._nbytes = 0
+        if not self._is_open:
+            self._fill(())
+        self._arena = cpu.options.pool.arena("host", aligned)
+        self._arena.join(self, self._nbytes)
+
+    def resize(self, sizes: Sequence[int]) -> None:
+        if self._is_open and sizes != self._sizes:
+            self._sizes = None  # Until all the words are in step, whatever interrupts it.
+            self._fill(sizes)
+            self._sizes = sizes
+
+    def _fill(self, sizes: Sequence[int]) -> None:
+        self._arena_bytes, scratch_bytes = self.program.calls.fill(self._words, sizes)
+        self._nbytes = self._arena_bytes + self._threads * scratch_bytes
+        self._context[Context.SCRATCH] = self._bases[abi.Base.ARENA] + self._arena_bytes
+        self._context[Context.SCRATCH_BYTES] = scratch_bytes
+        if self._threads < self.program.calls.most_threads:
+            threads = self._steps[:, KernelCallField.THREADS]
+            np.minimum(threads, self._threads, out=threads)
+
+    def move_in(self, memory: Array | None) -> None:
+        if memory is not None:
+            self._bases[abi.Base.ARENA] = start = address(memory)
+            self._context[Context.SCRATCH] = start + self._arena_bytes
+        self._has_memory = memory is not None
+
+    def run(self, *arrays: Array) -> None:
+        if self._is_open:
+            self._arena.follow(self._nbytes)
+        if not self._has_memory:
+            self._arena.acquire()
+        self._builtin(*arrays)
+        if self.program.faults and (first := self._faults.tobytes().find(1)) >= 0:
+            self._faults[:] = 0
+            raise InputError(self.program.faults[first // 4])
+
+    def profile(self, *arrays: Array) -> list[tuple[int, int]]:
+        times = np.zeros((len(self._steps) + 1, clock.STAMP_WORDS), np.int64)
+        try:
+            self._context[Context.TIMES] = address(times)
+            self.run(*arrays)
+        finally:
+            self._context[Context.TIMES] = 0
+        return list(pairwise(clock.nanoseconds(times)))
+
+    def clone(self, backends: Sequence[Backend]) -> Executable:
+        return Runner(self.program, named(backends, self._name))
+
+    def close(self) -> None:
+        self._arena.leave(self)

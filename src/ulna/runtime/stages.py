@@ -1,0 +1,157 @@
+"""The stretches of a model between which shapes wait for data, and the graph of each with its sizes left open.
+
+Symbols are numbered through a whole run: first the inputs' open axes in order, and then each stage's deciders.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import count
+
+import numpy as np
+
+from ulna.core import Array, Shape, TensorInfo
+from ulna.core.sizes import LARGEST, Symbol, agree, equal
+from ulna.graph import Graph, Remainder, Shapes
+from ulna.graph.sizes import size_array
+from ulna.runtime.source import Source
+
+_MOST_DECIDING = 16
+"""A decider with more elements than this is no list of sizes, so the next stage is compiled for its values."""
+_TYPICAL_COUNT = 256
+
+Pattern = tuple[int | None, ...]
+"""Sizes, with None for each that is left open."""
+
+
+class Stage(ABC):
+    key: Hashable
+    """Equal for the stages that one set of variants serves, and the same in every process."""
+    symbols: list[Symbol]
+    """All that a run has bound once it gets here."""
+
+    @abstractmethod
+    def graph(self) -> Graph:
+        """Imports it, under the assumptions that are in force."""
+
+    def assume(self, ahead: bool) -> None:  # noqa: B027
+        """Asks what is worth knowing before any import. `ahead` says that there is no run to ask about."""
+
+
+def axes_of_run(inputs: Sequence[TensorInfo], shapes: Sequence[Shape]) -> tuple[Hashable, tuple[int, ...]]:
+    """For the shapes of the inputs that have open axes: the first stage's key, and the values of its symbols."""
+    sizes, is_plain = list[int](), True
+    for info, shape in zip(inputs, shapes, strict=True):
+        sizes += shape if info.any_rank else [shape[axis] for axis in info.open_axes]
+        is_plain &= not info.any_rank
+    if is_plain and max(sizes, default=0) <= LARGEST:
+        return (), tuple(sizes)
+    return tuple(map(_pattern, inputs, shapes)), tuple(size for size in sizes if size <= LARGEST)
+
+
+def _pattern(info: TensorInfo, shape: Shape) -> Pattern:
+    return tuple(
+        None if (info.any_rank or axis in info.open_axes) and size <= LARGEST else size
+        for axis, size in enumerate(shape)
+    )
+
+
+class FirstStage(Stage):
+    """`inputs` are those that have open axes, and `shapes` has the sizes that the user fixed."""
+
+    def __init__(
+        self, source: Source, shapes: Shapes, inputs: Sequence[TensorInfo], key: Hashable = ()
+    ) -> None:
+        self.key, self.symbols, self._source, self._shapes = key, [], source, dict(shapes)
+        self._batches: list[int] = []
+        self._named: dict[str, list[int]] = {}
+        patterns = key if isinstance(key, tuple) and key else [_pattern(x, x.shape) for x in inputs]
+        for info, pattern in zip(inputs, patterns, strict=True):
+            self._shapes[info.name] = [
+                self._open(info, pattern, axis) if size is None else size for axis, size in enumerate(pattern)
+            ]
+
+    def _open(self, info: TensorInfo, pattern: Pattern, axis: int) -> int:
+        name = dict(zip(info.open_axes, info.axis_names, strict=True)).get(axis)
+        is_batch = (axis == 0 and len(pattern) > 1) or "batch" in (name or "").lower()
+        typical = 4 if is_batch else _typical(info, pattern, axis)
+        self.symbols.append(symbol := Symbol(len(self.symbols), name or f"{info.name}[{axis}]", typical))
+        self._batches += [symbol.size] * is_batch
+        if name:
+            self._named.setdefault(name, []).append(symbol.size)
+        return symbol.size
+
+    def assume(self, ahead: bool) -> None:
+        """Axes of one name are usually equal. A batch of one is common, and has kernels that are much simpler."""
+        likely = agree if ahead else equal
+        for first, *others in self._named.values():
+            for other in others:
+                likely(first, other)
+        if all(likely(size, self._batches[0]) for size in self._batches[1:]) and self._batches:
+            likely(self._batches[0], 1)
+
+    def graph(self) -> Graph:
+        return self._source.graph(self._shapes)
+
+    def disagreement(self, sizes: Sequence[int]) -> str:
+        """Says which axes of one name differ in that run, if any do."""
+        places: dict[str, dict[int, str]] = {}
+        for name, shape in self._shapes.items():
+            for axis, size in enumerate(shape):
+                for symbol in (x for x in self.symbols if x.size == size and x.name in self._named):
+                    places.setdefault(symbol.name, {}).setdefault(
+                        sizes[symbol.number], f"axis {axis} of {name!r}"
+                    )
+        return "".join(
+            f"{name!r} is {' but '.join(f'{size} on {place}' for size, place in found.items())}; "
+            for name, found in places.items()
+            if len(found) > 1
+        )
+
+
+def _typical(info: TensorInfo, pattern: Pattern, axis: int) -> int:
+    """A guess, for choosing among kernels. It does not follow the runs, so that the answers do not either."""
+    if not info.any_rank and info.shape[axis] > 1:
+        return info.shape[axis]
+    if len(pattern) > 3:
+        return 256
+    is_sound = info.dtype.kind == "f" and axis == len(pattern) - 1 and set(pattern[1:-1]) <= {1}
+    return 16_000 if is_sound and not info.any_rank else 128
+
+
+def decided(variant_name: str, deciders: Mapping[str, Array]) -> tuple[Hashable, tuple[int, ...]]:
+    """For the values that a stage waited for: the next stage's key, and the values of its new symbols."""
+    key: list[Hashable] = [variant_name]
+    sizes: list[int] = []
+    for x in deciders.values():
+        if _are_sizes(x):
+            values = x.ravel().tolist()
+            key.append(tuple(None if 0 <= value <= LARGEST else value for value in values))
+            sizes += [value for value in values if 0 <= value <= LARGEST]
+        else:
+            key.append((x.shape, repr(x.tolist()) if x.dtype.hasobject else x.tobytes()))
+    return tuple(key), tuple(sizes)
+
+
+def _are_sizes(x: Array) -> bool:
+    return x.dtype.kind == "i" and x.dtype.itemsize >= 4 and 0 < x.size <= _MOST_DECIDING
+
+
+class LaterStage(Stage):
+    """`remainder` gives that of the stage before, which may have to be imported for it."""
+
+    def __init__(
+        self, before: Stage, key: Hashable, deciders: Mapping[str, Array], remainder: Callable[[], Remainder]
+    ) -> None:
+        self.key, self.symbols, self._remainder = key, list(before.symbols), remainder
+        self._known = {name: self._opened(x) if _are_sizes(x) else x.copy() for name, x in deciders.items()}
+
+    def _opened(self, x: Array) -> Array:
+        numbers, values = count(len(self.symbols)), x.ravel().tolist()
+        for at, value in enumerate(values):
+            if 0 <= value <= LARGEST:
+                self.symbols.append(Symbol(number := next(numbers), f"count{number}", _TYPICAL_COUNT))
+                values[at] = self.symbols[-1].size
+        return size_array(values, np.shape(x))
+
+    def graph(self) -> Graph:
+        return self._remainder().resume(self._known)

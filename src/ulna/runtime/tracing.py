@@ -1,0 +1,140 @@
+"""Makes one variant: it imports, plans and compiles a stage with its sizes open, and notes what that assumed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from ulna.backends.base import Backend, Executable, Part
+from ulna.core import DeviceError, InputError, TensorInfo
+from ulna.core.errors import needs_memory
+from ulna.core.sizes import Assumptions, Fixing, Formulas, is_open, value_of
+from ulna.graph import Graph, Remainder
+from ulna.graph.ports import final_outputs_of, outputs_of
+from ulna.runtime.planning import plan_for
+from ulna.runtime.stages import Stage
+from ulna.runtime.variant import Demands, Guards, Idle, Variant, variant_name
+
+if TYPE_CHECKING:
+    from ulna.optimizer import Plan
+
+T = TypeVar("T")
+
+
+class Trace:
+    """For the run that has those sizes, or with None, ahead of any run.
+
+    Each step starts over if it learns that two sizes are equal, or that one must be fixed.
+    """
+
+    def __init__(self, stage: Stage, sizes: Sequence[int] | None, backends: Sequence[Backend]) -> None:
+        self.stage, self.backends, self.assumptions = stage, backends, Assumptions(sizes)
+        self._plan: Plan | None = None
+        with self.assumptions.in_force():
+            if backends[0].takes_open_sizes:
+                stage.assume(sizes is None)
+            else:
+                self._fix_all(f"{backends[0].name} takes no open sizes")
+
+    def _fix_all(self, reason: str) -> None:
+        self.assumptions.specialize((symbol.size for symbol in self.stage.symbols), reason)
+
+    def _settled(self, step: Callable[[], T]) -> T:
+        while True:
+            with self.assumptions.in_force(), suppress(Fixing), self._unless_revised():
+                return step()
+            if self.assumptions.sizes is None and self.assumptions.fixed:
+                raise InputError(f"the sizes are needed, since {next(iter(self.assumptions.fixed.values()))}")
+            self._plan = None
+            self.assumptions.limited.clear()
+
+    @contextmanager
+    def _unless_revised(self) -> Iterator[None]:
+        """What was built from outdated formulas is void, and so is its failure.
+
+        A failure with open sizes stands only if it comes again with them fixed, where its message has numbers too.
+        """
+        revision = self.assumptions.revision
+        try:
+            yield
+        except (DeviceError, Warning):
+            raise
+        except Exception as error:
+            if revision == self.assumptions.revision and self.assumptions.sizes is not None:
+                self._fix_all(f"it failed with open sizes: {type(error).__name__}: {error}")
+            if revision == self.assumptions.revision:
+                raise
+        if revision != self.assumptions.revision:
+            raise Fixing
+
+    def _graph(self) -> Graph:
+        with self._unless_revised():
+            return self.stage.graph()
+
+    def _planned(self) -> "Plan":
+        if self._plan is None:
+            with self._unless_revised():
+                self._plan = plan_for(self._graph(), self.backends)
+        assert self._plan
+        return self._plan
+
+    def plan(self) -> "Plan":
+        return self._settled(self._planned)
+
+    def outputs(self, stored: Sequence[int]) -> tuple[TensorInfo, ...]:
+        """The whole model's, at the sizes that the file has for its open axes. If it cannot take those, with 1."""
+        plan, fits = self.plan(), Guards.of(self.assumptions).hold(stored)
+        with self.assumptions.in_force():
+            infos = final_outputs_of(plan.graph)
+        return tuple(with_sizes(x, lambda size: value_of(size, stored) if fits else 1) for x in infos)
+
+    def remainder_of(self, variant: Variant) -> Remainder:
+        """Imports the stage just as it was for a variant that serves these sizes."""
+        fixed = (symbol.size for symbol in self.stage.symbols if symbol.number in variant.fixed)
+        with self.assumptions.in_force():
+            self.assumptions.specialize(fixed, "it was fixed before")
+        remainder = self._settled(self._graph).remainder
+        assert remainder
+        return remainder
+
+    def serves(self, sizes: Sequence[int]) -> bool:
+        """Whether its work so far holds for that run. If so, it goes on as that run's."""
+        holds = Guards.of(self.assumptions).hold(sizes)
+        self.assumptions.sizes = sizes if holds else self.assumptions.sizes
+        return holds
+
+    @needs_memory
+    def variant(self, preparing: Callable[["Plan"], Callable[[Part], Executable]]) -> Variant:
+        """`preparing` gives the function that compiles each of a plan's parts."""
+        return self._settled(lambda: self._variant(plan := self._planned(), preparing(plan)))
+
+    def _variant(self, plan: "Plan", prepare_part: Callable[[Part], Executable]) -> Variant:
+        from ulna.runtime.execution import prepare
+
+        graph, assumptions, outputs = plan.graph, self.assumptions, outputs_of(plan.graph)
+        with np.errstate(all="ignore"):
+            executable = prepare(plan, prepare_part) if graph.outputs else Idle()
+        guards = Guards.of(assumptions)
+        return Variant(
+            variant_name(self.stage.key, guards),
+            guards,
+            Demands.of(assumptions),
+            [name for name in graph.inputs if name not in graph.states],
+            [with_sizes(x, lambda size: 1) for x in outputs],
+            Formulas.of(size for x in outputs for size in x.shape),
+            plan.placement,
+            executable,
+            {name: initial.copy() for name, initial in graph.states.items()},
+            graph.remainder.deciders if graph.remainder else (),
+            {symbol.number: reason for symbol, reason in assumptions.fixed.items()},
+            graph.remainder,
+        )
+
+
+def with_sizes(info: TensorInfo, value: Callable[[int], int]) -> TensorInfo:
+    """As a user sees a tensor: each open size gives way to a number, and its axis is listed as open."""
+    names = dict(zip(info.open_axes, info.axis_names, strict=True))
+    axes = sorted({*names, *(axis for axis, size in enumerate(info.shape) if is_open(size))})
+    shape = (value(size) if is_open(size) else size for size in info.shape)
+    return TensorInfo(shape, info.dtype, info.quantization, info.name, axes, map(names.get, axes))

@@ -1,0 +1,120 @@
+"""A compiled plan, with the guards that say which sizes it serves."""
+
+import hashlib
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ulna.backends.base import Backend, Executable
+from ulna.core import Array, InputError, ModelError, TensorInfo, limits
+from ulna.core.placement import Placement
+from ulna.core.sizes import Assumptions, Formulas, hint, known
+from ulna.graph import Remainder
+
+
+@dataclass(frozen=True)
+class Guards:
+    """The sizes of a run pass if no formula is negative."""
+
+    formulas: Formulas
+    texts: Sequence[str]
+    """Each in words, with the line of Ulna that asked for it."""
+
+    @classmethod
+    def of(cls, assumptions: Assumptions) -> "Guards":
+        texts = [f"{size} >= 0 ({line})" for size, line in assumptions.guards.items()]
+        return cls(Formulas.of(assumptions.guards), texts)
+
+    def hold(self, sizes: Sequence[int]) -> bool:
+        return not self.texts or min(self.formulas(sizes)) >= 0
+
+    def first_broken(self, sizes: Sequence[int]) -> str:
+        return next(text for text, value in zip(self.texts, self.formulas(sizes), strict=True) if value < 0)
+
+    def flatten(self) -> list[Any]:
+        return [self.formulas.flatten(), self.texts]
+
+    @classmethod
+    def unflatten(cls, formulas: Any, texts: Sequence[str]) -> "Guards":
+        return cls(Formulas(*formulas), texts)
+
+
+@dataclass(frozen=True)
+class Demands:
+    """The memory and the work that follow from the open sizes. Each run holds them to `ulna.limits`."""
+
+    formulas: Formulas
+    groups: Sequence[tuple[str, str, int]]
+    """For each run of formulas: the limit's name, the words for what they count, and where the run ends."""
+
+    @classmethod
+    def of(cls, assumptions: Assumptions) -> "Demands":
+        sizes, groups = list[int](), []
+        for (limit, what), amounts in assumptions.limited.items():
+            sizes += _largest(amounts)
+            groups.append((limit, what, len(sizes)))
+        return cls(Formulas.of(sizes), groups)
+
+    def check(self, sizes: Sequence[int]) -> None:
+        amounts, start = self.formulas(sizes), 0
+        for limit, what, end in self.groups:
+            try:
+                limits.check(limit, max(amounts[start:end]), what)
+            except ModelError as error:
+                raise InputError(f"the inputs ask for too much: {error}") from None
+            start = end
+
+    def flatten(self) -> list[Any]:
+        return [self.formulas.flatten(), self.groups]
+
+    @classmethod
+    def unflatten(cls, formulas: Any, groups: Sequence[Any]) -> "Demands":
+        return cls(Formulas(*formulas), groups)
+
+
+def _largest(sizes: Iterable[int]) -> list[int]:
+    """Leaves out those that can never exceed another."""
+    kept: list[int] = []
+    for size in sorted(sizes, key=hint, reverse=True):
+        if not any(known(size, larger) for larger in kept):
+            kept.append(size)
+    return kept
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """The executable takes the inputs, the states, the outputs and the states' next values, in that order."""
+
+    name: str
+    """It differs for each stage and each set of guards, and is the same in every process."""
+    guards: Guards
+    demands: Demands
+    inputs: Sequence[str]
+    outputs: Sequence[TensorInfo]
+    """With 1 for each open size."""
+    shapes: Formulas
+    """All the sizes of the outputs, one shape after another."""
+    placement: tuple[Placement, ...]
+    executable: Executable
+    states: dict[str, Array]
+    """Their initial values."""
+    deciders: Sequence[str]
+    """The tensors that the next stage's shapes depend on. The last stage has none."""
+    fixed: dict[int, str]
+    """By number, the symbols that it serves only one value of, each with the reason."""
+    remainder: Remainder | None = field(default=None, repr=False)
+    """It makes the next stage's graph. A variant that was read from the cache has to import the model to get it."""
+
+    def clone(self, backends: Sequence[Backend]) -> "Variant":
+        return replace(self, executable=self.executable.clone(backends))
+
+
+def variant_name(stage_key: Hashable, guards: Guards) -> str:
+    return hashlib.sha256(repr((stage_key, guards.formulas.flatten())).encode()).hexdigest()[:32]
+
+
+class Idle(Executable):
+    """For a stage with nothing to do, as when a model branches on one of its inputs."""
+
+    def run(self, *arrays: Array) -> None:
+        pass

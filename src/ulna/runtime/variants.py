@@ -1,0 +1,219 @@
+"""Finds, reads or compiles the variants that a run needs, and takes the run through them."""
+
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from copy import copy
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+from ulna.backends.base import Backend, Executable, Part, named
+from ulna.core import Array, InputError, ModelError, Shape, TensorInfo, limits
+from ulna.core.errors import needs_memory
+from ulna.core.forks import delaying_forks, wait_ahead_of
+from ulna.graph import Remainder, Shapes
+from ulna.graph.ports import final_outputs_of
+from ulna.runtime.binding import Binding
+from ulna.runtime.entropy import Entropy
+from ulna.runtime.fallback import Fallback
+from ulna.runtime.feed import Buffers
+from ulna.runtime.planning import plan_for
+from ulna.runtime.source import Source
+from ulna.runtime.stages import FirstStage, LaterStage, Stage, axes_of_run, decided
+from ulna.runtime.tracing import Trace
+from ulna.runtime.variant import Variant
+from ulna.runtime.warm import Outline, Shelves
+
+if TYPE_CHECKING:
+    from ulna.optimizer import Plan
+
+MOST_VARIANTS = 32
+
+
+class Variants:
+    """All that has been compiled of one model, or of one of its signatures."""
+
+    def __init__(self, source: Source, backends: Sequence[Backend], shapes: Shapes) -> None:
+        self.source, self.shapes, self.fallback = source, shapes, Fallback(backends)
+        self._shelves = self._open_shelves()
+        self._by_stage: dict[Hashable, list[Variant]] = {}
+        self._held: dict[Variant, Hashable] = {}
+        """With the key of each one's stage, and the most recently used last."""
+        self._pauses = 0
+        """The most that one run has made. Their variants do not count, or a run could evict its own."""
+        self._draft: Trace | None = None
+        """The plan that loading made. The first run compiles it, if it suits that run's sizes."""
+        with delaying_forks():
+            stored = self._shelves.outline()
+            inputs = stored.inputs if stored else source.inputs(shapes)
+        self.resizable = [info for info in inputs if info.open_axes]
+        if not self.resizable:
+            self.prepare(())
+        self.outline = stored or self._outlined(inputs)
+        if not stored:
+            self._shelves.keep_outline(self.outline)
+        source.release()
+
+    def _open_shelves(self) -> Shelves:
+        return Shelves.of(self.source, self.shapes, self.fallback.working[0])
+
+    @delaying_forks()
+    def _outlined(self, inputs: Sequence[TensorInfo]) -> Outline:
+        """With open axes it only plans, since there is no knowing which variant the runs will need."""
+        for variant in self._held:
+            if not variant.deciders or variant.remainder:
+                outputs = variant.remainder.outputs if variant.remainder else tuple(variant.outputs)
+                return Outline(tuple(inputs), outputs, variant.placement, not variant.deciders)
+        if self.resizable and (draft := self._drafted()):
+            stored = axes_of_run(self.resizable, [info.shape for info in self.resizable])[1]
+            self._draft, plan, outputs = draft, draft.plan(), draft.outputs(stored)
+        else:
+            plan = plan_for(self.source.graph(self.shapes), self.fallback.working)
+            outputs = final_outputs_of(plan.graph)
+        return Outline(tuple(inputs), outputs, plan.placement, not plan.graph.remainder)
+
+    def _drafted(self) -> Trace | None:
+        """Whatever stops it may come of guessing. The file's own sizes will then show a fault of the model's."""
+        if self.fallback.working[0].takes_open_sizes:
+            draft = Trace(FirstStage(self.source, self.shapes, self.resizable), None, self.fallback.working)
+            with suppress(Exception):
+                draft.plan()
+                return draft
+        return None
+
+    def prepare(self, shapes: Sequence[Shape]) -> tuple[Variant, tuple[int, ...]]:
+        """The first stage's variant for those shapes of `resizable`, and the values of its symbols."""
+        key, sizes = axes_of_run(self.resizable, shapes)
+        if variant := self._find(key, sizes):
+            return variant, sizes
+        stage = FirstStage(self.source, self.shapes, self.resizable, key)
+        try:
+            return self._obtain(stage, sizes, 0), sizes
+        except ModelError as error:
+            if not self.resizable:
+                raise
+            given = {info.name: shape for info, shape in zip(self.resizable, shapes, strict=True)}
+            message = f"the model does not take the shapes {given}: {stage.disagreement(sizes)}{error}"
+            raise InputError(message) from None
+
+    def bind(self, tensors: Mapping[str, Array]) -> Binding:
+        return Binding(*self.prepare([tensors[info.name].shape for info in self.resizable]))
+
+    @needs_memory
+    def run(
+        self, tensors: dict[str, Array], state: dict[str, Array], entropy: Entropy, out: Buffers
+    ) -> tuple[dict[str, Array], list[Binding]]:
+        """The results, and a binding for each stage that they took. It puts the next values in `state`."""
+        path = [self.bind(tensors)]
+        while (variant := path[-1].variant).deciders:
+            limits.check("stages", len(path), "the number of times that shapes wait for data in one run")
+            self._pauses = max(self._pauses, len(path))
+            tensors.update(path[-1].run(tensors, state, entropy))
+            key, more = decided(variant.name, {name: tensors[name] for name in variant.deciders})
+            sizes = (*path[-1].sizes, *more)
+            layers = sum(len(x.variant.placement) for x in path)
+            following = self._find(key, sizes) or self._obtain(
+                self._stage_after(path, tensors), sizes, layers
+            )
+            path.append(Binding(following, sizes))
+        return path[-1].run(tensors, state, entropy, out), path
+
+    def _stage_after(self, path: Sequence[Binding], tensors: Mapping[str, Array]) -> Stage:
+        key = axes_of_run(self.resizable, [tensors[info.name].shape for info in self.resizable])[0]
+        stage: Stage = FirstStage(self.source, self.shapes, self.resizable, key)
+        for binding in path:
+            variant, deciders = binding.variant, {name: tensors[name] for name in binding.variant.deciders}
+            remainder = cache(partial(self._remainder, stage, binding))
+            stage = LaterStage(stage, decided(variant.name, deciders)[0], deciders, remainder)
+        return stage
+
+    def _remainder(self, stage: Stage, binding: Binding) -> Remainder:
+        variant = binding.variant
+        return variant.remainder or Trace(stage, binding.sizes, self.fallback.working).remainder_of(variant)
+
+    def _find(self, key: Hashable, sizes: Sequence[int]) -> Variant | None:
+        """No two variants of a stage serve the same sizes, so which runs came before makes no difference."""
+        for variant in self._by_stage.get(key, ()):
+            if variant.guards.hold(sizes):
+                self._held[variant] = self._held.pop(variant)
+                return variant
+        return None
+
+    def _obtain(self, stage: Stage, sizes: Sequence[int], layers_before: int) -> Variant:
+        with delaying_forks(), ExitStack() as stack:
+            stack.callback(self.source.release)
+            variant, start = self._shelves.variant(stage.key, sizes), None
+            if not variant:
+                wait_ahead_of("logging")
+                start = time.perf_counter()
+                variant = self.fallback.compile(partial(self._compile, stage, sizes, layers_before))
+                self._shelves.keep(stage.key, variant)
+        if start:
+            self._log(stage, sizes, variant, time.perf_counter() - start)
+        self._held[variant] = stage.key
+        self._by_stage.setdefault(stage.key, []).insert(0, variant)
+        if len(self._held) > MOST_VARIANTS + self._pauses:
+            self._evict(next(iter(self._held)))
+        return variant
+
+    def _compile(
+        self, stage: Stage, sizes: Sequence[int], layers_before: int, backends: Sequence[Backend]
+    ) -> Variant:
+        draft, self._draft = self._draft, None
+        if not (
+            draft and draft.stage.key == stage.key and draft.backends == backends and draft.serves(sizes)
+        ):
+            draft = Trace(stage, sizes, backends)
+        return draft.variant(partial(self._preparing, backends, layers_before))
+
+    def _preparing(
+        self, backends: Sequence[Backend], layers_before: int, plan: "Plan"
+    ) -> Callable[[Part], Executable]:
+        return lambda part: named(backends, part.backend).prepare(part)
+
+    def _log(self, stage: Stage, sizes: Sequence[int], variant: Variant, seconds: float) -> None:
+        import logging
+
+        if others := self._by_stage.get(stage.key):
+            reason = f"these sizes break the guard {others[0].guards.first_broken(sizes)}"
+        else:
+            reason = (
+                "it had not been compiled" if isinstance(stage, FirstStage) else "its shapes depend on data"
+            )
+        values = ", ".join(dict.fromkeys(f"{x.name} = {sizes[x.number]}" for x in stage.symbols))
+        fixed = {stage.symbols[number].name: why for number, why in variant.fixed.items()}
+        logging.getLogger("ulna").info(
+            "compiled %d layers of %s in %.2f s%s, since %s%s",
+            len(variant.placement),
+            self.source.name,
+            seconds,
+            f" at {values}" * bool(values),
+            reason,
+            "".join(f"; it serves only this {name}, since {why}" for name, why in fixed.items()),
+        )
+
+    def _evict(self, variant: Variant) -> None:
+        key = self._held.pop(variant)
+        self._by_stage[key].remove(variant)
+        if not self._by_stage[key]:
+            del self._by_stage[key]
+        variant.executable.close()
+
+    def held(self) -> dict[Variant, Hashable]:
+        """Each with the key of its stage."""
+        return dict(self._held)
+
+    def clone(self, backends: Sequence[Backend]) -> "Variants":
+        twin = copy(self)
+        twin.fallback, twin._draft, twin._by_stage = Fallback(backends), None, {}
+        twin.fallback.failures = dict(self.fallback.failures)
+        twin._shelves = twin._open_shelves()
+        twin._held = {variant.clone(backends): key for variant, key in self._held.items()}
+        for variant, key in twin._held.items():
+            twin._by_stage.setdefault(key, []).append(variant)
+        return twin
+
+    def close(self) -> None:
+        self._draft = None
+        while self._held:
+            self._evict(next(iter(self._held)))
