@@ -3,7 +3,8 @@
     python benchmarks/gpu.py
 
 Each network is first loaded, or compiled by torch.compile, in a process of its own, all at the same time. Then
-they are timed one after another, with nothing else running. The convolutional ones are tuned, and the transformers not.
+they are timed one after another, with nothing else running. The convolutional ones are tuned, and the transformers
+are not. They take separate rounds, since tuning has a time limit and would try less on a crowded host.
 """
 
 import argparse
@@ -213,6 +214,8 @@ def _note(text: str) -> None:
 
 
 def measure(cases: list[Case], arguments: argparse.Namespace, cleanup: ExitStack) -> Iterator[dict[str, Any]]:
+    if not cases:
+        return
     start, file = (
         time.monotonic(),
         arguments.tuning or Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "tuning.json"),
@@ -291,8 +294,10 @@ def main() -> None:
             product(TOLERANCES, (1, 32)) if model in networks.MODELS else product(["float16"], (1, 16))
         )
     ]
-    with ExitStack() as cleanup:
-        rows = list(measure(cases, arguments, cleanup))
+    rows = []
+    for family in networks.MODELS, exported.MODELS:
+        with ExitStack() as cleanup:
+            rows += measure([case for case in cases if case.model in family], arguments, cleanup)
     ratios = list(map(lead, rows))
     summary = (
         f"Lead over PyTorch: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -62,14 +63,15 @@ class Tuner:
     def search(self, workloads: Sequence[Workload], targets: Sequence[Target]) -> None:
         """For those with no record from as hard a search. What it has found is saved even if it is interrupted."""
         level, found = str(self.tuning.level), {}
+        keys = list(map(self.key, workloads, targets))
         wanted = {
             key: (workload, target)
-            for workload, target in zip(workloads, targets, strict=True)
-            if (key := self.key(workload, target)) not in self.records
-            or LEVELS.index(self.records[key].level) < LEVELS.index(level)
+            for key, workload, target in zip(keys, workloads, targets, strict=True)
+            if key not in self.records or LEVELS.index(self.records[key].level) < LEVELS.index(level)
         }
-        # The heaviest come first, since time may run out.
-        order = sorted(wanted, key=lambda key: -_operations(wanted[key][0]))
+        # Those with the most work in all come first, since time may run out.
+        repeats = Counter(keys)
+        order = sorted(wanted, key=lambda key: -repeats[key] * _operations(wanted[key][0]))
         try:
             for done, key in enumerate(order):
                 if self.tuning.progress:
