@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 
+from ulna.core.sizes import hints
 from ulna.graph import Graph, Node, Value, origins_of
 from ulna.loops import I32, INDEX
 from ulna.primitives import Axis, Compute, Expression, Rows, axes_of
@@ -66,7 +67,7 @@ def _is_local(
     """Whether only the members read its output, and each element only where it is, or along its row."""
     place = axes_of(node.output.shape)
     if len(place) != len(domain) or any(
-        own.extent > 1 and own is not other for own, other in zip(place, domain, strict=True)
+        own.extent != 1 and own is not other for own, other in zip(place, domain, strict=True)
     ):
         return False
     return all(
@@ -109,7 +110,7 @@ def _missing_axes(part: Expression, domain: Sequence[Axis]) -> Along:
 def _further_axes(node: Node) -> Along:
     """For the longest reduction of a node that has one result for each row."""
     nests = (_extents(_nest(part)[0]) for part in _reductions(_expression(node)))
-    return tuple(axis(("row", at), extent) for at, extent in enumerate(max(nests, key=math.prod, default=[])))
+    return tuple(axis(("row", at), extent) for at, extent in enumerate(max(nests, key=lambda x: math.prod(hints(x)), default=[])))
 
 
 def _as_totals(expression: Expression, along_of: Callable[[Expression], Along]) -> Expression:

@@ -33,7 +33,7 @@ class SoftmaxProduct(Layer):
 @lowerings.on(SoftmaxProduct)
 def _attention(r: Rewriter, layer: SoftmaxProduct, node: Node) -> Value:
     (scores, values), info = node.inputs, node.output.info
-    path = _path_to_product(r, scores, _MOST_STEPS) if scores.info.size else None
+    path = None if scores.info.is_empty else _path_to_product(r, scores, _MOST_STEPS)
     if not path or path[0].output.shape[-2:] != scores.shape[-2:] or info.shape[:-2] != scores.shape[:-2]:
         weights = r.add(Softmax(beta=layer.beta), scores, like=values.info)
         if layer.guarded:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ulna.backends.cpu.frame import CpuFrame
+from ulna.core import round_up
+from ulna.core.sizes import hint
 from ulna.graph import Node
-from ulna.kernels.evaluator import COMBINE, Evaluator, fold
+from ulna.kernels.evaluator import COMBINE, Evaluator, fold, lanes_within
 from ulna.kernels.formula import Formula
 from ulna.kernels.passes import Total, passes
-from ulna.loops import F32, INDEX, Pointer, Register
+from ulna.loops import F32, INDEX, Pointer
 from ulna.primitives import Axis, Expression, Rows, axes_of
 from ulna.primitives.expression import identity
 
@@ -22,7 +24,7 @@ def suits(node: Node) -> bool:
     """Other reductions are left to `Compute`, whose vectors run across the rows."""
     assert isinstance(node.layer, Rows)
     along = node.layer.along
-    return along == axes_of(node.output.shape)[-1:] and _LEAST_LENGTH <= along[0].extent <= _MOST_LENGTH
+    return along == axes_of(node.output.shape)[-1:] and _LEAST_LENGTH <= hint(along[0].extent) <= _MOST_LENGTH
 
 
 def rows(frame: CpuFrame) -> None:
@@ -32,45 +34,34 @@ def rows(frame: CpuFrame) -> None:
         row = _Row(frame, formula.at(task, formula.axes), *formula.along)
         for number, total in enumerate(totals):
             row.add_up(total, [*(own.term for own in totals[number + 1 :]), formula.value])
-        for evaluator, _ in row.vectors(formula.value):
+        for evaluator in row.vectors(formula.value):
             formula.store(evaluator)
 
 
 class _Row:
     def __init__(self, frame: CpuFrame, evaluator: Evaluator, along: Axis) -> None:
         self.frame, self.k, self.evaluator, self.along = frame, frame.k, evaluator, along
-        self.lanes = min(frame.lanes(F32), 1 << along.extent.bit_length() - 1)
+        self.lanes = lanes_within(along.extent, frame.lanes(F32))
         self.kept: dict[Expression, Pointer] = {}
 
-    def vectors(self, wanted: Expression) -> Iterator[tuple[Evaluator, Register]]:
-        """The loop over whole vectors, and then what is left over, each with its index."""
-        length = self.along.extent
-        whole = length - length % self.lanes
+    def vectors(self, wanted: Expression) -> Iterator[Evaluator]:
+        """For each vector of the row, with what earlier passes have kept."""
         self.evaluator.hoist(wanted)
-        with self.k.loop(whole, step=self.lanes) as index:
-            yield self._at(index, self.lanes), index
-        if whole < length:
-            yield self._at(self.k.index(whole), length - whole), self.k.index(whole)
-
-    def _at(self, index: Register, lanes: int) -> Evaluator:
-        evaluator = self.evaluator.bind(self.along, index, lanes)
-        for part, memory in self.kept.items():
-            evaluator.provide(part, memory.load(index, lanes))
-        return evaluator
+        for evaluator in self.evaluator.vectors(self.along, self.lanes):
+            for part, memory in self.kept.items():
+                evaluator.provide(part, memory.load(evaluator.index(self.along), evaluator.lanes))
+            yield evaluator
 
     def add_up(self, total: Total, later: Sequence[Expression]) -> None:
         k, start = self.k, identity(total.function, total.term.type)
         running = k.variable(k.literal(start, total.term.type, self.lanes))
-        shared = {
-            part: self.frame.scratch(F32, self.along.extent) for part in self._costly(total.term, later)
-        }
-        for evaluator, index in self.vectors(total.term):
-            terms = evaluator(total.term).splat(evaluator.lanes)
-            if terms.lanes < self.lanes:
-                terms = (k.lane_numbers(self.lanes) < terms.lanes).select(terms.widened(self.lanes), start)
+        length = round_up(self.along.extent, self.lanes)
+        shared = {part: self.frame.scratch(F32, length) for part in self._costly(total.term, later)}
+        for evaluator in self.vectors(total.term):
+            terms = evaluator.padded(evaluator(total.term).splat(evaluator.lanes), self.lanes, start)
             running.value = COMBINE[total.function](running.value, terms)
             for part, memory in shared.items():
-                memory.store(index, evaluator(part).splat(evaluator.lanes))
+                memory.store(evaluator.index(self.along), evaluator(part).splat(evaluator.lanes))
         self.kept |= shared
         self.evaluator.provide(total.name, fold(total.function, running.value))
 
