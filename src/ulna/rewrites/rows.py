@@ -110,7 +110,10 @@ def _missing_axes(part: Expression, domain: Sequence[Axis]) -> Along:
 def _further_axes(node: Node) -> Along:
     """For the longest reduction of a node that has one result for each row."""
     nests = (_extents(_nest(part)[0]) for part in _reductions(_expression(node)))
-    return tuple(axis(("row", at), extent) for at, extent in enumerate(max(nests, key=lambda x: math.prod(hints(x)), default=[])))
+    return tuple(
+        axis(("row", at), extent)
+        for at, extent in enumerate(max(nests, key=lambda x: math.prod(hints(x)), default=[]))
+    )
 
 
 def _as_totals(expression: Expression, along_of: Callable[[Expression], Along]) -> Expression:

@@ -1,13 +1,133 @@
-"""Compiles ahead of time the variants that a model's runs will need."""
+"""Compiles ahead of time all the variants that a model's runs can need, for `compile --code`.
 
+Each guard of a variant is a choice that some other run makes the other way. So it looks for sizes that break just
+that guard, and compiles for those in turn, until every guard has been tried.
+"""
+
+import warnings
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import product
 
-from ulna.core import InputError
+import numpy as np
+
+from ulna.core import Array, InputError, ModelError, TensorInfo
 from ulna.runtime.source import likely_shapes
+from ulna.runtime.stages import FirstStage, LaterStage, Stage, are_sizes, axes_of_run, decided
+from ulna.runtime.tracing import Trace
+from ulna.runtime.variant import Guards, Variant
 from ulna.runtime.variants import Variants
 
+_MOST_VARIANTS, _MOST_FLAGS = 128, 2
+_TRIED = [*range(1, 66), 0, *(size << shift for shift in range(1, 16) for size in (33, 48, 63, 64))]
+_RANKS = range(7)
 
-def cover(variants: Variants) -> None:
+Sizes = tuple[int, ...]
+
+
+def cover(variants: Variants) -> dict[Variant, Hashable]:
+    """Each variant with the key of its stage. It warns of any sizes that are left out."""
+    search = _Search(variants)
+    unranked = [info.name for info in variants.resizable if info.any_rank]
+    for rank in _RANKS if unranked else [0]:
+        shapes = [(2,) * rank if info.any_rank else info.shape for info in variants.resizable]
+        key = axes_of_run(variants.resizable, shapes)[0]
+        stage = FirstStage(variants.source, variants.shapes, variants.resizable, key)
+        search.explore(stage, _first_runs(variants, stage), ())
+    if not search.found:
+        raise InputError("the model takes none of the usual sizes; give them with shapes= or --shape")
+    if search.gaps:
+        warnings.warn(f"the stored code does not serve every size, since {search.gaps[0]}", stacklevel=4)
+    return search.found
+
+
+def _first_runs(variants: Variants, stage: FirstStage) -> Iterator[Sizes]:
+    """Guesses at sizes that the model takes."""
+    with suppress(InputError, ModelError):
+        yield Trace(stage, None, variants.fallback.working).typical_run() if stage.symbols else ()
     for shapes in likely_shapes(variants.resizable):
-        with suppress(InputError):
-            variants.prepare(list(shapes.values()))
+        key, sizes = axes_of_run(variants.resizable, list(shapes.values()))
+        if key == stage.key:
+            yield sizes
+
+
+class _Search:
+    def __init__(self, variants: Variants) -> None:
+        self._variants = variants
+        self.found: dict[Variant, Hashable] = {}
+        self.gaps: list[str] = []
+
+    def explore(self, stage: Stage, guesses: Iterator[Sizes], before: Sequence[Guards]) -> None:
+        """Covers a stage, for the runs that pass the guards of the stages `before` it."""
+        own: list[Variant] = []
+        pending = [next(filter(None, (self._compile(stage, sizes, own) for sizes in guesses)), None)]
+        while pending:
+            if not (found := pending.pop()):
+                continue
+            variant, sizes = found
+            self._explore_next(stage, variant, sizes, [*before, variant.guards])
+            if variant.fixed:
+                self.gaps.append(next(iter(variant.fixed.values())))
+                continue
+            for other in _breaking(variant, sizes, before):
+                if not any(known.guards.hold(other) for known in own):
+                    pending.append(self._compile(stage, other, own))
+
+    def _compile(self, stage: Stage, sizes: Sizes, own: list[Variant]) -> tuple[Variant, Sizes] | None:
+        if len(self.found) >= _MOST_VARIANTS:
+            self.gaps.append(f"that would take more than {_MOST_VARIANTS} variants")
+            return None
+        try:
+            variant = self._variants.variant(stage, sizes)
+        except (InputError, ModelError):  # The model does not take these sizes.
+            return None
+        own.append(variant)
+        self.found[variant] = stage.key
+        return variant, sizes
+
+    def _explore_next(self, stage: Stage, variant: Variant, sizes: Sizes, guards: Sequence[Guards]) -> None:
+        ports = {x.name: x for x in (*self._variants.outline.inputs, *variant.outputs)}
+        deciders = [ports.get(name) for name in variant.deciders]
+        choices = [info and _values(info) for info in deciders]
+        if not all(choices):
+            self.gaps.append(
+                f"its shapes depend on the exact values of {', '.join(map(repr, variant.deciders))}"
+            )
+            return
+        for values in product(*filter(None, choices)) if deciders else ():
+            known: Mapping[str, Array] = dict(zip(variant.deciders, values, strict=True))
+            key, new = decided(variant.name, known)
+            following = LaterStage(
+                stage, key, known, partial(self._variants.remainder, stage, variant, sizes)
+            )
+            self.explore(following, ((*sizes, *[count] * len(new)) for count in (1, 2, 16, 0)), guards)
+
+
+def _values(decider: TensorInfo) -> list[Array]:
+    """Arrays that stand for all the values that it can have, if a few can."""
+    if decider.open_axes:
+        return []
+    if decider.dtype == np.bool_ and decider.size <= _MOST_FLAGS:
+        return [np.reshape(flags, decider.shape) for flags in product((True, False), repeat=decider.size)]
+    ones = np.ones(decider.shape, decider.dtype)
+    return [ones] if are_sizes(ones) else []
+
+
+def _breaking(variant: Variant, sizes: Sizes, before: Sequence[Guards]) -> list[Sizes]:
+    """For each guard, the run near this one that breaks it first, and as few later ones as can be."""
+    best: dict[int, tuple[int, Sizes]] = {}
+    for other in _neighbors(variant, sizes):
+        broken = [number for number, value in enumerate(variant.guards.formulas(other)) if value < 0]
+        if broken and all(guards.hold(other) for guards in before):
+            best[broken[0]] = min(best.get(broken[0], (len(broken), other)), (len(broken), other))
+    return [other for _, other in best.values()]
+
+
+def _neighbors(variant: Variant, sizes: Sizes) -> Iterator[Sizes]:
+    """With one size changed, together with those that have to follow it."""
+    implied = variant.implied
+    for line, value in product(dict.fromkeys(implied.results), _TRIED):
+        changed = [value if own == line else size for own, size in zip(implied.results, sizes, strict=True)]
+        rows = zip(implied.results, changed, implied(changed), strict=True)
+        yield tuple(size if own == line else max(following, 0) for own, size, following in rows)

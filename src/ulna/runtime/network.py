@@ -165,8 +165,7 @@ class Network:
             chunks = []
             if code:
                 with closing(Variants(source, self._working, shapes)) as variants:
-                    cover(variants)
-                    chunks = machine_code(variants.outline, variants.held())
+                    chunks = machine_code(variants.outline, cover(variants))
             with replacing(path) as stream:
                 write(stream, graph, self._options, chunks, records)
             source.release()

@@ -123,7 +123,7 @@ def decided(variant_name: str, deciders: Mapping[str, Array]) -> tuple[Hashable,
     key: list[Hashable] = [variant_name]
     sizes: list[int] = []
     for x in deciders.values():
-        if _are_sizes(x):
+        if are_sizes(x):
             values = x.ravel().tolist()
             key.append(tuple(None if 0 <= value <= LARGEST else value for value in values))
             sizes += [value for value in values if 0 <= value <= LARGEST]
@@ -132,7 +132,7 @@ def decided(variant_name: str, deciders: Mapping[str, Array]) -> tuple[Hashable,
     return tuple(key), tuple(sizes)
 
 
-def _are_sizes(x: Array) -> bool:
+def are_sizes(x: Array) -> bool:
     return x.dtype.kind == "i" and x.dtype.itemsize >= 4 and 0 < x.size <= _MOST_DECIDING
 
 
@@ -143,7 +143,7 @@ class LaterStage(Stage):
         self, before: Stage, key: Hashable, deciders: Mapping[str, Array], remainder: Callable[[], Remainder]
     ) -> None:
         self.key, self.symbols, self._remainder = key, list(before.symbols), remainder
-        self._known = {name: self._opened(x) if _are_sizes(x) else x.copy() for name, x in deciders.items()}
+        self._known = {name: self._opened(x) if are_sizes(x) else x.copy() for name, x in deciders.items()}
 
     def _opened(self, x: Array) -> Array:
         numbers, values = count(len(self.symbols)), x.ravel().tolist()

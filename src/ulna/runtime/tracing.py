@@ -9,7 +9,7 @@ import numpy as np
 from ulna.backends.base import Backend, Executable, Part
 from ulna.core import DeviceError, InputError, TensorInfo
 from ulna.core.errors import needs_memory
-from ulna.core.sizes import Assumptions, Fixing, Formulas, is_open, value_of
+from ulna.core.sizes import Assumptions, Fixing, Formulas, is_open, simplified, value_of
 from ulna.graph import Graph, Remainder
 from ulna.graph.ports import final_outputs_of, outputs_of
 from ulna.runtime.planning import plan_for
@@ -89,6 +89,12 @@ class Trace:
             infos = final_outputs_of(plan.graph)
         return tuple(with_sizes(x, lambda size: value_of(size, stored) if fits else 1) for x in infos)
 
+    def typical_run(self) -> tuple[int, ...]:
+        """Sizes near the hints that agree with each other as the model needs."""
+        self.plan()
+        with self.assumptions.in_force():
+            return tuple(self.assumptions.value(simplified(symbol.size)) for symbol in self.stage.symbols)
+
     def remainder_of(self, variant: Variant) -> Remainder:
         """Imports the stage just as it was for a variant that serves these sizes."""
         fixed = (symbol.size for symbol in self.stage.symbols if symbol.number in variant.fixed)
@@ -128,6 +134,7 @@ class Trace:
             {name: initial.copy() for name, initial in graph.states.items()},
             graph.remainder.deciders if graph.remainder else (),
             {symbol.number: reason for symbol, reason in assumptions.fixed.items()},
+            Formulas.of(simplified(symbol.size) for symbol in self.stage.symbols),
             graph.remainder,
         )
 

@@ -102,6 +102,8 @@ class Variant:
     """The tensors that the next stage's shapes depend on. The last stage has none."""
     fixed: dict[int, str]
     """By number, the symbols that it serves only one value of, each with the reason."""
+    implied: Formulas
+    """Each symbol in terms of those that no guard ties to others."""
     remainder: Remainder | None = field(default=None, repr=False)
     """It makes the next stage's graph. A variant that was read from the cache has to import the model to get it."""
 

@@ -111,10 +111,9 @@ class Variants:
             tensors.update(path[-1].run(tensors, state, entropy))
             key, more = decided(variant.name, {name: tensors[name] for name in variant.deciders})
             sizes = (*path[-1].sizes, *more)
-            layers = sum(len(x.variant.placement) for x in path)
-            following = self._find(key, sizes) or self._obtain(
-                self._stage_after(path, tensors), sizes, layers
-            )
+            if not (following := self._find(key, sizes)):
+                layers = sum(len(x.variant.placement) for x in path)
+                following = self._obtain(self._stage_after(path, tensors), sizes, layers)
             path.append(Binding(following, sizes))
         return path[-1].run(tensors, state, entropy, out), path
 
@@ -123,13 +122,15 @@ class Variants:
         stage: Stage = FirstStage(self.source, self.shapes, self.resizable, key)
         for binding in path:
             variant, deciders = binding.variant, {name: tensors[name] for name in binding.variant.deciders}
-            remainder = cache(partial(self._remainder, stage, binding))
+            remainder = cache(partial(self.remainder, stage, variant, binding.sizes))
             stage = LaterStage(stage, decided(variant.name, deciders)[0], deciders, remainder)
         return stage
 
-    def _remainder(self, stage: Stage, binding: Binding) -> Remainder:
-        variant = binding.variant
-        return variant.remainder or Trace(stage, binding.sizes, self.fallback.working).remainder_of(variant)
+    def remainder(self, stage: Stage, variant: Variant, sizes: Sequence[int]) -> Remainder:
+        return variant.remainder or Trace(stage, sizes, self.fallback.working).remainder_of(variant)
+
+    def variant(self, stage: Stage, sizes: Sequence[int]) -> Variant:
+        return self._find(stage.key, sizes) or self._obtain(stage, sizes, 0)
 
     def _find(self, key: Hashable, sizes: Sequence[int]) -> Variant | None:
         """No two variants of a stage serve the same sizes, so which runs came before makes no difference."""

@@ -118,6 +118,7 @@ class Shelf(ABC):
             states,
             header["deciders"],
             dict(header["fixed"]),
+            Formulas(*header["implied"]),
         )
 
     def _program(
@@ -154,6 +155,7 @@ class Shelf(ABC):
             "states": {name: (initial.shape, initial.dtype.str) for name, initial in variant.states.items()},
             "deciders": variant.deciders,
             "fixed": list(variant.fixed.items()),
+            "implied": variant.implied.flatten(),
             "program": description,
             "apart": [x.digest for x in apart],
         }

@@ -29,7 +29,7 @@ from ulna.primitives import Attention
 _LEAST_ROWS, _MOST_ROWS = 24, 96
 _FEW_ROWS = 3
 """Up to here, packing the keys would take longer than multiplying by them."""
-_MOST_HELD_VECTORS = 8
+_LONGEST_HELD, _MOST_HELD_VECTORS = 256, 8
 _PREFETCHED_KEYS = 16
 
 
@@ -46,7 +46,7 @@ def attention(frame: CpuFrame) -> None:
             first, stop = (k.index(rows) * edge // extents[1] for edge in (part, part + 1))
         else:
             stop = (first := (part * share).minimum(rows - share)) + share
-        if is_open(head.depth, head.columns):
+        if is_open(head.depth, head.columns) or max(head.depth, head.columns) > _LONGEST_HELD:
             head.by_tiles(first, stop - first if is_open(rows) else share)
         elif is_open(rows):
             with k.when(k.index(rows) <= _FEW_ROWS):
@@ -87,7 +87,9 @@ class _Head:
             first += start
 
             def keep(row: Register, column: Register, products: Register, count: Register | None) -> None:
-                weights.store(row * pitch + column, self.scores.at(self.number, first + row, column, products, count))
+                weights.store(
+                    row * pitch + column, self.scores.at(self.number, first + row, column, products, count)
+                )
 
             def store(row: Register, column: Register, total: Register, count: Register | None) -> None:
                 self._store(first + row, column, total, sums.load(row), count)
@@ -105,7 +107,9 @@ class _Head:
         with k.loop(stop, first) as row:
             query = self._vectors(self.queries + row * self.query_stride, 0, self.depth)
             with k.loop(self.length) as key:
-                pairs = zip(query, self._vectors(self.keys + key * self.key_stride, 0, self.depth), strict=True)
+                pairs = zip(
+                    query, self._vectors(self.keys + key * self.key_stride, 0, self.depth), strict=True
+                )
                 self._prefetch(self.keys, key, self.key_stride, self.depth)
                 by_width: dict[int, Register] = {}
                 for x, y in pairs:
@@ -113,10 +117,17 @@ class _Head:
                 weights.store(key, fold("sum", join([fold("sum", x) for x in by_width.values()])))
             with k.loop(self.length, step=lanes) as key:
                 count = None if self.length % lanes == 0 else (self.length - key).minimum(lanes)
-                weights.store(key, self.scores.at(self.number, row, key, weights.load(key, lanes, count=count), count))
+                weights.store(
+                    key, self.scores.at(self.number, row, key, weights.load(key, lanes, count=count), count)
+                )
             divisor = self._exponentiate(weights)
             for column in range(0, self.columns, width := _MOST_HELD_VECTORS * self.frame.isa.lanes):
-                self._store(row, k.index(column), self._mix(weights, column, min(width, self.columns - column)), divisor)
+                self._store(
+                    row,
+                    k.index(column),
+                    self._mix(weights, column, min(width, self.columns - column)),
+                    divisor,
+                )
 
     def _vectors(self, line: Pointer, start: int, count: int) -> list[Register]:
         lanes = self.frame.isa.lanes
@@ -138,7 +149,12 @@ class _Head:
         return join([total.value for total in totals])
 
     def _store(
-        self, row: Register, column: Register, total: Register, divisor: Register, count: Register | None = None
+        self,
+        row: Register,
+        column: Register,
+        total: Register,
+        divisor: Register,
+        count: Register | None = None,
     ) -> None:
         mean = total / divisor
         mean = divisor.is_nan().select(0, mean) if self.guarded else mean

@@ -43,7 +43,9 @@ class MatrixPanels:
         self.frame, self.k, self.lanes = frame, frame.k, frame.isa.lanes
         self.height, self.depth, self.columns = height, depth, columns
         self.tiler = Tiler(frame.isa, FLOAT)
-        self.width = self.tiler.panel_width(height, _OPEN_VECTORS * self.lanes if is_open(columns) else columns)
+        self.width = self.tiler.panel_width(
+            height, _OPEN_VECTORS * self.lanes if is_open(columns) else columns
+        )
 
     @property
     def pitch(self) -> int:
@@ -53,7 +55,9 @@ class MatrixPanels:
     def _present(self, column: Register) -> Register | None:
         return (self.columns - column).minimum(self.width) if is_open(self.columns) else None
 
-    def pack(self, panel: Pointer, matrix: Pointer, strides: tuple[int, int], column: Register, count: int) -> None:
+    def pack(
+        self, panel: Pointer, matrix: Pointer, strides: tuple[int, int], column: Register, count: int
+    ) -> None:
         """`count` columns from `column` on, of a matrix with those strides along its depth and its columns."""
         k, pitch, (down, across) = self.k, round_up(count, self.lanes), strides
         source, present = matrix + column * across, self._present(column)
@@ -68,14 +72,18 @@ class MatrixPanels:
                 own = place.minimum(k.index(count if present is None else present) - 1)
                 panel.store(step * pitch + place, source.load(step * down + own * across).cast(F32))
 
-    def _pack_turned(self, panel: Pointer, source: Pointer, across: int, count: int, present: Register | None) -> None:
+    def _pack_turned(
+        self, panel: Pointer, source: Pointer, across: int, count: int, present: Register | None
+    ) -> None:
         k, pitch = self.k, round_up(count, self.lanes)
         if count < pitch:  # Whatever was left there might be subnormal, and so slow to multiply.
             with k.loop(self.depth) as step:
                 panel.store(step * pitch + (pitch - self.lanes), k.literal(0, F32, self.lanes))
         with k.loop(count, step=SQUARE) as column:
             left = column.minimum(count - SQUARE)
-            columns = [left + j if present is None else (left + j).minimum(present - 1) for j in range(SQUARE)]
+            columns = [
+                left + j if present is None else (left + j).minimum(present - 1) for j in range(SQUARE)
+            ]
             starts = [source + own * across for own in columns]
             with k.loop(self.depth, step=SQUARE) as step:
                 top = step.minimum(self.depth - SQUARE)
@@ -95,7 +103,9 @@ class MatrixPanels:
             )
 
         def tile(first: Register, tall: int) -> None:
-            rows = [first + i if isinstance(x.rows, int) else (first + i).minimum(x.rows - 1) for i in range(tall)]
+            rows = [
+                first + i if isinstance(x.rows, int) else (first + i).minimum(x.rows - 1) for i in range(tall)
+            ]
             for row, total in zip(rows, sums(rows), strict=True):
                 store(row, column, total.part(0, count), present)
 
