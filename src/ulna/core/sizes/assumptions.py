@@ -48,6 +48,8 @@ class Assumptions:
         """What the compile is working on, for those reasons."""
         self._rules: dict[Atom, int] = {}
         self._simplified: dict[int, int] = {}
+        self._bounds: list[int] = []
+        self._answers: dict[int, bool] = {}
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
@@ -68,8 +70,9 @@ class Assumptions:
 
     def is_at_least(self, size: int, least: int) -> bool:
         excess = self.simplified(size) - least
-        holds = self.value(excess) >= 0
-        self._guard(excess if holds else -1 - excess)
+        if (holds := self._answers.get(excess)) is None:
+            self._answers[excess] = holds = self.value(excess) >= 0
+            self._bound(excess if holds else -1 - excess)
         return holds
 
     def is_zero(self, size: int, expected: bool = False) -> bool:
@@ -78,7 +81,7 @@ class Assumptions:
             return size == 0
         possible = not (known(1, size) or known(size, -1))
         if not (self.value(size) == 0 or (self.sizes is None and expected and possible)):
-            self._guard(size - 1 if self.value(size) > 0 else -1 - size)
+            self._bound(size - 1 if self.value(size) > 0 else -1 - size)
             return False
         self._guard(size)
         self._guard(-size)
@@ -119,13 +122,20 @@ class Assumptions:
         args = tuple(map(self.simplified, atom.args))
         return atom.size if args == atom.args else _REBUILD[atom.kind](*args)
 
+    def _bound(self, size: int) -> None:
+        """Guards an inequality, unless an earlier one implies it."""
+        if not known(0, size) and not any(known(earlier, size) for earlier in self._bounds):
+            self._bounds.append(size)
+            self._guard(size)
+
     def _guard(self, size: int) -> None:
-        if size not in self.guards and not known(0, size) and not any(known(x, size) for x in self.guards):
-            self.guards[size] = _caller()
+        if not known(0, size):
+            self.guards.setdefault(size, _caller())
 
     def _add_rule(self, atom: Atom, size: int) -> None:
         self._rules[atom] = size
         self._simplified.clear()
+        self._answers.clear()
 
     def _learn(self, zero: Size) -> None:
         """Solves for one atom, if that can be done, so that both sides of the equality become one formula."""

@@ -109,11 +109,7 @@ class Size(_Integer):
         return hash(self.key)
 
     def __repr__(self) -> str:
-        def term(atoms: Monomial, times: int) -> str:
-            return " * ".join([*[str(abs(times))] * (abs(times) != 1 or not atoms), *map(str, atoms)])
-
-        text = "".join(f" {'+-'[times < 0]} {term(atoms, times)}" for atoms, times in self.terms)
-        return "-" * (text[1] == "-") + text[3:]
+        return _spelled(self)
 
     def __format__(self, specification: str) -> str:
         return repr(self)
@@ -204,12 +200,26 @@ for _name in ("truediv", "rtruediv", "rpow", "rlshift", "rrshift", "and", "rand"
 Size.bit_length = _by_value("bit_length")  # type: ignore[method-assign]
 
 
+_PLAIN = int, Size
+
+
+@_remembered
+def _spelled(size: Size) -> str:
+    def term(atoms: Monomial, times: int) -> str:
+        return " * ".join([*[str(abs(times))] * (abs(times) != 1 or not atoms), *map(str, atoms)])
+
+    text = "".join(f" {'+-'[times < 0]} {term(atoms, times)}" for atoms, times in size.terms)
+    return "-" * (text[1] == "-") + text[3:]
+
+
 def _is_whole(x: object) -> bool:
     return isinstance(x, int | Size | Integral)
 
 
 def _apply(whole: Callable[[int, int], int], otherwise: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
     """With a float or an array the result is no size, so it needs the value. A kernel's operand has its own way."""
+    if type(x) in _PLAIN and type(y) in _PLAIN:
+        return whole(x, y)
     if _is_whole(x) and _is_whole(y):
         return whole(as_size(x), as_size(y))
     if any(isinstance(own, float) or hasattr(own, "__array_interface__") for own in (x, y)):
@@ -258,6 +268,7 @@ def _add(x: int, y: int) -> int:
     return polynomial(terms)
 
 
+@_remembered
 def _subtract(x: int, y: int) -> int:
     return _add(x, -y)
 
