@@ -1,15 +1,18 @@
 """What the translators of TFLite and Arm NN add their layers with."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ulna.core import TensorInfo, require
+from ulna.core.sizes import is_open
 from ulna.graph import Layer, Value
 from ulna.importers.indices import Index, resolve
-from ulna.importers.walk import Scope
-from ulna.layers import Binary, Cast, Reshape
+from ulna.importers.walk import Scope, Undecided
+from ulna.layers import Binary, Broadcast, Cast, Reshape
+from ulna.layers.inspection import Count
 
 Operand = Value | ArrayLike
 
@@ -23,6 +26,24 @@ class Builder:
     def constant(self, array: ArrayLike) -> Value:
         return self.scope.graph.constant(array)
 
+    def numbers(self, numbers: Any, dtype: DTypeLike) -> Value:
+        """An array, or else a number or a list of them, which may be open sizes."""
+        is_list = isinstance(numbers, list | tuple)
+        values = numbers if is_list else [numbers]
+        if is_open(*values):
+            return self.cast(self.scope.graph.sizes(values, (len(values),) * is_list, np.int64), dtype)
+        with np.errstate(over="ignore"):
+            return self.constant(np.asarray(numbers).astype(dtype))
+
+    def arange(self, count: int, dtype: DTypeLike = np.int64) -> Value:
+        return self.add(Count(count, dtype))
+
+    def full(self, like: TensorInfo, real: float = 0) -> Value:
+        """As `filled`, for a shape that may be open."""
+        if like.is_open:
+            return self.add(Broadcast(like.shape), filled(like.with_shape(), real))
+        return filled(like, real)
+
     def add(self, layer: Layer, *inputs: Operand) -> Value:
         return self.scope.graph.add(layer, *inputs)
 
@@ -31,9 +52,7 @@ class Builder:
 
     def binary(self, function: str, x: Value, y: Operand) -> Value:
         """Numbers take the type of `x`."""
-        with np.errstate(over="ignore"):
-            y = y if isinstance(y, Value) else np.asarray(y).astype(x.dtype)
-        return self.add(Binary(function), x, y)
+        return self.add(Binary(function), x, y if isinstance(y, Value) else self.numbers(y, x.dtype))
 
     def reshape(self, x: Value, *shape: int) -> Value:
         layer = Reshape(shape)
@@ -54,6 +73,23 @@ class Builder:
         if x.info.quantization == like.quantization:
             return x
         return self.add(Cast(x.dtype, like.quantization), x)
+
+
+def filled(like: TensorInfo, real: float = 0) -> Value:
+    """A constant that takes no memory until it is used."""
+    return Value(like, np.broadcast_to(like.quantize(np.full((1,) * like.rank, real)), like.shape))
+
+
+def is_decided(x: Value) -> bool:
+    """Whether it is a constant, or follows from the open sizes alone, so that shapes can depend on it."""
+    return x.constant is not None or x.sizes is not None
+
+
+def elements(x: Value) -> tuple[int, ...]:
+    """The integers or open sizes in a tensor that decides shapes. If they depend on data, the graph pauses."""
+    if (array := x.constant if x.sizes is None else x.sizes) is None:
+        raise Undecided(x)
+    return tuple(array.ravel().tolist())
 
 
 def require_rank(x: Value, *ranks: int, what: str = "the input") -> None:

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from ulna.core import Shape, reserve_table
-from ulna.graph import Graph, Value
-from ulna.layers import Gather, Resize
+from ulna.core import Shape
+from ulna.core.sizes import is_open, maximum, minimum
+from ulna.graph import Value
+from ulna.importers.builder import Builder
+from ulna.layers import Gather, Resize, Unary
 
 
 def coordinates_of(aligned: bool, centered: bool) -> str:
@@ -13,7 +15,7 @@ def coordinates_of(aligned: bool, centered: bool) -> str:
 
 
 def resize_nearest(
-    graph: Graph, x: Value, sizes: Shape, aligned: bool, centered: bool, axes: Shape = (1, 2)
+    op: Builder, x: Value, sizes: Shape, aligned: bool, centered: bool, axes: Shape = (1, 2)
 ) -> Value:
     """A nearest-neighbor resize that finds positions in float32, as TFLite and Arm NN do.
 
@@ -22,15 +24,29 @@ def resize_nearest(
     coordinates = coordinates_of(aligned, centered)
     layer = Resize(sizes, "nearest", coordinates, "round_up" if aligned or centered else "floor", axes)
     layer.infer(x.info)
-    sources = {}
-    for axis, new in zip(axes, sizes, strict=True):
-        old = x.shape[axis]
-        scale = np.float32((old - 1) / (new - 1) if aligned and new > 1 else old / max(new, 1))
-        reserve_table(new)
-        positions = (np.arange(new, dtype=np.float32) + 0.5 * centered) * scale
-        sources[axis] = np.minimum(positions.astype(np.float64) + 0.5 * aligned, old - 1).astype(np.int32)
-    if all(np.array_equal(own.sources[0], sources[axis]) for axis, own in layer.taps(x.shape).items()):
-        return graph.add(layer, x)
+    pairs = [(x.shape[axis], new) for axis, new in zip(axes, sizes, strict=True)]
+    if not aligned and all(new in [old << bits for bits in range(8)] for old, new in pairs):
+        return op.add(layer, x)  # Float32 holds such scales exactly.
+    sources = {axis: _sources(op, *pair, aligned, centered) for axis, pair in zip(axes, pairs, strict=True)}
+    if not is_open(*x.shape, *sizes) and all(
+        np.array_equal(own.sources[0], np.asarray(sources[axis].constant))
+        for axis, own in layer.taps(x.shape).items()
+    ):
+        return op.add(layer, x)
     for axis in axes:
-        x = graph.add(Gather(axis), x, sources[axis])
+        x = op.add(Gather(axis), x, sources[axis])
     return x
+
+
+def _sources(op: Builder, old: int, new: int, aligned: bool, centered: bool) -> Value:
+    """The input that each output along an axis reads."""
+    # With one output there are no corners to align, and the whole axis is one step.
+    margin = minimum(maximum(new - 1, 0), 1) * aligned
+    scale = op.binary("divide", op.numbers(old - margin, np.float32), maximum(new - margin, 1))
+    positions = op.binary("multiply", op.binary("add", op.arange(new, np.float32), 0.5 * centered), scale)
+    below = op.add(Unary("floor"), positions)
+    sources = op.cast(below, np.int32)
+    if aligned:
+        rounds_up = op.binary("greater_equal", op.binary("subtract", positions, below), 0.5)
+        sources = op.binary("add", sources, op.cast(rounds_up, np.int32))
+    return op.binary("minimum", sources, old - 1)

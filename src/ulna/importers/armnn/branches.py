@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ulna.core import require
+from ulna.core.sizes import agree
 from ulna.graph import Value
 from ulna.importers.armnn.operation import Operation, Translator
 from ulna.importers.armnn.records import Record, Slot
@@ -33,7 +34,7 @@ def with_predicates(records: Sequence[Record], order: Sequence[int]) -> list[Rec
 
 
 def _switch(op: Operation) -> Sequence[Value]:
-    require(op[1].info.size == 1, f"its predicate is {op[1].info}; it needs to be one value")
+    require(agree(op[1].info.size, 1), f"its predicate is {op[1].info}; it needs to be one value")
     return op[0], op[0]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ulna.core import Shape, UnsupportedError, require
+from ulna.core.sizes import agree
 from ulna.graph import Layer, Value
 from ulna.importers.armnn.operation import Operation, Translator, integers
 from ulna.importers.indices import Masks
@@ -84,9 +85,13 @@ def _split(op: Operation) -> Sequence[Value]:
     require(len(origins) == len(sizes), f"it has {len(origins)} origins for {len(sizes)} views")
     if op.resized:
         whole = ~np.any(origins, axis=0) & (np.ptp(sizes, axis=0) == 0)
-        sizes = tuple(map(integers, np.where(whole, x.shape, sizes)))
-        require(
-            np.array_equal(np.add(origins, sizes).max(axis=0), x.shape), f"its views do not cover {x.info}"
+        ends = np.add(origins, sizes).max(axis=0).tolist()
+        covered = all(
+            spans or agree(end, size) for spans, end, size in zip(whole, ends, x.shape, strict=True)
+        )
+        require(covered, f"its views do not cover {x.info}")
+        sizes = tuple(
+            tuple(x.shape[axis] if whole[axis] else size for axis, size in enumerate(view)) for view in sizes
         )
     stored = [(None, own) if (own := op.quantization(x, number)) else None for number in range(len(sizes))]
     return op.scope.graph.add_many(Splitter(origins, sizes), x, stored=stored)
@@ -155,9 +160,9 @@ LAYERS: dict[str, Translator] = {
     "Permute": _permute,
     "Rank": lambda op: op.constant(np.int32(op[0].rank)),
     "Reshape": lambda op: op.reshape(op[0], *integers(op.options.target_shape)),
-    "ReverseV2": lambda op: op.result(Reverse(op.known(1)), op[0]),
+    "ReverseV2": lambda op: op.result(Reverse(integers(op.known(1))), op[0]),
     "ScatterNd": _scatter,
-    "Shape": lambda op: op.constant(np.array(op[0].shape, np.int32)),
+    "Shape": lambda op: op.numbers(op[0].shape, np.int32),
     "Slice": lambda op: op.add(Slice(integers(op.options.begin), integers(op.options.size)), op[0]),
     "SpaceToBatchNd": lambda op: _blocks(
         op, SpaceToBatch(integers(op.options.block_shape), _pairs(op.options.pad_list))

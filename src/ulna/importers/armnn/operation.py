@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ulna.core import ModelError, Quantization, Shape, require
+from ulna.core.sizes import equal, shapes_agree
 from ulna.graph import Layer, Value
 from ulna.importers.armnn.records import Declared, Record, Slot
-from ulna.importers.builder import Builder, Operand
-from ulna.importers.walk import Undecided
+from ulna.importers.builder import Builder, Operand, elements
 from ulna.layers import ChannelsFirst
 from ulna.layers.window import Pairs
 
@@ -32,7 +32,7 @@ class Operation(Builder):
         inputs = self.record.inputs
         require(position < len(inputs), f"it needs {position + 1} or more input slots, but has {len(inputs)}")
         x, shape = self.scope[inputs[position]], self.record.overrides.get(position)
-        if shape is None or (self.resized and math.prod(shape) != x.info.size):
+        if shape is None or (self.resized and not equal(math.prod(shape), x.info.size)):
             return x
         return self.reshape(x, *shape)
 
@@ -49,14 +49,12 @@ class Operation(Builder):
         return self[position]
 
     def known(self, position: int) -> Shape:
-        """The values of an input that decides shapes."""
+        """The values of an input that decides shapes. They may be open sizes."""
         x = self[position]
         require(
             x.dtype.kind == "i" and not x.info.quantization, f"input {position} is {x.info}, not integers"
         )
-        if x.constant is None:
-            raise Undecided(x)
-        return integers(x.constant.ravel())
+        return elements(x)
 
     @property
     def declared(self) -> Declared:
@@ -114,11 +112,17 @@ class Operation(Builder):
         """The shape that the output takes, or None if the two contradict each other."""
         if declared is None:
             return found or (1,)
-        if len(found) == len(declared) and all(a in (None, b) for a, b in zip(declared, found, strict=True)):
+        if len(found) == len(declared) and all(
+            a is None or equal(a, b) for a, b in zip(declared, found, strict=True)
+        ):
             return found
         if self.exact and found and declared:
             return None
-        alike = [size for size in found if size != 1] == [size for size in declared if size != 1]
+        sizes, wanted = (
+            [size for size in found if not equal(size, 1)],
+            [size for size in declared if size != 1],
+        )
+        alike = None not in wanted and shapes_agree(sizes, integers(wanted))
         return integers(declared) if alike else None
 
 

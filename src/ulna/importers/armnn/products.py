@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ulna.core import ModelError, Shape, require, reserve_table
+from ulna.core.sizes import agree
 from ulna.graph import Value
 from ulna.importers.armnn.operation import Operation, Translator, integers, padding, steps
 from ulna.importers.armnn.records import Constant
@@ -79,7 +80,7 @@ def _depthwise(op: Operation) -> Value:
         f"its weights are {weights.info}; they need to be [1, height, width, outputs] or, "
         "as an argument, [multiplier, inputs, height, width]",
     )
-    return _convolve(op, op.add(Transpose((3, 1, 2, 0)), weights), _channels_last(op, op[0].shape)[-1])
+    return _convolve(op, op.add(Transpose((3, 1, 2, 0)), weights), int(_channels_last(op, op[0].shape)[-1]))
 
 
 def _has_old_layout(op: Operation, shape: Shape) -> bool:
@@ -87,7 +88,7 @@ def _has_old_layout(op: Operation, shape: Shape) -> bool:
     if len(shape) != 4:
         return False
     x = op[0].info.with_shape(*_channels_last(op, op[0].shape))
-    channels, declared = x.shape[-1], op.declared_shape()
+    channels, declared = int(x.shape[-1]), op.declared_shape()
 
     def fits(outputs: int, *size: int) -> bool:
         try:
@@ -134,7 +135,8 @@ def _fully_connected(op: Operation) -> Value:
     weights = weights if op.options.transpose_weight_matrix else op.add(Transpose((1, 0)), weights)
     x, depth = op[0], weights.shape[1]
     require(
-        depth and x.info.size % depth == 0, f"its input is {x.info}, but its weights take rows of {depth}"
+        depth and agree(x.info.size % depth, 0),
+        f"its input is {x.info}, but its weights take rows of {depth}",
     )
     y = op.result(FullyConnected(), op.reshape(x, x.info.size // depth, depth), weights, *_bias(op, weights))
     declared = op.declared_shape()
@@ -165,9 +167,10 @@ def _batch_product(op: Operation) -> Value:
 
 def _adjugate(op: Operation, x: Value) -> Value:
     """Arm NN's adjoint is the classical one: the transpose of the matrix of cofactors."""
-    size = x.shape[-1]
+    size = int(x.shape[-1])
     require(
-        x.shape[-2] == size > 1, f"an input is {x.info}; its adjoint needs square matrices of 2 or more rows"
+        agree(x.shape[-2], size) and size > 1,
+        f"an input is {x.info}; its adjoint needs square matrices of 2 or more rows",
     )
     reserve_table(size, size, size, size)
     others = np.array([np.delete(np.arange(size), skipped) for skipped in range(size)])

@@ -95,7 +95,7 @@ def _resize(op: Operation, method: str) -> Value:
     require(all(sizes), f"its target is {sizes[0]}x{sizes[1]}; it needs a height and a width")
     if method == "Bilinear":
         return op.result(Resize(sizes, "linear", coordinates_of(aligned, centered), axes=axes), x)
-    y, quantization = resize_nearest(op.scope.graph, x, sizes, aligned, centered, axes), op.quantization(x)
+    y, quantization = resize_nearest(op, x, sizes, aligned, centered, axes), op.quantization(x)
     return y if quantization in (None, y.info.quantization) else op.add(Convert(y.dtype, quantization), y)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ulna.core import Error, ModelError, TensorInfo, require
+from ulna.core.sizes import equal
 from ulna.graph import Graph, Shapes, Value
 from ulna.importers.armnn import branches, elementwise, movement, products, recurrent, reductions
 from ulna.importers.armnn.operation import Operation
@@ -31,7 +32,10 @@ def translate(records: Sequence[Record], shapes: Shapes, exact: bool = False, in
     scope = Scope(Graph(), {})
     values = declare_inputs(scope.graph, list(inputs.values()), shapes)
     scope.tensors.update(zip((Slot(position, 0) for position in inputs), values, strict=True))
-    resized = any(x.shape != info.shape for x, info in zip(values, inputs.values(), strict=True))
+    resized = not all(
+        x.rank == info.rank and all(map(equal, x.shape, info.shape))
+        for x, info in zip(values, inputs.values(), strict=True)
+    )
     read = {slot for record in records for slot in record.inputs}
     records = [_binding_outputs(record, position, read, resized) for position, record in enumerate(records)]
     records = branches.with_predicates(records, order)

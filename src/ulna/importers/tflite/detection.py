@@ -14,7 +14,7 @@ def _suppress(op: Operation, sigma: float) -> Sequence[Value]:
     boxes, scores = op[0], op[1]
     require_rank(scores, 1)
     selected, kept, count = op.add_many(
-        NonMaxSuppression(op.integer(2), inclusive=True, sigma=sigma),
+        NonMaxSuppression(op.size(2), inclusive=True, sigma=sigma),
         op.reshape(boxes, 1, *boxes.shape),
         op.reshape(scores, 1, 1, *scores.shape),
         op.reshape(op[3]),

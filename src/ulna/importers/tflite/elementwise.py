@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ulna.core import UNBOUNDED, require
+from ulna.core.sizes import shapes_agree
 from ulna.graph import Layer, Value
-from ulna.importers.tflite.operation import Operation, Translator, bounds, filled
+from ulna.importers.tflite.operation import Operation, Translator, bounds
 from ulna.importers.tflite.spectra import parts
 from ulna.layers import Binary, Cast, Clip, Convert, FakeQuantization, Reduce, Reinterpret, Select, Unary
 from ulna.layers.functions import ON_BOOLS
@@ -98,7 +99,7 @@ def _multiply(op: Operation) -> Value:
 def _cast(op: Operation) -> Value:
     output = op.declared()
     if op.imaginary and not op.is_complex(0):
-        return filled(output.with_shape(*op[0].shape))
+        return op.full(output.with_shape(*op[0].shape))
     return op.add(Cast(output.dtype, output.quantization), op[0])
 
 
@@ -151,7 +152,10 @@ def _regrouped(op: Operation, x: Value, dtype: np.dtype[Any]) -> Value:
     if dtype == narrow:
         column = op.reshape(op.add(Cast(wide), x), *x.shape, 1)
         return op.add(Cast(dtype), op.add(Binary("shift_right"), column, shifts))
-    require(x.shape[-1:] == shifts.shape, f"{x.info} needs a last axis of {len(shifts)} to become {dtype}")
+    require(
+        shapes_agree(x.shape[-1:], shifts.shape),
+        f"{x.info} needs a last axis of {len(shifts)} to become {dtype}",
+    )
     parts = op.add(Cast(wide), op.add(Cast(np.dtype(f"u{narrow.itemsize}")), x))
     return op.add(Reduce("sum", (-1,)), op.add(Binary("shift_left"), parts, shifts))
 

@@ -7,18 +7,17 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ulna.core import Array, TensorInfo, is_float, normalize_axis, require, reserve_table
+from ulna.core import Array, TensorInfo, is_float, normalize_axis, require
+from ulna.core.sizes import shapes_agree
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
 from ulna.importers.tflite.operation import (
     Operation,
     Steps,
     Translator,
-    filled,
     require_integers,
 )
 from ulna.importers.tflite.products import weights_for
-from ulna.importers.walk import Undecided
 from ulna.layers import (
     ArgMinMax,
     Broadcast,
@@ -28,6 +27,8 @@ from ulna.layers import (
     GatherNd,
     NonZero,
     OneHot,
+    Pad,
+    Reduce,
     ScatterNd,
     Select,
     TopK,
@@ -78,35 +79,41 @@ def _embedding(op: Operation) -> Value:
 
 
 def _scatter(op: Operation) -> Value:
-    updates, shape = op[1], op.integers(2)
+    updates, shape = op[1], op.sizes(2)
     plain = op.cast(updates, updates.dtype)
     layer = ScatterNd("maximum" if plain.dtype == np.bool_ else "add")
-    return op.add(layer, filled(plain.info.with_shape(*shape)), _coordinates(op, op[0], shape), plain)
+    return op.add(layer, op.full(plain.info.with_shape(*shape)), _coordinates(op, op[0], shape), plain)
 
 
 def _sparse_to_dense(op: Operation) -> Value:
-    shape = op.integers(1)
+    shape = op.sizes(1)
     indices = op[0] if op[0].rank == 2 else op.reshape(op[0], -1, 1)
     values = op.add(Broadcast(indices.shape[:1]), op[2])
     background = op.add(Broadcast(shape), op.reshape(op[3]))
     return op.add(ScatterNd(), background, _coordinates(op, indices, shape), values)
 
 
-def _segments(op: Operation, reduction: Update, count: int) -> Value:
+def _segments(reduction: Update, op: Operation, count: int, x: Value, segments: Value) -> Sequence[Value]:
     """Negative segments are dropped, by way of a spare row. Empty ones hold the reduction's identity."""
-    x, segments = op[0], op[1]
     require_integers(segments)
     require(x.dtype.kind in "if" and count >= 0, f"{x.info} cannot be reduced into {count} segments")
     extremes = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
     identity = {"add": 0, "multiply": 1, "maximum": extremes.min, "minimum": extremes.max}[reduction]
-    start = filled(TensorInfo((count + 1, *x.shape[segments.rank :]), x.dtype), identity)
+    start = op.full(TensorInfo((count + 1, *x.shape[segments.rank :]), x.dtype), identity)
     rows = op.binary("maximum", op.binary("add", op.cast(segments, np.int64), 1), 0)
     reduced = op.add(ScatterNd(reduction), start, op.reshape(rows, *rows.shape, 1), x)
-    return op.index(reduced, np.s_[1:])
+    return [op.index(reduced, np.s_[1:])]
 
 
-def _unsorted_segments(reduction: Update, op: Operation) -> Value:
-    return _segments(op, reduction, op.integer(2))
+def _unsorted_segments(reduction: Update, op: Operation) -> Sequence[Value]:
+    return _segments(reduction, op, op.size(2), op[0], op[1])
+
+
+def _sorted_segments(op: Operation) -> Steps:
+    require_integers(op[1])
+    ends = op.binary("add", op.cast(op.reshape(op[1], -1), np.int64), 1)
+    count = op.add(Reduce("max", (0,)), op.add(Pad(((0, 1),)), ends))
+    return op.counted(count, partial(_segments, "add"), op[0], op[1])
 
 
 def _extreme(function: Literal["max", "min"], op: Operation) -> Value:
@@ -114,7 +121,7 @@ def _extreme(function: Literal["max", "min"], op: Operation) -> Value:
 
 
 def _one_hot(op: Operation) -> Value:
-    layer = OneHot(op.integer(1), op.options("OneHot").axis)
+    layer = OneHot(op.size(1), op.options("OneHot").axis)
     return op.add(layer, op[0], op.reshape(op[3]), op.reshape(op[2]))
 
 
@@ -124,9 +131,8 @@ def _reverse_sequences(op: Operation) -> Value:
     require(time != batch, f"axis {time} is both the sequence and the batch")
     require_integers(op[1], x.shape[batch])
     lengths = op.reshape(op.cast(op[1], np.int32), *(-1 if axis == batch else 1 for axis in range(x.rank)))
-    reserve_table(x.shape[time])
     line = [size if axis == time else 1 for axis, size in enumerate(x.shape)]
-    times = op.constant(np.arange(x.shape[time], dtype=np.int32).reshape(line))
+    times = op.reshape(op.arange(x.shape[time], np.int32), *line)
     mirrored = op.binary("subtract", op.binary("subtract", lengths, 1), times)
     sources = op.add(Select(), op.binary("less", times, lengths), mirrored, times)
     return op.add(GatherElements(time), x, op.add(Broadcast(x.shape), sources))
@@ -134,39 +140,29 @@ def _reverse_sequences(op: Operation) -> Value:
 
 def _with_diagonal(op: Operation, x: Value, diagonal: Value) -> Value:
     require(
-        x.rank >= 2 and diagonal.shape == (*x.shape[:-2], min(x.shape[-2:])),
+        x.rank >= 2 and shapes_agree(diagonal.shape, (*x.shape[:-2], min(x.shape[-2:]))),
         f"{diagonal.info} is not a diagonal of {x.info}",
     )
     rows, columns = x.shape[-2:]
     line = op.reshape(diagonal, *x.shape[:-2], *((rows, 1) if rows <= columns else (1, columns)))
-    reserve_table(rows, columns)
-    return op.add(Select(), np.eye(rows, columns, dtype=np.bool_), line, x)
+    on_diagonal = op.binary("equal", op.reshape(op.arange(rows), rows, 1), op.arange(columns))
+    return op.add(Select(), on_diagonal, line, x)
 
 
 def _diagonal(op: Operation) -> Value:
     diagonal = op.cast(op[0], op[0].dtype)
     return _with_diagonal(
-        op, filled(diagonal.info.with_shape(*diagonal.shape, *diagonal.shape[-1:])), diagonal
+        op, op.full(diagonal.info.with_shape(*diagonal.shape, *diagonal.shape[-1:])), diagonal
     )
 
 
-def _counted(op: Operation, count: Value, padded: Value, *others: Value) -> Steps:
-    """The first output has only `count` rows, so the graph pauses until that is known."""
-    op.give([padded, *others])
-    counter, rows = ("count", op.frame, op.table), op.frame.keys(int(op.table.outputs[0]))[0]
-    op.scope.tensors[counter] = count
-
-    def trim(op: Operation) -> None:
-        if (known := op.scope[counter].constant) is None:
-            raise Undecided(op.scope[counter])
-        op.scope.tensors[rows] = op.index(op.scope[rows], np.s_[: known.item()])
-
-    return Steps([op.later([counter, rows], trim)])
+def _first_rows(op: Operation, count: int, padded: Value, *others: Value) -> Sequence[Value]:
+    return op.index(padded, np.s_[:count]), *others
 
 
 def _where(op: Operation) -> Steps:
     coordinates, count = op.add_many(NonZero(), op.cast(op[0], op[0].dtype))
-    return _counted(op, count, coordinates)
+    return op.counted(count, _first_rows, coordinates)
 
 
 def _unique(op: Operation) -> Steps:
@@ -175,11 +171,11 @@ def _unique(op: Operation) -> Steps:
     require_rank(x, 1)
     same = op.binary("equal", op.reshape(x, x.shape[0], 1), x)
     firsts = op.add(ArgMinMax("max"), op.cast(same, np.uint8)) if x.info.size else op.cast(x, np.int32)
-    is_first = op.binary("equal", firsts, np.arange(x.shape[0]))
+    is_first = op.binary("equal", firsts, op.arange(x.shape[0], firsts.dtype))
     places = op.add(Cumulative("sum", 0, exclusive=True), op.cast(is_first, op.declared(1).dtype))
     kept, count = op.add_many(NonZero(), is_first)
     values = op.add(Gather(), x, op.reshape(kept, x.shape[0]))
-    return _counted(op, count, values, op.add(Gather(), places, firsts))
+    return op.counted(count, _first_rows, values, op.add(Gather(), places, firsts))
 
 
 OPERATORS: dict[str, Translator] = {
@@ -193,9 +189,9 @@ OPERATORS: dict[str, Translator] = {
     "ONE_HOT": _one_hot,
     "REVERSE_SEQUENCE": _reverse_sequences,
     "SCATTER_ND": _scatter,
-    "SEGMENT_SUM": lambda op: _segments(op, "add", max(op.integers(1), default=-1) + 1),
+    "SEGMENT_SUM": _sorted_segments,
     "SPARSE_TO_DENSE": _sparse_to_dense,
-    "TOPK_V2": lambda op: op.add_many(TopK(op.integer(1), dtype=op.declared(1).dtype), op[0]),
+    "TOPK_V2": lambda op: op.add_many(TopK(op.size(1), dtype=op.declared(1).dtype), op[0]),
     "UNIQUE": _unique,
     "UNSORTED_SEGMENT_MAX": partial(_unsorted_segments, "maximum"),
     "UNSORTED_SEGMENT_MIN": partial(_unsorted_segments, "minimum"),

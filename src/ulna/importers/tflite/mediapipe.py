@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ulna.core import UNBOUNDED, TensorInfo, UnsupportedError, limits, require, reserve_table
+from ulna.core.sizes import agree
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
 from ulna.importers.tflite.operation import Operation, Translator, bounds
@@ -88,7 +89,9 @@ def _unpool(op: Operation) -> Value:
 def _sample(op: Operation, image: Value, points: Value) -> Value:
     """Interpolates [batch, height, width, channels] at [batch, rows, columns, (x, y)], with zeros outside."""
     require_rank(image, 4)
-    require(points.rank == 4 and points.shape[3] == 2, f"the points are {points.info}, not images of pairs")
+    require(
+        points.rank == 4 and agree(points.shape[3], 2), f"the points are {points.info}, not images of pairs"
+    )
     batch, height, width, channels = image.shape
     # With a border of zeros, every point reads four pixels that exist.
     bordered = op.add(Pad(((0, 0), (1, 2), (1, 2), (0, 0))), image)
@@ -132,7 +135,7 @@ def _transform_image(op: Operation) -> Value:
     reserve_table(*grid.shape)
     centers = np.indices(grid.shape[1:3], np.float32)[::-1].transpose(1, 2, 0)[None] + 0.5
     points = op.binary("subtract", _transformed(op, op.constant(centers), op[1]), 0.5)
-    within = op.binary("minimum", op.add(Clip(0), points), np.subtract(image.shape[2:0:-1], 1))
+    within = op.binary("minimum", op.add(Clip(0), points), [size - 1 for size in image.shape[2:0:-1]])
     inside = op.add(Reduce("min", (3,), keep_axes=True), op.binary("equal", points, within))
     return op.add(Select(), inside, _sample(op, image, points), np.float32(0))
 
@@ -143,7 +146,7 @@ def _transform_landmarks(op: Operation) -> Value:
     require_rank(op[0], 3)
     plane, depth = op.index(op[0], np.s_[..., :2]), op.index(op[0], np.s_[..., 2:])
     moved = _transformed(op, plane, op[1])
-    return op.add(Concat(-1), moved, depth) if depth.info.size else moved
+    return moved if depth.info.is_empty else op.add(Concat(-1), moved, depth)
 
 
 def _landmarks_to_matrix(op: Operation) -> Value:

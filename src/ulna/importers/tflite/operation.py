@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ulna.core import UNBOUNDED, Array, Bounds, ModelError, TensorInfo, UnsupportedError, limits, require
+from ulna.core.sizes import agree
 from ulna.graph import Graph, Layer, Value
-from ulna.importers.builder import Builder, Operand
+from ulna.importers.builder import Builder, Operand, elements
 from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite.model import Subgraph, options_of
 from ulna.importers.tflite.tensors import PACKED_RANGES, entry
@@ -118,22 +119,43 @@ class Operation(Builder):
         return [self[position] for position in range(len(self.table.inputs))]
 
     def known(self, position: int) -> Array:
-        """The value of an input that decides shapes."""
-        if (constant := self[position].constant) is None:
-            raise Undecided(self[position])
-        return constant
+        """The value of an input that the model is compiled for, such as a float that decides shapes."""
+        if (x := self[position]).sizes is not None:
+            return np.array(self.integers(position), x.dtype).reshape(x.shape)
+        if x.constant is None:
+            raise Undecided(x)
+        return x.constant
 
-    def integers(self, position: int, count: int | None = None) -> tuple[int, ...]:
+    def sizes(self, position: int, count: int | None = None) -> tuple[int, ...]:
+        """The integers of an input that decides shapes. They may be open sizes."""
         require_integers(self[position], count)
         limits.check("unrolling", self[position].info.size, "the length of a list of sizes")
-        return tuple(self.known(position).ravel().tolist())
+        return elements(self[position])
+
+    def size(self, position: int) -> int:
+        return self.sizes(position, 1)[0]
+
+    def integers(self, position: int, count: int | None = None) -> tuple[int, ...]:
+        """As `sizes`, for numbers that cannot stay open, such as axes."""
+        return tuple(map(int, self.sizes(position, count)))
 
     def integer(self, position: int) -> int:
         return self.integers(position, 1)[0]
 
     def pairs(self, position: int, count: int) -> Pairs:
-        flat = self.integers(position, 2 * count)
+        flat = self.sizes(position, 2 * count)
         return tuple(zip(flat[::2], flat[1::2], strict=True))
+
+    def counted(self, count: Value, then: Callable[..., Sequence[Value]], *kept: Value) -> Steps:
+        """Pauses the graph for one number. Then `then(op, count, *kept)` gives the outputs."""
+        keys = [(self.frame, self.table, at) for at in range(1 + len(kept))]
+        self.scope.tensors.update(zip(keys, (count, *kept), strict=True))
+
+        def resume(op: Operation) -> None:
+            count, *kept = (op.scope[key] for key in keys)
+            op.give(then(op, *elements(count), *kept))
+
+        return Steps([self.later(keys, resume)])
 
     def options(self, kind: str) -> Any:
         return options_of(self.table, kind)
@@ -193,11 +215,6 @@ def _plain(option: Any, nested: bool = False) -> Any:
     return option.Value
 
 
-def filled(like: TensorInfo, real: float = 0) -> Value:
-    """A constant that takes no memory until it is used."""
-    return Value(like, np.broadcast_to(like.quantize(np.full((1,) * like.rank, real)), like.shape))
-
-
 def bounds(activation: str) -> Bounds:
     """The range that a fused activation clamps to."""
     if activation not in _BOUNDS:
@@ -207,4 +224,7 @@ def bounds(activation: str) -> Bounds:
 
 def require_integers(x: Value, count: int | None = None) -> None:
     require(x.dtype.kind in "iu", f"an input is {x.info}; it needs to hold integers")
-    require(count in (None, x.info.size), f"an input is {x.info}; it needs to hold {count} number(s)")
+    require(
+        count is None or agree(count, x.info.size),
+        f"an input is {x.info}; it needs to hold {count} number(s)",
+    )

@@ -40,7 +40,7 @@ def _convolve(op: Operation, kind: str, weights: Value) -> Value:
         stride=(options.stride_h, options.stride_w),
         padding=options.padding,
         dilation=(options.dilation_h, options.dilation_w),
-        groups=x.shape[-1] // max(weights.shape[-1], 1),
+        groups=int(x.shape[-1] // max(weights.shape[-1], 1)),
         bounds=bounds(options.activation),
     )
     return op.result(layer, x, weights_for(op, x.info, weights), *_bias(op, 2))
@@ -93,7 +93,7 @@ def transposed_to(
 
 def _transposed_convolution(op: Operation) -> Value:
     options, weights, x = op.options("TransposeConv"), op[1], op[2]
-    extents, stride = op.integers(0, 4)[1:-1], (options.stride_h, options.stride_w)
+    extents, stride = op.sizes(0, 4)[1:-1], (options.stride_h, options.stride_w)
     layer = transposed_to(extents, x, weights, stride, (1, 1), options.padding, bounds(options.activation))
     return op.result(layer, x, weights, *_bias(op, 3))
 
@@ -102,7 +102,7 @@ def _transposed_convolution_3d(op: Operation) -> Value:
     options, weights, x = op.options("Conv3D"), op.add(Transpose((3, 0, 1, 2, 4)), op[1]), op[2]
     stride = (options.stride_d, options.stride_h, options.stride_w)
     dilation = (options.dilation_d, options.dilation_h, options.dilation_w)
-    extents = op.integers(0, 5)[1:-1]
+    extents = op.sizes(0, 5)[1:-1]
     layer = transposed_to(extents, x, weights, stride, dilation, options.padding, bounds(options.activation))
     return op.result(layer, x, weights, *_bias(op, 3))
 

@@ -48,7 +48,7 @@ def _interleaved(op: Operation, parts: list[Value], like: TensorInfo) -> Value:
 
 
 def _draw(op: Operation) -> tuple[TensorInfo, list[Value]]:
-    output = TensorInfo(op.integers(0))
+    output = TensorInfo(op.sizes(0))
     blocks = ceil_divide(output.size, 4)
     return output, [_fraction(op, word) for word in _words(op, blocks, blocks)]
 
@@ -73,7 +73,7 @@ def _multinomial(op: Operation) -> Value:
     """A sample is the number of classes whose running total a uniform draw passes."""
     logits = op[0]
     require_rank(logits, 2)
-    (batch, classes), count = logits.shape, op.integer(1)
+    (batch, classes), count = logits.shape, op.size(1)
     require(classes and logits.dtype == np.float32, f"the logits are {logits.info}; they need to be floats")
     draws = TensorInfo((batch, count, 1))
     words = _words(op, ceil_divide(draws.size, 2), batch * ceil_divide(count, 4) * 2048)
@@ -89,7 +89,7 @@ def _multinomial(op: Operation) -> Value:
         "multiply", _interleaved(op, fractions, draws), op.add(Reduce("max", (2,), True), totals)
     )
     passed = op.cast(op.binary("less_equal", totals, wanted), op.declared().dtype)
-    return op.add(Clip(0, classes - 1), op.add(Reduce("sum", (2,)), passed))
+    return op.binary("minimum", op.add(Reduce("sum", (2,)), passed), classes - 1)
 
 
 OPERATORS: dict[str, Translator] = {

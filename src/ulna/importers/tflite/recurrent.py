@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ulna.core import UNBOUNDED, Quantization, TensorInfo, UnsupportedError, require, reserve_table
+from ulna.core.sizes import agree
 from ulna.graph import Value
-from ulna.importers.builder import require_rank
-from ulna.importers.tflite.operation import Operation, Translator, bounds, filled
+from ulna.importers.builder import filled, require_rank
+from ulna.importers.tflite.operation import Operation, Translator, bounds
 from ulna.importers.tflite.products import weights_for
 from ulna.layers import (
     Clip,
@@ -57,7 +58,8 @@ def _store(op: Operation, position: int, state: Value) -> None:
 
 def _state(op: Operation, way: _Direction, number: int) -> Value:
     require_rank(way.x, 3)
-    return op.reshape(op[way.states + number], way.x.shape[way.time_major], -1)
+    state, batch = op[way.states + number], way.x.shape[way.time_major]
+    return state if state.rank == 2 and agree(batch, state.shape[0]) else op.reshape(state, batch, -1)
 
 
 def _input_weights(op: Operation, way: _Direction, gate: int) -> Value:

@@ -57,13 +57,13 @@ def _resize_linear(op: Operation) -> Value:
         "it has both aligned corners and half-pixel centers",
     )
     coordinates = coordinates_of(options.align_corners, options.half_pixel_centers)
-    return op.add(Resize(op.integers(1, 2), "linear", coordinates), _pixels(op))
+    return op.add(Resize(op.sizes(1, 2), "linear", coordinates), _pixels(op))
 
 
 def _resize_nearest(op: Operation) -> Value:
-    options, x, sizes = op.options("ResizeNearestNeighbor"), op[0], op.integers(1, 2)
+    options, x, sizes = op.options("ResizeNearestNeighbor"), op[0], op.sizes(1, 2)
     require_rank(x, 4)
-    return resize_nearest(op.scope.graph, x, sizes, options.align_corners, options.half_pixel_centers)
+    return resize_nearest(op, x, sizes, options.align_corners, options.half_pixel_centers)
 
 
 def _accumulate(op: Operation) -> Value:

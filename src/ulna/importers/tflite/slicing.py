@@ -4,14 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ulna.core import require, reserve_table
+from ulna.core import ceil_divide, require
+from ulna.core.sizes import equal, maximum
 from ulna.graph import Value
 from ulna.graph.nodes import producer
+from ulna.importers.builder import elements, is_decided
 from ulna.importers.indices import Entry, Masks
 from ulna.importers.tflite.indexing import unwrapped
 from ulna.importers.tflite.operation import Operation, Translator, require_integers
 from ulna.importers.walk import Undecided
-from ulna.layers import Binary, Clip, Concat, Gather, Reshape, ScatterNd, Slice
+from ulna.layers import Binary, Broadcast, Clip, Concat, Gather, Reshape, ScatterNd, Slice, Stack
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,13 @@ class _Varying:
     def value(self, op: Operation) -> Value:
         """The number as an int64 scalar of the graph."""
         element = op.cast(op.index(op.reshape(self.tensor, -1), self.position), np.int64)
-        return op.binary("add", element, self.offset) if self.offset else element
+        return op.binary("add", element, self.offset) if self.offset != 0 else element
 
 
 def _number(op: Operation, x: Value, position: int) -> int | _Varying:
     """Follows one element back through the packing and adding that converters build positions with."""
     offset = 0
-    while node := producer(op.scope.graph, x):
+    while not x.info.is_open and (node := producer(op.scope.graph, x)):
         if isinstance(node.layer, Reshape):
             x = node.inputs[0]
         elif isinstance(node.layer, Concat) and x.rank == 1:
@@ -43,14 +45,14 @@ def _number(op: Operation, x: Value, position: int) -> int | _Varying:
                     break
                 position -= x.info.size
         elif node.layer == Binary("add") and x.rank <= 1:
-            x, term = sorted(node.inputs, key=lambda each: each.constant is not None)
-            if term.constant is None:
+            x, term = sorted(node.inputs, key=is_decided)
+            if not is_decided(term):
                 return _Varying(node.output, position, offset)
-            offset += int(term.constant.flat[position % term.info.size])
+            offset += elements(term)[position % term.info.size]
             position %= x.info.size
         else:
             break
-    return _Varying(x, position, offset) if x.constant is None else offset + int(x.constant.flat[position])
+    return offset + elements(x)[position] if is_decided(x) else _Varying(x, position, offset)
 
 
 def _numbers(op: Operation, position: int, count: int) -> list[int | _Varying]:
@@ -66,20 +68,20 @@ def _distance(first: object, last: object) -> int | None:
     return None
 
 
-def _taken(op: Operation, x: Value, axis: int, start: _Varying, steps: range, wrap: bool) -> Value:
-    """The positions that are `steps` past the start."""
-    require(len(steps) <= x.shape[axis], f"it takes {len(steps)} elements from axis {axis} of {x.info}")
-    positions = op.binary("add", start.value(op), np.array(steps))
+def _taken(op: Operation, x: Value, axis: int, start: _Varying, count: int, step: int, wrap: bool) -> Value:
+    """`count` positions from the start, `step` apart."""
+    require(count <= x.shape[axis], f"it takes {count} elements from axis {axis} of {x.info}")
+    positions = op.binary("add", start.value(op), op.binary("multiply", op.arange(maximum(count, 0)), step))
     return op.add(Gather(axis), x, positions if wrap else unwrapped(op, positions, x.shape[axis]))
 
 
 def _slice(op: Operation) -> Value:
-    x, starts, sizes = op[0], [], op.integers(2, op[0].rank)
+    x, starts, sizes = op[0], [], op.sizes(2, op[0].rank)
     for axis, (start, size) in enumerate(zip(_numbers(op, 1, x.rank), sizes, strict=True)):
         if isinstance(start, _Varying):
-            if size == -1:
+            if equal(size, -1):
                 raise Undecided(op[1])
-            x, start = _taken(op, x, axis, start, range(size), wrap=False), 0
+            x, start = _taken(op, x, axis, start, size, 1, wrap=False), 0
         starts.append(start)
     layer = Slice(tuple(starts), sizes)
     return x if layer.infer(x.info) == x.info else op.add(layer, x)
@@ -89,7 +91,7 @@ def _strided_slice(op: Operation) -> Value:
     options, x, strides = op.options("StridedSlice"), op[0], op.integers(3)
     begins, ends = (_numbers(op, position, len(strides)) for position in (1, 2))
     if options.offset:  # The ends count from the begins.
-        ends = [begin + size for begin, size in zip(begins, op.integers(2), strict=True)]
+        ends = [begin + size for begin, size in zip(begins, op.sizes(2), strict=True)]
     masks = Masks(
         options.begin_mask,
         options.end_mask,
@@ -101,13 +103,11 @@ def _strided_slice(op: Operation) -> Value:
     for entry in masks.index(x.shape, begins, ends, strides):
         axis = len(index) - index.count(None)
         if isinstance(entry, _Varying):
-            x, entry = _taken(op, x, axis, entry, range(1), wrap=True), 0
+            x, entry = _taken(op, x, axis, entry, 1, 1, wrap=True), 0
         elif isinstance(entry, slice):
             if (distance := _distance(entry.start, entry.stop)) is not None:
-                x, entry = (
-                    _taken(op, x, axis, entry.start, range(0, distance, entry.step), wrap=True),
-                    slice(None),
-                )
+                count = ceil_divide(distance if entry.step > 0 else -distance, abs(entry.step))
+                x, entry = _taken(op, x, axis, entry.start, count, entry.step, wrap=True), slice(None)
             elif deciders := [
                 op[i] for i, at in ((1, entry.start), (2, entry.stop)) if isinstance(at, _Varying)
             ]:
@@ -121,15 +121,16 @@ def _update_slice(op: Operation) -> Value:
     x, update = op[0], op[1]
     require_integers(op[2], x.rank)
     require(update.rank == x.rank, f"the update {update.info} does not fit {x.info}")
-    room = np.subtract(x.shape, update.shape)
-    require((room >= 0).all(), f"the update {update.info} does not fit {x.info}")
-    if not room.any():
+    room = [size - own for size, own in zip(x.shape, update.shape, strict=True)]
+    require(all(spare >= 0 for spare in room), f"the update {update.info} does not fit {x.info}")
+    axes = max((axis + 1 for axis, spare in enumerate(room) if spare != 0), default=0)
+    if not axes:
         return update
-    axes = np.flatnonzero(room)[-1] + 1
     starts = op.index(op.cast(op.reshape(op[2], -1), np.int64), np.s_[:axes])
     starts = op.binary("minimum", op.add(Clip(0), starts), room[:axes])
-    reserve_table(axes, *update.shape[:axes])
-    positions = op.binary("add", starts, np.moveaxis(np.indices(update.shape[:axes]), 0, -1))
+    grid = update.shape[:axes]
+    lines = (op.reshape(op.arange(size), size, *[1] * (axes - 1 - axis)) for axis, size in enumerate(grid))
+    positions = op.binary("add", starts, op.add(Stack(-1), *(op.add(Broadcast(grid), x) for x in lines)))
     return op.add(ScatterNd(), x, positions, update)
 
 

@@ -6,7 +6,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ulna.core import Shape, TensorInfo, UnsupportedError, require, reserve_table
+from ulna.core import Shape, UnsupportedError, ceil_divide, require
+from ulna.core.sizes import agree
 from ulna.graph import Value
 from ulna.importers.tflite.elementwise import function_for
 from ulna.importers.tflite.movement import padded
@@ -78,10 +79,10 @@ def _reduce_windows(op: Operation) -> Value:
     x = _spread(op, x, first, edges[::2], edges[1::2], spacing)
     for axis, (size, stride, gap) in enumerate(zip(sizes, strides, gaps, strict=True)):
         if size > 1 or stride > 1:
-            starts = range(0, x.shape[axis] - (size - 1) * gap, stride)
-            require(starts, f"a window of {size} does not fit in axis {axis} of {x.info}")
-            reserve_table(len(starts), size)
-            taps = np.add.outer(starts, range(0, size * gap, gap)).astype(np.int32)
+            count = ceil_divide(x.shape[axis] - (size - 1) * gap, stride)
+            require(count > 0, f"a window of {size} does not fit in axis {axis} of {x.info}")
+            starts = op.reshape(op.binary("multiply", op.arange(count, np.int32), stride), count, 1)
+            taps = op.binary("add", starts, op.binary("multiply", op.arange(size, np.int32), gap))
             x = op.add(Reduce(_REDUCTIONS[function], (axis + 1,)), op.add(Gather(axis), x, taps))
     return op.binary(function_for(x, function), x, first)
 
@@ -93,7 +94,8 @@ def _starts(op: Operation, x: Value, axes: list[int], vector_axis: int) -> dict[
     indices = op.reshape(indices, *indices.shape, 1) if vector_axis == indices.rank else indices
     require(
         0 <= vector_axis < indices.rank
-        and indices.shape[vector_axis] == len(set(axes)) == len(axes) > 0
+        and len(set(axes)) == len(axes) > 0
+        and agree(indices.shape[vector_axis], len(axes))
         and set(axes) <= set(range(x.rank)),
         f"axis {vector_axis} of {indices.info} does not hold starts for the axes {axes} of {x.info}",
     )
@@ -112,7 +114,7 @@ def _coordinates(
     require(
         places == sorted(set(places) & set(range(rank)))
         and len(places) == len(kept)
-        and all(size == 1 for axis, size in enumerate(window) if axis in dropped),
+        and all(agree(size, 1) for axis, size in enumerate(window) if axis in dropped),
         f"windows of {list(window)} without the axes {dropped} do not fit the axes {places}",
     )
     sizes = iter(batches)
@@ -120,9 +122,7 @@ def _coordinates(
     coordinates = []
     for axis, size in enumerate(window):
         place = places[kept.index(axis)] if axis in kept else None
-        line = TensorInfo([size if each == place else 1 for each in range(rank)], np.int64)
-        reserve_table(size)
-        offsets = op.constant(np.arange(size).reshape(line.shape))
+        offsets = op.reshape(op.arange(size), *(size if each == place else 1 for each in range(rank)))
         coordinates.append(
             op.binary("add", op.reshape(starts[axis], *spread), offsets) if axis in starts else offsets
         )
@@ -143,7 +143,10 @@ def _gather(op: Operation) -> Value:
         f"windows of {list(window)} do not fit in {x.info}",
     )
     starts = _starts(op, x, options.axes.tolist(), options.vector_axis)
-    starts = {axis: op.add(Clip(0, x.shape[axis] - window[axis]), at) for axis, at in starts.items()}
+    starts = {
+        axis: op.binary("minimum", op.add(Clip(0), at), x.shape[axis] - window[axis])
+        for axis, at in starts.items()
+    }
     coordinates = _coordinates(op, starts, window, options.dropped.tolist(), options.places.tolist())
     return op.add(Gather(), op.reshape(x, x.info.size), _positions(op, coordinates, x.shape))
 
@@ -159,7 +162,7 @@ def _scatter(op: Operation) -> Value:
     positions = _positions(op, coordinates, x.shape)
     for at, size in zip(coordinates, x.shape, strict=True):
         inside = op.binary("and", op.binary("greater_equal", at, 0), op.binary("less", at, size))
-        positions = op.add(Select(), inside, positions, np.int64(x.info.size))
+        positions = op.add(Select(), inside, positions, op.numbers(x.info.size, np.int64))
     positions = op.reshape(op.add(Broadcast(updates.shape), positions), *updates.shape, 1)
     flat = op.add(Pad(((0, 1),)), op.reshape(op.cast(x, x.dtype), x.info.size))
     flat = op.add(ScatterNd(_body(op, options.body)), flat, positions, op.cast(updates, updates.dtype))

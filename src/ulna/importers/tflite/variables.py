@@ -13,8 +13,9 @@ import numpy as np
 
 from ulna.core import Array, TensorInfo, require
 from ulna.graph import ENTROPY, Graph, Value
+from ulna.importers.builder import filled
 from ulna.importers.tflite.model import Model, Subgraph, Variable
-from ulna.importers.tflite.operation import Operation, Steps, SubgraphInstance, Translator, filled
+from ulna.importers.tflite.operation import Operation, Steps, SubgraphInstance, Translator
 from ulna.importers.tflite.random import SYSTEM_KEY, needs_entropy
 from ulna.importers.tflite.tensors import entry
 from ulna.importers.tflite.translation import enter, operators
