@@ -1,10 +1,14 @@
 """A window along one axis of an image, as convolution kernels step through it."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ulna.core import Shape
+from ulna.core.sizes import known
 from ulna.layers.window import Window
 from ulna.loops import BOOL, Register
+
+_Count = TypeVar("_Count", int, Register)
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Span:
     before: int = 0
     after: int = 0
 
-    def reach(self, outputs: int) -> int:
+    def reach(self, outputs: _Count) -> _Count:
         """How many inputs that many neighboring outputs see, padding and all."""
         return (outputs - 1) * self.step + (self.taps - 1) * self.dilation + 1
 
@@ -30,11 +34,12 @@ class Span:
 
     @property
     def pads(self) -> bool:
-        return self.before > 0 or self.reach(self.outputs) > self.extent
+        """Whether a window sees any padding, in any run."""
+        return self.before != 0 or not known(self.reach(self.outputs), self.extent)
 
     def holds(self, index: Register, outputs: int = 0) -> Register:
         """Whether an index is not in the padding. `outputs` counts any that are computed past the end."""
-        if self.pads or self.reach(outputs) > self.extent:
+        if self.pads or not known(self.reach(outputs), self.extent):
             return (index >= 0) & (index < self.extent)
         return index.kernel.literal(True, BOOL)
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ulna.core import UNBOUNDED, Array, Bounds, OutputStage, Shape, TensorInfo, require
+from ulna.core.sizes import agree, shapes_agree
 from ulna.graph import Layer, Types
 from ulna.layers.checks import (
     broadcast,
@@ -47,7 +48,9 @@ class Product(Layer):
             f"the weights have {weights.quantization}; only the output channels may have their own",
         )
         if bias:
-            require(bias.shape == shape[-1:], f"the bias is {bias}; it needs the shape [{shape[-1]}]")
+            require(
+                shapes_agree(bias.shape, shape[-1:]), f"the bias is {bias}; it needs the shape [{shape[-1]}]"
+            )
             require(
                 is_real(bias) == is_real(x)
                 or (x.quantization and weights.quantization and bias.dtype.kind in "iu"),
@@ -180,7 +183,7 @@ class FullyConnected(Product):
 
     def infer(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None) -> TensorInfo:
         require(
-            weights.rank == 2 and x.shape[-1:] == weights.shape[1:],
+            weights.rank == 2 and shapes_agree(x.shape[-1:], weights.shape[1:]),
             f"the input {x} does not fit weights of {weights}, which are [outputs, inputs]",
         )
         return self.result(x, weights, bias, *x.shape[:-1], weights.shape[0])
@@ -197,7 +200,7 @@ class MatrixProduct(Product):
 
     def infer(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None) -> TensorInfo:
         require(
-            min(x.rank, weights.rank) >= 2 and x.shape[-1] == weights.shape[-2],
+            min(x.rank, weights.rank) >= 2 and agree(x.shape[-1], weights.shape[-2]),
             f"{x} cannot be multiplied by {weights}",
         )
         batches = broadcast(x.shape[:-2], weights.shape[:-2])
@@ -214,8 +217,8 @@ def _require_filters(x: TensorInfo, weights: TensorInfo, groups: int) -> None:
     require(
         groups > 0
         and weights.size
-        and weights.shape[0] % groups == 0
-        and weights.shape[-1] * groups == x.shape[-1],
+        and agree(weights.shape[0] % groups, 0)
+        and agree(weights.shape[-1] * groups, x.shape[-1]),
         f"weights of {weights} in {groups} group(s) do not fit an input with {x.shape[-1]} channels",
     )
 

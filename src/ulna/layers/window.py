@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ulna.core import Array, Shape, ceil_divide, require, reserve_table
+from ulna.core.sizes import as_size, maximum
 from ulna.layers.checks import require_within_limits
 
 Steps = int | tuple[int, ...]
@@ -44,9 +45,9 @@ class Window:
             require(padding in ("same", "valid"), f"the padding is {padding!r}, not 'same', 'valid' or pairs")
             totals = window.shortfall(extents) if padding == "same" else [0] * len(extents)
             padding = tuple((total // 2, total - total // 2) for total in totals)
-        pairs = tuple((int(before), int(after)) for before, after in padding)
+        pairs = tuple((as_size(before), as_size(after)) for before, after in padding)
         require(
-            len(pairs) == len(extents) and min(map(min, pairs)) >= 0,
+            len(pairs) == len(extents) and all(amount >= 0 for pair in pairs for amount in pair),
             f"the padding is {list(pairs)}; it needs {len(extents)} pairs that are not negative",
         )
         return replace(window, padding=pairs)
@@ -72,12 +73,13 @@ class Window:
 
     @property
     def pads(self) -> bool:
-        return any(map(any, self.padding))
+        """Whether it has padding, in any run."""
+        return any(pair != (0, 0) for pair in self.padding)
 
     def shortfall(self, extents: Sequence[int]) -> Shape:
         """The padding that each axis needs in all, for a position at every stride of the input."""
         return tuple(
-            max(0, (ceil_divide(extent, step) - 1) * step + span - extent)
+            maximum(0, (ceil_divide(extent, step) - 1) * step + span - extent)
             for extent, step, span in zip(extents, self.stride, self.reach, strict=True)
         )
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ulna import layers
 from ulna.core import Shape, TensorInfo, ceil_divide, require
+from ulna.core.sizes import maximum
 from ulna.importers.onnx.call import Call, Table, choose
 from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.model import Ints
@@ -45,8 +46,8 @@ class Geometry:
         return choose("auto_pad", self.auto_pad, modes)
 
     def halves(self, total: int) -> tuple[int, int]:
-        less = max(total, 0) // 2
-        more = max(total, 0) - less
+        less = maximum(total, 0) // 2
+        more = maximum(total, 0) - less
         return (less, more) if self.auto_pad == "SAME_UPPER" else (more, less)
 
     def over(self, x: Tensor, size: Shape) -> Window:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ulna.core import Array, Shape, TensorInfo, arithmetic_type
+from ulna.core.sizes import maximum
 from ulna.graph import Node, Value
 from ulna.layers import (
     Broadcast,
@@ -74,7 +75,7 @@ def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: i
     """The tuned primitives, if the weights are constant and the types are floats or 8-bit integers."""
     (x, weights), bias = node.inputs[:2], constant_bias(layer, node)
     stage = layer.output_stage(node.types())
-    if weights.constant is None or bias is None or not (is_real(x.info) and x.info.size):
+    if weights.constant is None or bias is None or not is_real(x.info) or x.info.is_empty:
         return None
     if _in_float64(layer, node) or (stage and not x.dtype.itemsize == weights.dtype.itemsize == 1):
         return None
@@ -119,7 +120,7 @@ def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: i
 def _is_too_wide(window: Window, shape: Shape) -> bool:
     """A depthwise kernel unrolls the taps along a line, once for each way that they meet the padding."""
     lines = math.prod(window.padded(shape[1:-1])[:-1])
-    return lines > 1 and window.size[-1] * min(window.dilation[-1], 4) > _MOST_UNROLLED_TAPS
+    return lines != 1 and window.size[-1] * min(window.dilation[-1], 4) > _MOST_UNROLLED_TAPS
 
 
 def _leading(x: Value, spatial: Sequence[int]) -> list[int]:
@@ -170,7 +171,7 @@ def _transpose_convolution(r: Rewriter, layer: TransposeConvolution, node: Node)
         pixel, hits = [], at[0] >= 0
         for axis, (extent, step) in enumerate(zip(x.shape[1:-1], window.stride, strict=True)):
             place = at[1 + axis] + window.padding[axis][0] - inner[axis] * window.dilation[axis]
-            pixel.append((place.maximum(0) // step).minimum(max(extent - 1, 0)))
+            pixel.append((place.maximum(0) // step).minimum(maximum(extent - 1, 0)))
             hits &= (pixel[-1] * step).equal(place) & (extent > 0)
         channel = _first_channel(layer.groups, weights, at[-1]) + inner[-1]
         return hits.select(factor(x, [at[0], *pixel, channel]) * factor(weights, [at[-1], *inner]), 0)
@@ -204,7 +205,9 @@ def _as_fully_connected(r: Rewriter, layer: MatrixProduct, node: Node) -> Value 
 @lowerings.on(MatrixProduct)
 def _matrix_product(r: Rewriter, layer: MatrixProduct, node: Node) -> Value:
     (x, y), info = node.inputs[:2], node.output.info
-    if is_real(x.info) and x.info.size and not (layer.output_stage(node.types()) or _in_float64(layer, node)):
+    if is_real(x.info) and not (
+        x.info.is_empty or layer.output_stage(node.types()) or _in_float64(layer, node)
+    ):
         floats = (_as_float(r, operand, np.dtype(np.float32)) for operand in (x, y))
         batch = info.shape[:-2]
         operands = [

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,18 +12,19 @@ from ulna.backends.cpu.kernels.image import Image, Staging
 from ulna.backends.cpu.kernels.panels import WeightPanels, best_fold, integer_dot
 from ulna.backends.cpu.kernels.tiles import (
     MANY,
-    Heights,
     Tiler,
+    block_of,
     divide_work,
     for_each_panel,
     for_each_tile,
-    tile_position,
+    is_fixed,
 )
 from ulna.core import ceil_divide
+from ulna.core.sizes import hint, is_open, maximum
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
 from ulna.kernels.weights import centered_weights, corrected_bias
-from ulna.loops import INDEX, Pointer, Register
+from ulna.loops import INDEX, Index, Pointer, Register
 from ulna.primitives import Convolve
 
 _LEVEL1_BYTES = 16 << 10
@@ -38,6 +40,7 @@ class _Block:
 
     source: Pointer
     first_row: Register
+    rows: Index
     group: Register
     share: Register
 
@@ -92,82 +95,102 @@ class Convolution:
         halo = image.lines.reach(1) // image.lines.step
         budget = _LEVEL1_BYTES if self.resident and halo <= 1 else level2 // 3
         budget = level2 if panels.group_bytes > 4 * level2 else budget
-        most = max(budget // line_bytes, ceil_divide(4 * tallest, pixels))
-        overhead = (tallest / 2 if self.resident else 2 * tallest) / pixels + 0.1 * (halo - 1)
-        self.lines, self.shares = divide_work(
-            image.lines.outputs,
-            most,
-            ceil_divide(self.columns, panels.width),
-            image.count * self.groups,
-            frame.threads,
-            overhead,
-        )
-        self.lines = 1 if image.line_by_line else self.lines
+        most = maximum(budget // line_bytes, ceil_divide(4 * tallest, pixels))
+        overhead = (tallest / 2 if self.resident else 2 * tallest) / hint(pixels) + 0.1 * (halo - 1)
+        self.lines, self.shares = 1, 1
+        if not image.line_by_line:
+            self.lines, self.shares = divide_work(
+                image.lines.outputs,
+                most,
+                ceil_divide(self.columns, panels.width),
+                image.count * self.groups,
+                frame.threads,
+                overhead,
+                tallest if pixels == 1 else 1,
+            )
         self.rows = self.lines * pixels
-        work = self.epilogue.rows * self.groups * panels.vectors
+        work = hint(self.epilogue.rows) * self.groups * panels.vectors
+        frame.least_cycles = self.groups * panels.group_bytes // 32
         frame.cycles = work * (panels.words * self.dot.cycles + 2) + panels.group_bytes / 32
 
     def _locate_rows(self) -> None:
         """A block's rows are evenly spaced, or else a table gives their offsets."""
-        lines, pixels = self.image.lines, self.image.pixels
-        offsets = np.add.outer(
-            np.arange(self.lines) * lines.step * self.strides[0],
-            np.arange(pixels.outputs) * pixels.step * self.strides[1],
-        ).ravel()
-        self.spacing = int(offsets[:2][-1])
-        even = np.array_equal(offsets, np.arange(self.rows) * self.spacing)
-        self.offsets = None if even else self.frame.constant(offsets.astype(np.int64))
+        k, pixels = self.k, self.image.pixels.outputs
+        down, across = self.image.lines.step * self.strides[0], self.image.pixels.step * self.strides[1]
+        self.spacing, self.offsets = down if pixels == 1 else across, None
+        if self.lines == 1 or down == pixels * self.spacing:
+            return
+        if is_open(self.rows, down, across):
+            self.offsets = self.frame.scratch(INDEX, self.rows)
+            with k.loop(self.lines) as line, k.loop(pixels) as pixel:
+                self.offsets.store(line * pixels + pixel, line * down + pixel * across)
+        else:
+            offsets = np.add.outer(np.arange(self.lines) * down, np.arange(pixels) * across)
+            self.offsets = self.frame.constant(offsets.ravel().astype(np.int64))
 
     def write(self) -> None:
         frame, image, lines = self.frame, self.image, self.image.lines
         extents = image.count, self.groups, ceil_divide(lines.outputs, self.lines), self.shares
         with frame.tasks(math.prod(extents)) as task:
             number, group, strip, share = unravel(task, extents)
-            self._lines(number, group, (strip * self.lines).minimum(lines.outputs - self.lines), share)
+            self._lines(number, group, *block_of(strip, self.lines, lines.outputs), share)
 
     def write_line(self, line: Register) -> None:
         zero = self.k.index(0)
         with self.k.loop(self.groups) as group:
-            self._lines(zero, group, line, zero)
+            self._lines(zero, group, line, 1, zero)
 
-    def _lines(self, number: Register, group: Register, line: Register, share: Register) -> None:
+    def _lines(
+        self, number: Register, group: Register, line: Register, count: Index, share: Register
+    ) -> None:
         frame, image, lines = self.frame, self.image, self.image.lines
 
         def source(line: Register) -> Pointer:
             return image.line(frame, number, line) + group * self.channels
 
         if self.staged:
-            count = lines.reach(self.lines)
             # A run's last word may read a little further, where the weights are zero.
-            scratch = frame.scratch(self.dot.x, count * self.staging.line_elements + self.dot.depth)
-            self.staging.lines(source, line * lines.step, count, scratch)
-        first_row = (number * lines.outputs + line) * image.pixels.outputs
-        self._block(_Block(scratch if self.staged else source(line * lines.step), first_row, group, share))
+            scratch = frame.scratch(
+                self.dot.x, lines.reach(self.lines) * self.staging.line_elements + self.dot.depth
+            )
+            self.staging.lines(source, line * lines.step, lines.reach(count), scratch)
+        first_row, rows = (number * lines.outputs + line) * image.pixels.outputs, count * image.pixels.outputs
+        self._block(
+            _Block(scratch if self.staged else source(line * lines.step), first_row, rows, group, share)
+        )
 
     def _block(self, block: _Block) -> None:
-        k, width = self.k, self.panels.width
-
-        def heights(columns: int) -> Heights:
-            return self.panels.heights(self.rows, columns)
+        k, panels = self.k, self.panels
 
         def across(row: Register, height: int) -> None:
             def panel(column: Register, columns: int) -> None:
-                self._tile(block, row, height, column, columns)
+                totals = panels.multiply(
+                    self._rows(block, column, columns, row, height), block.group, column, columns
+                )
+                with self.frame.finishing():
+                    for i, total in enumerate(totals):
+                        self._store(block, column, columns, row + i, total)
 
-            for_each_panel(k, self.columns, width, block.share, self.shares, panel)
+            for_each_panel(k, self.columns, panels.width, block.share, self.shares, panel)
 
         def down(column: Register, columns: int) -> None:
-            def tile(row: Register, height: int) -> None:
-                self._tile(block, row, height, column, columns)
+            rows, finish = (
+                partial(self._rows, block, column, columns),
+                partial(self._store, block, column, columns),
+            )
+            one_tile = is_fixed(block.rows) and panels.heights(block.rows, columns) == [(1, block.rows)]
+            prefetch = not (self.resident or one_tile)
+            panels.multiply_block(block.rows, rows, block.group, column, columns, finish, prefetch)
 
-            for_each_tile(k, self.rows, heights(columns), tile)
-
-        if self.resident:
-            for_each_tile(k, self.rows, heights(width), across)
+        if self.resident and is_fixed(block.rows):
+            for_each_tile(k, block.rows, panels.heights(block.rows, panels.width), across)
         else:
-            for_each_panel(k, self.columns, width, block.share, self.shares, down)
+            for_each_panel(k, self.columns, panels.width, block.share, self.shares, down)
 
-    def _tile(self, block: _Block, row: Register, height: int, column: Register, columns: int) -> None:
+    def _rows(
+        self, block: _Block, column: Register, columns: int, row: Register, height: int
+    ) -> list[Pointer]:
+        """Where a tile's rows start. It also asks for the memory that their epilogue will touch."""
         rows = [
             block.source
             + (self.offsets.load(row + i).cast(INDEX) if self.offsets else (row + i) * self.spacing)
@@ -180,10 +203,9 @@ class Convolution:
                 columns,
                 self.frame.isa.level2_bytes,
             )
-        position = None if self.resident or height == self.rows else tile_position(row, height, self.rows)
-        totals = self.panels.multiply(rows, block.group, column, columns, position)
-        with self.frame.finishing():
-            for i, total in enumerate(totals):
-                self.epilogue.store(
-                    block.first_row + row + i, block.group * self.columns + column, total.part(0, columns)
-                )
+        return rows
+
+    def _store(self, block: _Block, column: Register, columns: int, row: Register, total: Register) -> None:
+        self.epilogue.store(
+            block.first_row + row, block.group * self.columns + column, total.part(0, columns)
+        )

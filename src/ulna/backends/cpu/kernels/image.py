@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ulna.backends.cpu.frame import CpuFrame
+from ulna.backends.cpu.kernels.tiles import is_fixed
+from ulna.core.sizes import minimum
 from ulna.graph import Node
 from ulna.kernels.images import ImageBatch
 from ulna.kernels.span import Span, spans_of
@@ -36,7 +38,7 @@ class Image(ImageBatch):
         assert isinstance(primitive, Convolve)
         spans = spans_of(primitive.window, view.shape, view.strides)
         batches = view.runs(slice(len(view.shape) - 1 - len(spans)))
-        spans = [span for span in spans if span.outputs > 1 or span.taps > 1 or span.pads]
+        spans = [span for span in spans if span.outputs != 1 or span.taps > 1 or span.pads]
         while len(spans) < 2 and batches and all(span.taps == 1 for span in spans):
             spans.insert(0, Span(*batches.pop()))
         lines, pixels = (*spans, Span(), Span())[:2]
@@ -46,9 +48,17 @@ class Image(ImageBatch):
         return frame.image(line) + self.origin(image) + line * self.lines.stride
 
 
-def for_each_vector(frame: CpuFrame, count: int, lanes: int, body: Callable[[Register, int], None]) -> None:
+def for_each_vector(frame: CpuFrame, count: Index, lanes: int, body: Callable[[Register, int], None]) -> None:
     """Covers `count` elements. The last vector overlaps the one before, so doing one twice must be harmless."""
-    k, lanes = frame.k, min(lanes, 1 << count.bit_length() >> 1)
+    k = frame.k
+    if not is_fixed(count):
+        total = k.index(count)
+        with k.when(total >= lanes), k.loop(total, step=lanes) as index:
+            body(index.minimum(total - lanes), lanes)
+        with k.otherwise(), k.loop(total) as index:
+            body(index, 1)
+        return
+    lanes = min(lanes, 1 << count.bit_length() >> 1)
     if count >= lanes > 0:
         with k.loop(count - count % lanes, step=lanes) as index:
             body(index, lanes)
@@ -86,7 +96,7 @@ class Staging:
         return x.cast(self.type) - self.shift if self.shift else x.cast(self.type)
 
     def lines(
-        self, source: Callable[[Register], Pointer], first: Register, count: int, target: Pointer
+        self, source: Callable[[Register], Pointer], first: Register, count: Index, target: Pointer
     ) -> None:
         """`source` gives a line of the image. `first` counts from the start of the padding."""
         lines, pixels = self.image.lines, self.image.pixels
@@ -105,8 +115,8 @@ class Staging:
 
     def _line(self, source: Pointer, line: Register, target: Pointer) -> None:
         k, lines, pixels, channels = self.frame.k, self.image.lines, self.image.pixels, self.channels
-        before = min(pixels.before, self.width)
-        copied = min(pixels.extent, self.width - before)
+        before = minimum(pixels.before, self.width)
+        copied = minimum(pixels.extent, self.width - before)
         with k.when((line >= 0) & (line < lines.extent) | (not lines.pads)):
             self._fill(target, before * channels)
             if not self.frame.inputs[0].has_dense_rows:
@@ -120,7 +130,7 @@ class Staging:
         with k.otherwise():
             self._fill(target, self.line_elements)
 
-    def _copy(self, source: Pointer, target: Pointer, count: int) -> None:
+    def _copy(self, source: Pointer, target: Pointer, count: Index) -> None:
         def move(index: Index, lanes: int) -> None:
             target.store(index, self.convert(source.load(index, lanes)))
 

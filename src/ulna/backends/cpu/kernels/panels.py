@@ -1,8 +1,8 @@
 """Constant weights, packed once in the order that tiles read them, and the tile that multiplies by them."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet
 from ulna.backends.cpu.kernels.splitting import Split, chain_starts, split
-from ulna.backends.cpu.kernels.tiles import Heights, Tiler, Walk
+from ulna.backends.cpu.kernels.tiles import Finish, Heights, Tiler, Walk, is_fixed
 from ulna.core import Array, ceil_divide
-from ulna.loops import INDEX, Pointer, Register, Variable
+from ulna.core.sizes import hint, is_open
+from ulna.loops import INDEX, Index, Pointer, Register, Variable
 
 # With no more rows than this, reading the weights takes longer than multiplying by them.
 FEW_ROWS = 4
@@ -20,6 +21,22 @@ _LEAST_NARROWED = 1 << 10
 _SAMPLED_VECTORS = 4
 # What a leftover word costs, and the start and end of a tile's chains, in steps of the plain product.
 _LEFTOVER_STEPS, _SETUP_STEPS = 1.825, 4.76
+_OFTEN_FEW_ROWS = 1 << 10
+"""Open rows that are typically no more than this, such as tokens, are in some runs very few."""
+_FRACTION_BITS = 16
+
+
+@dataclass(frozen=True)
+class _Prefetch:
+    """A tile's share of the next panel, in elements for each word of its own. It has code for a pace of `most`."""
+
+    start: Register
+    pace: Index
+    most: int
+
+
+def _are_few(rows: int) -> bool:
+    return is_fixed(rows) and rows <= FEW_ROWS
 
 
 def as_words(weights: Array, lanes: int, depth: int) -> Array:
@@ -49,7 +66,7 @@ def integer_dot(isa: InstructionSet, weights: Array, rows: int) -> tuple[Dot, fl
 
     candidates = [
         isa.pairs,
-        *(dot for dot in isa.quads if not (dot.saturating or dot.tile) or rows > FEW_ROWS),
+        *(dot for dot in isa.quads if not ((dot.saturating or dot.tile) and _are_few(rows))),
     ]
     return min(((dot, cycles(dot)) for dot in candidates), key=lambda choice: choice[1])
 
@@ -62,6 +79,12 @@ def _narrowest(weights: Array, multiplied: np.dtype[np.generic], isa: Instructio
             if all(np.array_equal(part.astype(dtype), part) for part in (weights[:, :1], weights)):
                 return np.dtype(dtype)
     return multiplied
+
+
+def _takes_tokens(frame: CpuFrame) -> bool:
+    """Whether it is a large fully connected layer that is not over an image, so that a run may give it one row."""
+    x, weights = frame.node.inputs[:2]
+    return x.rank <= 3 and weights.rank == 2 and 4 * weights.info.size > frame.isa.level2_bytes
 
 
 def best_fold(tiler: Tiler, rows: int, columns: int, runs: int, run: int) -> tuple[Tiler, float]:
@@ -94,7 +117,7 @@ class WeightPanels:
     ) -> None:
         dot, fold, (groups, columns, runs, _) = tiler.dot, tiler.fold, weights.shape
         self.frame, self.tiler, self.dot, self.lanes = frame, tiler, dot, frame.isa.lanes
-        self.width = tiler.panel_width(rows, columns)
+        self.width, self._often_few = tiler.panel_width(rows, columns), hint(rows) <= _OFTEN_FEW_ROWS
         if fold > 1:
             by_lane = np.moveaxis(weights.reshape(groups, columns, runs, -1, fold, dot.depth), 4, 2)
             weights = by_lane.reshape(groups, columns * fold, runs, -1)
@@ -111,7 +134,7 @@ class WeightPanels:
             parts = split(words.reshape(-1, *words.shape[2:]), dot)
             words = parts.main
             self._leftovers = self._list(parts) if parts.words.size else None
-        elif rows <= FEW_ROWS and weights.size >= _LEAST_NARROWED:
+        elif (_are_few(rows) or (is_open(rows) and _takes_tokens(frame))) and weights.size >= _LEAST_NARROWED:
             stored = _narrowest(weights, stored, frame.isa)
         if dot.saturating:
             assert bias is not None
@@ -138,15 +161,20 @@ class WeightPanels:
             packed[:, first * size : (first + step) * size].reshape(panel.shape)[...] = panel
         return packed
 
-    def _list(self, parts: Split) -> tuple[Pointer, Pointer, Pointer]:
-        """Where each vector's leftovers begin, and for each leftover its offset in a row and its weights."""
+    def _list(self, parts: Split) -> tuple[Pointer, list[tuple[Pointer, int]], Pointer]:
+        """Where each vector's leftovers begin, and for each leftover its offset in a row and its weights.
+
+        The offset is a sum of tables times factors, of which all but the first are open strides.
+        """
         counts, strides = zip(*self.walk, strict=True)
-        offsets = sum(map(np.multiply, np.unravel_index(parts.words, counts), strides))
+        axes = list(zip(np.unravel_index(parts.words, counts), strides, strict=True))
+        terms = [(sum(at * stride for at, stride in axes if is_fixed(stride)), 1)]
+        terms += [(at, stride) for at, stride in axes if is_open(stride)]
         firsts = np.searchsorted(parts.vectors, np.arange(self.groups * self.vectors + 1))
         constant = self.frame.constant
         return (
             constant(firsts.astype(np.int32)),
-            constant(np.asarray(offsets, np.int64)),
+            [(constant(np.asarray(table, np.int64)), factor) for table, factor in terms],
             constant(parts.leftovers.astype(np.int8)),
         )
 
@@ -155,15 +183,47 @@ class WeightPanels:
         loaded = weights.load(vector * count, count)
         return loaded.cast(self.dot.weights).reinterpret(self.dot.sums)
 
+    def multiply_block(
+        self,
+        count: Index,
+        rows: Callable[[Register, int], Sequence[Pointer]],
+        group: Register,
+        column: Register,
+        columns: int,
+        finish: Finish,
+        prefetch: bool,
+    ) -> None:
+        """`count` rows by one panel. `rows(first, height)` gives a tile's, and each may prefetch part of the next."""
+        k, vectors = self.frame.k, self._vectors(columns)
+        word = vectors * self.lanes * self.dot.depth
+        if prefetch and not is_fixed(count):
+            each_row = (word << _FRACTION_BITS) // k.index(count)
+
+        def share(row: Register, height: int) -> _Prefetch:
+            if is_fixed(count):
+                pace = ceil_divide(word, ceil_divide(count, height))
+                return _Prefetch((row + (height - 1)) // height * pace, pace, pace)
+            tallest = height == self.tiler.tallest(vectors)
+            most = ceil_divide(word, (2 if tallest else 1) if self._often_few else 4)
+            pace = ((each_row * height >> _FRACTION_BITS) + 1).minimum(most)
+            return _Prefetch(each_row * row >> _FRACTION_BITS, pace, most)
+
+        def tile(row: Register, height: int) -> list[Register]:
+            return self.multiply(
+                rows(row, height), group, column, columns, share(row, height) if prefetch else None
+            )
+
+        self.tiler.for_each_tile(k, count, vectors, tile, finish, self._often_few)
+
     def multiply(
         self,
         rows: Sequence[Pointer],
         group: Register,
         column: Register,
         columns: int,
-        position: tuple[Register, int] | None = None,
+        share: _Prefetch | None = None,
     ) -> list[Register]:
-        """Each row's sums for one panel. Given its `position` among some tiles, it prefetches its share of the next."""
+        """Each row's sums for one panel."""
         k, lanes, vectors = self.frame.k, self.lanes, self._vectors(columns)
         first = group * self.vectors + column // (lanes // self.tiler.fold)
         panel = self._weights + first * (self.words * lanes * self.dot.depth)
@@ -177,13 +237,10 @@ class WeightPanels:
             return self._load(panel, word * vectors + vector)
 
         def prefetch(word: Register, count: int) -> None:
-            if position:
-                pace = ceil_divide(vectors * lanes * self.dot.depth, position[1])
-                ahead = panel + (
-                    self.words * vectors * lanes * self.dot.depth + position[0] * (self.words * pace)
-                )
-                for extra in range(0, count * pace, 64 // panel.element.bytes):
-                    ahead.prefetch(word * pace + extra)
+            if share:
+                ahead = panel + (share.start + vectors * lanes * self.dot.depth) * self.words
+                for extra in range(0, count * share.most, 64 // panel.element.bytes):
+                    ahead.prefetch(word * share.pace + extra)
 
         if self._starts:
             starts = self._starts + first * (self._chains * 2 * lanes)
@@ -205,7 +262,8 @@ class WeightPanels:
         with self.frame.k.loop(
             firsts.load(vector + 1).cast(INDEX), firsts.load(vector).cast(INDEX)
         ) as leftover:
-            offset, column = offsets.load(leftover).cast(INDEX), self._load(weights, leftover)
+            terms = (table.load(leftover).cast(INDEX) * factor for table, factor in offsets)
+            offset, column = sum(terms, self.frame.k.index(0)), self._load(weights, leftover)
             for row, total in zip(rows, sums, strict=True):
                 x = self.tiler.words(row + offset, 0)
                 total.value = self.frame.isa.pinned(self.dot.accumulate(total.value, x, column))

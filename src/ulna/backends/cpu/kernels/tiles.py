@@ -5,13 +5,16 @@ Depth is counted in words. A word is 32 bits: one float, or the few integers tha
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from itertools import product
+from typing import Any, TypeGuard
 
 from ulna.backends.cpu.isa.base import Dot, InstructionSet, TileSums
-from ulna.core import ceil_divide
-from ulna.loops import Kernel, Pointer, Register, Variable, join
+from ulna.core import ceil_divide, round_up
+from ulna.core.sizes import hint, is_open, maximum, minimum
+from ulna.core.sizes.size import evaluated
+from ulna.loops import Index, Kernel, Pointer, Register, Variable, join
 
 # Each row of a tile may need a general register for its address.
 _MOST_ROWS = 10
@@ -29,12 +32,26 @@ _TRIP_PRODUCTS = 40
 """Enough to hide a loop's own instructions."""
 _SECOND_HEIGHT_GAIN = 1.02
 """How much faster two heights of tile must be than one, for they take twice the code."""
+_LEAST_OVERHEADS = 8
+"""How many times its own cost a block of open rows must hold, or else threads share its panels instead."""
 
 Walk = Sequence[tuple[int, int]]
-"""Nested loops over a row of x: the count of each and its stride in elements. The last steps word by word."""
+"""Nested loops over a row of x: the count of each and its stride in elements. The last steps word by word.
+
+Any of them may be open.
+"""
 Heights = list[tuple[int, int]]
 """How many tiles there are of each height, tallest first."""
 Loader = Callable[[Register, int], Register]
+Tile = Callable[[Register, int], Sequence[Register]]
+"""Takes the first row and the height, and gives each row's sums."""
+Finish = Callable[[Register, Register], None]
+"""Takes a row and its sums."""
+
+
+def is_fixed(count: Index) -> TypeGuard[int]:
+    """Whether it is known as the kernel is written, unlike a register or an open size."""
+    return not (isinstance(count, Register) or is_open(count))
 
 
 @dataclass(frozen=True)
@@ -69,6 +86,59 @@ class Tiler:
         near = self._cycles(best, vectors) <= _SECOND_HEIGHT_GAIN * self._cycles(exact, vectors)
         return best if near else exact
 
+    def for_each_tile(
+        self, k: Kernel, rows: Index, vectors: int, tile: Tile, finish: Finish, often_few: bool = True
+    ) -> None:
+        """Multiplies any number of rows. An open number that is `often_few` is worth the code for more heights."""
+        if not is_fixed(rows):
+            self._open_tiles(k.index(rows), vectors, tile, finish, often_few)
+            return
+
+        def whole(row: Register, height: int) -> None:
+            totals = tile(row, height)
+            with k.batched_stores(4) if self.isa.in_order else nullcontext():
+                for i, total in enumerate(totals):
+                    finish(row + i, total)
+
+        for_each_tile(k, rows, self.heights(rows, vectors), whole)
+
+    def _open_tiles(self, rows: Register, vectors: int, tile: Tile, finish: Finish, often_few: bool) -> None:
+        """Tiles of every height leave their sums in memory, so that the code to finish a row is there only once."""
+        k, tallest, pitch = rows.kernel, self.tallest(vectors), vectors * self.isa.lanes
+        half = round_up(ceil_divide(tallest, 2), self.tile.rows if self.tile else 1)
+        heights = sorted({1, tallest, *((half, min(2, tallest)) if often_few else ())})
+        sums, done = k.array(self.dot.sums, tallest * pitch), k.variable(k.index(0))
+        with k.loop(None):
+            row = done.value
+            k.leave_if((left := rows - row) <= 0)
+            height = k.index(1)
+            for taller in heights[1:]:
+                fits = (left >= self._fewest_rows(taller, heights, vectors)) & (rows >= taller)
+                height = fits.select(k.index(taller), height)
+            first = row.minimum(rows - height)
+            with ExitStack() as others:
+                for own in reversed(heights):
+                    with k.when(height.equal(own)) if own > 1 else nullcontext():
+                        for i, total in enumerate(tile(first, own)):
+                            sums.store(i * pitch, total)
+                    if own > 1:
+                        others.enter_context(k.otherwise())
+            with k.loop(height, row - first) as number:
+                finish(first + number, sums.load(number * pitch, total.lanes))
+            done.value = first + height
+
+    def _fewest_rows(self, height: int, heights: Sequence[int], vectors: int) -> int:
+        """For which a tile of that height, overlapping the one before, is quicker than shorter ones."""
+
+        def by_shorter(rows: int) -> Heights:
+            own = max(x for x in heights if x <= rows)
+            return [(rows // own, own), *(by_shorter(rows % own) if rows % own else ())]
+
+        cycles = self._cycles([(1, height)], vectors)
+        return next(
+            rows for rows in range(1, height + 1) if self._cycles(by_shorter(rows), vectors) >= cycles
+        )
+
     @property
     def _pairs_rows(self) -> bool:
         return self.tile is not None and self.tile.rows > 1
@@ -84,7 +154,7 @@ class Tiler:
 
     def cycles(self, rows: int, vectors: int) -> float:
         """The estimated cycles for one word of depth."""
-        return self._cycles(self._exact_heights(rows, vectors), vectors)
+        return self._cycles(self._exact_heights(hint(rows), vectors), vectors)
 
     def _cycles(self, heights: Heights, vectors: int) -> float:
         """A tile is bound by the multiplies, the loads, or the wait for the last sum."""
@@ -104,7 +174,8 @@ class Tiler:
         return self._panels(rows, columns)[0]
 
     def _panels(self, rows: int, columns: int) -> tuple[float, int]:
-        rows, needed = rows if rows <= _MOST_ROWS else MANY, ceil_divide(columns * self.fold, self.isa.lanes)
+        rows = rows if is_fixed(rows) and rows <= _MOST_ROWS else MANY
+        needed = ceil_divide(hint(columns) * self.fold, self.isa.lanes)
 
         def cost(vectors: int) -> float:
             panels, rest = divmod(needed, vectors)
@@ -212,34 +283,28 @@ class Tiler:
                 offset, number = offset + index * stride, number * count + index
             # Otherwise LLVM keeps a pointer for each row in each loop.
             offset = offset.pinned("r") if outer else offset
-            pieces, rest = divmod(run, size)
+            words = k.index(run)
+            pieces, rest = words // size, words % size
 
-            def piece(index: Register, count: int) -> None:
-                word = index * size
-                steps(
-                    offset + word * word_stride,
-                    number * run + word,
-                    number * ceil_divide(run, size) + index,
-                    count,
-                )
+            def piece(index: Register, word: Register, count: int) -> None:
+                chain = number * ((words + (size - 1)) // size) + index
+                steps(offset + word * word_stride, number * words + word, chain, count)
 
-            if pieces:
+            if pieces.known != 0:
                 with k.loop(pieces) as index:
-                    piece(index, size)
-            if rest:
-                piece(k.index(pieces), rest)
+                    piece(index, index * size, size)
+            if rest.known is None:
+                with k.loop(words, pieces * size) as word:
+                    piece(pieces, word, 1)
+            elif rest.known:
+                piece(pieces, pieces * size, rest.known)
 
 
 def _trip_words(run: int, products: int) -> int:
     """How many words of a run one trip of the loop takes, in a tile with so many products for each."""
-    if run * products <= _UNROLLED_PRODUCTS:
+    if is_fixed(run) and run * products <= _UNROLLED_PRODUCTS:
         return run
     return 2 if 2 * products >= _TRIP_PRODUCTS else _UNROLLED
-
-
-def tile_position(row: Register, height: int, rows: int) -> tuple[Register, int]:
-    """The number of the tile that starts at that row, and the count of tiles, if all had that height."""
-    return (row + (height - 1)) // height, ceil_divide(rows, height)
 
 
 def for_each_tile(k: Kernel, rows: int, heights: Heights, tile: Callable[[Register, int], None]) -> None:
@@ -253,26 +318,49 @@ def for_each_tile(k: Kernel, rows: int, heights: Heights, tile: Callable[[Regist
 
 
 def for_each_panel(
-    k: Kernel, columns: int, width: int, share: Register, shares: int, panel: Callable[[Register, int], None]
+    k: Kernel,
+    columns: Index,
+    width: int,
+    share: Register,
+    shares: int,
+    panel: Callable[[Register, Any], None],
 ) -> None:
-    """Calls `panel(first column, columns)` for one of `shares` even shares of the panels."""
-    panels, whole = ceil_divide(columns, width), columns - columns % width
-    start, stop = (part * panels // shares * width for part in (share, share + 1))
-    if whole:
+    """Calls `panel(first column, columns)` for one of `shares` even shares of the panels.
+
+    If the columns are open, the last panel's are a register, from 1 to below the width.
+    """
+    total, parts = k.index(columns), k.index(shares)
+    panels, rest = (total + (width - 1)) // width, total % width
+    start, stop = (part * panels // parts * width for part in (share, share + 1))
+    if (whole := total - rest).known != 0:
         with k.loop(stop.minimum(whole), start, width) as column:
             panel(column, width)
-    if whole < columns:
-        with k.when(share.equal(shares - 1)):
-            panel(k.index(whole), columns - whole)
+    if rest.known != 0:
+        with k.when(share.equal(parts - 1) & (rest > 0)):
+            panel(whole, rest.known or rest)
+
+
+def block_of(number: Register, size: int, units: int) -> tuple[Register, Index]:
+    """The first unit of one of the blocks that `divide_work` gives, and how many it has."""
+    first = number * size
+    if is_open(size):
+        return first, (number.kernel.index(units) - first).minimum(size)
+    return first.minimum(units - size), size
 
 
 def divide_work(
-    units: int, most: int, panels: int, repeats: int, threads: int, overhead: float
+    units: int, most: int, panels: int, repeats: int, threads: int, overhead: float, grain: int = 1
 ) -> tuple[int, int]:
     """How many units, such as lines, go in a block, and into how many shares a block's panels go.
 
-    Blocks are all alike, so the last overlaps the one before. `overhead` is a block's own cost, in units.
+    `overhead` is a block's own cost, in units. Fixed blocks are all alike, so the last overlaps the one before.
+    If `units` or `most` is open, so are the results. A block is then a multiple of `grain`, within `most` rounded up
+    to one, and the last is shorter.
     """
+    if is_open(units, most):
+        return _divide_open_work(units, maximum(most, 1), panels, repeats, threads, overhead, grain)
+    # What suits the fewest repeats also shares out more of them evenly.
+    panels, repeats = hint(panels), max(1, evaluated(repeats, lambda symbol: 1))
 
     def cost(choice: tuple[int, int]) -> float:
         size, shares = choice
@@ -288,3 +376,17 @@ def divide_work(
     }
     most_shares = min(panels, MOST_ROUNDS * threads) if threads > 1 else 1
     return min(product(sorted(sizes, reverse=True), range(1, most_shares + 1)), key=cost)
+
+
+def _divide_open_work(
+    units: int, most: int, panels: int, repeats: int, threads: int, overhead: float, grain: int
+) -> tuple[int, int]:
+    """Threads take blocks of their own if there are units enough for that, and otherwise share the panels."""
+    blocks, shares = ceil_divide(units, round_up(most, grain)), 1
+    if threads > 1:
+        least = grain if panels == 1 else max(grain, math.ceil(_LEAST_OVERHEADS * overhead))
+        rounds = minimum(repeats * units // (least * threads), MOST_ROUNDS)
+        by_blocks = minimum(rounds, 1)
+        blocks = maximum(blocks, by_blocks * round_up(maximum(blocks, rounds * threads // repeats), threads))
+        shares = maximum(minimum(panels, MOST_ROUNDS * threads) * (1 - by_blocks), 1)
+    return maximum(ceil_divide(units, maximum(blocks, 1) * grain), 1) * grain, shares

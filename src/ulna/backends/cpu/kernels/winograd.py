@@ -16,8 +16,9 @@ from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT, InstructionSet
 from ulna.backends.cpu.kernels.image import Image, for_each_vector
 from ulna.backends.cpu.kernels.panels import WeightPanels, as_words, best_fold, integer_dot
-from ulna.backends.cpu.kernels.tiles import Tiler, divide_work, for_each_panel, for_each_tile, tile_position
+from ulna.backends.cpu.kernels.tiles import MANY, Tiler, block_of, divide_work, for_each_panel
 from ulna.core import ceil_divide, round_up
+from ulna.core.sizes import hint, is_open
 from ulna.graph import Node
 from ulna.kernels import outliers
 from ulna.kernels.formula import Epilogue
@@ -25,7 +26,7 @@ from ulna.kernels.frame import unravel
 from ulna.kernels.span import Span
 from ulna.kernels.transforms import Transform, transforms
 from ulna.kernels.weights import centered_weights, corrected_bias
-from ulna.loops import BOOL, F32, I32, INDEX, Pointer, Register
+from ulna.loops import BOOL, F32, I32, INDEX, Index, Pointer, Register
 from ulna.primitives import Buffer, Convolve, View
 
 _MEMORY_BYTES_A_CYCLE = 6
@@ -46,6 +47,8 @@ def best_tiling(node: Node, isa: InstructionSet, fast_math: bool) -> Tiling | No
     assert isinstance(primitive, Convolve)
     image = Image.of(node, View.dense(Buffer("arena", 0), node.inputs[0].shape))
     spans = image.lines, image.pixels
+    # An open batch is taken as one image, so that its variants choose alike and share their weights.
+    count = 1 if is_open(image.count) else image.count
     taps = image.lines.taps * image.pixels.taps
     if not (exact or fast_math) or primitive.groups > 1 or channels < isa.lanes or taps == 1:
         return None
@@ -54,7 +57,7 @@ def best_tiling(node: Node, isa: InstructionSet, fast_math: bool) -> Tiling | No
         return None
     dot = direct_dot = isa.pairs if exact else FLOAT
     vectors = ceil_divide(columns, isa.lanes)
-    pixels = node.output.info.size // columns
+    pixels = count * hint(image.lines.outputs) * hint(image.pixels.outputs)
     words = ceil_divide(channels, dot.depth)
     run, penalty = image.pixels.taps * channels, 1.0
     if exact:
@@ -69,7 +72,7 @@ def best_tiling(node: Node, isa: InstructionSet, fast_math: bool) -> Tiling | No
     def cycles(tiling: Tiling | None) -> float:
         if tiling is None:
             return 0.85 * max(direct, node.inputs[1].info.nbytes / _MEMORY_BYTES_A_CYCLE)
-        tiles = image.count * math.prod(_Axis(*pair).tiles for pair in zip(spans, tiling, strict=True))
+        tiles = count * math.prod(hint(_Axis(*pair).tiles) for pair in zip(spans, tiling, strict=True))
         products = Tiler(isa, dot).cycles(tiles, 2) / 2 * vectors * (words + 3)
         fetching = words * vectors * isa.vector_bytes / _MEMORY_BYTES_A_CYCLE
         moving = tiles * (words / isa.lanes + vectors) * _TRANSFORM_CYCLES
@@ -147,33 +150,43 @@ class _Winograd:
         spread = spread.astype(dot.weights.dtype, copy=False).reshape(self.places, self.columns, 1, -1)
         self.panels = WeightPanels(frame, Tiler(frame.isa, dot), spread, None, [], self.tiles)
         self.row_in, self.row_out = words * dot.depth, self.panels.vectors * self.lanes
-        most = frame.isa.level2_bytes * 2 // 3 // (4 * self.places * (words + self.row_out))
-        panels = ceil_divide(self.columns, self.panels.width)
-        self.block, self.shares = divide_work(
-            self.tiles, max(most, _LEAST_TILES), panels, 1, frame.threads, _LEAST_TILES / 4
+        most = max(
+            frame.isa.level2_bytes * 2 // 3 // (4 * self.places * (words + self.row_out)), _LEAST_TILES
         )
+        panels, grain = (
+            ceil_divide(self.columns, self.panels.width),
+            self.panels.heights(MANY, self.panels.width)[0][1],
+        )
+        self.block, self.shares = divide_work(
+            self.tiles, most, panels, 1, frame.threads, _LEAST_TILES / 4, grain
+        )
+        self.room = round_up(most, grain) if is_open(self.block) else self.block
+        """The most tiles in a block."""
         # An odd number of cache lines apart, the places do not compete for one set of the cache.
         self.place_in, self.place_out = (
-            (ceil_divide(self.block * row * type.bytes, 64) | 1) * 64 // type.bytes
+            (ceil_divide(self.room * row * type.bytes, 64) | 1) * 64 // type.bytes
             for row, type in ((self.row_in, dot.x), (self.row_out, dot.sums))
         )
         self.spread = frame.scratch(dot.x, self.places * self.place_in)
         self.products = frame.scratch(dot.sums, self.places * self.place_out)
         frame.cycles = (
-            self.tiles * self.places * self.panels.vectors * (words * dot.cycles + 2 * _TRANSFORM_CYCLES)
+            hint(self.tiles)
+            * self.places
+            * self.panels.vectors
+            * (words * dot.cycles + 2 * _TRANSFORM_CYCLES)
         )
 
     def write(self) -> None:
         k, extents = self.k, (ceil_divide(self.tiles, self.block), self.shares)
         with self.frame.tasks(math.prod(extents)) as task:
             number, share = unravel(task, extents)
-            first = (number * self.block).minimum(self.tiles - self.block)
-            with k.loop(self.block) as row:
+            first, count = block_of(number, self.block, self.tiles)
+            with k.loop(count) as row:
                 self._spread(self._sources(first + row), row)
             with k.loop(self.places) as place:
-                multiply = partial(self._multiply, place)
+                multiply = partial(self._multiply, count, place)
                 for_each_panel(k, self.columns, self.panels.width, share, self.shares, multiply)
-            with k.loop(self.block) as row:
+            with k.loop(count) as row:
                 self._finish(first + row, row, share)
 
     def _finish(self, tile: Register, row: Register, share: Register) -> None:
@@ -213,16 +226,16 @@ class _Winograd:
 
         for_each_vector(self.frame, self.channels, self.lanes * self.dot.depth, spread)
 
-    def _multiply(self, place: Register, column: Register, columns: int) -> None:
+    def _multiply(self, count: Index, place: Register, column: Register, columns: int) -> None:
         source, target = self.spread + place * self.place_in, self.products + place * self.place_out + column
 
-        def tile(row: Register, height: int) -> None:
-            rows = [source + (row + i) * self.row_in for i in range(height)]
-            position = tile_position(row, height, self.block)
-            for i, total in enumerate(self.panels.multiply(rows, place, column, columns, position)):
-                target.store((row + i) * self.row_out, total)
+        def rows(row: Register, height: int) -> list[Pointer]:
+            return [source + (row + i) * self.row_in for i in range(height)]
 
-        for_each_tile(self.k, self.block, self.panels.heights(self.block, columns), tile)
+        def finish(row: Register, total: Register) -> None:
+            target.store(row * self.row_out, total)
+
+        self.panels.multiply_block(count, rows, place, column, columns, finish, prefetch=True)
 
     def _gather(self, tile: list[Register], source: Pointer, column: Register, columns: int) -> None:
         k, down, across = self.k, self.down.transform, self.across.transform
@@ -264,7 +277,7 @@ class _FloatWinograd(_Winograd):
         packed = as_words(weights.reshape(1, self.columns, 1, -1), self.direct_width, 1)
         self.direct_weights = frame.constant(np.ascontiguousarray(packed, np.float32))
         self.gains = frame.constant(outliers.channel_gains(weights))
-        self.is_direct = frame.scratch(BOOL, self.block)
+        self.is_direct = frame.scratch(BOOL, self.room)
 
     def _pixels(self, sources: Pointer, first: Register, count: int) -> list[Pointer]:
         return [self.k.pointer(sources.load(first + j), self.image.element) for j in range(count)]
