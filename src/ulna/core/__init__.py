@@ -3,7 +3,7 @@
 from ulna.core.budget import reserve_table
 from ulna.core.errors import DeviceError, Error, InputError, ModelError, Refusal, UnsupportedError, require
 from ulna.core.limits import limits
-from ulna.core.multiples import ceil_divide, round_up
+from ulna.core.multiples import ceil_divide, common_divisor, round_up
 from ulna.core.quantization import UNBOUNDED, Bounds, OutputStage, Quantization, Rounding
 from ulna.core.tensor import TensorInfo
 from ulna.core.types import Array, Shape, arithmetic_type, is_float, normalize_axis
@@ -25,6 +25,7 @@ __all__ = [
     "UnsupportedError",
     "arithmetic_type",
     "ceil_divide",
+    "common_divisor",
     "is_float",
     "limits",
     "normalize_axis",

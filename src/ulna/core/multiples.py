@@ -1,5 +1,9 @@
 """Whole numbers of tiles, blocks and aligned bytes."""
 
+import math
+
+from ulna.core.sizes import Size
+
 
 def ceil_divide(total: int, each: int) -> int:
     """How many parts of that size cover the total."""
@@ -9,3 +13,9 @@ def ceil_divide(total: int, each: int) -> int:
 def round_up(total: int, each: int) -> int:
     """To a multiple of `each`."""
     return ceil_divide(total, each) * each
+
+
+def common_divisor(*sizes: int) -> int:
+    """As `math.gcd`. With open sizes, it is a number that divides them all in every run."""
+    terms = (x.terms if isinstance(x, Size) else [((), x)] for x in sizes)
+    return math.gcd(*(times for own in terms for _, times in own))

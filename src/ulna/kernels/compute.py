@@ -59,7 +59,7 @@ def _run(
     whole = extent - extent % lanes
     with k.loop(whole if known(last.extent, run) else (start + run).minimum(whole), start, lanes) as index:
         store(evaluator.bind(last, index, lanes))
-    if is_open(last.extent) and lanes > 1:
+    if is_open(last.extent) and last.extent % lanes != 0:
         with k.when((whole < extent) & (start + run >= extent)):
             store(evaluator.bind(last, whole, lanes, extent - whole))
     elif rest := last.extent % lanes:

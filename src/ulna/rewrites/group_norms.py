@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ulna.core.sizes import is_open
 from ulna.graph import Graph, Node, Value
 from ulna.layers import ChannelsFirst, InstanceNormalization, Reshape
 from ulna.layers.movement import inner_layer
@@ -27,7 +28,9 @@ def _group_norm(r: Rewriter, layer: Reshape, node: Node) -> Value | None:
     x = split[1].inputs[0] if (split := r.producer(grouped, Reshape)) else grouped
     if (
         inner.groups
-        or not (x.shape == node.output.shape != grouped.shape and x.rank > 2 and x.info.size)
+        or not (x.shape == node.output.shape != grouped.shape and x.rank > 2)
+        or x.info.is_empty
+        or is_open(x.shape[1], grouped.shape[1])
         or x.shape[0] != grouped.shape[0]
         or x.shape[1] % grouped.shape[1]
         or any(own.info.quantization for own in (x, *norm.inputs, norm.output, node.output))

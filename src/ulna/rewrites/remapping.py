@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ulna.core.sizes import known
 from ulna.graph import Graph, Node, Value, origins_of
 from ulna.layers import Concat, Reshape, Slice, Transpose
 from ulna.layers.movement import inverse
@@ -25,7 +26,7 @@ def remap(graph: Graph) -> Graph:
     for node in (node for node in graph.nodes if isinstance(node.layer, Reshape | Transpose | Concat)):
         x, steps = node.output, list[Node]()
         is_last = x in outputs or not all(_keeps_rows(reader) for reader in users[x])
-        if not is_last or not x.info.size or not _keeps_rows(node):
+        if not is_last or x.info.is_empty or not _keeps_rows(node):
             continue
         place = _traced((x, axes_of(x.shape)), writers, steps)
         if place[0] is not x and _needs_copy(steps):
@@ -46,7 +47,7 @@ def _keeps_rows(node: Node) -> bool:
         shape[-1],
         1,
     )
-    return is_forward and all(x.shape[-1:] == shape[-1:] and x.info.size for x in node.inputs)
+    return is_forward and all(x.shape[-1:] == shape[-1:] and not x.info.is_empty for x in node.inputs)
 
 
 def _traced(place: Place, writers: Mapping[Value, Node], steps: list[Node]) -> Place:
@@ -80,7 +81,7 @@ def _before(node: Node, at: Sequence[Expression], writers: Mapping[Value, Node])
         assert inside
         chosen = at[axis] >= origin[axis]
         found = tuple(
-            new if new is old or not origin[axis] else chosen.select(new, old)
+            new if new is old or origin[axis] == 0 else chosen.select(new, old)
             for new, old in zip(inside[1], found, strict=True)
         )
     return slices[0].inputs[0], found
@@ -132,7 +133,7 @@ def _writing(source: Node, copy: Node, moved: Expression) -> Node | None:
     if (
         not isinstance(layer, Rows)
         or layer.along != axes_of(shape)[-1:]
-        or copy.output.info.size > math.prod(shape)
+        or not known(copy.output.info.size, math.prod(shape))
     ):
         return None
     rows = Rows(layer.expression.at(shape, moved.args), axes_of(copy.output.shape)[-1:])

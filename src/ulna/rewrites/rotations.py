@@ -39,7 +39,7 @@ def _inlined(reader: Node, writers: Mapping[Value, Node]) -> list[Node] | None:
     shape = reader.output.shape
     sources = (writers[x] for x in reader.inputs if x in writers and x.shape == shape)
     concat = next(filter(_joins_halves, sources), None) if _is_elementwise(reader) else None
-    if concat is None or not reader.output.info.size:
+    if concat is None or reader.output.info.is_empty:
         return None
     assert isinstance(reader.layer, Compute)
     width = shape[-1] // 2

@@ -148,8 +148,8 @@ def test_a_bad_binary_is_built_again(device, empty_cache, builds, monkeypatch, h
 
 
 def test_launches_work_without_native_code(monkeypatch):
-    assert replay._native() is not None
-    monkeypatch.setattr(replay, "_native", lambda: None)
+    assert replay._native("clEnqueueNDRangeKernel", replay._enqueue) is not None
+    monkeypatch.setattr(replay, "_native", lambda *_: None)
     assert doubles(load(doubling(3)))
 
 

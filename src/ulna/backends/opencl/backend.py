@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 class Opencl(Backend):
     alignment = 256
+    takes_open_sizes = True
 
     def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, options)
@@ -89,7 +90,7 @@ class Opencl(Backend):
         from ulna.backends.opencl.compiler import compile_part
         from ulna.backends.opencl.runner import Runner
 
-        targets = chain.targets(part.workloads, self.target)
+        targets = chain.targets(part, self.target)
         if self.options.tuning.searches:
             self.tuner.search(part.workloads, targets)
         return Runner(compile_part(part, self.device, targets, self.tuner.choose, self.options.cache), self)

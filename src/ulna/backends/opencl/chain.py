@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulna.backends.base import Workload
+from ulna.backends.base import Part, Workload
 from ulna.backends.opencl.frame import barrier, work_item
 from ulna.backends.opencl.target import Target
 from ulna.core import Array, ceil_divide
+from ulna.graph.sizes import sizes_in
 from ulna.loops import I32, U8, U32, U64, Kernel, Pointer, Register, Type
 from ulna.primitives import Attention, Convolve, Multiply, Primitive
 
@@ -44,12 +45,22 @@ def tickets(groups: int, target: Target) -> int:
     return ceil_divide(groups, max(1, ceil_divide(groups, target.units)))
 
 
-def targets(workloads: Sequence[Workload], target: Target) -> list[Target]:
-    """For each workload: that of a chain if it is short, in a part that would otherwise wait for the host."""
-    cycles = [_cycles(workload, target) for workload in workloads] if target.isa.chains else []
+def targets(part: Part, target: Target) -> list[Target]:
+    """For each workload: that of a chain if it is short, in a part that would otherwise wait for the host.
+
+    With open sizes there is no knowing that it is short, and a long kernel is slower in a chain.
+    """
+    workloads, may_chain = part.workloads, target.isa.chains and not _has_open_sizes(part)
+    cycles = [_cycles(workload, target) for workload in workloads] if may_chain else []
     if len(cycles) < 2 or sum(cycles) > len(cycles) * _LAUNCH_CYCLES / 2:
         return [target] * len(workloads)
     return [target.in_chain() if 0 < own < 2 * _LAUNCH_CYCLES else target for own in cycles]
+
+
+def _has_open_sizes(part: Part) -> bool:
+    return any(
+        sizes_in((node.layer, *(x.shape for x in node.inputs + node.outputs))) for node in part.graph.nodes
+    )
 
 
 def _cycles(workload: Workload, target: Target) -> float:

@@ -12,9 +12,10 @@ from ulna.backends.base import Part, Workload
 from ulna.backends.opencl.chain import Member, chain, tickets
 from ulna.backends.opencl.constants import Constant
 from ulna.backends.opencl.device import Device, Footprint
-from ulna.backends.opencl.frame import OpenclFrame, alignments
+from ulna.backends.opencl.frame import BYTES_FOR_A_SIZE, BYTES_FOR_AN_ARGUMENT, OpenclFrame, alignments
 from ulna.backends.opencl.target import Target
 from ulna.core import DeviceError
+from ulna.core.sizes import Fixing, current_assumptions, minimum, working_on
 from ulna.kernels.frame import Argument, fault_message, likeness
 from ulna.loops.opencl import Source, render
 from ulna.primitives import Buffer
@@ -24,6 +25,8 @@ Chooser = Callable[[Workload, Target], Any]
 """Gives a workload's schedule."""
 Memory = Constant | Literal["arena", "faults", "counters"] | int
 """A number is that of an array, counting through the part's inputs and then its outputs."""
+Place = tuple[Memory | None, int]
+"""A buffer and an offset in bytes, or no buffer and an open size."""
 
 _LONGEST_CHAIN, _MOST_POOLED_BYTES = 128, 1 << 30
 
@@ -40,13 +43,15 @@ class Written(NamedTuple):
 
 
 class Launch(NamedTuple):
+    """Its counts of work-groups and its offsets may be open sizes."""
+
     kernel: str
     size: int
     groups: int
     steps: Sequence[int]
     """For timing its workloads one by one: the work-groups to launch for each. See `chain.stepping`."""
-    arguments: Sequence[tuple[Memory, int | None]]
-    """Each buffer, and the offset in bytes that follows it, if any does."""
+    arguments: Sequence[tuple[Memory | None, int | None]]
+    """As `Place`. A chain's buffers have no offsets."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +71,24 @@ def write(
     workload: Workload, device: Device, target: Target, schedule: Any, as_function: bool = False
 ) -> Written:
     frame = OpenclFrame(workload, target, schedule, as_function)
+    working_on(workload.node.origins[0] if workload.node.origins else workload.node)
     workload.recipe.make.write(frame)
+    _fit_arguments(frame.arguments, target)
     text = render(frame.k)
     arguments = [x if x.constant is None else device.constants.of(x.constant) for x in frame.arguments]
     name = _named(workload.recipe.kernel, text, frame.group_size)
-    return Written(name, text, arguments, frame.group_count, frame.group_size, frame.local_words)
+    # A run in which the outputs are empty launches nothing, so kernels may divide by those extents.
+    groups = frame.group_count * minimum(1, sum(x.info.size for x in workload.node.outputs))
+    return Written(name, text, arguments, groups, frame.group_size, frame.local_words)
+
+
+def _fit_arguments(arguments: Sequence[Argument], target: Target) -> None:
+    """If a kernel has more open sizes than the device allows arguments for, the compile starts over with them fixed."""
+    sizes = [x.size for x in arguments if x.role == "size"]
+    needed = len(sizes) * BYTES_FOR_A_SIZE + (len(arguments) - len(sizes)) * BYTES_FOR_AN_ARGUMENT
+    if sizes and needed > target.limits.parameter_bytes:
+        current_assumptions().specialize(sizes, "a kernel has more open sizes than the device has arguments")
+        raise Fixing
 
 
 def _named(kind: str, text: str, size: int) -> str:
@@ -96,9 +114,7 @@ def compile_part(
     """Takes a target for each workload. Those whose kernels turn out too large are written again for less."""
     arrays = [x.info.nbytes for x in (*part.graph.inputs.values(), *part.graph.outputs.values())]
     weights = {x: x.info.nbytes for own in part.workloads for x in own.node.inputs if x.constant is not None}
-    device.require_room(
-        max([part.arena_bytes, *arrays]), part.arena_bytes + sum(arrays) + sum(weights.values())
-    )
+    device.require_room([part.arena_bytes, *arrays], part.arena_bytes + sum(arrays) + sum(weights.values()))
     assembly = _Assembly(device, len(part.graph.inputs), choose)
     launches = list(assembly.launches(part.workloads, targets))
     built = device.build(assembly.sources, targets[0].isa, cached) if launches else None
@@ -131,7 +147,7 @@ class _Assembly:
                     Launch(own.name, own.size, own.groups, [own.groups], places) for own, places in calls
                 )
 
-    def _call(self, workload: Workload, target: Target) -> tuple[Written, list[tuple[Memory, int]]]:
+    def _call(self, workload: Workload, target: Target) -> tuple[Written, list[Place]]:
         with events.span("configure", workload.node):
             key = likeness(workload.node, workload.inputs + workload.outputs), alignments(workload), target
             if key not in self._written:
@@ -142,9 +158,7 @@ class _Assembly:
             self.sources[own.name] = Source(own.text, None if target.chained else own.size)
             return own, [self._place(argument, workload) for argument in own.arguments]
 
-    def _chains(
-        self, calls: list[tuple[Written, list[tuple[Memory, int]]]], target: Target
-    ) -> Iterator[Launch]:
+    def _chains(self, calls: list[tuple[Written, list[Place]]], target: Target) -> Iterator[Launch]:
         """One, or else halves of it that are within the device's limits."""
         used = dict.fromkeys(memory for _, places in calls for memory, _ in places)
         constants = [x for x in used if isinstance(x, Constant)]
@@ -176,10 +190,12 @@ class _Assembly:
         self.sources[name := _named("chain", text, size)] = Source(text, size)
         yield Launch(name, size, groups, each, [(x, None) for x in (pool, *others, "counters")])
 
-    def _place(self, argument: Argument | Constant, workload: Workload) -> tuple[Memory, int]:
+    def _place(self, argument: Argument | Constant, workload: Workload) -> Place:
         if isinstance(argument, Constant):
             return argument, 0
         node = workload.node
+        if argument.role == "size":
+            return None, argument.size
         if argument.role == "fault":
             self.faults.append(fault_message(node))
             return "faults", 4 * (len(self.faults) - 1)

@@ -14,6 +14,7 @@ from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Corner, Image, Padded
 from ulna.backends.opencl.target import ALIGNMENT, COMPILING, Target
 from ulna.core import ceil_divide, round_up
+from ulna.core.sizes import hint
 from ulna.kernels.frame import Frame, unravel
 from ulna.kernels.span import Span
 from ulna.kernels.weights import corrected_bias
@@ -145,7 +146,7 @@ def patches(workload: Workload, target: Target) -> list[Patch]:
         return patch.lanes * (patch.lines * patch.pixels + min(image.taps, 9) + 4)
 
     def cost(patch: Patch) -> float:
-        items = math.prod(_extents(image, channels, patch))
+        items = hint(math.prod(_extents(image, channels, patch)))
         inputs = len(_users(image.lines, patch.lines)) * len(_users(image.pixels, patch.pixels))
         outputs = patch.lines * patch.pixels
         work = inputs * (8 + patch.lanes) + image.taps * (4 + outputs * patch.lanes) + 10 * outputs + 40
@@ -162,8 +163,8 @@ def patches(workload: Workload, target: Target) -> list[Patch]:
         (
             patch
             for patch in options
-            if patch.lines <= image.lines.outputs
-            and patch.pixels <= image.pixels.outputs
+            if patch.lines <= hint(image.lines.outputs)
+            and patch.pixels <= hint(image.pixels.outputs)
             and (patch.lines * patch.pixels == 1 or registers(patch) <= target.registers * 3 // 4)
         ),
         key=cost,

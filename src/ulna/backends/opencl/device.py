@@ -113,26 +113,30 @@ class Device:
             return cl.CommandQueue(self.context, self.handle, cast(Any, properties))
 
     def allocate(self, nbytes: int) -> "cl.Buffer":
-        self.require_room(nbytes)
+        self.require_room([nbytes])
         with translating(f"allocate {nbytes:,} bytes"):
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
+    def allocate_up_to(self, nbytes: int) -> "cl.Buffer":
+        """For an `Arena`, which asks for room to grow beyond the need that `require_room` has passed."""
+        return self.allocate(min(nbytes, self._reported.lowered().buffer_bytes))
+
     def copy_of(self, contents: Array, writable: bool = True) -> "cl.Buffer":
-        self.require_room(contents.nbytes)
+        self.require_room([contents.nbytes])
         with translating(f"copy {contents.nbytes:,} bytes to {self.name}"):
             access = cl.mem_flags.READ_WRITE if writable else cl.mem_flags.READ_ONLY
             return cl.Buffer(self.context, access | cl.mem_flags.COPY_HOST_PTR, hostbuf=contents)
 
-    def require_room(self, largest: int, total: int = 0) -> None:
-        """Drivers allocate lazily, and some end the process if that fails."""
+    def require_room(self, buffers: Sequence[int], total: int = 0) -> None:
+        """Drivers allocate lazily, and some end the process if that fails. Open sizes get guards."""
         limits = self._reported.lowered()
         for need, room, what in (
-            (largest, limits.buffer_bytes, "one buffer"),
+            *((nbytes, limits.buffer_bytes, "one buffer") for nbytes in buffers),
             (total, limits.memory_bytes, "all"),
         ):
             if need > room:
                 raise DeviceError(
-                    f"{self.name} has too little memory: the network needs {need:,} bytes in {what}, and the"
+                    f"{self.name} has too little memory: the network needs {int(need):,} bytes in {what}, and the"
                     f" device allows {room:,}. Use a smaller batch, precision='float16', or the cpu backend"
                 )
 

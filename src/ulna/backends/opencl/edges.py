@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ulna.core.sizes import known
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import Frame
 from ulna.loops import BOOL, Register
@@ -19,9 +20,9 @@ class Run(NamedTuple):
 
 def within(index: Register, extent: int, covered: int, lanes: int = 1) -> tuple[Register, Register]:
     """Clamps an index below `covered` to the extent, and gives also whether it was in bounds."""
-    if covered <= extent:
+    if known(covered, extent):
         return index, index.kernel.literal(True, BOOL)
-    return index.minimum(extent - lanes), index < extent
+    return index.minimum(index.like(extent) - lanes), index < extent
 
 
 def store_runs(frame: Frame, runs: Iterable[Run]) -> None:

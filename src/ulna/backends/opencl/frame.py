@@ -1,6 +1,8 @@
-"""How a kernel meets OpenCL: each argument is a buffer and an offset in bytes, and work is one-dimensional."""
+"""How a kernel meets OpenCL: each tensor is a buffer and an offset in bytes, and work is one-dimensional.
 
-import math
+An open size is one more argument.
+"""
+
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -8,14 +10,15 @@ from typing import Any, NamedTuple
 from ulna.backends.base import Workload
 from ulna.backends.opencl.functions import FUNCTIONS
 from ulna.backends.opencl.target import ALIGNMENT, Target
-from ulna.core import ceil_divide
+from ulna.core import ceil_divide, common_divisor
+from ulna.core.sizes import is_open, known
 from ulna.graph import Value
 from ulna.kernels.frame import Argument, Frame
-from ulna.loops import INDEX, U8, U32, U64, Kernel, Pointer, Register, Type
+from ulna.loops import I64, INDEX, U8, U32, U64, Kernel, Pointer, Register, Type
 from ulna.loops.types import POINTER
 from ulna.primitives import View
 
-BYTES_FOR_AN_ARGUMENT = 16
+BYTES_FOR_AN_ARGUMENT, BYTES_FOR_A_SIZE = 16, 8
 
 
 class Spread(NamedTuple):
@@ -30,7 +33,7 @@ def alignments(workload: Workload) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
     def each(tensors: Sequence[Value], views: Sequence[View]) -> tuple[int, ...]:
         pairs = zip(tensors, views, strict=True)
-        return tuple(math.gcd(view.offset * x.dtype.itemsize, ALIGNMENT) for x, view in pairs)
+        return tuple(common_divisor(view.offset * x.dtype.itemsize, ALIGNMENT) for x, view in pairs)
 
     return each(workload.node.inputs, workload.inputs), each(workload.node.outputs, workload.outputs)
 
@@ -67,6 +70,11 @@ class OpenclFrame(Frame):
             args = self.k.buffer(U8).address, self.k.parameter(U64)
             return Pointer(self.k.pure("displace", args, POINTER, 1, (element, "global", alignment)), element)
 
+    def bind_size(self, argument: Argument) -> Register:
+        """The renderer is told what divides it, since it proves the alignment of wide accesses from that."""
+        with self.k.prologue():
+            return self.k.pure("size", (self.k.parameter(I64),), INDEX, 1, common_divisor(argument.size))
+
     def local(self, element: Type, words: int) -> Pointer:
         """The kernel's one block of local memory."""
         self.local_words = words
@@ -89,7 +97,9 @@ class OpenclFrame(Frame):
 
     def _size_for(self, count: int) -> int:
         size = self.schedule.work_group
-        return size if self.target.chained else min(size, 1 << max(count - 1, 0).bit_length())
+        if self.target.chained or is_open(count):
+            return size
+        return min(size, 1 << max(count - 1, 0).bit_length())
 
     @contextmanager
     def tasks(self, count: int) -> Iterator[Register]:
@@ -97,7 +107,7 @@ class OpenclFrame(Frame):
         group, item = self.groups(ceil_divide(count, size), size)
         task = group * size + item
         with self.k.when(task < count):
-            yield task if count > 1 else self.k.index(0)
+            yield self.k.index(0) if known(count, 1) else task
 
     @contextmanager
     def teams(self, count: int, members: int) -> Iterator[Register]:

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ulna.backends.opencl.compiler import DeviceProgram
+from ulna.core.sizes import hint
 
 _LEAST_BYTES = 1 << 20
 """A smaller array goes before all the launches, or after them."""
@@ -23,7 +24,7 @@ def stretches(program: DeviceProgram) -> list[Stretch]:
     count, users = len(program.launches), dict[int, list[int]]()
     for number, launch in enumerate(program.launches):
         for memory, _ in launch.arguments:
-            if isinstance(memory, int) and program.array_bytes[memory] >= _LEAST_BYTES:
+            if isinstance(memory, int) and hint(program.array_bytes[memory]) >= _LEAST_BYTES:
                 users.setdefault(memory, []).append(number)
     sent = {at: min(users.get(at, [0])) for at in range(program.inputs)}
     fetched = {

@@ -14,6 +14,7 @@ from ulna.backends.opencl.product.grouped import Bundled
 from ulna.backends.opencl.product.separable import Separable
 from ulna.backends.opencl.target import Target
 from ulna.core import Refusal
+from ulna.core.sizes import hint
 from ulna.graph import Node, Value
 from ulna.kernels import SHARED
 from ulna.primitives import Attention, Compute, Convolve, ConvolveColors, Depthwise, Multiply, Rows
@@ -32,7 +33,7 @@ class Writer(NamedTuple):
 
 def _spreads(workload: Workload, target: Target) -> list[Spread]:
     """Vectors are narrower where wide ones would leave compute units idle."""
-    elements = max(x.info.size for x in workload.node.outputs)
+    elements = max(hint(x.info.size) for x in workload.node.outputs)
     crowd = target.units * (target.work_group // 2 if target.chained else 512)
     lanes = sorted((8, 4, 2, 1), key=lambda lanes: elements < crowd * (lanes - 1))
     return [Spread(size, count) for size, count in product(target.work_groups, lanes)]
@@ -56,6 +57,7 @@ _WRITERS = {
 
 
 def too_large_to_index(tensors: Sequence[Value]) -> Refusal | None:
+    """An open size gets a guard, so a run that is too large is planned anew, and is refused then."""
     large = (x for x in tensors if x.info.size > _MOST_ELEMENTS)
     return next(
         (Refusal("shape", f"{x.info} has more elements than a 32-bit index reaches") for x in large), None

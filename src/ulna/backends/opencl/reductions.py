@@ -1,6 +1,7 @@
 """Splits a long reduction with few results in two, since one team for each would leave a GPU idle."""
 
-from ulna.core import TensorInfo, ceil_divide
+from ulna.core import TensorInfo, ceil_divide, common_divisor
+from ulna.core.sizes import hint
 from ulna.graph import Node, Value
 from ulna.loops import INDEX
 from ulna.primitives import Compute, Expression, axes_of, load, reduction
@@ -13,11 +14,11 @@ _SIDE_BY_SIDE = 32
 
 
 def _length(part: Expression) -> int:
-    return part.args[0].extent * _length(part.args[1]) if part.op == "reduce" else 1
+    return hint(part.args[0].extent) * _length(part.args[1]) if part.op == "reduce" else 1
 
 
 def split_reductions(node: Node, units: int) -> list[Node]:
-    if type(node.layer) is not Compute or not node.output.info.size:
+    if type(node.layer) is not Compute or node.output.info.is_empty:
         return [node]
     expression, shape = node.layer.expression, node.output.shape
     axes = axes_of(shape)
@@ -27,14 +28,16 @@ def split_reductions(node: Node, units: int) -> list[Node]:
         return [node]
     own, term = whole.args
     lasts = (load.args[-1] for load in term.find("load") if load.args)
-    together = max((min(last.extent, _SIDE_BY_SIDE) for last in lasts if last in axes), default=1)
-    groups = ceil_divide(node.output.info.size, together)
+    together = max((min(hint(last.extent), _SIDE_BY_SIDE) for last in lasts if last in axes), default=1)
+    groups = ceil_divide(hint(node.output.info.size), together)
     if groups >= units or _length(whole) * together <= _MOST_ELEMENTS:
         return [node]
     most = max(
-        ceil_divide(_PART_ELEMENTS, together * _length(term)), ceil_divide(own.extent * groups, 4 * units)
+        ceil_divide(_PART_ELEMENTS, together * _length(term)),
+        ceil_divide(hint(own.extent) * groups, 4 * units),
     )
-    each = next((size for size in range(most, most // 2, -1) if own.extent % size == 0), most)
+    multiple = common_divisor(own.extent)
+    each = next((size for size in range(most, most // 2, -1) if multiple % size == 0), most)
     parts = Value(TensorInfo((ceil_divide(own.extent, each), *shape), whole.type.dtype))
     number, *shifted = axes_of(parts.shape)
 

@@ -1,4 +1,4 @@
-"""Enqueues a list of launches in one native call, with no Python and no event between them."""
+"""Enqueues a list of launches in one native call, with no Python and no event between them. Another sets arguments."""
 
 import ctypes
 import inspect
@@ -10,66 +10,108 @@ from typing import Any, cast
 import numpy as np
 import pyopencl as cl
 
-from ulna.core import DeviceError
-from ulna.loops import I32, INDEX, Kernel
+from ulna.core import Array, DeviceError
+from ulna.loops import I32, I64, INDEX, Kernel, Pointer, Register, Variable
 from ulna.native.code import Code, machine_code
 
 _NAME = "ulna_replay"
 _WORDS = 3
-"""For each launch: its kernel, its global size and its work-group size."""
+"""In a row of a table: a kernel, and two numbers."""
 
 
 class Replay:
+    """Each launch is a kernel, its global size and its work-group size. One whose global size is 0 is left out."""
+
     def __init__(self, queue: cl.CommandQueue, launches: Sequence[tuple[cl.Kernel, int, int]]) -> None:
-        self._queue, self._launches = queue, launches
-        self._table = np.array([(kernel.int_ptr, *sizes) for kernel, *sizes in launches], np.int64)
-        self._native = _native()
+        self._queue, self._kernels, self._table = queue, [x[0] for x in launches], _table(launches)
+        self._native = _native("clEnqueueNDRangeKernel", _enqueue)
         self._arguments = queue.int_ptr, self._table.ctypes.data, len(launches)
+
+    def resize(self, global_sizes: Array) -> None:
+        self._table[:, 1] = global_sizes
 
     def __call__(self) -> None:
         if self._native is None:
-            for kernel, items, size in self._launches:
-                cl.enqueue_nd_range_kernel(self._queue, kernel, (items,), (size,))
+            for kernel, (_, items, size) in zip(self._kernels, self._table.tolist(), strict=True):
+                if items:
+                    cl.enqueue_nd_range_kernel(self._queue, kernel, (items,), (size,))
         elif status := self._native(*self._arguments):
-            cause = cast(Any, cl.status_code).to_string(status, "status %d")
-            short = cause in ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY")
-            raise DeviceError(
-                f"OpenCL failed to launch a kernel: {cause}{'; the device has too little memory' * short}"
-            )
+            raise _failure("launch a kernel", status)
 
 
-def _kernel() -> Kernel:
+class Settings:
+    """Arguments that change together. Each is a kernel, a position, and the place of its value in an int64 array."""
+
+    def __init__(self, arguments: Sequence[tuple[cl.Kernel, int, int]]) -> None:
+        self._arguments, self._table = arguments, _table(arguments)
+        self._native, self._address = _native("clSetKernelArg", _set_argument), self._table.ctypes.data
+
+    def __call__(self, values: Array) -> None:
+        if self._native is None:
+            for kernel, position, place in self._arguments:
+                kernel.set_arg(position, values[place])
+        elif status := self._native(values.ctypes.data, self._address, len(self._table)):
+            raise _failure("bind a kernel's arguments", status)
+
+
+def _table(rows: Sequence[tuple[cl.Kernel, int, int]]) -> Array:
+    return np.array([(kernel.int_ptr, *numbers) for kernel, *numbers in rows], np.int64).reshape(-1, _WORDS)
+
+
+def _failure(action: str, status: int) -> DeviceError:
+    cause = cast(Any, cl.status_code).to_string(status, "status %d")
+    short = cause in ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY")
+    return DeviceError(f"OpenCL failed to {action}: {cause}{'; the device has too little memory' * short}")
+
+
+_Call = Callable[[Register, Register, Pointer, Variable], None]
+"""Writes the call for one row, given OpenCL's function, the word that all rows share, the row and the status."""
+
+
+def _enqueue(function: Register, queue: Register, row: Pointer, status: Variable) -> None:
+    k, sizes = row.kernel, ((row + 1).address, (row + 2).address)
+    null = k.index(0)
+    with k.when(row.load(1) > 0):
+        args = function, queue, row.load(), k.literal(1, I32), null, *sizes, k.literal(0, I32), null, null
+        status.value = k.effect("call", args, I32)
+
+
+def _set_argument(function: Register, values: Register, row: Pointer, status: Variable) -> None:
+    k = row.kernel
+    value = k.pointer(values, I64) + row.load(2)
+    args = function, row.load(), row.load(1).cast(I32), k.index(I64.bytes), value.address
+    status.value = k.effect("call", args, I32)
+
+
+def _kernel(call: _Call) -> Kernel:
     """Gives the first status that is not success."""
     k = Kernel()
-    enqueue, queue, table, count = (k.parameter(INDEX) for _ in range(4))
-    status, null = k.variable(k.literal(0, I32)), k.index(0)
+    function, shared, table, count = (k.parameter(INDEX) for _ in range(4))
+    status = k.variable(k.literal(0, I32))
     with k.loop(count) as number:
-        row = k.pointer(table, INDEX) + number * _WORDS
-        sizes = (row + 1).address, (row + 2).address
-        args = enqueue, queue, row.load(), k.literal(1, I32), null, *sizes, k.literal(0, I32), null, null
-        status.value = k.effect("call", args, I32)
+        call(function, shared, k.pointer(table, INDEX) + number * _WORDS, status)
         k.leave_if(status.value.not_equal(0))
     k.result = status.value
     return k
 
 
 @cache
-def _native() -> Callable[[int, int, int], int] | None:
+def _native(name: str, call: _Call) -> Callable[[int, int, int], int] | None:
     """None where a process may not run generated code, or OpenCL's library is not to be found."""
     try:
         # The library that pyopencl is linked to is found through pyopencl's own handle.
         library = ctypes.CDLL("OpenCL" if sys.platform == "win32" else inspect.getfile(cl.Kernel))
-        enqueue = ctypes.cast(library.clEnqueueNDRangeKernel, ctypes.c_void_p).value
-        code = Code({_NAME: _machine_code()})
+        function = ctypes.cast(getattr(library, name), ctypes.c_void_p).value
+        code = Code({_NAME: _machine_code(_kernel(call))})
     except (OSError, AttributeError, DeviceError):
         return None
     replay = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4)(code.addresses[_NAME])
     replay.code = code  # type: ignore[attr-defined]  # It must outlive the calls.
-    return partial(replay, enqueue)
+    return partial(replay, function)
 
 
-def _machine_code() -> bytes:
+def _machine_code(kernel: Kernel) -> bytes:
     from ulna.loops.llvm import module, render
     from ulna.native import toolchain
 
-    return machine_code(module({_NAME: render(_kernel())}), toolchain.host().triple)
+    return machine_code(module({_NAME: render(kernel)}), toolchain.host().triple)

@@ -6,6 +6,7 @@ from ulna.backends.opencl.reductions import split_reductions
 from ulna.backends.opencl.staging import staged
 from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.winograd import by_winograd
+from ulna.core.sizes import hint
 from ulna.graph import Graph, Node
 from ulna.loops import F16
 from ulna.primitives import ConvolveColors
@@ -35,7 +36,7 @@ def _with_producers(graph: Graph, target: Target) -> list[Node]:
     users, outputs, replacements = graph.users(), set(graph.outputs.values()), dict[Node, Node | None]()
     for node in graph.nodes:
         if len(readers := users[node.output]) == 1 and node.output not in outputs:
-            is_small = node.output.info.size <= _MOST_FUSED * target.units
+            is_small = hint(node.output.info.size) <= _MOST_FUSED * target.units
             both = gated.joined(node, readers[0]) or (
                 separable.joined(node, readers[0]) if is_small else None
             )

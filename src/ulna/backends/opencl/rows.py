@@ -11,7 +11,8 @@ from ulna.backends.opencl import team
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.frame import OpenclFrame, Spread
 from ulna.backends.opencl.target import Target
-from ulna.core import ceil_divide, round_up
+from ulna.core import ceil_divide, common_divisor, round_up
+from ulna.core.sizes import hint, hints, is_open
 from ulna.graph import Node
 from ulna.kernels.evaluator import COMBINE, Evaluator, fold
 from ulna.kernels.formula import Formula, uses
@@ -40,9 +41,8 @@ class Hold(NamedTuple):
 def suits(node: Node) -> bool:
     assert isinstance(node.layer, Rows)
     along = node.layer.along
-    return (
-        along[0] in axes_of(node.output.shape) or math.prod(own.extent for own in along) >= _LEAST_LONE_LENGTH
-    )
+    length = hint(math.prod(own.extent for own in along))
+    return along[0] in axes_of(node.output.shape) or length >= _LEAST_LONE_LENGTH
 
 
 def _vector_axis(formula: Formula) -> Axis:
@@ -60,6 +60,11 @@ def _extents(axes: list[Axis], vector: Axis, lanes: int) -> list[int]:
 def _most_held(target: Target, lanes: int) -> int:
     """Vectors for each work-item."""
     return max(1, min(8, target.registers // (4 * lanes))) if target.is_gpu else 1
+
+
+def _is_held(length: int, members: int, most: int) -> bool:
+    """Whether a row of that many vectors fits the team's registers."""
+    return not is_open(length) and length <= most * members
 
 
 def rows(frame: OpenclFrame) -> None:
@@ -91,7 +96,7 @@ def rows(frame: OpenclFrame) -> None:
             yield places(start, count)
 
     row, most = bound(Evaluator(frame), formula.axes, own.task), _most_held(frame.target, lanes)
-    held = places(k.index(0), ceil_divide(length, members)) if length <= most * members else []
+    held = places(k.index(0), ceil_divide(length, members)) if _is_held(length, members, most) else []
     for name, function, term in totals:
         start = k.literal(identity(function, term.type), term.type, lanes)
         running = None if held else k.variable(start)
@@ -121,18 +126,17 @@ def holds(workload: Workload, target: Target) -> list[Hold]:
     """The likely best first: wide loads, work for every compute unit, and a row that fits the registers."""
     formula = Formula(OpenclFrame(workload, target, Spread(1, 1)))
     vector = _vector_axis(formula)
-    widest = math.gcd(vector.extent, 8)
+    widest = common_divisor(vector.extent, 8)
 
     def cost(hold: Hold) -> float:
-        tasks, length = (
-            math.prod(_extents(axes, vector, hold.lanes)) for axes in (formula.axes, formula.along)
-        )
+        extents = [math.prod(_extents(axes, vector, hold.lanes)) for axes in (formula.axes, formula.along)]
+        tasks, length = hints(extents)
         each, groups = ceil_divide(length, hold.members), ceil_divide(tasks * hold.members, hold.work_group)
         if not target.is_gpu:
             return hold.members * (each * (4 + hold.lanes) * tasks + 1000 * length)
         together = hold.side * (hold.members if vector in formula.along else 1) * hold.lanes
         scattering = max(1, 32 / together) ** 0.75
-        again = 1 if each <= _most_held(target, hold.lanes) else 1.5
+        again = 1 if _is_held(extents[1], hold.members, _most_held(target, hold.lanes)) else 1.5
         lanes = 1 if vector in formula.along else hold.lanes
         meeting = lanes * 4 * math.log2(hold.members) + 40 * (
             hold.members * hold.side > max(target.isa.warp, hold.side)

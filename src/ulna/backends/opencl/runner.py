@@ -1,4 +1,4 @@
-"""A program with its memory. Arguments are bound once, and a run is a list of launches and one wait."""
+"""A program with its memory. Arguments are bound when sizes change, and a run is a list of launches and one wait."""
 
 from collections.abc import Callable, Hashable, Sequence
 from itertools import count
@@ -15,9 +15,11 @@ from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.driver import translating
 from ulna.backends.opencl.overlap import Stretch, stretches
 from ulna.backends.opencl.replay import Replay
+from ulna.backends.opencl.sizing import Sizing, has_open_sizes
 from ulna.backends.opencl.timing import time_launches
 from ulna.backends.opencl.transfer import Port, Stagers
 from ulna.core import InputError
+from ulna.core.sizes import is_open, value_of
 from ulna.options import Options
 
 
@@ -34,6 +36,11 @@ class Owner(Protocol):
     def queue(self) -> cl.CommandQueue: ...
 
 
+def _unless_open(size: int) -> int:
+    """An open size is 0 until `Runner.resize` gives its value."""
+    return 0 if is_open(size) else size
+
+
 class Runner(Executable):
     takes_device_arrays = True
 
@@ -48,16 +55,19 @@ class Runner(Executable):
         with translating("bind a kernel's arguments"):
             self._kernels = list(map(self._kernel, program.launches))
         self._stretches = [(own, self._replay(own.launches)) for own in stretches(program)]
+        self._sizing = Sizing(program, self._kernels) if has_open_sizes(program) else None
+        self._sizes: Sequence[int] | None = None
+        self._arena_bytes = _unless_open(program.arena_bytes)
         self._stagers = Stagers()
         self._ports = [
-            Port(self._device, self.queue, nbytes, position >= program.inputs, self._stagers)
+            Port(self._device, self.queue, _unless_open(nbytes), position >= program.inputs, self._stagers)
             for position, nbytes in enumerate(program.array_bytes)
         ]
         self._faults = np.zeros(len(program.faults), np.int32)
         self._has_clear_flags = False
         self._clear("counters", COUNTER_BYTES)
-        self._arena = backend.options.pool.arena(self._device, self._device.allocate)
-        self._arena.join(self, program.arena_bytes)
+        self._arena = backend.options.pool.arena(self._device, self._device.allocate_up_to)
+        self._arena.join(self, self._arena_bytes)
 
     def _kernel(self, launch: Launch) -> cl.Kernel:
         """A kernel object for this launch alone, since two threads must not set one kernel's arguments.
@@ -69,15 +79,23 @@ class Runner(Executable):
         for memory, offset in launch.arguments:
             if isinstance(memory, Constant):
                 kernel.set_arg(next(positions), memory.buffer)
-            else:
+            elif memory is not None:
                 self._users.setdefault(memory, []).append((kernel, next(positions)))
             if offset is not None:
-                kernel.set_arg(next(positions), np.uint64(offset))
+                kernel.set_arg(next(positions), np.int64(_unless_open(offset)))
         return kernel
 
     def _replay(self, launches: slice) -> Replay:
         pairs = zip(self._kernels[launches], self.program.launches[launches], strict=True)
-        return Replay(self.queue, [(kernel, x.groups * x.size, x.size) for kernel, x in pairs if x.groups])
+        return Replay(self.queue, [(kernel, _unless_open(x.groups) * x.size, x.size) for kernel, x in pairs])
+
+    def resize(self, sizes: Sequence[int]) -> None:
+        if self._sizing and sizes != self._sizes:
+            self._sizes = None  # Until all the kernels are in step, whatever interrupts it.
+            self._arena_bytes, global_sizes = self._sizing(sizes)
+            for stretch, replay in self._stretches:
+                replay.resize(global_sizes[stretch.launches])
+            self._sizes = sizes
 
     def move_in(self, memory: cl.Buffer | None) -> None:
         if memory is None:
@@ -103,6 +121,8 @@ class Runner(Executable):
 
     def _run(self, arrays: Sequence[Any], steps: Sequence[tuple[Stretch, Callable[[], object]]]) -> None:
         with translating("run the network"):
+            if self._sizing:
+                self._arena.follow(self._arena_bytes)
             if self._bound.get("arena") is None:
                 self._arena.acquire()
             if not self._has_clear_flags:
@@ -135,7 +155,11 @@ class Runner(Executable):
     def profile(self, *arrays: Any) -> list[tuple[int, int]]:
         timed, spans = self._device.queue(profiling=True), []
         pairs = zip(self._kernels, self.program.launches, strict=True)
-        each = [(kernel, groups * own.size, own.size) for kernel, own in pairs for groups in own.steps]
+        each = [
+            (kernel, value_of(groups, self._sizes or ()) * own.size, own.size)
+            for kernel, own in pairs
+            for groups in own.steps
+        ]
 
         def launch() -> None:
             self._bind("counters", self._device.copy_of(stepping()))

@@ -32,7 +32,7 @@ class Team:
         group, self._item = frame.groups(ceil_divide(tasks, each), work_group)
         self.member = self._item // side % members
         task = group * each + self._item // (members * side) * side + self._item % side
-        self.task, self.has_task = task.minimum(tasks - 1), task < tasks
+        self.task, self.has_task = task.minimum(task.like(tasks) - 1), task < tasks
         self._warp = self._isa.warp if work_group >= self._isa.warp else 1
         if members > 1 and members * side > self._warp:
             self._memory = frame.local(U32, work_group * _WORDS)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyopencl as cl
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.target import ALIGNMENT
 from ulna.core import Array, ceil_divide, round_up
+from ulna.core.pool import Arena
 
 # Below this, a copy costs less than having the driver take in the caller's memory.
 _LEAST_IMPORTED = 1 << 16
@@ -19,8 +20,33 @@ _LEAST_IMPORTED = 1 << 16
 _LEAST_PIECE, _LARGE_PIECE, _STAGERS = 1 << 20, 5 << 20, 4
 
 
+class _Room:
+    """A port's memory. Each kind is allocated when it is first needed, since many runs need neither."""
+
+    def __init__(self, device: Device, queue: cl.CommandQueue, nbytes: int) -> None:
+        self._device, self._queue, self._nbytes = device, queue, nbytes
+
+    @cached_property
+    def on_device(self) -> cl.Buffer:
+        return self._device.allocate_up_to(self._nbytes)
+
+    @cached_property
+    def pinned(self) -> Array:
+        """Host memory that the device reaches at the full speed of its bus."""
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        buffer = cl.Buffer(self._device.context, flags, self.on_device.size)
+        return _mapped(self._queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE)
+
+
+def _mapped(queue: cl.CommandQueue, buffer: cl.Buffer, access: Any) -> Any:
+    return cl.enqueue_map_buffer(queue, buffer, access, 0, (buffer.size,), np.dtype(np.uint8))[0]
+
+
 class Port:
-    """One input or output. An array is used where it lies, if the device can reach it, and else copied."""
+    """One input or output. An array is used where it lies, if the device can reach it, and else copied.
+
+    It starts with room for `nbytes`, and then follows the sizes of the recent arrays as an arena does.
+    """
 
     def __init__(
         self, device: Device, queue: cl.CommandQueue, nbytes: int, is_output: bool, stagers: "Stagers"
@@ -30,32 +56,32 @@ class Port:
         """Those of the latest run. pyopencl waits for a copy as soon as its event is dropped."""
         self._is_imported = False
         self._stagers, self._pieces = stagers, _cut(nbytes)
+        self._room: _Room | None = None
+        self._arena = Arena(partial(_Room, device, queue))
+        self._arena.join(self, nbytes)
 
-    @cached_property
-    def _own(self) -> cl.Buffer:
-        return self.device.allocate(self.nbytes)
+    def move_in(self, memory: _Room | None) -> None:
+        self._room = memory
 
-    @cached_property
-    def _pinned(self) -> Array:
-        """Host memory that the device reaches at the full speed of its bus."""
-        buffer = cl.Buffer(
-            self.device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, self.nbytes
-        )
-        return self._mapped(buffer, cl.map_flags.READ | cl.map_flags.WRITE)
-
-    def _mapped(self, buffer: cl.Buffer, access: Any) -> Any:
-        return cl.enqueue_map_buffer(self.queue, buffer, access, 0, (self.nbytes,), np.dtype(np.uint8))[0]
+    def _acquired(self) -> _Room:
+        if self._room is None:
+            self._arena.acquire()
+        assert self._room
+        return self._room
 
     def open(self, array: Any, earlier: Iterable[Any]) -> cl.Buffer:
         """The buffer that stands for the array in this run."""
         self._copies.clear()
+        if array.nbytes != self.nbytes:
+            self._pieces, self.nbytes = _cut(array.nbytes), array.nbytes
+        self._arena.follow(self.nbytes)
         if not isinstance(array, np.ndarray):
-            return array.base_data if self.nbytes else self._own
+            return array.base_data if self.nbytes else self._acquired().on_device
         self._is_imported = self._can_import(array, earlier)
         if self._is_imported:
             access = cl.mem_flags.READ_WRITE if self.is_output else cl.mem_flags.READ_ONLY
             return cl.Buffer(self.device.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
-        return self._own
+        return self._acquired().on_device
 
     def _can_import(self, array: Array, earlier: Iterable[Any]) -> bool:
         """Two buffers over the same host memory are undefined, even if both are only read."""
@@ -71,7 +97,8 @@ class Port:
         """Starts an input on its way. The bus moves each piece while the host's threads stage the next ones."""
         if not self._is_staged(array):
             return
-        contents, pinned, own = array.reshape(-1).view(np.uint8), self._pinned, self._own
+        room = self._acquired()
+        contents, pinned, own = array.reshape(-1).view(np.uint8), room.pinned, room.on_device
 
         def stage(number: int) -> None:
             piece = self._pieces[number]
@@ -89,12 +116,11 @@ class Port:
         if not isinstance(array, np.ndarray) or not self.nbytes:
             return
         if self._is_imported:  # Mapping it is what makes the device's writes visible.
-            self._mapped(buffer, cl.map_flags.READ).base.release(self.queue)
+            _mapped(self.queue, buffer, cl.map_flags.READ).base.release(self.queue)
         else:
+            pinned = self._acquired().pinned
             self._copies += (
-                cl.enqueue_copy(
-                    self.queue, self._pinned[piece], buffer, src_offset=piece.start, is_blocking=False
-                )
+                cl.enqueue_copy(self.queue, pinned[piece], buffer, src_offset=piece.start, is_blocking=False)
                 for piece in self._pieces
             )
 
@@ -104,7 +130,7 @@ class Port:
             for copy in self._copies:
                 copy.wait()
             return
-        contents, pinned = array.reshape(-1).view(np.uint8), self._pinned
+        contents, pinned = array.reshape(-1).view(np.uint8), self._acquired().pinned
 
         def unstage(number: int) -> None:
             self._copies[number].wait()
@@ -117,7 +143,7 @@ def _cut(nbytes: int) -> list[slice]:
     """Into as many pieces for each thread, unless they would be small."""
     count = max(1, min(nbytes // _LEAST_PIECE, _STAGERS), round_up(nbytes // _LARGE_PIECE, _STAGERS))
     size = round_up(ceil_divide(max(nbytes, 1), count), ALIGNMENT)
-    return [slice(start, start + size) for start in range(0, nbytes, size)]
+    return [slice(start, min(start + size, nbytes)) for start in range(0, nbytes, size)]
 
 
 class Stagers:

@@ -1,6 +1,7 @@
 """Runs a workload's kernels by themselves on made-up tensors, to check their answers and time them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.driver import translating
 from ulna.backends.opencl.timing import time_launches
 from ulna.core import Array
+from ulna.core.sizes import current_assumptions, is_open
 from ulna.graph import Value
+from ulna.kernels.frame import Argument
 from ulna.primitives import View
 
 _TOLERANCES = {"float64": 1e-12, "float32": 1e-4, "float16": 2e-3}
@@ -23,7 +26,7 @@ _RUNS, _LONG_MICROSECONDS = 7, 5000
 
 
 class Trial:
-    """The first kernel that it is given sets the right answer."""
+    """The first kernel that it is given sets the right answer. Open sizes are those of the run being compiled for."""
 
     def __init__(self, workload: Workload, device: Device) -> None:
         node, self.workload, self.device = workload.node, workload, device
@@ -35,7 +38,7 @@ class Trial:
         self._flags = device.allocate(4)
 
     def _buffer(self, x: Value, view: View) -> tuple[cl.Buffer, int]:
-        offset = view.offset * x.dtype.itemsize
+        offset = _present(view.offset) * x.dtype.itemsize
         if view.buffer.constant is not None:
             return self.device.constants.of(view.buffer.constant).buffer, offset
         if x.dtype.kind == "f":
@@ -44,27 +47,20 @@ class Trial:
             pattern = self._noise.integers(
                 0, 256 if x.dtype.itemsize == 1 and x.dtype != bool else 1, _PERIOD
             )
-        count = max(view.buffer.nbytes // x.dtype.itemsize, 1)
+        count = max(_present(view.buffer.nbytes) // x.dtype.itemsize, 1)
         return self.device.copy_of(np.resize(pattern.astype(x.dtype), count)), offset
 
     def microseconds(self, written: Written, built: cl.Program) -> float:
         """The least of several runs, by the device's clock. Infinity if the answer is wrong."""
-        if not written.groups:
+        if not (groups := _present(written.groups)):
             return 0
         with translating("run a kernel for tuning"):
             kernel = cl.Kernel(built, written.name)
-            for position, x in enumerate(written.arguments):
-                if isinstance(x, Constant):
-                    buffer, offset = x.buffer, 0
-                elif x.role == "fault":
-                    buffer, offset = self._flags, 0
-                else:
-                    buffer, offset = x.among(self._inputs, self._outputs)
-                kernel.set_arg(2 * position, buffer)
-                kernel.set_arg(2 * position + 1, np.uint64(offset))
+            for position, value in enumerate(value for x in written.arguments for value in self._values(x)):
+                kernel.set_arg(position, np.int64(value) if isinstance(value, int) else value)
             for buffer, _ in self._outputs:
                 cl.enqueue_fill_buffer(self.queue, buffer, b"\x55", 0, buffer.size)
-            launch = kernel, written.groups * written.size, written.size
+            launch = kernel, groups * written.size, written.size
             spans = time_launches(self.device, self.queue, [launch])
             if not self._is_right():
                 return math.inf
@@ -73,6 +69,13 @@ class Trial:
                 min(end - start for start, end in time_launches(self.device, self.queue, [launch] * runs))
                 / 1000
             )
+
+    def _values(self, x: Argument | Constant) -> Sequence[cl.Buffer | int]:
+        if isinstance(x, Constant):
+            return x.buffer, 0
+        if x.role == "size":
+            return [_present(x.size)]
+        return (self._flags, 0) if x.role == "fault" else x.among(self._inputs, self._outputs)
 
     def _is_right(self) -> bool:
         outputs = zip(self.workload.node.outputs, self._outputs, strict=True)
@@ -91,6 +94,10 @@ class Trial:
         for part, start in zip(parts, starts, strict=True):
             cl.enqueue_copy(self.queue, part, buffer, src_offset=start * dtype.itemsize)
         return parts
+
+
+def _present(size: int) -> int:
+    return current_assumptions().value(size) if is_open(size) else size
 
 
 def _agree(found: Array, wanted: Array, tolerance: float) -> bool:

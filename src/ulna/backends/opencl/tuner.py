@@ -14,6 +14,7 @@ from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.trial import Trial
 from ulna.core import DeviceError
+from ulna.core.sizes import hint
 from ulna.loops.opencl import Source
 from ulna.primitives import Convolve, Fusing, Primitive
 from ulna.store.tuning import LEVELS, Key, Record, Tuning
@@ -27,7 +28,10 @@ _NEVER = 1e12
 
 
 def signature(workload: Workload) -> str:
-    """What a kernel's speed depends on. Layers that differ only in their weights have the same."""
+    """What a kernel's speed depends on. Layers that differ only in their weights have the same.
+
+    An open size appears as its formula, so a kernel that has one never shares a record with a fixed one.
+    """
     node, views = workload.node, workload.inputs + workload.outputs
     words = [workload.recipe.kernel]
     for x, view in zip(node.inputs + node.outputs, views, strict=True):
@@ -117,7 +121,7 @@ class Tuner:
 
 def _operations(workload: Workload) -> int:
     assert isinstance(workload.node.layer, Primitive)
-    return workload.node.layer.operations(workload.node)
+    return hint(workload.node.layer.operations(workload.node))
 
 
 def _distance(first: Sequence[int], second: Sequence[int]) -> int:

@@ -18,6 +18,7 @@ from ulna.backends.opencl.frame import OpenclFrame, Spread
 from ulna.backends.opencl.image import Corner, Image, Padded
 from ulna.backends.opencl.target import Target
 from ulna.core import Array, Shape, TensorInfo, ceil_divide, limits, round_up
+from ulna.core.sizes import hint
 from ulna.graph import Node, Value
 from ulna.kernels import outliers
 from ulna.kernels.frame import unravel
@@ -85,9 +86,9 @@ def by_winograd(node: Node, target: Target) -> list[Node] | None:
     if (
         not x.dtype == weights.dtype == np.float32
         or min(channels, outputs) < _LEAST_CHANNELS
-        or tiles < _LEAST_TILES
-        or (target.is_gpu and layer.operations(node) < _LEAST_OPERATIONS * target.units)
-        or node.output.info.size < tiles * outputs * _SIZE**2 / 2
+        or hint(tiles) < _LEAST_TILES
+        or (target.is_gpu and hint(layer.operations(node)) < _LEAST_OPERATIONS * target.units)
+        or hint(node.output.info.size) < hint(tiles) * outputs * _SIZE**2 / 2
         or x.info.nbytes + node.output.info.nbytes + transformed * F32.bytes > most_bytes
         or not outliers.suits_winograd(node)
     ):

@@ -7,6 +7,7 @@ float16 is held as its bits, so only float64 needs an extension. Beside the comm
     work_item   the "global", "local" or "group" id along the first dimension
     barrier     waits for the work-group, and orders its "local" or "global" memory
     displace    a pointer some bytes further on, which the caller knows to have a given alignment
+    size        a 64-bit parameter as an index, which the caller knows to be a multiple of a given number
     invoke      calls another function of the program
     assembly    an inline PTX instruction: %0 and on are the result's lanes, and then the arguments'
     update      the same, for an instruction that changes its first argument's registers into the result

@@ -83,7 +83,9 @@ class _Renderer:
         self.numbers = count()
         every = list(_instructions(kernel.body))
         self.shares_memory = any(x.op == "barrier" and x.data == "global" for x in every)
-        loaded, written = ({_origin(x.args[0]) for x in every if x.op == op} for op in ("load", "store"))
+        loaded, written = (
+            {_origin(x.args[0]) for x in every if x.op in (op, f"{op}_some")} for op in ("load", "store")
+        )
         self.read_back = loaded & written
         """C lets a compiler reorder accesses of different types, so this memory moves only as its own type."""
 
@@ -270,6 +272,10 @@ class _Renderer:
         spelled = pointer_to(element, space)
         return [self.put(spelled, "({})({} + {})".format(spelled, *map(self.one, x.args)))]
 
+    def op_size(self, x: Register) -> list[str]:
+        self.multiples[x] = x.data
+        return [self.put("int", f"(int){self.one(x.args[0])}")]
+
     def accesses(self, address: Register, lanes: int) -> Iterator[tuple[int, int, Type, str]]:
         """Covers the lanes with the widest accesses that are known to be aligned.
 
@@ -305,6 +311,18 @@ class _Renderer:
             self.statement(
                 f"{place} = {vector(word, part if word == element else self.reinterpret(part, element, word))}"
             )
+        return []
+
+    def op_load_some(self, x: Register) -> list[str]:
+        address, wanted = map(self.one, x.args)
+        first = self.put(spell(x.type), f"{address}[0]")
+        others = (f"{at} < {wanted} ? {address}[{at}] : {first}" for at in range(1, x.lanes))
+        return [first, *(self.put(spell(x.type), lane) for lane in others)]
+
+    def op_store_some(self, x: Register) -> list[str]:
+        address, value, wanted = x.args
+        for at, lane in enumerate(self.lanes(value)):
+            self.statement(f"if ({at} < {self.one(wanted)}) {self.one(address)}[{at}] = {lane}")
         return []
 
     def op_prefetch(self, x: Register) -> list[str]:

@@ -11,18 +11,24 @@ from ulna.backends.opencl.isa.hopper import WARPS
 from ulna.backends.opencl.isa.nvidia import StagedTensorCore
 from ulna.backends.opencl.target import Target
 from ulna.core import ceil_divide, round_up
+from ulna.core.sizes import is_open
 from ulna.loops import F16
 
 
 def blocks(workload: Workload, target: Target) -> list[Blocks]:
-    """The likely best first. There are none unless the device has tensor cores, and the rows are whole words."""
+    """The likely best first. There are none unless the device has tensor cores, and the rows are whole words.
+
+    Heads are held in registers, so their sizes must be fixed. A run with no keys gets a variant of its own.
+    """
+    sizes, most = Sizes.of(workload.node), target.work_group // WARP
     if (
         not isinstance(target.multiplier(F16, staged=True), StagedTensorCore)
         or any(x.dtype != F16.dtype for x in workload.node.inputs[:3])
         or piece(workload.inputs[:3]) == 1
+        or is_open(sizes.depth, sizes.columns)
+        or not sizes.keys > 0
     ):
         return []
-    sizes, most = Sizes.of(workload.node), target.work_group // WARP
     warps = [most] if target.chained else [count for count in (4, 8, 2, 1) if count <= most]
     every = list(map(Blocks._make, product(warps, (1, 2), (64, 32, 16), (0,))))
     if target.isa.wide_multiplier and sizes.depth % PANEL == sizes.columns % PANEL == 0:
@@ -33,7 +39,7 @@ def blocks(workload: Workload, target: Target) -> list[Blocks]:
         if _registers(own, sizes) <= target.registers
         and own.local_words(sizes) * 4 <= target.limits.local_bytes
     )
-    return sorted(fitting, key=lambda own: _cycles(own, sizes, target))
+    return sorted(fitting, key=lambda own: _cycles(own, sizes.typical, target))
 
 
 def _registers(own: Blocks, sizes: Sizes) -> int:

@@ -15,7 +15,7 @@ from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.functions import LOG2_E, exp2
 from ulna.backends.opencl.target import COMPILING, Target
-from ulna.core import ceil_divide, round_up
+from ulna.core import ceil_divide, common_divisor, round_up
 from ulna.kernels.evaluator import fold
 from ulna.kernels.formula import Scores
 from ulna.kernels.frame import unravel
@@ -40,7 +40,7 @@ def _extents(sizes: Sizes, share: Share) -> tuple[int, int, int]:
 
 def attention(frame: OpenclFrame) -> None:
     k, share, sizes, scores = frame.k, frame.schedule, Sizes.of(frame.node), Scores(frame)
-    extents, lanes = _extents(sizes, share), math.gcd(sizes.columns, share.columns, _LANES)
+    extents, lanes = _extents(sizes, share), common_divisor(sizes.columns, share.columns, _LANES)
     own = team.Team(
         frame, math.prod(extents), share.work_group, share.members, share.work_group // share.members
     )
@@ -85,7 +85,7 @@ def attention(frame: OpenclFrame) -> None:
 
 def _products(queries: list[Pointer], keys: list[Pointer], depth: int) -> list[Register]:
     """For each query, a lane for each key."""
-    k, lanes = queries[0].kernel, math.gcd(depth, 16 // keys[0].element.bytes)
+    k, lanes = queries[0].kernel, common_divisor(depth, 16 // keys[0].element.bytes)
     sums = [k.variable(k.literal(0, F32, len(keys))) for _ in queries]
     with k.loop(depth, step=lanes) as step:
         loaded = [key.load(step, lanes).cast(F32) for key in keys]
@@ -98,7 +98,7 @@ def _products(queries: list[Pointer], keys: list[Pointer], depth: int) -> list[R
 
 def schedules(workload: Workload, target: Target) -> list[Share]:
     """The likely best first. Work-items that divide a row's columns each compute its scores again."""
-    sizes = Sizes.of(workload.node)
+    sizes = Sizes.of(workload.node).typical
 
     def registers(share: Share) -> int:
         return share.rows * (share.columns + share.keys + 8) + 4 * share.keys + 20

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ulna.core.sizes import hints, is_open
 from ulna.graph import Node
 from ulna.kernels.frame import Frame, flat_offset
 from ulna.loops import F32, Pointer, Register
@@ -27,6 +28,10 @@ class Sizes(NamedTuple):
         assert isinstance(node.layer, Attention)
         *batch, rows, keys = node.layer.scores
         return cls(math.prod(batch), rows, keys, node.inputs[1].shape[-1], node.inputs[2].shape[-1])
+
+    @property
+    def typical(self) -> "Sizes":
+        return self._make(hints(self))
 
 
 class Matrix(NamedTuple):
@@ -58,4 +63,8 @@ def finished(frame: Frame, sums: Register, weight: Register) -> Register:
     assert isinstance(frame.node.layer, Attention)
     type = frame.output().element
     mean = sums / weight if type == F32 else sums * (1 / weight)
-    return ((weight > 0).select(mean, 0) if frame.node.layer.guarded else mean).cast(type)
+    if frame.node.layer.guarded:
+        mean = (weight > 0).select(mean, 0)
+    elif is_open(keys := frame.node.layer.scores[-1]):
+        mean = (frame.k.index(keys) > 0).select(mean, 0)
+    return mean.cast(type)

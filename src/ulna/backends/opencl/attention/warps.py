@@ -23,7 +23,8 @@ from ulna.backends.opencl.frame import OpenclFrame, barrier
 from ulna.backends.opencl.functions import LOG2_E, exp2
 from ulna.backends.opencl.isa.hopper import WarpGroup
 from ulna.backends.opencl.isa.nvidia import StagedTensorCore
-from ulna.core import ceil_divide, round_up
+from ulna.core import ceil_divide, common_divisor, round_up
+from ulna.core.sizes import is_open
 from ulna.kernels.evaluator import fold
 from ulna.kernels.formula import Scores
 from ulna.kernels.frame import unravel
@@ -56,14 +57,16 @@ class Blocks(NamedTuple):
         return (round_up(elements, SIDE) // CHUNK + (not self.wide)) * WORDS
 
     def local_words(self, sizes: Sizes) -> int:
-        stages = min(_STAGES, ceil_divide(sizes.keys, self.keys))
+        stages = _STAGES if is_open(sizes.keys) else min(_STAGES, ceil_divide(sizes.keys, self.keys))
         spare = WarpGroup.spare_words * self.wide
         return stages * self.keys * (self.pitch(sizes.depth) + self.pitch(sizes.columns)) + spare
 
 
 def piece(views: Sequence[View]) -> int:
     """How many elements of those tensors' rows can be copied at once: a chunk, if all are aligned for it."""
-    return math.gcd(CHUNK, *(x for view in views for x in (view.offset, *view.strides[:-1], view.shape[-1])))
+    return common_divisor(
+        CHUNK, *(x for view in views for x in (view.offset, *view.strides[:-1], view.shape[-1]))
+    )
 
 
 class Block:
@@ -89,20 +92,23 @@ class Block:
         self.sums = [[k.variable(k.literal(0, F32, 4)) for _ in tiles] for _ in range(blocks.fragments)]
 
     def attend_to_all(self) -> None:
-        k, (whole, rest) = self.k, divmod(self.sizes.keys, self.blocks.keys)
+        """With open keys the last block is always the masked one, so that no branch lies round its products."""
+        k, keys = self.k, self.sizes.keys
+        whole = (keys - is_open(keys)) // self.blocks.keys
+        rest = keys - whole * self.blocks.keys
         self._fetch(k.index(0))
         self._load_queries()
 
         def step(trip: Register, count: int) -> None:
             self.await_block()
-            with k.when(trip + 1 < whole + bool(rest)):
+            with k.when(trip + 1 < whole + (rest != 0)):
                 self._fetch(trip + 1)
             self._attend(trip, count)
 
-        if whole:
+        if whole != 0:
             with k.loop(whole) as trip:
                 step(trip, self.blocks.keys)
-        if rest:
+        if rest != 0:
             step(k.index(whole), rest)
         self._store()
 
@@ -161,7 +167,7 @@ class Block:
     def _attend(self, trip: Register, count: int) -> None:
         """To the first `count` keys of that trip's block."""
         keys, values = self._stage(trip)
-        tiles = self.products(keys, round_up(count, SIDE))
+        tiles = self.products(keys, self.blocks.keys if is_open(count) else round_up(count, SIDE))
         shares = [
             self._weigh(
                 line,

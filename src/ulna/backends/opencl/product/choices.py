@@ -20,20 +20,24 @@ _SHALLOW = 32
 
 @lru_cache(maxsize=64)
 def tiles(problem: Problem, target: Target) -> list[TileSchedule]:
-    """With the likely best first."""
+    """With the likely best first, at typical sizes. They all suit every size."""
+    typical = problem.typical
     multipliers = [target.multiplier(problem.element, staged) for staged in (False, True)]
-    every = [Tiling(problem, tile, multipliers[tile.stages > 0]) for tile in _tiles(problem, target)]
+    every = [Tiling(problem, tile, multipliers[tile.stages > 0]) for tile in _tiles(typical, target)]
     cost = costs.gpu_cycles if target.is_gpu else costs.processor_cycles
     if (
         problem.element == F16
         and multipliers[0].unit > 1
         and problem.pieces <= 2
-        and problem.depth > _SHALLOW
+        and typical.depth > _SHALLOW
     ):
         cost = costs.tensor_core_cycles
         if (wide := target.isa.wide_multiplier) and problem.packed:
-            every += (Tiling(problem, tile, wide) for tile in _wide_tiles(problem, target, wide.unit))
-    return [own.tile for own in sorted((x for x in every if _fits(x, target)), key=lambda x: cost(x, target))]
+            every += (Tiling(problem, tile, wide) for tile in _wide_tiles(typical, target, wide.unit))
+    fitting = [own for own in every if _fits(own, target)]
+    if typical != problem:
+        fitting = [Tiling(typical, own.tile, own.multiplier) for own in fitting]
+    return [own.tile for own in sorted(fitting, key=lambda own: cost(own, target))]
 
 
 def _up_to(sizes: Sequence[int], needed: float) -> list[int]:

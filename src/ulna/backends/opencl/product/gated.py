@@ -6,6 +6,7 @@ from typing import Any
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.product.operands import Rows
 from ulna.backends.opencl.product.tiles import Tiling
+from ulna.core.sizes import hint
 from ulna.graph import Node, origins_of
 from ulna.kernels.frame import Frame, flat_offset
 from ulna.loops import F32, Register
@@ -36,7 +37,7 @@ def joined(first: Node, second: Node) -> Node | None:
         and second.output.shape[-1] <= _MOST_COLUMNS
     ):
         return None
-    gate, x = sorted(first.inputs, key=lambda own: own.info.size)
+    gate, x = sorted(first.inputs, key=lambda own: hint(own.info.size))
     if x.shape != first.output.shape or gate.shape != (x.shape[0], *[1] * (x.rank - 2), x.shape[-1]):
         return None
     factors: list[Expression] = [element(own, at).cast(F32) for own in first.inputs]

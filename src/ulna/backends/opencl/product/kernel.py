@@ -11,7 +11,7 @@ from ulna.backends.opencl.isa.hopper import WARPS, WarpGroup
 from ulna.backends.opencl.product.operands import Columns, Rows
 from ulna.backends.opencl.product.ring import Ring
 from ulna.backends.opencl.product.tiles import Tiling
-from ulna.core import ceil_divide
+from ulna.core import ceil_divide, common_divisor
 from ulna.kernels.frame import unravel
 from ulna.loops import BOOL, U32, Pointer, Register, join
 
@@ -144,7 +144,7 @@ class Block:
     def _in_background(self, multiplier: WarpGroup) -> None:
         """The tensor cores read the ring themselves. With enough stages, they run on from one trip into the next."""
         k, tiling, tile = self.k, self.tiling, self.tile
-        unfinished = int(min(tile.stages, tiling.trips) > 3)
+        unfinished = int(tiling.stages > 3)
         memory = multiplier.aligned(self.local)
         ring = Ring(self.frame, tiling, memory, self.item, self._row, self.rows, self.columns, 1 + unfinished)
         for early in range(ring.ahead):
@@ -188,7 +188,7 @@ class Block:
     def _joined(self, runs: list[Run]) -> list[Run]:
         """Adds up the parts of a split sum in a fixed order, with the whole work-group sharing the block."""
         tiling, parts, multiplier = self.tiling, self.local, self.multiplier
-        pitch, lanes, joined = tiling.partial_pitch, math.gcd(tiling.problem.columns, 4), []
+        pitch, lanes, joined = tiling.partial_pitch, common_divisor(tiling.problem.columns, 4), []
         if self.tile.stages:
             barrier(self.k)
         for row, column, total, _ in runs:

@@ -10,7 +10,7 @@ from ulna.backends.opencl.constants import require_memory_to_pack
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.image import Image, Padded
 from ulna.backends.opencl.product.tiles import Tiling
-from ulna.core import Array
+from ulna.core import Array, common_divisor
 from ulna.kernels.frame import Frame, flat_offset, unravel
 from ulna.kernels.weights import corrected_bias
 from ulna.loops import I8, Index, Pointer, Register, Type, join
@@ -19,7 +19,7 @@ from ulna.primitives import Convolve, View
 
 def piece(view: View, image: Image, channels: int, most: int) -> int:
     """How many elements of a row are sure to be neighbors in memory, and aligned."""
-    return math.gcd(most, channels, view.offset, *view.strides[:-1]) if image.channel_stride == 1 else 1
+    return common_divisor(most, channels, view.offset, *view.strides[:-1]) if image.channel_stride == 1 else 1
 
 
 class Rows(ABC):

@@ -40,7 +40,7 @@ class Ring:
         """As the work-items start to fill a stage, `busy` others may still be in use."""
         self.k, self.isa, self.tiling, self.multiplier = frame.k, frame.target.isa, tiling, tiling.multiplier
         self.memory, self.item, self.rows, self.columns = memory, item, rows, columns
-        self.stages = min(tiling.tile.stages, tiling.trips)
+        self.stages = tiling.stages
         self.ahead = max(self.stages - busy, 1)
         self._in_background = self.isa.copies_in_background and self.multiplier.words == 4
         # Neighboring work-items take neighboring chunks of a row, and each keeps to its own few rows.

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from ulna.backends.opencl.isa.base import SUMS, Multiplier
 from ulna.backends.opencl.target import ALIGNMENT, Target
-from ulna.core import ceil_divide
+from ulna.core import ceil_divide, common_divisor
+from ulna.core.sizes import hints, is_open
 from ulna.loops import Type
 
 _OTHER_REGISTERS = 28
@@ -29,6 +30,12 @@ class Problem(NamedTuple):
     operations: int = 0
     residual_bytes: int = 0
     """What the epilogue computes and reads, for each element."""
+
+    @property
+    def typical(self) -> "Problem":
+        """With a typical value for each open size."""
+        batches, rows, depth, columns = hints(self[:4])
+        return self._replace(batches=batches, rows=rows, depth=depth, columns=columns)
 
 
 class TileSchedule(NamedTuple):
@@ -88,7 +95,7 @@ class Tiling:
     @cached_property
     def run(self) -> int:
         """How many of a work-item's columns are neighbors. A run is wholly inside the output, or outside."""
-        return math.gcd(self.own_columns, self.problem.columns, ALIGNMENT // self.problem.output_bytes)
+        return common_divisor(self.own_columns, self.problem.columns, ALIGNMENT // self.problem.output_bytes)
 
     def column(self, lane: Any, own: Any) -> Any:
         """Within the block, of one of a work-item's columns. Neighboring lanes get neighboring runs."""
@@ -102,6 +109,11 @@ class Tiling:
     @cached_property
     def trips(self) -> int:
         return ceil_divide(self.problem.depth, self.steps * self.multiplier.step)
+
+    @property
+    def stages(self) -> int:
+        """Those of the tile that the trips can fill."""
+        return self.tile.stages if is_open(self.trips) else min(self.tile.stages, self.trips)
 
     @property
     def depth(self) -> int:
@@ -138,7 +150,7 @@ class Tiling:
 
     @cached_property
     def local_words(self) -> int:
-        staging = min(self.tile.stages, self.trips) * self.stage_chunks * self.multiplier.words
+        staging = self.stages * self.stage_chunks * self.multiplier.words
         staging += self.multiplier.spare_words
         return max(staging, (self.tile.split > 1) * self.tile.split * self.height * self.partial_pitch)
 
