@@ -26,6 +26,8 @@ fuzz: $(VENV)/with-test
 	$(BIN)/python -m tests.damage --cases 1000 --shard $(SHARD)
 	$(BIN)/python -m tests.graphs --backend cpu --cases 20000 --shard $(SHARD)
 	$(BIN)/python -m tests.graphs --backend opencl --cases 2000 --shard $(SHARD)
+	$(BIN)/python -m tests.graphs --backend cpu --sizes fixed --cases 20000 --shard $(SHARD)
+	$(BIN)/python -m tests.graphs --backend opencl --sizes fixed --cases 2000 --shard $(SHARD)
 
 # All the layer cases on the default OpenCL device, and then on Oclgrind with the limits of a small Mali.
 # There it leaves out one large convolution, which is too slow to simulate.

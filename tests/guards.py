@@ -8,6 +8,10 @@ from unittest import mock
 import numpy as np
 import pyopencl
 
+from ulna.backends.cpu.abi import Context
+from ulna.backends.cpu.runner import Runner
+from ulna.native.memory import address
+
 _libc = ctypes.CDLL(None)
 _NO_ACCESS = 0
 _DEVICE_ALIGNMENT = 128
@@ -35,7 +39,10 @@ def guarded_array(shape, dtype, at_end, values=None):
 
 @contextmanager
 def guarded_backends(at_end):
-    """Puts the arena and the packed weights of `cpu` in such memory, and the buffers that `opencl` works in."""
+    """Puts the arena and the packed weights of `cpu` in such memory, and the buffers that `opencl` works in.
+
+    Each run with open sizes gets an arena of just the size that it needs. Scratch memory lies apart from it.
+    """
 
     def allocate(nbytes, alignment=64):
         return guarded(nbytes, alignment, at_end)
@@ -44,9 +51,21 @@ def guarded_backends(at_end):
         flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.USE_HOST_PTR
         return pyopencl.Buffer(device.context, flags, hostbuf=allocate(max(nbytes, 1), _DEVICE_ALIGNMENT))
 
+    def follow(arena, nbytes):
+        arena.release()
+        arena.acquire(nbytes)
+
+    def move_in(runner, memory, move_in=Runner.move_in):
+        move_in(runner, memory)
+        if memory is not None:
+            runner.guarded = allocate(runner._arena_bytes), allocate(runner._nbytes - runner._arena_bytes)
+            move_in(runner, runner.guarded[0])
+            runner._context[Context.SCRATCH] = address(runner.guarded[1])
+
     with (
+        mock.patch("ulna.core.pool.Arena.follow", follow),
+        mock.patch.object(Runner, "move_in", move_in),
         mock.patch("ulna.backends.opencl.device.Device.allocate", allocate_on_device),
         mock.patch("ulna.native.memory.aligned", allocate),
-        mock.patch("ulna.backends.cpu.program.aligned", allocate),
     ):
         yield

@@ -5,70 +5,99 @@ python -m tests.graphs --backend cpu --cases 20000 --shard 1/4
 
 import faulthandler
 import os
+import pickle
 import random
 import sys
+import tempfile
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from itertools import groupby
 
-from tests.graphs.trial import HAND, drawn, mismatches
+from tests.graphs import formulas  # noqa: F401  It adds its moves.
+from tests.graphs.moves import drawn
+from tests.graphs.trial import Findings, tried
 from tests.shards import Died, command_line, in_a_child
-from ulna.backends.cpu import isa
-from ulna.core import ceil_divide
+from ulna.backends.cpu import compiler, isa
 
+GROUP = 50
+"""Graphs with consecutive seeds share a process, and its instruction set."""
 # A device's compiler takes most of a second for a program of any size. LLVM is given a kernel at a time.
-HANDS_TO_A_PROGRAM = {"cpu": 1, "opencl": 5}
+TO_A_PROGRAM = {"cpu": 1, "opencl": 10}
 
 
-def count_mismatches(seeds, backend):
-    """The first seed also chooses the instruction set."""
-    rng = random.Random(seeds[0])
+def try_group(seeds, options, report):
+    rng = random.Random(seeds[0] // GROUP)
     os.environ.setdefault("ULNA_ISA", rng.choice(isa.available()).name)
     # With a small cache, small tensors are cut into strips and blocks as large ones are.
     chosen = replace(isa.host(), level2_bytes=isa.host().level2_bytes >> rng.choice([0, 4, 6, 8]))
     isa.host = lambda: chosen
-    seed_of = {sketch: seed for seed in seeds for sketch in drawn(seed)}
-    found = list(
-        mismatches(list(seed_of), backend, seeds[0], together=1 if backend == "cpu" else len(seed_of))
-    )
-    for sketch, why in found:
-        print(f"--first {seed_of[sketch] * HAND} --cases {HAND}:\n{sketch}\n{why}\n")
-    return len(found)
+    compiler.machine_code = cache(compiler.machine_code)  # The driver, and what variants have in common.
+    sketches = [drawn(seed, options.sizes == "open") for seed in seeds]
+    pickle.dump(tried(sketches, options.backend, TO_A_PROGRAM[options.backend]), report)
+    report.flush()
+    return 0
 
 
-def failures(seeds, backend):
-    """In a process of its own, which a guard page may end."""
-    try:
-        return in_a_child(partial(count_mismatches, seeds, backend))
-    except Died as death:
-        print(f"--first {seeds[0] * HAND} --cases {len(seeds) * HAND}: {death}\n", flush=True)
-        return 1
+def findings_of(seeds, options):
+    """In a process of its own, which a guard page may end. Its halves then run apart, to find the graph."""
+    with tempfile.TemporaryFile() as report:
+        try:
+            in_a_child(partial(try_group, seeds, options, report))
+            report.seek(0)
+            return pickle.load(report)
+        except Died as death:
+            if len(seeds) == 1:
+                return Findings({seeds[0]: f"{drawn(seeds[0], options.sizes == 'open')}\n{death}"})
+            failure = Findings({seeds[0]: f"{death}, but only with --cases {len(seeds)}"})
+    findings = findings_of(seeds[: len(seeds) // 2], options)
+    findings.include(findings_of(seeds[len(seeds) // 2 :], options))
+    return findings if findings.failures else failure
 
 
 def warm_up():
-    """Each child then finds the imports done, and Hypothesis's look through the source for constants."""
-    import ulna.backends.cpu.compiler
+    """Each child then finds the imports done."""
     import ulna.backends.cpu.recipes
     import ulna.backends.opencl.backend
     import ulna.optimizer
     import ulna.runtime.execution
     import ulna.runtime.warm  # noqa: F401
 
-    drawn(0)
+
+def print_sizes(findings, cases):
+    """What became of the open sizes, with a seed for each reason that some were fixed."""
+    runs, refusals, variants = (findings.counts[name] for name in ("runs", "refusals", "variants"))
+    print(f"{runs} runs, {refusals} refusals, and {variants / max(cases, 1):.2f} variants to a graph")
+    print(f"{len(findings.fixed)} graphs fell back to fixed sizes")
+    seeds_by_reason = {}
+    for seed, reason in findings.fixed.items():
+        seeds_by_reason.setdefault(reason, []).append(seed)
+    for reason, seeds in sorted(seeds_by_reason.items(), key=lambda item: -len(item[1])):
+        print(f"{len(seeds):6}: {reason}, as in --first {seeds[0]}")
 
 
 def main():
     parser = command_line(__doc__)
-    parser.add_argument("--backend", choices=HANDS_TO_A_PROGRAM, default="cpu")
+    parser.add_argument("--backend", choices=TO_A_PROGRAM, default="cpu")
+    parser.add_argument(
+        "--sizes", choices=["open", "fixed"], default="open", help="whether some axes are open"
+    )
     options = parser.parse_args()
-    seeds = range(options.first // HAND, ceil_divide(options.first + options.cases, HAND))
-    step = HANDS_TO_A_PROGRAM[options.backend]
-    groups = [seeds[first : first + step] for first in range(0, len(seeds), step)][options.shard]
+    seeds = range(options.first, options.first + options.cases)
+    groups = [list(group) for _, group in groupby(seeds, lambda seed: seed // GROUP)][options.shard]
     faulthandler.enable()
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # Or PoCL compiles each kernel twice.
     warm_up()
-    failed = sum(failures(group, options.backend) for group in groups)
-    print(f"{sum(map(len, groups)) * HAND} random graphs on {options.backend}: {failed} failed")
-    return int(failed > 0)
+    total, cases = Findings(), sum(map(len, groups))
+    for group in groups:
+        total.include(findings := findings_of(group, options))
+        for seed, why in findings.failures.items():
+            print(f"--first {seed} --cases 1:\n{why}\n", flush=True)
+    if options.sizes == "open":
+        print_sizes(total, cases)
+    print(
+        f"{cases} random graphs with {options.sizes} sizes on {options.backend}: {len(total.failures)} failed"
+    )
+    return int(bool(total.failures))
 
 
 if __name__ == "__main__":

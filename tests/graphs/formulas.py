@@ -51,7 +51,7 @@ def softmax(s, x):
 def attention(s, x):
     """Keys, values and masks may each be constant, and may broadcast or be broadcast."""
     need_floats(x, 2)
-    start, length = len(s.tensors), s.pick(67, 48, 131, 1, 5, 16)
+    start, length = len(s.tensors), s.size(67, 48, 131, 1, 5, 16, *x.shape[-2:-1], others=x.shape)
 
     def matrices(*shape):
         batches = x.shape[:-2] if s.flag() else broadcasting(s, x)[:-2]
@@ -63,7 +63,7 @@ def attention(s, x):
     queries = s.add(layers.Tile((*[1] * (x.rank - 2), s.pick(1, 1, 9), 1)), x)
     queries = binary(s, "multiply", queries, number(s, x, 0.25), 1) if s.flag() else queries
     keys = matrices(x.shape[-1], length)
-    scores = s.add(layers.MatrixProduct(), queries, keys, rounds=True, gain=math.sqrt(x.shape[-1]))
+    scores = s.add(layers.MatrixProduct(), queries, keys, rounds=True, gain=math.sqrt(s.most(x.shape[-1])))
     for step in [s.pick("bias", "mask", "cap", "merge") for _ in range(s.between(0, 2))]:
         if step == "bias":
             scores = binary(s, "add", scores, s.like(scores, broadcasting(s, scores)), 1)

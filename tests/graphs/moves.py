@@ -1,15 +1,17 @@
 """The ways in which a graph grows. Each takes the sketch and a tensor, and adds layers that read it."""
 
 import contextlib
+import itertools
 import math
 
 import numpy as np
-from hypothesis import strategies as st
 
+from tests.graphs.runs import NeedsValue
 from tests.graphs.sketch import CHANNELS, TYPES, Sketch, Unfit, need
 from tests.layers.case import QUANTIZED, REAL, fitted
 from ulna import layers
 from ulna.core import UNBOUNDED
+from ulna.core.sizes import is_open
 from ulna.layers.checks import is_real
 from ulna.layers.functions import BITWISE, COMPARISONS
 from ulna.layers.indexing import UPDATES
@@ -27,6 +29,11 @@ def move(weight):
 
 def bounds(s):
     return s.pick(UNBOUNDED, UNBOUNDED, (0, math.inf), (0, 6), (-1, 1))
+
+
+def divisor(size, of):
+    """One that the size has in every run."""
+    return 1 if is_open(size) else math.gcd(size, of)
 
 
 def window(s, x, sizes=(3, 1, 3, 2, 5)):
@@ -51,7 +58,7 @@ def add_spatial(s, layer, x, *others, **traits):
 def convolution(s, x):
     size, stride, padding, dilation = window(s, x, (3, 1, 1, 3, 2, 5))
     channels = x.shape[-1]
-    groups = s.pick(1, 1, 1, channels, channels, math.gcd(channels, 6))
+    groups = s.pick(1, 1, 1, channels, channels, divisor(channels, 6))
     need(groups)
     outputs = s.pick(*CHANNELS) if groups == 1 else groups * s.pick(1, 1, 1, 2, 3)
     layer = layers.Convolution(stride, padding, dilation, groups, bounds=bounds(s))
@@ -75,7 +82,7 @@ def bottleneck(s, x):
 @move(1)
 def transposed_convolution(s, x):
     size, stride, padding, dilation = window(s, x, (2, 3, 4, 1))
-    groups = s.pick(1, 1, math.gcd(x.shape[-1], 6))
+    groups = s.pick(1, 1, divisor(x.shape[-1], 6))
     crops = () if isinstance(padding, str) else padding
     layer = layers.TransposeConvolution(stride, crops, dilation, groups, bounds=bounds(s))
     shape = (groups * s.pick(*CHANNELS[:8]), *size, x.shape[-1] // groups)
@@ -92,14 +99,15 @@ def fully_connected(s, x):
 @move(2)
 def matrix_product(s, x):
     need(x.rank >= 2)
-    batches, columns = x.shape[:-2] if s.flag() else (), s.pick(x.shape[-2], *CHANNELS)
+    batches = x.shape[:-2] if s.flag() else ()
+    columns = s.size(x.shape[-2], *CHANNELS, others=x.shape)
     if s.flag():
         y = s.like(x, (*batches, x.shape[-1], columns))
     else:
         y = s.like(x, (*batches, columns, x.shape[-1]))
         need(y.constant is None)
         y = s.add(layers.Transpose((*range(y.rank - 2), y.rank - 1, y.rank - 2)), y, refit=False)
-    gain = 2 * math.sqrt(x.shape[-1]) * max(s.largest(x), s.largest(y))
+    gain = 2 * math.sqrt(s.most(x.shape[-1])) * max(s.largest(x), s.largest(y))
     s.add(layers.MatrixProduct(), x, y, rounds=True, gain=gain)
 
 
@@ -113,7 +121,7 @@ def pool(s, x):
 @move(3)
 def reduce(s, x):
     function, axes = s.pick("mean", "sum", "max", "min"), (s.axis(x), s.axis(x))
-    gain = math.prod(x.shape[axis] for axis in axes) if function == "sum" else 1
+    gain = s.most(math.prod(x.shape[axis] for axis in axes)) if function == "sum" else 1
     s.add(layers.Reduce(function, axes, s.flag()), x, rounds=function in ("mean", "sum"), gain=gain)
 
 
@@ -130,7 +138,7 @@ def normalization(s, x):
         (layers.BatchNormalization(), 4, 3),
         (layers.BatchNormalization(), 4, 3),
         (layers.LayerNormalization((s.axis(x),), 0.1, s.rarely(3)), s.between(0, 2), 20),
-        (layers.InstanceNormalization(0.1, s.pick(0, 1, math.gcd(x.shape[-1], 6))), 2, 20),
+        (layers.InstanceNormalization(0.1, s.pick(0, 1, divisor(x.shape[-1], 6))), 2, 20),
         (layers.L2Normalization(s.axis(x), 0.1), 0, 10),
         (layers.LocalResponseNormalization(s.pick(3, 2, 5), 0.1, 0.75, 1, s.flag()), 0, 3),
     )
@@ -149,7 +157,7 @@ def unary(s, x):
 
 def broadcasting(s, x):
     """A shape that broadcasts with that of `x`."""
-    some = tuple(s.pick(size, 1) if size > 1 else s.pick(size, size, 3) if size else 0 for size in x.shape)
+    some = tuple(0 if size == 0 else s.pick(1, 1, 3) if size == 1 else s.pick(size, 1) for size in x.shape)
     return s.pick(x.shape, x.shape, x.shape[-1:], (), some)
 
 
@@ -168,7 +176,7 @@ def integer_arithmetic(s, x):
     """Processors trap on some divisors, and differ on shifts that are past the width."""
     need(x.dtype.kind in "iu" and not x.info.quantization)
     function = s.pick("divide", "floor_divide", "remainder", "floor_modulo", "power", *BITWISE)
-    s.add(layers.Binary(function), *s.draw(st.permutations([x, s.like(x, broadcasting(s, x))])), gain=None)
+    s.add(layers.Binary(function), *(x, s.like(x, broadcasting(s, x)))[:: s.pick(1, -1)], gain=None)
 
 
 @move(1)
@@ -188,7 +196,7 @@ def convert(s, x):
             gain=None,
         )
         return
-    type, real = s.pick(*REAL, "float64"), np.clip(x.info.dequantize(s.known[x].values), -1e4, 1e4)
+    type, real = s.pick(*REAL, "float64"), np.clip(s.reals(x), -1e4, 1e4)
     s.add(
         layers.Convert(type, fitted(real * s.pick(1, 0.4), type) if type in QUANTIZED else None),
         x,
@@ -205,7 +213,7 @@ def reshape(s, x):
     need(x.rank)
     axis = s.axis(x) % x.rank
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    factor = math.gcd(size, s.pick(2, 3, 4, 1))
+    factor = divisor(size, s.pick(2, 3, 4, 1))
     merged = (*before, size * math.prod(after[:1]), *after[1:])
     shape = s.pick(
         merged, (*before, factor, size // factor, *after), (*before, size // factor, factor, *after)
@@ -222,7 +230,7 @@ def transpose(s, x):
 @move(3)
 def slices(s, x):
     axis = s.axis(x) % x.rank
-    start, stop = sorted(s.between(0, x.shape[axis]) for _ in range(2))
+    start, stop = sorted(s.up_to(x.shape[axis]) for _ in range(2))
     if s.flag():
         add_movement(s, layers.Splitter.along(x.shape, axis, [stop, x.shape[axis] - stop]), x)
     else:
@@ -240,7 +248,8 @@ def concat(s, x):
         return y.dtype, y.rank, y.shape[:axis], y.shape[axis + 1 :]
 
     for _ in range(s.between(1, 2)):
-        size = s.pick(*(y.shape[axis] for y in s.tensors if rest(y) == rest(x)), 3)
+        sizes = (y.shape[axis] for y in s.tensors if rest(y) == rest(x))
+        size = s.size(*sizes, 3, others=x.shape[:axis] + x.shape[axis + 1 :])
         parts.insert(s.between(0, 1), s.like(x, (*x.shape[:axis], size, *x.shape[axis + 1 :])))
     add_movement(s, layers.Concat(axis), *parts)
 
@@ -261,14 +270,14 @@ def regroup(s, x):
     axis, major = s.axis(x), s.flag()
     spatial = x.shape[1:3]
     layer = s.pick(
-        layers.ChannelShuffle(math.gcd(x.shape[axis], 6), axis),
+        layers.ChannelShuffle(divisor(x.shape[axis], 6), axis),
         layers.Tile(tuple(s.pick(1, 1, 2) for _ in x.shape)),
         layers.Reverse((axis,)),
         layers.Broadcast((2, *(3 if size == 1 else size for size in x.shape))),
         layers.SpaceToDepth(2, major),
         layers.DepthToSpace(2, major),
         layers.SpaceToBatch((2,) * len(spatial), tuple((size % 2, 0) for size in spatial)),
-        layers.BatchToSpace((max(x.shape[0], 1),), ((0, int(major)),)),
+        layers.BatchToSpace((2 if is_open(x.shape[0]) else max(x.shape[0], 1),), ((0, int(major)),)),
         layers.Stack(axis),
     )
     need(x.rank <= 5)
@@ -287,7 +296,7 @@ def resize(s, x):
 @move(2)
 def gather(s, x):
     axis = s.axis(x) % x.rank
-    shape, depth = s.pick((), (3,), (2, 9), (19,)), s.between(1, x.rank)
+    shape, depth = s.pick((), (3,), (2, 9), (s.size(19, others=x.shape),)), s.between(1, x.rank)
     kind = s.pick(layers.Gather, layers.Gather, layers.GatherElements, layers.GatherNd)
     need(x.rank + len(shape) <= 6)
     if kind is layers.GatherNd:
@@ -299,7 +308,7 @@ def gather(s, x):
 
 @move(1)
 def scatter(s, x):
-    axis, update, count = s.axis(x) % x.rank, s.pick("replace", *UPDATES), s.pick(3, 1, 7, 0)
+    axis, update, count = s.axis(x) % x.rank, s.pick("replace", *UPDATES), s.size(3, 1, 7, 0, others=x.shape)
     if s.flag():
         layer, shape = layers.ScatterNd(update), (count, *x.shape[axis + 1 :])
         indices = s.indices((count, axis + 1), x.shape[: axis + 1])
@@ -314,11 +323,13 @@ def ordering(s, x):
     axis = s.axis(x)
     layer = s.pick(
         layers.ArgMinMax(s.pick("max", "min"), axis, s.flag(), s.flag()),
-        layers.TopK(s.between(0, x.shape[axis]), axis, s.flag()),
+        layers.TopK(s.up_to(x.shape[axis]), axis, s.flag()),
         layers.Cumulative("sum", axis, s.flag(), s.flag()),
         layers.NonZero(),
     )
-    s.add(layer, x, gain=x.shape[axis] if isinstance(layer, layers.Cumulative) else None, refit=s.flag())
+    s.add(
+        layer, x, gain=s.most(x.shape[axis]) if isinstance(layer, layers.Cumulative) else None, refit=s.flag()
+    )
 
 
 @move(1)
@@ -339,26 +350,41 @@ def recurrence(s, x):
 
 @move(1)
 def fourier(s, x):
-    need(1 <= x.rank <= 4 and x.dtype.kind == "f" and np.isfinite(s.known[x].values).all())
+    need(1 <= x.rank <= 4 and x.dtype.kind == "f" and np.isfinite(s.reals(x)).all())
     x = x if x.rank > 1 and x.shape[-1] in (1, 2) else s.add(layers.Reshape((*x.shape, 1)), x)
     axis = s.between(0, x.rank - 2)
     layer = layers.Fourier(s.pick(x.shape[axis], 8, 45, 64, 131), axis, s.flag(), s.flag())
-    s.add(layer, x, rounds=True, gain=x.shape[axis])
+    s.add(layer, x, rounds=True, gain=s.most(x.shape[axis]))
 
 
-@st.composite
-def sketches(draw):
+@move(2)
+def positions(s, x):
+    """Adds the position along an open axis, or that axis's size."""
+    axis = s.axis(x) % x.rank
+    need(is_open(x.shape[axis]) and not x.info.quantization)
+    if s.flag():
+        line = s.add(layers.Broadcast(x.shape[axis : axis + 1]), s.random((1,), "int32"))
+        numbers = s.add(layers.Cumulative("sum", 0, s.flag()), line)
+        numbers = s.add(layers.Reshape((-1, *[1] * (x.rank - 1 - axis))), numbers)
+    else:
+        numbers = s.add(layers.Slice((axis,), (1,)), s.add(layers.ShapeOf(), x, gain=0))
+    s.add(layers.Binary("add"), x, s.add(layers.Cast(x.dtype), numbers))
+
+
+def drawn(seed, is_open):
     """Mostly a chain, with branches from earlier tensors. Its outputs are the loose ends, and a few more."""
-    s = Sketch(draw, np.random.default_rng(draw(st.integers(0, 2**32 - 1))))
-    s.tensors.append(s.random(s.shape(), s.pick(*TYPES)))
-    wanted = s.pick(3, 2, 4, 5, 7)
-    for _ in range(4 * wanted):
-        if len(s.graph.nodes) < wanted:
-            with contextlib.suppress(Unfit):
+    s = Sketch(seed, is_open)
+    with s.judge.in_force(), np.errstate(all="ignore"):
+        s.tensors.append(s.random(s.shape(), s.pick(*TYPES)))
+        wanted = s.pick(3, 2, 4, 5, 7)
+        for attempt in itertools.count():
+            if len(s.graph.nodes) >= (wanted if attempt < 4 * wanted else 1):
+                break
+            with contextlib.suppress(Unfit, NeedsValue):
                 s.pick(*MOVES)(s, s.pick(*s.tensors) if s.rarely(4) else s.tensors[-1])
     users = s.graph.users()
     s.graph.inputs = {name: x for name, x in s.graph.inputs.items() if x in users or x is s.tensors[0]}
-    for number, x in enumerate(s.tensors):
-        if not users.get(x) or s.rarely(8):
-            s.graph.output(x, f"y{number}")
+    for number, x in enumerate([s.tensors[0], *(y for node in s.graph.nodes for y in node.outputs)]):
+        if not users.get(x) or (x in s.tensors and s.rarely(8)):
+            s.graph.output(x, f"y{seed}_{number}")
     return s

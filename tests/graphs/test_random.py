@@ -13,10 +13,14 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize(("backend", "count"), [("cpu", 64), ("opencl", 8)])
-def test_random_graphs_match_their_definitions(backend, count):
-    result = python("-m", "tests.graphs", "--backend", backend, "--cases", str(count))
-    assert result.stdout == f"{count} random graphs on {backend}: 0 failed\n", result.stdout + result.stderr
+@pytest.mark.parametrize(
+    ("backend", "sizes", "count"),
+    [("cpu", "fixed", 64), ("cpu", "open", 40), ("opencl", "fixed", 8), ("opencl", "open", 4)],
+)
+def test_random_graphs_match_their_definitions(backend, sizes, count):
+    result = python("-m", "tests.graphs", "--backend", backend, "--sizes", sizes, "--cases", str(count))
+    summary = f"{count} random graphs with {sizes} sizes on {backend}: 0 failed\n"
+    assert result.stdout.endswith(summary), result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(("at_end", "offset"), [(True, 128), (False, -1)])

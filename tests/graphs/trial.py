@@ -1,99 +1,120 @@
-"""Draws graphs, runs them on a backend, and says where they part from the layers' definitions."""
+"""Runs sketches on a backend, and says where they part from the layers' definitions."""
 
+import re
 import traceback
+from collections import Counter
+from dataclasses import dataclass, field
 
-import hypothesis
 import numpy as np
 
 import ulna
-from tests.graphs import formulas  # noqa: F401  It adds its moves.
-from tests.graphs.moves import sketches
+from tests.graphs.runs import model_of
 from tests.guards import guarded_array, guarded_backends
-from ulna.graph import Graph
 
-HAND = 8
-"""The graphs of one seed. Further on, Hypothesis would mostly give slight variations of the same graphs."""
+_CRASH = "it failed with open sizes"
 
 
-def drawn(seed):
-    found = []
+@dataclass
+class Findings:
+    failures: dict = field(default_factory=dict)
+    """What is wrong with each graph that fails, by its seed."""
+    fixed: dict = field(default_factory=dict)
+    """By seed, why a graph was compiled for the values of its open sizes."""
+    counts: Counter = field(default_factory=Counter)
 
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=1 + HAND,
-        database=None,
-        deadline=None,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(sketches())
-    def collect(sketch):
-        hypothesis.assume(sketch.graph.nodes)
-        found.append(sketch)
-
-    with np.errstate(all="ignore"):
-        collect()
-    return found[1:]  # The first is always the simplest graph that there is.
+    def include(self, other):
+        self.failures |= other.failures
+        self.fixed |= other.fixed
+        self.counts += other.counts
 
 
-def mismatches(sketches, backend, seed, together):
-    """What is wrong with each graph that fails. Up to `together` of them share one program."""
+def tried(sketches, backend, together):
+    """Up to `together` of them share one program."""
+    findings = Findings()
     for kind in dict.fromkeys(map(_options, sketches)):
         alike = [sketch for sketch in sketches if _options(sketch) == kind]
         for first in range(0, len(alike), together):
-            yield from _mismatches(alike[first : first + together], backend, seed)
+            findings.include(_narrowed(alike[first : first + together], backend))
+    return findings
 
 
 def _options(sketch):
     """Reordering may spread NaN and infinity further than the definitions do, so it is off where they occur."""
-    finite = all(np.isfinite(known.values).all() for known in sketch.known.values())
+    finite = all(np.isfinite(x).all() for known in sketch.known.values() for x in known.values.values())
     return ("rounding", sketch.rounding), ("fast_math", finite)
 
 
-def _mismatches(sketches, backend, seed):
+def _narrowed(sketches, backend):
+    """A program that raises is halved, to find the graph at fault."""
     try:
-        outputs = _run(sketches, backend, seed)
+        return _run(sketches, backend)
     except Exception:
         if len(sketches) == 1:
-            yield sketches[0], traceback.format_exc(-2)
-        for half in (sketches[::2], sketches[1::2]) if len(sketches) > 1 else ():
-            yield from _mismatches(half, backend, seed)
+            return Findings({sketches[0].seed: f"{sketches[0]}\n{traceback.format_exc(-3)}"})
+    findings = _narrowed(sketches[::2], backend)
+    findings.include(_narrowed(sketches[1::2], backend))
+    return findings
+
+
+def _run(sketches, backend):
+    seed, findings = sketches[0].seed, Findings()
+    at_end, options = seed % 4 > 0, dict(_options(sketches[0]), threads=1 + seed % 3, cache=False)
+    graph = model_of(sketches, named=seed % 5 > 1)
+    with guarded_backends(at_end), ulna.load(graph, backends=[backend], **options) as network:
+        # The order varies, so that sizes both grow and shrink, and the hint is not always the first.
+        for run in np.roll(range(len(sketches[0].sizes)), seed // 4).tolist():
+            if len(sketches) == 1 and run in sketches[0].refused:
+                _require_refusal(network, _feed(sketches[0], run, at_end))
+                findings.counts["refusals"] += 1
+            if any(run in sketch.runs for sketch in sketches):
+                _compare(network, {x: run if run in x.runs else 0 for x in sketches}, at_end, findings)
+        variants = network._main.variants.held()
+    findings.counts["variants"] += len(variants) * len(sketches)
+    owners = [x.seed for x in sketches for y in x.graph.inputs for _ in graph.inputs[y].info.open_axes]
+    for number, reason in (item for variant in variants for item in variant.fixed.items()):
+        assert not reason.startswith(_CRASH), reason
+        findings.fixed.setdefault(owners[number], re.sub(r"layer '.*?' ", "", reason))
+    return findings
+
+
+def _feed(sketch, run, at_end):
+    values = {name: sketch.known[x].values[run] for name, x in sketch.graph.inputs.items()}
+    return {name: guarded_array(x.shape, x.dtype, at_end, x) for name, x in values.items()}
+
+
+def _require_refusal(network, feed):
+    try:
+        network.run(feed)
+    except ulna.InputError:
         return
-    for number, sketch in enumerate(sketches):
-        differences = (
-            _difference(name, outputs[f"{number}:{name}"], sketch.known[y])
-            for name, y in sketch.graph.outputs.items()
-        )
+    raise AssertionError(f"it took the shapes {[x.shape for x in feed.values()]}, which a layer refuses")
+
+
+def _compare(network, runs, at_end, findings):
+    """`runs` has the number of the run that each sketch takes part with."""
+    feed, out = {}, {}
+    for sketch, run in runs.items():
+        feed |= _feed(sketch, run, at_end)
+        for name, y in sketch.graph.outputs.items():
+            out[name] = guarded_array(sketch.known[y].values[run].shape, y.dtype, at_end)
+    outputs = network.run(feed, out)
+    findings.counts["runs"] += len(runs)
+    for sketch, run in runs.items():
+        known = {name: sketch.known[y] for name, y in sketch.graph.outputs.items()}
+        differences = (_difference(name, outputs[name], x.values[run], x.slack) for name, x in known.items())
         if text := "\n".join(filter(None, differences)):
-            yield sketch, text
+            findings.failures.setdefault(sketch.seed, f"{sketch}\nin run {run}, {text}")
 
 
-def _run(sketches, backend, seed):
-    graph, feed, at_end = Graph(), {}, seed % 4 > 0
-    for number, sketch in enumerate(sketches):
-        graph.nodes += sketch.graph.nodes
-        graph.outputs |= {f"{number}:{name}": y for name, y in sketch.graph.outputs.items()}
-        for name, x in sketch.graph.inputs.items():
-            graph.inputs[f"{number}:{name}"] = x
-            feed[f"{number}:{name}"] = guarded_array(x.shape, x.dtype, at_end, sketch.known[x].values)
-    out = {name: guarded_array(y.shape, y.dtype, at_end) for name, y in graph.outputs.items()}
-    options = dict(_options(sketches[0]), backends=[backend], threads=1 + seed % 3, cache=False)
-    with guarded_backends(at_end), ulna.load(graph, **options) as network:
-        return network.run(feed, out)
-
-
-def _difference(name, found, known):
+def _difference(name, found, wanted, slack):
     with np.errstate(all="ignore"):
-        wanted = known.values
         if wanted.dtype.kind == "f":
-            wrong = ~np.isclose(
-                found.astype(np.float64), wanted.astype(np.float64), 0, known.slack, equal_nan=True
-            )
+            wrong = ~np.isclose(found.astype(np.float64), wanted.astype(np.float64), 0, slack, equal_nan=True)
         else:
             wrong = found.view(np.uint8) != wanted if wanted.dtype == bool else found != wanted
     if not wrong.any():
         return ""
     return (
-        f"{name}: {wrong.sum()} of {wrong.size} differ by more than {known.slack:.2g}, "
+        f"{name}: {wrong.sum()} of {wrong.size} differ by more than {slack:.2g}, "
         f"first at {np.argwhere(wrong)[0].tolist()}: {found[wrong][:4]} are not {wanted[wrong][:4]}"
     )
