@@ -158,7 +158,9 @@ class TransposeConvolution(Product):
         crops = self.window(weights).padding
         require(
             all(
-                max(*crop, sum(crop)) <= extent for extent, crop in zip(full.shape[1:-1], crops, strict=True)
+                amount <= extent
+                for extent, crop in zip(full.shape[1:-1], crops, strict=True)
+                for amount in (sum(crop), *crop)
             ),
             f"the padding {list(crops)} crops more than the {list(full.shape[1:-1])} that there is",
         )

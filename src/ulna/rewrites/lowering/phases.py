@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna.core import Array, Quantization
+from ulna.core.sizes import maximum, minimum
 from ulna.graph import Node, Value
 from ulna.layers import Broadcast, Concat, Convolution, Slice, Transpose, TransposeConvolution
 from ulna.rewrites.lowering.tables import expansions
@@ -30,6 +31,14 @@ class _Phases:
     """The tap of each phase for each lag."""
 
 
+@dataclass(frozen=True)
+class _Strides:
+    """The strides of one axis that are computed, counted in input pixels. They cover all that any tap reaches."""
+
+    first: int
+    count: int
+
+
 def _phases(size: int, stride: int, dilation: int) -> list[_Phases]:
     taps: list[list[int]] = [[] for _ in range(stride)]
     for tap in reversed(range(size)):
@@ -47,20 +56,21 @@ def _phases(size: int, stride: int, dilation: int) -> list[_Phases]:
 @expansions.on(TransposeConvolution)
 def _by_phases(r: Rewriter, layer: TransposeConvolution, node: Node) -> Value | None:
     x, weights, *bias = node.inputs
-    if weights.constant is None or any(b.constant is None for b in bias) or not x.info.size:
+    if weights.constant is None or any(b.constant is None for b in bias) or x.info.is_empty:
         return None
     window, quantization = layer.window(weights.info), weights.info.quantization
     if x.rank > 5 or (quantization and quantization.axis not in (None, 0)):
         return None
     if max(*window.size, *window.stride) > _MOST_PHASES or math.prod(window.stride) > _MOST_PHASES:
         return None
-    spans, crops = [], []
+    spans, crops = list[_Strides](), [0]
     for reach, step, (before, _), old, new in zip(
         window.reach, window.stride, window.padding, x.shape[1:-1], node.output.shape[1:-1], strict=True
     ):
-        first, last = min(before // step, 0), max((before + new - 1) // step, old - 1 + (reach - 1) // step)
-        spans.append(range(first, last + 1))
-        crops.append(slice(before - first * step, before - first * step + new))
+        first = minimum(before // step, 0)
+        last = maximum((before + new - 1) // step, old - 1 + (reach - 1) // step)
+        spans.append(_Strides(first, last + 1 - first))
+        crops.append(before - first * step)
     choices = list(itertools.product(*map(_phases, window.size, window.stride, window.dilation)))
     if len(choices) > _MOST_CONVOLUTIONS:
         return None
@@ -68,18 +78,18 @@ def _by_phases(r: Rewriter, layer: TransposeConvolution, node: Node) -> Value | 
     if others:
         origins = tuple((0, *(at for own in choice for at in (0, own.first)), 0, 0) for choice in choices)
         y = r.add(Concat(origins=origins), y, *others)
-    extents = (len(span) * step for span, step in zip(spans, window.stride, strict=True))
+    extents = (span.count * step for span, step in zip(spans, window.stride, strict=True))
     y = r.reshape(y, x.shape[0], *extents, weights.shape[0])
-    return r.add(Slice.of(y.shape, slice(None), *crops), y)
+    return r.add(Slice((*crops, 0), node.output.shape), y)
 
 
 def _convolved(
-    r: Rewriter, layer: TransposeConvolution, node: Node, choice: tuple[_Phases, ...], spans: list[range]
+    r: Rewriter, layer: TransposeConvolution, node: Node, choice: tuple[_Phases, ...], spans: list[_Strides]
 ) -> Value:
     """Convolves those phases of each stride in `spans`, to [batch, (stride, phase)..., group, the group's outputs]."""
     x, weights, *bias = node.inputs
     rank, groups, counts = len(choice), layer.groups, [len(own.taps) for own in choice]
-    shape = (x.shape[0], *map(len, spans), groups, *counts, weights.shape[0] // groups)
+    shape = (x.shape[0], *(span.count for span in spans), groups, *counts, weights.shape[0] // groups)
     channel_of = np.tile(
         np.arange(weights.shape[0]).reshape(groups, 1, -1), (1, math.prod(counts), 1)
     ).ravel()
@@ -100,7 +110,7 @@ def _convolved(
         filters = filters.transpose(0, *range(2, 2 + 2 * rank, 2), 1, *range(3, 2 + 2 * rank, 2), -1)
         filters, lags = filters.reshape(-1, *filters.shape[-1 - rank :]), [own.lags for own in choice]
         padding = tuple(
-            (own[0] - span.start, span.stop - own[-1] - old)
+            (own[0] - span.first, span.first + span.count - own[-1] - old)
             for own, span, old in zip(lags, spans, x.shape[1:], strict=False)
         )
         dilation = tuple(own[0] - own[1] if len(own) > 1 else 1 for own in lags)

@@ -9,7 +9,7 @@ import numpy as np
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT
 from ulna.backends.cpu.kernels.image import Image, Staging
-from ulna.backends.cpu.kernels.panels import WeightPanels, best_fold, integer_dot
+from ulna.backends.cpu.kernels.panels import WeightPanels, best_fold, integer_dot, packed_rows
 from ulna.backends.cpu.kernels.tiles import (
     MANY,
     Tiler,
@@ -53,10 +53,11 @@ class Convolution:
         self.image, self.epilogue = image, Epilogue(frame)
         self.columns, self.channels = len(weights) // self.groups, weights.shape[-1]
         width, self.dot = image.pixels.reach(image.pixels.outputs), FLOAT
+        rows = packed_rows(frame, self.epilogue.rows)
         dense = width * self.channels, self.channels
         if not image.element.is_float:
             by_runs = weights.reshape(len(weights), -1, self._runs(dense)[-1][0])
-            self.dot = integer_dot(frame.isa, by_runs, self.epilogue.rows)[0]
+            self.dot = integer_dot(frame.isa, by_runs, rows)[0]
         self.staging = Staging(frame, image, self.dot.x, self.channels, width)
         self.strides = image.lines.stride, image.pixels.stride
         self.staged = (
@@ -70,7 +71,7 @@ class Convolution:
         self.strides = dense if self.staged else self.strides
         *outer, (run, _) = self._runs(self.strides)
         bias = corrected_bias(frame.node, self.staging.zero_point)
-        weights, rows = weights.reshape(self.groups, self.columns, -1, run), self.epilogue.rows
+        weights = weights.reshape(self.groups, self.columns, -1, run)
         tiler = best_fold(Tiler(frame.isa, self.dot), rows, *weights.shape[1:])[0]
         self.panels = WeightPanels(frame, tiler, weights, bias.reshape(self.groups, -1), outer, rows)
         self._divide()
@@ -135,10 +136,9 @@ class Convolution:
             number, group, strip, share = unravel(task, extents)
             self._lines(number, group, *block_of(strip, self.lines, lines.outputs), share)
 
-    def write_line(self, line: Register) -> None:
-        zero = self.k.index(0)
+    def write_line(self, number: Register, line: Register) -> None:
         with self.k.loop(self.groups) as group:
-            self._lines(zero, group, line, 1, zero)
+            self._lines(number, group, line, 1, self.k.index(0))
 
     def _lines(
         self, number: Register, group: Register, line: Register, count: Index, share: Register

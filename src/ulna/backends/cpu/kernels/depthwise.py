@@ -2,35 +2,50 @@
 
 The input is read where it lies. A lane holds one channel: a float, or a word of integers from neighboring
 lines, so that one dot product takes a whole column of the window. Lines of padding are one blank line.
+
+A line of fixed width has code for each way that its tiles meet the padding. With an open width, tiles take only
+what meets none, and the pixels at the ends go one at a time.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from itertools import groupby
 
 import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT, ahead
-from ulna.backends.cpu.kernels.image import Image
+from ulna.backends.cpu.kernels.image import Image, for_each_vector
 from ulna.backends.cpu.kernels.panels import as_words
 from ulna.core import ceil_divide
+from ulna.core.sizes import hint, is_open, maximum
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
+from ulna.kernels.span import Span
 from ulna.kernels.weights import centered_weights, corrected_bias
 from ulna.loops import I32, Index, Pointer, Register, Variable, join
 
 _MOST_SUMS = 16
 _UNROLLED_WORDS = 3
+_SINGLE_VECTORS, _SINGLE_COST = 4, 3
+"""For a pixel by itself: the vectors that keep the units busy, and how many pixels of a tile take as long."""
 _SIGN_BITS = 0x80808080 - (1 << 32)
 """Of the four bytes in an int32."""
 
-_Lines = Callable[[Index], Pointer]
-"""Where the line for a row of the window starts."""
+_Lines = Callable[[Index, Register], Pointer]
+"""Takes a row of the window and an offset in its line, and points there."""
+_Word = Callable[[Sequence[Sequence[Variable]], Callable[[Register], list[Pointer]], Pointer], None]
+"""Adds one word of the window to the sums, given a way to point into its lines, and its weights."""
 
 
 def depthwise(frame: CpuFrame) -> None:
     DepthwiseConvolution(frame, Image.of(frame.node, frame.inputs[0])).write()
+
+
+def _evenly(total: int, most: int) -> int:
+    """The smallest piece that covers the total in as few pieces as `most` would."""
+    return ceil_divide(total, ceil_divide(total, most))
 
 
 class DepthwiseConvolution:
@@ -51,18 +66,22 @@ class DepthwiseConvolution:
         self.words, self.lanes = len(words), min(self.width, self.channels)
         self.weights = frame.constant(np.ascontiguousarray(words, self.dot.weights.dtype))
         self.bias = frame.constant(bias.astype(self.dot.sums.dtype))
+        pixels = image.pixels
+        self.is_open = is_open(pixels.extent, pixels.stride, pixels.before, pixels.after)
         self._choose_tile()
-        frame.cycles = (
-            self.epilogue.rows * ceil_divide(self.channels, isa.lanes) * (words[..., 0, 0].size * 0.7 + 3)
-        )
+        self.blank = self._blank() if image.lines.pads or self.is_open else None
+        vectors = hint(self.epilogue.rows) * ceil_divide(self.channels, isa.lanes)
+        frame.cycles = vectors * (words[..., 0, 0].size * 0.7 + 3)
 
     def _choose_tile(self) -> None:
         """Several vectors where that fills the narrowing to bytes, or a line is too short to keep the units busy."""
         isa, pixels, whole = self.frame.isa, self.image.pixels, self.channels // self.lanes
+        outputs = hint(pixels.outputs)
 
         def cost(tile: tuple[int, int]) -> float:
             vectors, count = tile
-            tiles = ceil_divide(pixels.outputs, count) * ceil_divide(self.channels, vectors * self.lanes)
+            along = outputs / count + 0.5 if self.is_open else ceil_divide(outputs, count)
+            tiles = along * ceil_divide(self.channels, vectors * self.lanes)
             loads = min(pixels.reach(count), count * pixels.taps) * (0.3 if self.dot is FLOAT else 0.8)
             step = max(
                 (count * pixels.taps * self.dot.cycles + loads + 0.3 * pixels.taps) * vectors,
@@ -72,33 +91,39 @@ class DepthwiseConvolution:
 
         free = min(_MOST_SUMS, isa.registers - 2) // self.dot.vectors
 
-        def evenly(most: int) -> int:
-            """The fewest pixels for a tile that cover the line in as few tiles as `most` would."""
-            return ceil_divide(pixels.outputs, ceil_divide(pixels.outputs, most))
-
-        tiles = [
-            (vectors, evenly(free // vectors)) for vectors in (1, 2, 4, 8) if vectors <= min(whole, free)
-        ]
+        counts = {vectors: free // vectors for vectors in (1, 2, 4, 8) if vectors <= min(whole, free)}
+        tiles = (
+            counts.items() if self.is_open else ((x, _evenly(outputs, most)) for x, most in counts.items())
+        )
         self.vectors, self.count = min(tiles, key=cost)
+
+    def _blank(self) -> Pointer:
+        """Padding for a whole line, or with an open width, for what one tile reads."""
+        frame, image, pixels = self.frame, self.image, self.image.pixels
+        reach = ((pixels.reach(self.count) if self.is_open else pixels.extent) - 1) * pixels.stride
+        size = maximum(reach, -reach) + self.channels
+        if not is_open(size):
+            return frame.constant(np.full(size, image.zero_point, image.element.dtype)) + max(-reach, 0)
+        blank = frame.scratch(image.element, size)
+
+        def fill(index: Register, lanes: int) -> None:
+            blank.store(index, self.k.literal(image.zero_point, image.element, lanes))
+
+        for_each_vector(frame, size, frame.lanes(image.element), fill)
+        return blank + maximum(-reach, 0)
 
     def write(self) -> None:
         extents = self.image.count, self.image.lines.outputs
         with self.frame.tasks(extents[0] * extents[1]) as task:
-            number, line = unravel(task, extents)
-            self.write_line(line, number)
+            self.write_line(*unravel(task, extents))
 
-    def write_line(self, line: Register, number: Index = 0) -> None:
-        frame, k, image, lines, pixels = self.frame, self.k, self.image, self.image.lines, self.image.pixels
-        blank = None
-        if lines.pads:
-            reach = (pixels.extent - 1) * pixels.stride
-            constant = np.full(abs(reach) + self.channels, image.zero_point, image.element.dtype)
-            blank = frame.constant(constant) + max(-reach, 0)
+    def write_line(self, number: Register, line: Register) -> None:
+        k, lines, blank = self.k, self.image.lines, self.blank
 
-        def source(tap: Index) -> Pointer:
+        def start(tap: Index, offset: Index = 0) -> Pointer:
             row = line * lines.step - lines.before + k.index(tap).minimum(lines.taps - 1) * lines.dilation
-            start = image.line(frame, k.index(number), row)
-            return start.unless((row < 0) | (row >= lines.extent), blank) if blank else start
+            inside = self.image.line(self.frame, number, row) + offset
+            return inside.unless((row < 0) | (row >= lines.extent), blank) if blank and lines.pads else inside
 
         self._present: tuple[Index, Index] = 0, self.words
         """The words that count. Floats need none that are all padding."""
@@ -108,15 +133,18 @@ class DepthwiseConvolution:
                 (edge - top + lines.dilation - 1).maximum(0) // lines.dilation for edge in (0, lines.extent)
             )
             self._present = first, stop.minimum(lines.taps)
-        if self.words > _UNROLLED_WORDS:
-            self._line(source, line + number * lines.outputs)
+        output = line + number * lines.outputs
+        if self.is_open:
+            self._open_line(start, output)
+        elif self.words > _UNROLLED_WORDS:
+            self._line(lambda tap, offset: start(tap) + offset, output)
         else:
-            starts = list(map(source, range(lines.taps)))
-            self._line(lambda tap: starts[k.index(tap).known], line + number * lines.outputs)
+            starts = list(map(start, range(lines.taps)))
+            self._line(lambda tap, offset: starts[k.index(tap).known] + offset, output)
 
     def _line(self, source: _Lines, line: Register) -> None:
         """One line of output. Tiles that meet the padding in the same way share their code."""
-        k, pixels, unit = self.k, self.image.pixels, self.lanes * self.vectors
+        k, pixels = self.k, self.image.pixels
 
         @cache
         def columns(count: int, first: int, stop: int) -> frozenset[int]:
@@ -132,46 +160,115 @@ class DepthwiseConvolution:
 
         for (count, present), alike in groupby(range(0, pixels.outputs, self.count), form):
             starts = list(alike)
-            with (
-                k.loop(starts[-1] + 1, starts[0], self.count) as pixel,
-                k.loop(self.channels, step=unit) as channel,
-            ):
-                channel = channel.minimum(self.channels - unit) if self.channels % unit else channel
-                offset = (pixel * pixels.step - pixels.before) * pixels.stride + channel
-                totals = self._tile(source, offset, channel, count, present)
-                with self.frame.finishing():
-                    for i, total in enumerate(totals):
-                        self.epilogue.store(line * pixels.outputs + pixel + i, channel, total)
+            with k.loop(starts[-1] + 1, starts[0], self.count) as pixel:
+                self._tiles(source, line, pixel, count, present)
 
-    def _tile(
-        self, source: _Lines, offset: Register, channel: Register, count: int, present: frozenset[int]
-    ) -> list[Register]:
-        depth, taps, width = self.dot.depth, self.image.lines.taps, self.width
-        firsts = [channel + v * self.lanes for v in range(self.vectors)]
-        biases = [self.bias.load(first, self.lanes).widened(width) for first in firsts]
-        sums = [[Variable(bias) for _ in range(count)] for bias in biases]
+    def _open_line(self, source: _Lines, line: Register) -> None:
+        k, pixels, count = self.k, self.image.pixels, self.count
+        before, outputs = k.index(pixels.before), k.index(pixels.outputs)
+        first = (before + (pixels.step - 1)) // pixels.step
+        stop = (before + pixels.extent + (pixels.step - pixels.reach(1))).maximum(0) // pixels.step
+        inside = (stop - first).maximum(0)
+        overlaps = (inside >= count) & (inside % count * _SINGLE_COST > count)
+        tiled = overlaps.select(inside, inside - inside % count)
+        with k.loop(tiled, step=count) as pixel:
+            pixel = first + pixel.minimum(tiled - count)
+            self._tiles(source, line, pixel, count, frozenset(range(pixels.reach(count))))
+        with k.loop(outputs - tiled) as number:
+            self._single(source, line, (number < first).select(number, number + tiled))
 
-        def add_word(word: Index, lines: int) -> None:
-            starts = [source(word * depth + line) + offset for line in range(lines)]
-            weights = self.weights + word * (self.image.pixels.taps * self.channels * depth)
-            for v, first in enumerate(firsts):
-                self._add(
-                    sums[v], [start + v * self.lanes for start in starts], weights + first * depth, present
+    def _tiles(
+        self, source: _Lines, line: Register, pixel: Register, count: int, present: frozenset[int]
+    ) -> None:
+        """Those pixels, of whose window only the `present` columns lie in the image."""
+        pixels = self.image.pixels
+        left = (pixel * pixels.step - pixels.before) * pixels.stride
+
+        def add(
+            sums: Sequence[Sequence[Variable]], lines: Callable[[Register], list[Pointer]], weights: Pointer
+        ) -> None:
+            self._add(sums, lines(left), weights, pixels, present)
+
+        self._across_channels(
+            source, line * pixels.outputs + pixel, count, self.vectors, add, _UNROLLED_WORDS
+        )
+
+    def _single(self, source: _Lines, line: Register, pixel: Register) -> None:
+        """One pixel, wherever it lies."""
+        pixels, blank = self.image.pixels, self.blank
+        assert blank
+
+        def add(
+            sums: Sequence[Sequence[Variable]], lines: Callable[[Register], list[Pointer]], weights: Pointer
+        ) -> None:
+            with self.k.loop(pixels.taps) as tap:
+                column = pixel * pixels.step - pixels.before + tap * pixels.dilation
+                outside = (column < 0) | (column >= pixels.extent)
+                starts = [start.unless(outside, blank) for start in lines(column * pixels.stride)]
+                own = weights + tap * (self.channels * self.dot.depth)
+                self._add(sums, starts, own, replace(pixels, taps=1), frozenset({0}))
+
+        whole = self.channels // self.lanes
+        vectors = _evenly(ceil_divide(self.channels, self.lanes), min(whole, _SINGLE_VECTORS))
+        self._across_channels(source, line * pixels.outputs + pixel, 1, vectors, add, 1)
+
+    def _across_channels(
+        self, source: _Lines, row: Register, count: int, vectors: int, add: _Word, unrolled: int
+    ) -> None:
+        """Sums and stores `count` pixels from that row of the output on, so many vectors of channels at a time."""
+        k, depth, taps, unit = self.k, self.dot.depth, self.image.lines.taps, self.lanes * vectors
+        with k.loop(self.channels, step=unit) as channel:
+            channel = channel.minimum(self.channels - unit) if self.channels % unit else channel
+            biases = [
+                self.bias.load(channel + v * self.lanes, self.lanes).widened(self.width)
+                for v in range(vectors)
+            ]
+            sums = [[Variable(bias) for _ in range(count)] for bias in biases]
+
+            def lines(first: Index, number: int, offset: Register) -> list[Pointer]:
+                return [source(first + line, offset + channel) for line in range(number)]
+
+            def add_word(word: Index, number: int) -> None:
+                weights = (
+                    self.weights + word * (self.image.pixels.taps * self.channels * depth) + channel * depth
                 )
+                add(sums, partial(lines, word * depth, number), weights)
 
-        if self.words > _UNROLLED_WORDS:
-            with self.k.loop(self._present[1], self._present[0]) as word:
-                add_word(word, depth)
-        else:
-            for number in range(self.words):
-                add_word(number, min(depth, taps - number * depth))
-        return [join([column[i].value.part(0, self.lanes) for column in sums]) for i in range(count)]
+            if self.words > unrolled:
+                with k.loop(self._present[1], self._present[0]) as word:
+                    add_word(word, depth)
+            else:
+                for number in range(self.words):
+                    add_word(number, min(depth, taps - number * depth))
+            totals = [join([column[i].value.part(0, self.lanes) for column in sums]) for i in range(count)]
+            with self.frame.finishing():
+                for i, total in enumerate(totals):
+                    self.epilogue.store(row + i, channel, total)
 
     def _add(
-        self, sums: Sequence[Variable], starts: Sequence[Pointer], weights: Pointer, present: frozenset[int]
+        self,
+        sums: Sequence[Sequence[Variable]],
+        starts: Sequence[Pointer],
+        weights: Pointer,
+        pixels: Span,
+        present: frozenset[int],
     ) -> None:
-        """One word of every column, to the sums of one vector of channels."""
-        pixels, dot, isa = self.image.pixels, self.dot, self.frame.isa
+        """One word of every column, to the sums of each vector of channels."""
+        for v, own in enumerate(sums):
+            first = v * self.lanes
+            self._add_vector(
+                own, [start + first for start in starts], weights + first * self.dot.depth, pixels, present
+            )
+
+    def _add_vector(
+        self,
+        sums: Sequence[Variable],
+        starts: Sequence[Pointer],
+        weights: Pointer,
+        pixels: Span,
+        present: frozenset[int],
+    ) -> None:
+        dot, isa = self.dot, self.frame.isa
         held: dict[int, Register] = {}
         users: dict[int, list[tuple[int, int]]] = {}
         for i in range(len(sums)):

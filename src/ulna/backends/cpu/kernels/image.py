@@ -24,13 +24,14 @@ class Image(ImageBatch):
 
     @classmethod
     def by_lines(cls, node: Node, view: View | None = None) -> "Image":
-        """For an input of [1, lines, pixels, channels], whatever the window."""
+        """For an input of [batch, lines, pixels, channels], whatever the window."""
         primitive, x = node.layer, node.inputs[0]
         assert isinstance(primitive, Convolve)
         strides = view.strides if view else (0,) * x.rank
         spans = spans_of(primitive.window, x.shape, strides) or map(Span, x.shape[1:3], strides[1:3])
         lines, pixels = spans
-        return cls([], lines, pixels, Type.of(x.dtype), primitive.zero_point, line_by_line=True)
+        batches = [(x.shape[0], strides[0])]
+        return cls(batches, lines, pixels, Type.of(x.dtype), primitive.zero_point, line_by_line=True)
 
     @classmethod
     def of(cls, node: Node, view: View) -> "Image":
@@ -45,7 +46,7 @@ class Image(ImageBatch):
         return cls(batches, lines, pixels, Type.of(node.inputs[0].dtype), primitive.zero_point)
 
     def line(self, frame: CpuFrame, image: Register, line: Register) -> Pointer:
-        return frame.image(line) + self.origin(image) + line * self.lines.stride
+        return frame.image(image * self.lines.extent + line) + self.origin(image) + line * self.lines.stride
 
 
 def for_each_vector(frame: CpuFrame, count: Index, lanes: int, body: Callable[[Register, int], None]) -> None:

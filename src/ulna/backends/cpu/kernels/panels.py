@@ -9,10 +9,12 @@ import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet
+from ulna.backends.cpu.kernels.narrowing import BFLOAT16, load_bfloat16, narrowed, pack_bfloat16
 from ulna.backends.cpu.kernels.splitting import Split, chain_starts, split
-from ulna.backends.cpu.kernels.tiles import Finish, Heights, Tiler, Walk, is_fixed
+from ulna.backends.cpu.kernels.tiles import MANY, Finish, Heights, Tiler, Walk, is_fixed
 from ulna.core import Array, ceil_divide
-from ulna.core.sizes import hint, is_open
+from ulna.core.sizes import Assumptions, hint, is_open
+from ulna.core.sizes.size import judge
 from ulna.loops import INDEX, Index, Pointer, Register, Variable
 
 # With no more rows than this, reading the weights takes longer than multiplying by them.
@@ -71,20 +73,21 @@ def integer_dot(isa: InstructionSet, weights: Array, rows: int) -> tuple[Dot, fl
     return min(((dot, cycles(dot)) for dot in candidates), key=lambda choice: choice[1])
 
 
-def _narrowest(weights: Array, multiplied: np.dtype[np.generic], isa: InstructionSet) -> np.dtype[np.generic]:
-    """The smallest type that holds them exactly. Those of hybrid and float16 models fit in less than float32."""
-    narrower = [np.int8, np.float16] if multiplied == np.float32 and isa.converts_halves else [np.int8]
-    with np.errstate(all="ignore"):
-        for dtype in narrower:
-            if all(np.array_equal(part.astype(dtype), part) for part in (weights[:, :1], weights)):
-                return np.dtype(dtype)
-    return multiplied
+def packed_rows(frame: CpuFrame, rows: int) -> int:
+    """The rows to pack weights for. In a model with open axes large ones suit any number, so variants share them."""
+    return MANY if _serves_any_rows(frame) else rows
 
 
-def _takes_tokens(frame: CpuFrame) -> bool:
-    """Whether it is a large fully connected layer that is not over an image, so that a run may give it one row."""
+def _serves_any_rows(frame: CpuFrame) -> bool:
+    """Whether it is a large fully connected layer, not over an image, to which runs may give one row or many."""
     x, weights = frame.node.inputs[:2]
-    return x.rank <= 3 and weights.rank == 2 and 4 * weights.info.size > frame.isa.level2_bytes
+    has_open_axes = isinstance(assumptions := judge.get(None), Assumptions) and assumptions.sizes != ()
+    return (
+        has_open_axes
+        and x.rank <= 3
+        and weights.rank == 2
+        and 4 * weights.info.size > frame.isa.level2_bytes // 4
+    )
 
 
 def best_fold(tiler: Tiler, rows: int, columns: int, runs: int, run: int) -> tuple[Tiler, float]:
@@ -129,20 +132,20 @@ class WeightPanels:
             by_lane = np.zeros((groups, self.vectors * self.lanes), bias.dtype)
             by_lane[:, : columns * fold : fold] = bias
             bias = by_lane.reshape(-1, self.lanes)
-        stored = dot.weights.dtype
+        self._stored = dot.weights.dtype
         if dot.depth == 4:
             parts = split(words.reshape(-1, *words.shape[2:]), dot)
             words = parts.main
             self._leftovers = self._list(parts) if parts.words.size else None
-        elif (_are_few(rows) or (is_open(rows) and _takes_tokens(frame))) and weights.size >= _LEAST_NARROWED:
-            stored = _narrowest(weights, stored, frame.isa)
+        elif _serves_any_rows(frame) or (_are_few(rows) and weights.size >= _LEAST_NARROWED):
+            words, self._stored = narrowed(words, self._stored, frame.isa)
         if dot.saturating:
             assert bias is not None
             starts = chain_starts(words, dot.chain)
             bias = bias - starts.sum(axis=(1, 2, 4), dtype=np.int64)
             self._chains = starts.shape[1] * starts.shape[2]
             self._starts = frame.constant(self._pack(starts, starts.dtype))
-        packed = self._pack(tiler.tile.arrange(words) if tiler.tile else words, stored)
+        packed = self._pack(tiler.tile.arrange(words) if tiler.tile else words, self._stored)
         self._weights, self.group_bytes = frame.constant(packed), packed[0].nbytes
         self._bias = None if bias is None else frame.constant(bias.astype(dot.sums.dtype))
 
@@ -158,7 +161,11 @@ class WeightPanels:
         packed = np.empty((self.groups, self.vectors * size), dtype)
         for first in range(0, self.vectors, step):
             panel = np.moveaxis(words[:, first : first + step], 1, 3)
-            packed[:, first * size : (first + step) * size].reshape(panel.shape)[...] = panel
+            target = packed[:, first * size : (first + step) * size].reshape(panel.shape)
+            if dtype == BFLOAT16:
+                pack_bfloat16(panel[..., 0], target[..., 0])
+            else:
+                target[...] = panel
         return packed
 
     def _list(self, parts: Split) -> tuple[Pointer, list[tuple[Pointer, int]], Pointer]:
@@ -234,6 +241,8 @@ class WeightPanels:
         initial = [partial(self._add_leftovers, rows, first + v, bias[v]) for v in range(vectors)]
 
         def weights(word: Register, vector: int) -> Register:
+            if self._stored == BFLOAT16:
+                return load_bfloat16(panel + word * (vectors * lanes), vector, vectors, lanes)
             return self._load(panel, word * vectors + vector)
 
         def prefetch(word: Register, count: int) -> None:

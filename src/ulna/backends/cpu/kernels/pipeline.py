@@ -1,5 +1,6 @@
 """Joins convolutions whose tensors would not stay in the cache, so that they pass lines instead of images."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from ulna.backends.cpu.kernels.depthwise import DepthwiseConvolution
 from ulna.backends.cpu.kernels.image import Image
 from ulna.backends.cpu.kernels.joined import Joined, MemberFrame, SliceBuffer
 from ulna.backends.cpu.kernels.tiles import MOST_ROUNDS
-from ulna.graph import Graph, Node
+from ulna.core.sizes import hint
+from ulna.graph import Graph, Node, Value
+from ulna.kernels.frame import unravel
 from ulna.kernels.span import Span
 from ulna.loops import Register
 from ulna.primitives import Convolve, Depthwise, Primitive, View, axes_of
@@ -46,13 +49,17 @@ class Pipeline(Joined):
     def most_bands(self) -> int:
         """Each band computes again the lines that it shares with the next."""
         spans = map(self.lines, range(1, len(self.members)))
-        overlap = sum((span.reach(1) - 1) / span.extent for span in spans)
-        height = self.members[-1].output.shape[1]
+        overlap = sum((span.reach(1) - 1) / hint(span.extent) for span in spans)
+        height = hint(self.members[-1].output.shape[1])
         return min(height, 1 + int(_MOST_REPEATED / overlap)) if overlap else height
 
     def accepts(self, position: int, view: View) -> bool:
         first = self.members[0].layer
         return position > 0 or (isinstance(first, Primitive) and first.accepts(0, view))
+
+
+def _line_elements(x: Value) -> int:
+    return math.prod(x.shape[2:])
 
 
 def join_pipelines(graph: Graph, cache_bytes: int, threads: int, by_lines: Callable[[Node], bool]) -> Graph:
@@ -65,16 +72,17 @@ def join_pipelines(graph: Graph, cache_bytes: int, threads: int, by_lines: Calla
             and node.layer.window.rank in (0, 2)
             and node.layer.groups in (1, node.output.shape[-1])
             and node.output.rank == 4
-            and node.output.shape[0] == 1
-            and node.output.shape[2] >= _LEAST_WIDTH
+            and hint(node.output.shape[2]) >= _LEAST_WIDTH
             and by_lines(node)
         )
 
     def links(first: Node, second: Node) -> bool:
         # float16 joins wherever float32 would. Left whole, its images could take more room than float32's lines.
-        x = first.output.info
-        large = (4 * x.size if x.dtype.kind == "f" else x.nbytes) > threads * cache_bytes // 3
-        return second.inputs[:1] == first.outputs and large and can_join(first) and can_join(second)
+        if second.inputs[:1] != first.outputs or first.output.rank != 4:
+            return False
+        x = first.output
+        nbytes = hint(x.shape[1] * _line_elements(x)) * (4 if x.dtype.kind == "f" else x.dtype.itemsize)
+        return nbytes > threads * cache_bytes // 3 and can_join(first) and can_join(second)
 
     def fits(members: Sequence[Node]) -> bool:
         pipeline, inner = Pipeline(tuple(members)), Counter(x for node in members for x in node.inputs)
@@ -82,7 +90,7 @@ def join_pipelines(graph: Graph, cache_bytes: int, threads: int, by_lines: Calla
         for number, node in enumerate(members[:-1]):
             if inner[node.output] != reads[node.output] or (slots := pipeline.slots(number)) is None:
                 return False
-            held += slots * node.output.info.nbytes // node.output.shape[1]
+            held += hint(slots * _line_elements(node.output)) * node.output.dtype.itemsize
         return held <= 0.8 * cache_bytes and threads <= pipeline.most_bands()
 
     nodes, start = [], 0
@@ -100,7 +108,7 @@ def join_pipelines(graph: Graph, cache_bytes: int, threads: int, by_lines: Calla
 
 
 def pipeline(frame: CpuFrame) -> None:
-    """A task is a band of lines. Each member asks the one before for those it needs, and gets them in a ring."""
+    """A task is a band of an image. Each member asks the one before for those it needs, and gets them in a ring."""
     primitive, k = frame.node.layer, frame.k
     assert isinstance(primitive, Pipeline)
     *inner, last = primitive.members
@@ -108,7 +116,7 @@ def pipeline(frame: CpuFrame) -> None:
     def ring(member: int) -> SliceBuffer:
         x, slots = inner[member].output, primitive.slots(member)
         assert slots
-        return SliceBuffer.of(frame, x, x.info.size // x.shape[1], slots, lambda line: line % slots)
+        return SliceBuffer.of(frame, x, _line_elements(x), slots, lambda line: line % slots)
 
     rings = {node.output: ring(member) for member, node in enumerate(inner)}
     members = [MemberFrame(frame, node, rings) for node in primitive.members]
@@ -119,10 +127,12 @@ def pipeline(frame: CpuFrame) -> None:
         for member in members
     ]
     frame.cycles = sum(member.cycles for member in members)
-    height = last.output.shape[1]
+    frame.least_cycles = sum(member.least_cycles for member in members)
+    batch, height = last.output.shape[:2]
     rounds = min(MOST_ROUNDS, primitive.most_bands() // frame.threads) if frame.threads > 1 else 1
     bands = frame.threads * rounds
-    with frame.tasks(bands) as band:
+    with frame.tasks(batch * bands) as task:
+        image, band = unravel(task, (batch, bands))
         firsts = [band * height // bands]
         for kernel in reversed(kernels[1:]):
             firsts.insert(0, (firsts[0] * kernel.image.lines.step - kernel.image.lines.before).maximum(0))
@@ -134,8 +144,8 @@ def pipeline(frame: CpuFrame) -> None:
                 if number:
                     needed = line * lines.step + lines.reach(1) - lines.before
                     write_until(number - 1, needed.minimum(lines.extent))
-                members[number].place = line
-                kernels[number].write_line(line)
+                members[number].place = image * lines.outputs + line
+                kernels[number].write_line(image, line)
             done[number].value = done[number].value.maximum(stop)
 
         write_until(len(inner), (band + 1) * height // bands)
