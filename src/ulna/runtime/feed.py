@@ -74,6 +74,13 @@ def _checked(given: ArrayLike, info: TensorInfo, position: int) -> Array:
     right_type = both_text or array.dtype.newbyteorder("=") == info.dtype
     if right_type and _fits(array.shape, info):
         return np.asarray(array, info.dtype, order="C")
+    if array.dtype.kind in "OUS" and not both_text:
+        held = "Python objects" if array.dtype.kind == "O" else "text"
+        found = f"holds {held}" if array.ndim else f"is of the type {type(given).__name__}"
+        raise InputError(
+            f"input {info.name!r} {found}; the model takes {info}.\n"
+            "Give a NumPy array of numbers: decode a file, or tokenize a text, first."
+        )
     advice = []
     if not _fits(array.shape, info):
         batched = _fits((1, *array.shape), info)

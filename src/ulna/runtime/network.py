@@ -246,3 +246,8 @@ class Network:
 def origin_of(network: Network) -> tuple[Source, Options]:
     """What a network was loaded from, and how. It is for Ulna's own tools, so it is not a member."""
     return network._source, network._options
+
+
+def seconds_compiling(network: Network) -> float:
+    """How long it has spent on compiling variants, or on reading them from the cache. For Ulna's own tools."""
+    return network._main.variants.seconds_compiling

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 def require_kept_layers(options: Options, names: Iterable[str]) -> None:
     """Given the names of all the model's layers."""
     if unknown := set(options.keep_float32).difference(names):
-        raise InputError(f"keep_float32 names {min(unknown)!r}, which is no layer; `ulna explain` lists them")
+        raise InputError(
+            f"keep_float32 names {min(unknown)!r}, which is no layer; `ulna explain --all` lists them"
+        )
 
 
 def at_precision(graph: Graph, options: Options) -> Graph:

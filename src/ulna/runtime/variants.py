@@ -41,6 +41,8 @@ class Variants:
         """With the key of each one's stage, and the most recently used last."""
         self._pauses = 0
         """The most that one run has made. Their variants do not count, or a run could evict its own."""
+        self.seconds_compiling = 0.0
+        """With the time that it has taken to read variants from the cache."""
         self._draft: Trace | None = None
         """The plan that loading made. The first run compiles it, if it suits that run's sizes."""
         with delaying_forks():
@@ -141,6 +143,7 @@ class Variants:
         return None
 
     def _obtain(self, stage: Stage, sizes: Sequence[int], layers_before: int) -> Variant:
+        began = time.perf_counter()
         with delaying_forks(), ExitStack() as stack:
             stack.callback(self.source.release)
             variant, start = self._shelves.variant(stage.key, sizes), None
@@ -149,6 +152,7 @@ class Variants:
                 start = time.perf_counter()
                 variant = self.fallback.compile(partial(self._compile, stage, sizes, layers_before))
                 self._shelves.keep(stage.key, variant)
+        self.seconds_compiling += time.perf_counter() - began
         if start:
             self._log(stage, sizes, variant, time.perf_counter() - start)
         self._held[variant] = stage.key
