@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ulna.backends.flow import Instruction
 from ulna.core import Array, Refusal
 from ulna.graph import Graph, Node
 from ulna.options import Options
@@ -19,6 +20,8 @@ class Recipe:
 
     kernel: str
     make: Any = None
+    share_of_operations: float = 1
+    """Of those that define the layer, the share that the kernel does. Winograd's saves some."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Part:
     """How many tensors lie within another, where they would otherwise have been copied."""
     interpreted: bool = False
     """See `Backend.interprets`."""
+    flow: tuple[Instruction, ...] | None = None
+    """If it holds If or While, what runs, in place of each workload in turn. See `Backend.takes_flow`."""
 
 
 class Executable(ABC):
@@ -66,6 +71,10 @@ class Executable(ABC):
         self.run(*arrays)
         return None
 
+    def profiled_workloads(self) -> Sequence[int] | None:
+        """The number of the workload behind each of the latest profile's times, for a part that has a `flow`."""
+        return None
+
     def clone(self, backends: Sequence["Backend"]) -> "Executable":
         """One that can run at the same time as this, on another network's instances of the backends."""
         return self
@@ -84,6 +93,8 @@ class Backend(ABC):
 
     takes_open_sizes: ClassVar[bool] = False
     """Whether shapes may hold a `Size`. If not, it only ever sees integers, and compiles for each shape."""
+    takes_flow: ClassVar[bool] = False
+    """Whether it runs If and While itself, in a plan that is all its own. It then gets that plan as one part."""
 
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options

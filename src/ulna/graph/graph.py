@@ -167,10 +167,11 @@ class Graph:
         quantization: Quantization | None = None,
         open_axes: Sequence[int] = (),
         axis_names: Sequence[str | None] = (),
+        any_rank: bool = False,
     ) -> Value:
         require(name not in self.inputs, f"there are two inputs named {name!r}")
         try:
-            info = TensorInfo(map(as_size, shape), dtype, quantization, name, open_axes, axis_names)
+            info = TensorInfo(map(as_size, shape), dtype, quantization, name, open_axes, axis_names, any_rank)
         except (TypeError, AttributeError) as error:
             raise ModelError(
                 f"input {name!r} is not understood ({error}); it takes a shape of whole numbers, and open_axes "
@@ -306,7 +307,7 @@ class Graph:
         """With each layer added again, as it is."""
         graph, new = Graph(), {}
         for name, x in self.inputs.items():
-            axes = () if name in shapes else (x.info.open_axes, x.info.axis_names)
+            axes = () if name in shapes else (x.info.open_axes, x.info.axis_names, x.info.any_rank)
             new[x] = graph.input(name, shapes.get(name, x.shape), x.dtype, x.info.quantization, *axes)
         for node in self.nodes:
             inputs = (new.get(x, x) for x in node.inputs)

@@ -56,6 +56,9 @@ class Trips:
     def take(self, work: int) -> None:
         self.count += 1
         self.work += work
+        self.check()
+
+    def check(self) -> None:
         limits.check("loop_trips", self.count, "the number of a loop's trips")
         limits.check("work", self.work, "a loop's work in multiply-adds")
 

@@ -66,7 +66,7 @@ def declare_inputs(graph: Graph, declared: Sequence[TensorInfo], shapes: Shapes)
     return [
         graph.input(x.name, shapes[x.name], x.dtype, x.quantization)
         if x.name in shapes
-        else graph.input(x.name, x.shape, x.dtype, x.quantization, x.open_axes, x.axis_names)
+        else graph.input(x.name, x.shape, x.dtype, x.quantization, x.open_axes, x.axis_names, x.any_rank)
         for x in declared
     ]
 

@@ -6,6 +6,7 @@ Concat or a Splitter lie within their parent wherever their types match and thei
 """
 
 from ulna.optimizer.placement import Verdict, verdicts
-from ulna.optimizer.plan import Control, Plan, Step, make_plan
+from ulna.optimizer.plan import make_plan
+from ulna.optimizer.steps import Control, Plan, Step
 
 __all__ = ["Control", "Plan", "Step", "Verdict", "make_plan", "verdicts"]

@@ -8,7 +8,7 @@ from ulna.core import limits
 from ulna.core.sizes import maximum
 from ulna.graph import Graph, Node, Value
 from ulna.graph.work import work_of
-from ulna.optimizer.plan import Plan, Step
+from ulna.optimizer.steps import Plan, Step
 from ulna.primitives import Compute, Scan
 
 _CALL = 1 << 20
@@ -17,13 +17,13 @@ _CALL = 1 << 20
 
 def check_footprint(plan: Plan) -> None:
     ports = _bytes([*plan.graph.inputs.values(), *plan.graph.outputs.values()])
-    arenas = sum(part.arena_bytes for part in plan.parts)
+    held = (
+        plan.joined.arena_bytes if plan.joined else sum(part.arena_bytes for part in plan.parts) + _peak(plan)
+    )
     # A constant that repeats one value costs nothing in the file, or until a backend lays it out.
     read = {x for part in plan.parts for node in part.graph.nodes for x in node.inputs}
     repeated = _bytes(x for x in read if x.is_repeated)
-    limits.check(
-        "arena_bytes", ports + arenas + repeated + _peak(plan), "the model's working memory in bytes"
-    )
+    limits.check("arena_bytes", ports + held + repeated, "the model's working memory in bytes")
     limits.check("work", work(plan), "the model's work in multiply-adds")
 
 

@@ -1,7 +1,7 @@
 """Gives tensors their places in an arena, by lifetime."""
 
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import accumulate
 
@@ -13,12 +13,12 @@ from ulna.primitives import Buffer
 
 def plan_arena(workloads: Sequence[Workload], alignment: int) -> int:
     """Sets each arena buffer's place, and gives the arena's size. A workload's buffers never overlap."""
-    touched = [
-        dict.fromkeys(
-            view.buffer for view in workload.inputs + workload.outputs if view.buffer.kind == "arena"
-        )
-        for workload in workloads
-    ]
+    return place_buffers(([view.buffer for view in x.inputs + x.outputs] for x in workloads), alignment)
+
+
+def place_buffers(uses: Iterable[Iterable[Buffer]], alignment: int) -> int:
+    """Likewise, given the buffers of each step in turn. A buffer lives from its first step to its last."""
+    touched = [dict.fromkeys(buffer for buffer in step if buffer.kind == "arena") for step in uses]
     last_use = {buffer: step for step, buffers in enumerate(touched) for buffer in buffers}
     fixed, slots, placed = _Gaps(alignment), _Slots(alignment), set()
     for step, buffers in enumerate(touched):

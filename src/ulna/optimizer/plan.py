@@ -1,7 +1,7 @@
 """From a graph to the steps that run it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import groupby
 
 from ulna.backends.base import Backend, Part, Recipe, Workload
@@ -10,38 +10,13 @@ from ulna.core.errors import BeyondDevice
 from ulna.core.placement import Placement
 from ulna.graph import Graph, Node, Value, every_node, excerpt
 from ulna.graph.ports import ports_of
+from ulna.layers import Debug
+from ulna.optimizer.joining import join
 from ulna.optimizer.memory import plan_arena
 from ulna.optimizer.placement import is_control, lower, place
+from ulna.optimizer.steps import Control, Plan, Step
 from ulna.optimizer.views import lay_out
 from ulna.store import events
-
-
-@dataclass(frozen=True)
-class Control:
-    """An If, a While or a Debug, with a plan for each of its graphs. `graph` holds just that node."""
-
-    graph: Graph
-    plans: tuple["Plan", ...]
-
-
-Step = Part | Control
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Tensors pass from step to step in the host's memory, which a device copies or imports."""
-
-    graph: Graph
-    steps: tuple[Step, ...]
-    placement: tuple[Placement, ...]
-
-    @property
-    def parts(self) -> list[Part]:
-        """With those inside control flow."""
-        parts = []
-        for step in self.steps:
-            parts += [step] if isinstance(step, Part) else [x for plan in step.plans for x in plan.parts]
-        return parts
 
 
 def make_plan(graph: Graph, backends: Sequence[Backend]) -> Plan:
@@ -53,7 +28,21 @@ def make_plan(graph: Graph, backends: Sequence[Backend]) -> Plan:
     if refused := [(row, refusals) for row, refusals in answers.values() if not row.backend]:
         raise _cannot_run(refused)
     rows = {node: row for node, (row, _) in answers.items()}
-    return _plan(graph, rows, {backend.name: backend for backend in backends})
+    return _with_joined(_plan(graph, rows, {backend.name: backend for backend in backends}), backends[0])
+
+
+def _with_joined(plan: Plan, backend: Backend) -> Plan:
+    if not (backend.takes_flow and backend.alignment) or isinstance(plan.only_step, Part):
+        return plan
+    nodes = list(every_node(plan.graph))
+    graphs = [plan.graph, *(inner for node in nodes for inner in node.layer.subgraphs)]
+    if (
+        any(row.backend != backend.name for row in plan.placement)
+        or any(isinstance(node.layer, Debug) for node in nodes)
+        or any(x.dtype.kind not in "biuf" for graph in graphs for side in ports_of(graph) for x in side)
+    ):
+        return plan
+    return replace(plan, joined=join(plan, backend.name, backend.alignment))
 
 
 def _cannot_run(refused: Sequence[tuple[Placement, list[Refusal]]]) -> Error:

@@ -1,4 +1,7 @@
-"""Runs a plan's steps in order, with the tensors between them in the host's memory, or on the caller's device."""
+"""Runs the steps of a plan that no one backend runs whole.
+
+The tensors between them are in the host's memory, or on the caller's device.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +12,7 @@ import numpy as np
 
 from ulna.backends.base import Backend, Executable, Part
 from ulna.core import Array, Shape
-from ulna.core.sizes import hint, value_of
+from ulna.core.sizes import value_of
 from ulna.graph import Node
 from ulna.graph.ports import Ports, ports_of
 from ulna.graph.work import counted_trips
@@ -21,10 +24,10 @@ from ulna.runtime.arrays import copy, empty, on_host, queue_among
 
 def prepare(plan: Plan, prepare_part: Callable[[Part], Executable]) -> Executable:
     """An executable over the plan's inputs and outputs."""
-    steps = [(step.graph, _prepare_step(step, prepare_part)) for step in plan.steps]
-    if len(steps) == 1 and ports_of(steps[0][0]) == ports_of(plan.graph):
-        return steps[0][1]
-    return _Sequence(ports_of(plan.graph), [(ports_of(graph), executable) for graph, executable in steps])
+    if step := plan.joined or plan.only_step:
+        return _prepare_step(step, prepare_part)
+    steps = [(ports_of(step.graph), _prepare_step(step, prepare_part)) for step in plan.steps]
+    return _Sequence(ports_of(plan.graph), steps)
 
 
 def _prepare_step(step: Step, prepare_part: Callable[[Part], Executable]) -> Executable:
@@ -37,7 +40,7 @@ def _prepare_step(step: Step, prepare_part: Callable[[Part], Executable]) -> Exe
     if isinstance(node.layer, If):
         return _Branch(first, second)
     (flag,) = step.plans[0].graph.outputs.values()
-    return _Loop(first, second, len(node.inputs), flag.shape, hint(sum(map(work, step.plans))))
+    return _Loop(first, second, len(node.inputs), flag.shape, sum(map(work, step.plans)))
 
 
 class _Sequence(Executable):
@@ -136,18 +139,23 @@ class _Loop(_Pair):
     operands: int
     flag_shape: Shape
     trip_work: int
+    sizes: Sequence[int] = ()
+
+    def resize(self, sizes: Sequence[int]) -> None:
+        self.sizes = sizes
+        super().resize(sizes)
 
     def run(self, *arrays: Array) -> None:
         operands, outputs = list(arrays[: self.operands]), arrays[self.operands :]
         queue = queue_among(arrays)
         buffers = [list(outputs), [empty(queue, x.shape, x.dtype) for x in outputs]]
-        again = np.empty(self.flag_shape, np.bool_)
+        again, each = np.empty(self.flag_shape, np.bool_), value_of(self.trip_work, self.sizes)
         with counted_trips() as trips:
             for trip in count():
                 self.first.run(*operands, again)
                 if not again.item():
                     break
-                trips.take(self.trip_work)
+                trips.take(each)
                 self.second.run(*operands, *buffers[trip % 2])
                 operands[: len(outputs)] = buffers[trip % 2]
         for output, result in zip(outputs, operands, strict=False):

@@ -81,6 +81,8 @@ class Profile(Sequence[Event]):
     """The layers that the ids stand for."""
     parts: tuple[tuple[Part, Workload | None], ...] = field(default=(), repr=False, compare=False)
     """For each of `workloads`, what the optimizer planned for it."""
+    sizes: tuple[Sequence[int], ...] = field(default=(), repr=False, compare=False)
+    """For each of `workloads`, the values of the open sizes that its entry in `parts` may hold."""
 
     @property
     def events(self) -> tuple[Event, ...]:
@@ -127,12 +129,10 @@ class TimedVariants(Variants):
                 break
         setup = (event.at(x.sizes) for x in path for event in self._setup[x.variant.executable])
         executed = tuple(event.at(run.sizes) for run in self._runs for event in run.events())
-        parts = tuple(
-            (run.part, x)
-            for run in self._runs
-            for x in ((None,) if run.stamps is None else run.part.workloads)
-        )
-        return Profile(executed, tuple(setup), seconds, sum((x.variant.placement for x in path), ()), parts)
+        parts = tuple((run.part, x) for run in self._runs for x in run.workloads())
+        sizes = tuple(run.sizes for run in self._runs for _ in run.workloads())
+        placement = sum((x.variant.placement for x in path), ())
+        return Profile(executed, tuple(setup), seconds, placement, parts, sizes)
 
     def _compile(
         self, stage: Stage, sizes: Sequence[int], layers_before: int, backends: Sequence[Backend]
@@ -183,9 +183,9 @@ class _Timed(Executable):
     def run(self, *arrays: Array) -> None:
         start = time.perf_counter_ns()
         stamps = self.inner.profile(*arrays)
-        self.log.append(
-            _Run(self.part, self.each, self.whole, start, time.perf_counter_ns(), stamps, self.sizes)
-        )
+        end, order = time.perf_counter_ns(), self.inner.profiled_workloads()
+        order = range(len(self.each)) if order is None else order
+        self.log.append(_Run(self.part, self.each, self.whole, start, end, stamps, order, self.sizes))
 
     def close(self) -> None:
         self.inner.close()
@@ -201,14 +201,19 @@ class _Run:
     start: int
     end: int
     stamps: Sequence[tuple[int, int]] | None
+    order: Sequence[int]
+    """The number of the workload that each stamp is of."""
     sizes: Sequence[int]
+
+    def workloads(self) -> Sequence[Workload | None]:
+        return [None] if self.stamps is None else [self.part.workloads[number] for number in self.order]
 
     def events(self) -> Iterator[Event]:
         if self.stamps is None:
             yield self.whole.during("execute", self.start, self.end)
             return
-        for event, (start, end) in zip(self.each, self.stamps, strict=True):
-            shift = self.start - self.stamps[0][0]
+        for number, (start, end) in zip(self.order, self.stamps, strict=True):
+            event, shift = self.each[number], self.start - self.stamps[0][0]
             yield replace(event.during("execute", start + shift, end + shift), device_time=(start, end))
 
 

@@ -107,7 +107,8 @@ def test_branches_and_loops_run_and_an_endless_loop_is_cut_short(tmp_path):
     runs = results(
         branching_loop(), tmp_path, [{"x": floats(x), "doubles": np.array(flag)} for x, flag in fed]
     )
-    assert runs == [(OK, [384]), (OK, [201]), (ENDLESS_LOOP, [0]), (OK, [1000])]
+    assert runs.pop(2)[0] == ENDLESS_LOOP
+    assert runs == [(OK, [384]), (OK, [201]), (OK, [1000])]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86-64 code")
@@ -183,7 +184,7 @@ def test_a_bad_request_leaves_no_file(command, tmp_path, flags, message):
 def test_a_model_that_needs_python_leaves_no_file(tmp_path):
     printing = models.doubling(2)
     printing.output(printing.add(layers.Debug(), printing.outputs["y"], name="peek"), "seen")
-    text = "(float[4] x) => (float[1, n] y) { at = NonZero(x) y = Gather(x, at) }"
+    text = "(int64[1] x) => (float[n] y) { y = ConstantOfShape(x) }"
     for model, message in (
         (models.with_determinant(), r"'determinant' \(Determinant\)(.|\n)*cpu backend"),
         (printing, r"'peek' \(Debug\)"),

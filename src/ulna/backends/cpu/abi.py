@@ -19,7 +19,7 @@ class _Fields(IntEnum):
 
 
 class Base(_Fields):
-    """The first bases. The constants follow, and then the inputs and the outputs."""
+    """The first bases. The inputs and the outputs follow, and then the constants."""
 
     ARENA = auto()
     FAULTS = auto()
@@ -28,24 +28,69 @@ class Base(_Fields):
 class Context(_Fields):
     STEPS = auto()
     STEP_COUNT = auto()
+    KERNELS = auto()
+    """Their addresses."""
     BASES = auto()
-    ARRAYS = auto()
-    """Where in the bases the inputs start."""
+    FAULT_COUNT = auto()
+    POSITION = auto()
+    """The step to start at."""
+    TRIPS = auto()
+    WORK = auto()
+    """This and the trips are those of the outermost loop, with the loops within it."""
+    MOST_TRIPS = auto()
+    MOST_WORK = auto()
+    TURN = auto()
+    """The work of all the trips since the caller set this to 0. See `TURN_WORK`."""
+    OUTCOME = auto()
     SCRATCH = auto()
     SCRATCH_BYTES = auto()
+    THREADS = auto()
     MAILBOXES = auto()
     TIMES = auto()
-    """Where to note the clock before and after each step, or 0."""
+    """Where to note the next step's number and the clock at its end, or 0."""
+    TIMES_END = auto()
     FUNCTIONS = auto()
 
 
-class KernelCallField(_Fields):
-    KERNEL = auto()
+class StepField(_Fields):
+    ACTION = auto()
     TABLE = auto()
+    """In bytes, from the first step."""
+    KERNEL = auto()
     TASKS = auto()
     THREADS = auto()
     PIECES = auto()
     """Into how many each thread's share of the tasks is cut."""
+
+
+class Action(_Fields):
+    """What a step does, and what its table holds. See `ulna.backends.flow`."""
+
+    CALL = auto()
+    COPY = auto()
+    """A base and an offset for the target, the same for the source, and a number of bytes."""
+    JUMP = auto()
+    """A step's number."""
+    JUMP_UNLESS = auto()
+    """A step's number, and a base and an offset for the flag."""
+    START_COUNTING = auto()
+    TRIP = auto()
+    """Its work."""
+
+
+class Outcome(_Fields):
+    DONE = auto()
+    PAUSED = auto()
+    """The caller can go on from `Context.POSITION`."""
+    PAST_LIMIT = auto()
+    FAULTED = auto()
+
+
+TURN_WORK = 1 << 33
+"""A loop pauses after this much work, which takes a fraction of a second, so that Python can see to Ctrl-C."""
+LARGEST_COUNT = 1 << 61
+"""Of work, trips or bytes. Two such can be added."""
+TIME_WORDS = 1 + clock.STAMP_WORDS
 
 
 class Mailbox(IntEnum):
@@ -90,6 +135,7 @@ _PYTHON_FUNCTIONS = {
 FUNCTIONS = {name: getattr(ctypes.pythonapi, own) for name, own in _PYTHON_FUNCTIONS.items()} | {
     "yield_core": yielding_function(),
     "clock": clock.READ,
+    "copy": ctypes.memmove,
 }
 """All that the driver calls."""
 FUNCTION_TABLE = (ctypes.c_void_p * len(FUNCTIONS))(

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class Cpu(Backend):
     alignment = 64
     takes_open_sizes = True
+    takes_flow = True
 
     def __init__(self, name: str, options: Options, target: "InstructionSet | None" = None) -> None:
         """With a target, it plans for another processor, and what it plans is for export only."""

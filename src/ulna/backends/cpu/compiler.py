@@ -1,7 +1,7 @@
 """From workloads to a program: writes each distinct kernel once, and has LLVM compile it."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache as memoize
 
@@ -10,7 +10,8 @@ from ulna.backends.cpu import abi, driver
 from ulna.backends.cpu.float16 import conversions
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import InstructionSet
-from ulna.backends.cpu.program import DRIVER, Calls, KernelCall, Program
+from ulna.backends.cpu.program import DRIVER, Calls, ControlStep, KernelCall, Program
+from ulna.backends.flow import Copy, Instruction, Jump, StartCounting, Trip
 from ulna.core import ceil_divide
 from ulna.core.sizes import hint, is_open, maximum, minimum, working_on
 from ulna.kernels.frame import Argument, fault_message, likeness
@@ -57,22 +58,28 @@ class Assembly:
         for workload in self.part.workloads:
             with events.span("configure", workload.node):
                 kernels.append(self._write(workload))
-        tables = [
-            [self._locate(argument, workload) for argument in kernel.arguments]
-            for kernel, workload in zip(kernels, self.part.workloads, strict=True)
-        ]
-        # The arrays' bases come last, and so far they count from the end.
-        bases = len(abi.Base) + len(self.constants) + self.arrays
-        self.steps = [
-            KernelCall(
-                kernel.name,
-                kernel.tasks,
-                kernel.threads,
-                kernel.pieces,
-                [word for base, at in table for word in (base % bases, at)],
-            )
-            for kernel, table in zip(kernels, tables, strict=True)
-        ]
+        flow = range(len(kernels)) if self.part.flow is None else self.part.flow
+        self.calls = Calls.of(
+            [self._step(x, kernels) for x in flow], self.part.arena_bytes, self.scratch_bytes
+        )
+
+    def _step(self, instruction: Instruction, kernels: Sequence[_Written]) -> KernelCall | ControlStep:
+        match instruction:
+            case Copy(source, target):
+                return ControlStep(
+                    abi.Action.COPY, [*self._place(target), *self._place(source), target.nbytes]
+                )
+            case Jump(to, unless):
+                if unless is None:
+                    return ControlStep(abi.Action.JUMP, [to])
+                return ControlStep(abi.Action.JUMP_UNLESS, [to, *self._place(unless)])
+            case StartCounting():
+                return ControlStep(abi.Action.START_COUNTING)
+            case Trip(work):
+                return ControlStep(abi.Action.TRIP, [minimum(work, abi.LARGEST_COUNT)])
+        kernel, workload = kernels[instruction], self.part.workloads[instruction]
+        table = [word for argument in kernel.arguments for word in self._locate(argument, workload)]
+        return KernelCall(kernel.name, kernel.tasks, kernel.threads, kernel.pieces, table)
 
     @property
     def arrays(self) -> int:
@@ -95,7 +102,7 @@ class Assembly:
     def _locate(self, argument: Argument | Constant, workload: Workload) -> tuple[int, int]:
         """A base's number, and an offset from it in bytes."""
         if isinstance(argument, Constant):
-            return len(abi.Base) + self.constants.setdefault(argument, len(self.constants)), 0
+            return self._base_of(argument), 0
         node = workload.node
         if argument.role == "size":
             return abi.Base.ARENA, argument.size
@@ -103,15 +110,21 @@ class Assembly:
             self.faults.append(fault_message(node))
             return abi.Base.FAULTS, 4 * (len(self.faults) - 1)
         view = argument.among(workload.inputs, workload.outputs)
-        buffer, offset = view.buffer, view.offset * argument.among(node.inputs, node.outputs).dtype.itemsize
+        return self._place(
+            view.buffer, view.offset * argument.among(node.inputs, node.outputs).dtype.itemsize
+        )
+
+    def _place(self, buffer: Buffer, offset: int = 0) -> tuple[int, int]:
         if buffer.constant is not None:
             if buffer not in self._buffers:
                 self._buffers[buffer] = Constant.of(buffer.constant)
-            return self._locate(self._buffers[buffer], workload)[0], offset
+            return self._base_of(self._buffers[buffer]), offset
         if buffer.kind == "arena":
             return abi.Base.ARENA, buffer.place + offset
-        from_the_end = self.arrays if buffer.kind == "input" else len(self.part.graph.outputs)
-        return buffer.place - from_the_end, offset
+        return len(abi.Base) + buffer.place + len(self.part.graph.inputs) * (buffer.kind == "output"), offset
+
+    def _base_of(self, constant: Constant) -> int:
+        return len(abi.Base) + self.arrays + self.constants.setdefault(constant, len(self.constants))
 
 
 def _sharing(frame: CpuFrame) -> tuple[int, int]:
@@ -138,8 +151,7 @@ def compile_part(part: Part, isa: InstructionSet, options: Options) -> Program:
         name: _object(module(with_support({name: function}, isa)), isa, options.cache)
         for name, function in functions.items()
     }
-    calls = Calls.of(assembly.steps, part.arena_bytes, assembly.scratch_bytes)
-    return Program(objects, list(assembly.constants), calls, assembly.arrays, assembly.faults)
+    return Program(objects, list(assembly.constants), assembly.calls, assembly.arrays, assembly.faults)
 
 
 def with_support(functions: dict[str, Function], isa: InstructionSet) -> dict[str, Function]:

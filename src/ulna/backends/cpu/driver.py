@@ -6,19 +6,26 @@ what is unclaimed of the others'. So fast cores do more than slow ones, and the 
 that is asleep, has no core, or was lost in a fork.
 """
 
+from functools import partial
+
 from ulna.backends.cpu.abi import (
     BYTES_OFFSET,
     FUNCTIONS,
     MAILBOX_WORDS,
     RADIX,
+    TIME_WORDS,
+    Base,
     Context,
-    KernelCallField,
     Mailbox,
+    Outcome,
     State,
+    StepField,
 )
 from ulna.backends.cpu.isa.base import InstructionSet
+from ulna.backends.cpu.stepping import kernel_of, table_of, take_steps
 from ulna.loops import BOOL, I32, INDEX, Index, Kernel, Pointer, Register, Type
 from ulna.loops.kernel import VOID
+from ulna.loops.values import Variable
 from ulna.native import clock
 
 # About a third of a millisecond: longer than the gaps within a run, or between runs in a loop.
@@ -65,8 +72,8 @@ class _Driver(Kernel):
     def run_tasks(self, context: Pointer, step: Pointer, first: Index, last: Index, thread: Index) -> None:
         scratch = context.load(Context.SCRATCH) + context.load(Context.SCRATCH_BYTES) * thread
         self.call(
-            step.load(KernelCallField.KERNEL),
-            step.load(KernelCallField.TABLE),
+            kernel_of(self, context, step),
+            table_of(context, step),
             context.load(Context.BASES),
             first,
             last,
@@ -84,7 +91,7 @@ class _Driver(Kernel):
             with self.when(self.change(progress, seen, ticket.start + since + RADIX)):
                 # Only now is the step safe to read, since the caller will not move on until this piece is done.
                 context, step = (self.record(caller.load(at)) for at in (Mailbox.CONTEXT, Mailbox.STEP))
-                piece, tasks = share * ticket.pieces + claimed, step.load(KernelCallField.TASKS)
+                piece, tasks = share * ticket.pieces + claimed, step.load(StepField.TASKS)
                 first, last = (
                     tasks * edge // (ticket.threads * ticket.pieces) for edge in (piece, piece + 1)
                 )
@@ -102,12 +109,15 @@ class _Driver(Kernel):
 
 
 def run(isa: InstructionSet) -> Kernel:
-    """A Python builtin. Its `self` is bytes that hold the address of a `Context`, and its arguments are arrays."""
+    """A Python builtin. Its `self` is bytes that hold the address of a `Context`, and its arguments are arrays.
+
+    It gives whether it reached the end. If not, the context has the outcome.
+    """
     k = _Driver(isa)
     owner, arguments, count = k.parameter(INDEX), k.buffer(INDEX), k.parameter(INDEX)
     context = k.record(k.record(owner + BYTES_OFFSET).load())
     k.functions = k.record(context.load(Context.FUNCTIONS))
-    arrays, view = k.record(context.load(Context.ARRAYS)), k.array(INDEX, _BUFFER_WORDS)
+    arrays, view = k.record(context.load(Context.BASES)) + len(Base), k.array(INDEX, _BUFFER_WORDS)
     failed = k.variable(k.literal(False, BOOL))
     with k.loop(count) as position:
         failed.value = (
@@ -119,33 +129,43 @@ def run(isa: InstructionSet) -> Kernel:
     result = k.variable(k.index(0))
     with k.when(~failed.value):
         thread = k.library("save_thread", result=INDEX)
-        _note_time(k, context, 0)
-        with k.loop(context.load(Context.STEP_COUNT)) as number:
-            step = k.record(context.load(Context.STEPS)) + number * len(KernelCallField)
-            with k.when(step.load(KernelCallField.THREADS) > 1):
-                _share(k, context, step)
-            with k.otherwise():
-                k.run_tasks(context, step, 0, step.load(KernelCallField.TASKS), 0)
-            _note_time(k, context, number + 1)
+        _note_time(k, context, k.index(-1), k.variable(k.index(Outcome.DONE)))
+        call, copy, note = (
+            partial(_call, k, context),
+            partial(k.library, "copy"),
+            partial(_note_time, k, context),
+        )
+        context.store(Context.OUTCOME, outcome := take_steps(k, context, call, copy, note))
         k.library("restore_thread", thread)
-        result.value = k.library("make_bool", 1, result=INDEX)
+        result.value = k.library("make_bool", outcome.equal(Outcome.DONE).cast(INDEX), result=INDEX)
     k.result = result.value
     return k
 
 
-def _note_time(k: _Driver, context: Pointer, position: Index) -> None:
+def _note_time(k: _Driver, context: Pointer, number: Register, outcome: Variable) -> None:
+    """The run pauses when there is no more room."""
     with k.when((times := context.load(Context.TIMES)).not_equal(0)):
-        k.library("clock", *clock.ARGUMENTS, (k.record(times) + position * clock.STAMP_WORDS).address)
+        k.record(times).store(0, number)
+        k.library("clock", *clock.ARGUMENTS, (k.record(times) + 1).address)
+        context.store(Context.TIMES, following := times + 8 * TIME_WORDS)
+        with k.when(following.equal(context.load(Context.TIMES_END))):
+            outcome.value = outcome.value.maximum(Outcome.PAUSED)
 
 
-def _share(k: _Driver, context: Pointer, step: Pointer) -> None:
-    threads, own = step.load(KernelCallField.THREADS), k.record(context.load(Context.MAILBOXES))
+def _call(k: _Driver, context: Pointer, step: Pointer) -> None:
+    threads = step.load(StepField.THREADS).minimum(context.load(Context.THREADS))
+    with k.when(threads > 1):
+        _share(k, context, step, threads)
+    with k.otherwise():
+        k.run_tasks(context, step, 0, step.load(StepField.TASKS), 0)
+
+
+def _share(k: _Driver, context: Pointer, step: Pointer, threads: Register) -> None:
+    own = k.record(context.load(Context.MAILBOXES))
     own.store(Mailbox.STEP, step.as_index)
     own.store(Mailbox.CONTEXT, context.as_index)
     serial = own.load(Mailbox.TICKET) // RADIX**2 + 1
-    k.exchange(
-        own + Mailbox.TICKET, word := (serial * RADIX + threads) * RADIX + step.load(KernelCallField.PIECES)
-    )
+    k.exchange(own + Mailbox.TICKET, word := (serial * RADIX + threads) * RADIX + step.load(StepField.PIECES))
     with k.loop(threads, start=1) as thread:
         state = (mailbox := own + thread * MAILBOX_WORDS) + Mailbox.STATE
         with k.when(k.watch(state).equal(State.ASLEEP)), k.when(k.change(state, State.ASLEEP, State.AWAKE)):

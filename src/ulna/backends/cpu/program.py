@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.backends.cpu.abi import KernelCallField
+from ulna.backends.cpu.abi import Action, StepField
 from ulna.core import Array
 from ulna.core.properties import cached_property
 from ulna.core.sizes import Formulas, is_open, upper_bound
@@ -29,12 +29,20 @@ class KernelCall:
 
 
 @dataclass(frozen=True)
+class ControlStep:
+    action: Action
+    table: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
 class Calls:
-    """A part's kernel calls as the driver reads them, and the way to fill in their open sizes."""
+    """A part's steps as the driver reads them, and the way to fill in their open sizes."""
 
     kernels: Sequence[str]
+    """Each once, in the order that the steps number them."""
+    count: int
     words: Array
-    """A row of `KernelCallField` for each call, and then their tables, to which the rows give offsets in bytes."""
+    """A row of `StepField` for each step, and then their tables."""
     formulas: Formulas
     """The arena's bytes, each thread's bytes of scratch memory, and then the sizes that the words need."""
     patches: Array
@@ -42,14 +50,22 @@ class Calls:
     most_threads: int
 
     @classmethod
-    def of(cls, calls: Sequence[KernelCall], arena_bytes: int, scratch_bytes: int) -> "Calls":
-        starts = accumulate((len(call.table) for call in calls), initial=len(calls) * len(KernelCallField))
-        rows = ((0, 8 * start, x.tasks, x.threads, x.pieces) for x, start in zip(calls, starts, strict=False))
-        words = [word for group in (*rows, *(call.table for call in calls)) for word in group]
+    def of(cls, steps: Sequence[KernelCall | ControlStep], arena_bytes: int, scratch_bytes: int) -> "Calls":
+        calls = [x for x in steps if isinstance(x, KernelCall)]
+        kernels = {name: at for at, name in enumerate(dict.fromkeys(x.kernel for x in calls))}
+
+        def row(x: KernelCall | ControlStep, start: int) -> tuple[int, ...]:
+            if isinstance(x, KernelCall):
+                return Action.CALL, 8 * start, kernels[x.kernel], x.tasks, x.threads, x.pieces
+            return x.action, 8 * start, 0, 0, 0, 0
+
+        starts = accumulate((len(x.table) for x in steps), initial=len(steps) * len(StepField))
+        words = [word for group in (*map(row, steps, starts), *(x.table for x in steps)) for word in group]
         numbers: dict[int, int] = {}
         patches = [(at, 2 + numbers.setdefault(x, len(numbers))) for at, x in enumerate(words) if is_open(x)]
         return cls(
-            [call.kernel for call in calls],
+            list(kernels),
+            len(steps),
             np.array([0 if is_open(word) else word for word in words], np.int64),
             Formulas.of([arena_bytes, scratch_bytes, *numbers]),
             np.array(patches, np.int64).reshape(-1, 2).T.copy(),
@@ -60,8 +76,9 @@ class Calls:
     def is_open(self) -> bool:
         return any(operation == "symbol" for operation, _, _ in self.formulas.lines)
 
-    def rows(self, words: Array) -> Array:
-        return words[: len(self.kernels) * len(KernelCallField)].reshape(-1, len(KernelCallField))
+    @property
+    def actions(self) -> Array:
+        return self.words[StepField.ACTION : self.count * len(StepField) : len(StepField)]
 
     def fill(self, words: Array, sizes: Sequence[int]) -> tuple[int, int]:
         """Writes the open sizes into a copy of the words, and gives the bytes of the arena and of scratch memory."""
@@ -89,7 +106,7 @@ class Program:
         description = {
             "objects": list(self.objects),
             "constants": [constant.digest for constant in self.constants],
-            "calls": (calls.kernels, calls.formulas.flatten(), calls.most_threads),
+            "calls": (calls.kernels, calls.count, calls.formulas.flatten(), calls.most_threads),
             "arrays": self.arrays,
             "faults": self.faults,
         }
@@ -101,11 +118,18 @@ class Program:
         cls, description: dict[str, Any], blocks: list[Array], constants: list[Constant]
     ) -> "Program":
         words, patches = (block.view(np.int64).copy() for block in blocks[:2])
-        kernels, formulas, most_threads = description["calls"]
+        kernels, count, formulas, most_threads = description["calls"]
         return cls(
             {name: block.tobytes() for name, block in zip(description["objects"], blocks[2:], strict=True)},
             constants,
-            Calls(kernels, words, Formulas(*formulas), patches.reshape(2, len(patches) // 2), most_threads),
+            Calls(
+                kernels,
+                count,
+                words,
+                Formulas(*formulas),
+                patches.reshape(2, len(patches) // 2),
+                most_threads,
+            ),
             description["arrays"],
             description["faults"],
         )

@@ -9,10 +9,11 @@ import numpy as np
 
 from ulna.backends.base import Backend, Executable, named
 from ulna.backends.cpu import abi
-from ulna.backends.cpu.abi import Context, KernelCallField
+from ulna.backends.cpu.abi import Action, Context, Outcome
 from ulna.backends.cpu.program import DRIVER, Program
 from ulna.backends.cpu.threads import Workers
-from ulna.core import Array, InputError
+from ulna.core import Array, InputError, limits
+from ulna.graph.work import Trips
 from ulna.native import clock
 from ulna.native.code import Code
 from ulna.native.memory import address, aligned
@@ -58,17 +59,17 @@ class Runner(Executable):
     def __init__(self, program: Program, cpu: Host) -> None:
         self.program, self._name, calls = program, cpu.name, program.calls
         self._workers, self._words = cpu.workers, calls.words.copy()
-        self._steps = calls.rows(self._words)
-        self._steps[:, KernelCallField.KERNEL] = [program.code.addresses[name] for name in calls.kernels]
-        self._steps[:, KernelCallField.TABLE] += address(self._words)
+        self._kernels = np.array([program.code.addresses[name] for name in calls.kernels], np.int64)
+        self._loops = Action.TRIP in calls.actions
         self._threads = min(calls.most_threads, len(cpu.workers.mailboxes))
         self._faults = np.zeros(len(program.faults), np.int32)
         constants = (address(constant.block) for constant in program.constants)
-        self._bases = np.array([0, address(self._faults), *constants, *[0] * program.arrays], np.int64)
+        self._bases = np.array([0, address(self._faults), *[0] * program.arrays, *constants], np.int64)
         self._context = context = np.zeros(len(Context), np.int64)
-        context[Context.STEPS], context[Context.STEP_COUNT] = address(self._words), len(self._steps)
+        context[Context.STEPS], context[Context.STEP_COUNT] = address(self._words), calls.count
+        context[Context.KERNELS], context[Context.THREADS] = address(self._kernels), self._threads
+        context[Context.FAULT_COUNT] = len(self._faults)
         context[Context.BASES] = address(self._bases)
-        context[Context.ARRAYS] = address(self._bases) + 8 * (len(self._bases) - program.arrays)
         context[Context.MAILBOXES] = address(cpu.workers.mailboxes)
         context[Context.FUNCTIONS] = ctypes.addressof(abi.FUNCTION_TABLE)
         code, definition = _driver(program)
@@ -80,6 +81,9 @@ class Runner(Executable):
         self._is_open, self._has_memory = calls.is_open, False
         self._sizes: Sequence[int] | None = None
         self._arena_bytes = self._nbytes = 0
+        self._times: list[Array] = []
+        """While it is profiled: blocks of steps' numbers and times, of which the last is being filled."""
+        self._profiled: list[int] = []
         if not self._is_open:
             self._fill(())
         self._arena = cpu.options.pool.arena("host", aligned)
@@ -96,9 +100,6 @@ class Runner(Executable):
         self._nbytes = self._arena_bytes + self._threads * scratch_bytes
         self._context[Context.SCRATCH] = self._bases[abi.Base.ARENA] + self._arena_bytes
         self._context[Context.SCRATCH_BYTES] = scratch_bytes
-        if self._threads < self.program.calls.most_threads:
-            threads = self._steps[:, KernelCallField.THREADS]
-            np.minimum(threads, self._threads, out=threads)
 
     def move_in(self, memory: Array | None) -> None:
         if memory is not None:
@@ -111,19 +112,52 @@ class Runner(Executable):
             self._arena.follow(self._nbytes)
         if not self._has_memory:
             self._arena.acquire()
-        self._builtin(*arrays)
+        if self._loops:
+            self._run_in_turns(arrays)
+        else:
+            self._builtin(*arrays)
         if self.program.faults and (first := self._faults.tobytes().find(1)) >= 0:
             self._faults[:] = 0
             raise InputError(self.program.faults[first // 4])
 
+    def _run_in_turns(self, arrays: Sequence[Array]) -> None:
+        """Python handles signals between the turns, so the run before may have been cut short anywhere."""
+        context, self._faults[:] = self._context, 0
+        context[Context.POSITION] = context[Context.TURN] = 0
+        context[Context.MOST_TRIPS] = min(limits.loop_trips, abi.LARGEST_COUNT)
+        context[Context.MOST_WORK] = min(limits.work, abi.LARGEST_COUNT)
+        while not self._builtin(*arrays) and context[Context.OUTCOME] != Outcome.FAULTED:
+            Trips(int(context[Context.TRIPS]), int(context[Context.WORK])).check()
+            context[Context.TURN] = 0
+            if self._times:
+                self._add_times()
+
+    def _add_times(self) -> None:
+        """Room for the start, for each step once, and for one more, so that only a loop fills it."""
+        self._times.append(
+            times := np.full(
+                (self.program.calls.count + 2 + 1024 * self._loops, abi.TIME_WORDS), -1, np.int64
+            )
+        )
+        self._context[[Context.TIMES, Context.TIMES_END]] = address(times), address(times) + times.nbytes
+
     def profile(self, *arrays: Array) -> list[tuple[int, int]]:
-        times = np.zeros((len(self._steps) + 1, clock.STAMP_WORDS), np.int64)
         try:
-            self._context[Context.TIMES] = address(times)
+            self._add_times()
             self.run(*arrays)
+            times = np.concatenate(self._times)
         finally:
-            self._context[Context.TIMES] = 0
-        return list(pairwise(clock.nanoseconds(times)))
+            self._context[Context.TIMES], self._times = 0, []
+        # The workloads are called in their order. Rows that start a turn, or that were not used, have the number -1.
+        steps = np.flatnonzero(self.program.calls.actions == Action.CALL).tolist()
+        workloads = {step: number for number, step in enumerate(steps)}
+        spans = zip(times[1:, 0].tolist(), pairwise(clock.nanoseconds(times[:, 1:])), strict=True)
+        calls = [(workloads[step], span) for step, span in spans if step in workloads]
+        self._profiled = [number for number, _ in calls]
+        return [span for _, span in calls]
+
+    def profiled_workloads(self) -> Sequence[int]:
+        return self._profiled
 
     def clone(self, backends: Sequence[Backend]) -> Executable:
         return Runner(self.program, named(backends, self._name))

@@ -1,6 +1,7 @@
 """Checks what was asked for, plans the model for the target, and writes the two files or neither."""
 
 import re
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,16 +10,17 @@ from typing import Any
 from ulna import backends
 from ulna.backends.cpu import isa as instruction_sets
 from ulna.backends.cpu.backend import Cpu
-from ulna.core import InputError, TensorInfo, UnsupportedError
-from ulna.graph import Graph, every_node
-from ulna.graph.ports import inputs_of, outputs_of
-from ulna.layers import Debug
-from ulna.optimizer import Plan, verdicts
-from ulna.runtime.planning import at_precision, plan_for, require_kept_layers
-from ulna.runtime.source import Model, files_read, opened, shapes_needed
+from ulna.core import InputError, TensorInfo
+from ulna.graph.ports import inputs_of
+from ulna.runtime.planning import require_kept_layers
+from ulna.runtime.source import Model, Source, files_read, opened
+from ulna.runtime.stages import FirstStage
 from ulna.store.files import FileName, refuse_overwriting, replacing
+from ulna.tools.export.axes import Largest, OpenSize, open_sizes
 from ulna.tools.export.header import header
+from ulna.tools.export.interface import Interface, largest_outputs
 from ulna.tools.export.program import ExportedProgram
+from ulna.tools.export.search import Written, every_variant, first_variants
 
 _KEYWORDS = """
     auto break case char const continue default do double else enum extern float for goto if inline int long
@@ -36,6 +38,9 @@ class Exported:
     arena_bytes: int
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    """Both at their largest."""
+    sizes: tuple[OpenSize, ...] = ()
+    """Those that the function takes, in order."""
 
 
 def export(
@@ -44,9 +49,13 @@ def export(
     name: str = "net",
     target: str | None = None,
     cpu: str | None = None,
+    largest: Largest | None = None,
     **options: Any,
 ) -> Exported:
-    """Writes `name.o` and `name.h` in the folder `output`. It takes the options of `ulna.load`."""
+    """Writes `name.o` and `name.h` in the folder `output`. It takes the options of `ulna.load`.
+
+    `largest` leaves axes open, as {axis name: its largest size} or {input name: its largest shape}.
+    """
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or name in _KEYWORDS.split():
         raise InputError(
             f"the name {name!r} is not a C identifier; it needs to be letters, digits and underscores, "
@@ -56,43 +65,65 @@ def export(
     source, chosen = opened(model, options)
     if "cpu" not in backends.names(chosen) or options.get("threads") not in (None, 1):
         raise InputError("exported code runs on one thread of the cpu; leave out backends and threads")
-    graph = source.graph(chosen.shapes)
     paths = [Path(output) / f"{name}{suffix}" for suffix in (".o", ".h")]
     for path in paths:
         refuse_overwriting(path, files_read(source, chosen))
-    program = ExportedProgram(_plan(graph, Cpu("cpu", replace(chosen, threads=1), isa)), isa)
-    inputs, outputs = inputs_of(graph), outputs_of(graph)
-    contents = program.object_file(f"{name}_run")
-    text = header(name, isa, program.arena_bytes, inputs, outputs, bool(graph.states))
+    variants, interface = _compile(source, largest or {}, Cpu("cpu", replace(chosen, threads=1), isa))
+    program = ExportedProgram(variants, interface, isa)
+    contents, text = program.object_file(f"{name}_run"), header(name, isa, program.arena_bytes, interface)
     _write(Path(output), dict(zip(paths, (contents, text.encode()), strict=True)))
-    architecture = instruction_sets.architecture_of(isa.triple)
     return Exported(
-        paths[0], paths[1], architecture, isa.name, len(contents), program.arena_bytes, inputs, outputs
+        paths[0],
+        paths[1],
+        instruction_sets.architecture_of(isa.triple),
+        isa.name,
+        len(contents),
+        program.arena_bytes,
+        interface.inputs,
+        interface.outputs,
+        interface.sizes,
     )
 
 
-def _plan(graph: Graph, backend: Cpu) -> Plan:
-    if graph.awaits_shapes:
-        raise shapes_needed(graph)
-    if graph.remainder:
-        raise UnsupportedError(
-            f"the model's shapes depend on the values of {list(graph.remainder.deciders)}, and exported code "
-            "has fixed shapes; make those constants, or export the model up to that point"
-        )
-    require_kept_layers(backend.options, (node.name for node in every_node(graph)))
-    reasons = [
-        f"layer {node.name!r} (Debug): it prints from Python"
-        for node in every_node(graph)
-        if isinstance(node.layer, Debug)
-    ]
-    try:
-        if not reasons:
-            return plan_for(graph, [backend])
-    except UnsupportedError:
-        refused = (x for x in verdicts(at_precision(graph, backend.options), backend) if not x.supported)
-        if not (reasons := [f"layer {x.layer!r} ({x.kind}): {x.reason}" for x in refused]):
-            raise
-    raise UnsupportedError.listing(reasons, "Only what the cpu backend compiles can be exported.")
+def _compile(source: Source, largest: Largest, cpu: Cpu) -> tuple[list[Written], Interface]:
+    declared = source.inputs(cpu.options.shapes)
+    resizable = [x for x in declared if x.open_axes]
+    sizes, patterns = open_sizes(resizable, largest)
+    stage = FirstStage(
+        source, cpu.options.shapes, resizable if sizes else [], tuple(patterns) if sizes else ()
+    )
+    owners = {place: position for position, size in enumerate(sizes) for place in size.places}
+    shapes = {x.name: pattern for x, pattern in zip(resizable, patterns, strict=True)}
+    symbols = [owners[name, at] for name, own in shapes.items() for at, x in enumerate(own) if x is None]
+    variants = first_variants(
+        stage,
+        tuple(sizes[position].largest for position in symbols),
+        _grouped(symbols, lambda position: position),
+        _grouped(symbols, lambda position: (sizes[position].largest, sizes[position].places[0][1])),
+        cpu,
+    )
+    every = list(every_variant(variants))
+    require_kept_layers(cpu.options, (row.layer for x in every for row in x.variant.placement))
+
+    def at_largest(x: TensorInfo) -> TensorInfo:
+        pattern = shapes.get(x.name, x.shape)
+        shape = [
+            sizes[owners[x.name, at]].largest if size is None else size for at, size in enumerate(pattern)
+        ]
+        axes = (range(len(shape)), ()) if x.any_rank else (x.open_axes, x.axis_names)
+        return TensorInfo(shape, x.dtype, x.quantization, x.name, *axes)
+
+    inputs = tuple(map(at_largest, declared)) if sizes else inputs_of(variants[0].graph)
+    is_open, is_stateful = bool(sizes) or len(every) > 1, any(x.variant.states for x in every)
+    return variants, Interface(inputs, largest_outputs(variants), tuple(sizes), symbols, is_open, is_stateful)
+
+
+def _grouped(items: Sequence[int], key: Callable[[int], Hashable]) -> list[list[int]]:
+    """The places of the items that have each key."""
+    groups: dict[Hashable, list[int]] = {}
+    for place, item in enumerate(items):
+        groups.setdefault(key(item), []).append(place)
+    return list(groups.values())
 
 
 def _write(folder: Path, files: dict[Path, bytes | bytearray]) -> None:

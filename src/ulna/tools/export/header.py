@@ -6,7 +6,7 @@ from string import ascii_letters, digits
 import ulna
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.core import TensorInfo
-from ulna.tools.export.program import ALIGNMENT, Status
+from ulna.tools.export.interface import ALIGNMENT, Interface, Status
 
 _TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "bool": "uint8_t"}
 _PLAIN = frozenset((ascii_letters + digits + " _-.,:;/()[]").encode())
@@ -15,6 +15,26 @@ _STATEFUL = """
  *
  * The model has state, which lives in the arena and carries over from run to run.
  * Zero the arena again to reset it."""
+
+_OPEN_TENSORS = """
+ * A SHAPE, ELEMENTS and BYTES are the largest that the tensor can have. In a run it is dense in
+ * the shape that it has then."""
+
+_OPEN_RUN = """
+ *
+ * `sizes` has the {NAME}_SIZES sizes of this run, each from 0 to its LARGEST. Each output needs room
+ * for its BYTES, and its shape in this run goes to the RANK numbers that `shapes` points to for it.
+ * `shapes` may be null, and so may any of its pointers. The result is the run's status."""
+
+_BAD_SIZES = """
+/* A size is negative or past its largest, or the model does not take these sizes together. If the
+ * sizes were given by the caller, nothing was run; others follow from the data. */
+#define {NAME}_BAD_SIZES {bad_sizes}"""
+
+_FIXED_FUNCTION = "void {name}_run(const void *const inputs[], void *const outputs[], void *arena);"
+_OPEN_FUNCTION = """\
+int {name}_run(const int64_t sizes[], const void *const inputs[], void *const outputs[],
+    int64_t *const shapes[], void *arena);"""
 
 _TEMPLATE = """\
 /* Written by Ulna {version} for {triple}, with {features}.
@@ -28,7 +48,7 @@ _TEMPLATE = """\
 #define {NAME}_ARENA_ALIGNMENT {alignment}
 
 /* Tensors are dense, with the last axis changing fastest.
- * Where one has a scale, real = scale * (stored - zero point). */
+ * Where one has a scale, real = scale * (stored - zero point).{open_tensors} */
 {tensors}
 
 #ifdef __cplusplus
@@ -39,8 +59,8 @@ extern "C" {{
  *
  * `inputs` and `outputs` point to the tensors, in the order above. No output may overlap another
  * tensor or the arena. The arena is {NAME}_ARENA_BYTES, aligned to {alignment} bytes, and zeroed once
- * before the first run. Runs that have an arena each may happen at the same time.{state} */
-void {name}_run(const void *const inputs[], void *const outputs[], void *arena);
+ * before the first run. Runs that have an arena each may happen at the same time.{open_run}{state} */
+{function}
 
 #ifdef __cplusplus
 }}
@@ -52,7 +72,7 @@ void {name}_run(const void *const inputs[], void *const outputs[], void *arena);
 /* A While did not end within Ulna's limits on trips and work, and was cut short. */
 #define {NAME}_ENDLESS_LOOP {endless_loop}
 /* This processor, or its system, lacks instructions that the code needs. Nothing was run. */
-#define {NAME}_WRONG_PROCESSOR {wrong_processor}
+#define {NAME}_WRONG_PROCESSOR {wrong_processor}{size_status}
 
 /* How the latest run in this arena ended. After any but {NAME}_OK, the outputs mean nothing, a state
  * is as it was before, and the arena is fit for the next run. */
@@ -62,31 +82,43 @@ void {name}_run(const void *const inputs[], void *const outputs[], void *arena);
 """
 
 
-def header(
-    name: str,
-    isa: InstructionSet,
-    arena_bytes: int,
-    inputs: Sequence[TensorInfo],
-    outputs: Sequence[TensorInfo],
-    stateful: bool,
-) -> str:
-    lines = [f"#define {name.upper()}_INPUTS {len(inputs)}", f"#define {name.upper()}_OUTPUTS {len(outputs)}"]
-    for side, infos in (("INPUT", inputs), ("OUTPUT", outputs)):
-        for position, info in enumerate(infos):
-            prefix = f"#define {name.upper()}_{side}_{position}"
-            lines += ["", f"/* {_description(info)} */", *(f"{prefix}_{key} {x}" for key, x in _traits(info))]
+def header(name: str, isa: InstructionSet, arena_bytes: int, interface: Interface) -> str:
+    names = {"name": name, "NAME": name.upper(), **{status.name.lower(): status.value for status in Status}}
+
+    def if_open(text: str, otherwise: str = "") -> str:
+        return (text if interface.is_open else otherwise).format(**names)
+
     return _TEMPLATE.format(
         version=ulna.__version__,
         triple=isa.triple,
         features=", ".join(sorted(isa.needs)),
-        name=name,
-        NAME=name.upper(),
         arena_bytes=arena_bytes,
         alignment=ALIGNMENT,
-        tensors="\n".join(lines),
-        state=_STATEFUL if stateful else "",
-        **{status.name.lower(): status.value for status in Status},
+        tensors="\n".join(_definitions(f"#define {name.upper()}", interface)),
+        state=_STATEFUL if interface.is_stateful else "",
+        open_tensors=if_open(_OPEN_TENSORS),
+        open_run=if_open(_OPEN_RUN),
+        size_status=if_open(_BAD_SIZES),
+        function=if_open(_OPEN_FUNCTION, _FIXED_FUNCTION),
+        **names,
     )
+
+
+def _definitions(define: str, interface: Interface) -> Iterator[str]:
+    yield f"{define}_INPUTS {len(interface.inputs)}"
+    yield f"{define}_OUTPUTS {len(interface.outputs)}"
+    if interface.is_open:
+        yield f"{define}_SIZES {len(interface.sizes)}"
+    numbers = {x.name: position for position, x in enumerate(interface.inputs)}
+    for position, size in enumerate(interface.sizes):
+        places = ", ".join(f"axis {axis} of input {numbers[name]}" for name, axis in size.places)
+        yield f"\n/* sizes[{position}]: {places} */"
+        yield f"{define}_SIZE_{position}_NAME {_string(size.name)}"
+        yield f"{define}_SIZE_{position}_LARGEST {size.largest}"
+    for side, infos in (("INPUT", interface.inputs), ("OUTPUT", interface.outputs)):
+        for position, info in enumerate(infos):
+            yield f"\n/* {_description(info)} */"
+            yield from (f"{define}_{side}_{position}_{key} {x}" for key, x in _traits(info))
 
 
 def _description(info: TensorInfo) -> str:

@@ -1,71 +1,67 @@
-"""A plan as one native function, with its kernels and weights, in one object file.
+"""A model's variants as one native function, with their kernels and weights, in one object file.
 
-The arena holds two words of its own, the workspace that the parts use in turn, the kernels' table of
-bases, the states, and whatever passes between the plan's steps.
+The function tries each variant's guards in turn, fills in the sizes of its steps, and takes them as `cpu` does. Where
+shapes depend on data, it then chooses among the variants of the next stage.
+
+The arena holds two words of its own, the workspace and the tables that the variants use in turn, the states, and
+whatever passes between stages.
 """
 
 import hashlib
-from collections.abc import Sequence
-from enum import IntEnum
+from collections.abc import Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
-from ulna.backends.base import Part
-from ulna.backends.cpu import abi
+from ulna.backends.cpu.abi import LARGEST_COUNT, Base, Context, Outcome, StepField
 from ulna.backends.cpu.compiler import Assembly, with_support
+from ulna.backends.cpu.evaluation import bind_sizes
 from ulna.backends.cpu.isa.base import InstructionSet
+from ulna.backends.cpu.sizing import SizeTable
+from ulna.backends.cpu.stepping import has_faulted, kernel_of, table_of, take_steps
 from ulna.core import Array, UnsupportedError, limits, round_up
-from ulna.graph import ENTROPY, Value
-from ulna.graph.ports import ports_of
-from ulna.layers import If
-from ulna.loops import BOOL, I32, INDEX, U8, Kernel, Pointer, Register
+from ulna.core.sizes import LARGEST
+from ulna.graph import ENTROPY
+from ulna.loops import BOOL, I32, INDEX, U8, Index, Kernel, Pointer, Register, Type
 from ulna.loops.llvm import Function, blank, module, render
 from ulna.native import toolchain
 from ulna.native.memory import Constant
-from ulna.optimizer import Plan, Step
-from ulna.optimizer.footprint import work
+from ulna.tools.export.interface import ALIGNMENT, Interface, Status
 from ulna.tools.export.processor import LIBC, ProcessorCheck
+from ulna.tools.export.search import Written, every_variant
 
-ALIGNMENT = 64
 # Code reaches its data by offsets of 32 bits.
 _MOST_WEIGHT_BYTES = 2000 << 20
-_WEIGHTS, _PLAN = "ulna_weights", "ulna_plan"
+_WEIGHTS, _MODEL, _STEPS, _BIND = "ulna_weights", "ulna_model", "ulna_steps", "ulna_bind"
 _DECLARATIONS = LIBC + "declare i32 @getentropy(ptr, i64)\n"
 _STATUS, _STARTED = range(2)
-_WEIGHTS_BASE = len(abi.Base)
 
-
-class Status(IntEnum):
-    """The arena's first word, after a run."""
-
-    OK = 0
-    BAD_INDEX = 1
-    """What a kernel stores when it faults."""
-    ENDLESS_LOOP = 2
-    WRONG_PROCESSOR = 3
+_Places = Mapping[str, Pointer]
 
 
 class ExportedProgram:
-    def __init__(self, plan: Plan, isa: InstructionSet) -> None:
-        self._isa, self._assemblies = isa, {id(part): Assembly(part, isa, 1) for part in plan.parts}
+    def __init__(self, first: Sequence[Written], interface: Interface, isa: InstructionSet) -> None:
+        self._isa, self._interface = isa, interface
+        variants = list(every_variant(first))
+        self._assemblies = [x.assembly for x in variants if x.assembly]
         self._places: dict[Constant, int] = {}
-        self._weight_bytes = self.arena_bytes = 0
+        self._weight_bytes = self.arena_bytes = self._used = 0
         self._k = k = Kernel()
-        inputs, outputs, self._arena = k.buffer(INDEX), k.buffer(INDEX), k.buffer(U8)
+        sizes, inputs, self._outputs, self._shapes = (k.buffer(INDEX) for _ in range(4))
+        self._arena = k.buffer(U8)
         # LLVM believes that the weights are zeros, so it must not see what is read from them.
         self._weights = k.pointer(k.effect("symbol", (), INDEX, data=_WEIGHTS).pinned("r"), U8)
         self._flags = self._allocate(8).reinterpret(I32)
-        parts = self._assemblies.values()
-        self._workspace = self._allocate(
-            max((x.part.arena_bytes + x.scratch_bytes for x in parts), default=0)
-        )
-        arrays = max((x.arrays for x in parts), default=0)
-        self._bases = self._allocate(8 * (_WEIGHTS_BASE + 1 + arrays)).reinterpret(INDEX)
-        self._bases.store(abi.Base.ARENA, self._workspace.as_index)
-        self._bases.store(abi.Base.FAULTS, self._flags.as_index)
-        self._bases.store(_WEIGHTS_BASE, self._weights.as_index)
-        self._trips: Pointer | None = None
-        self._run(plan, inputs, outputs)
+        self._workspace_bytes = max(x.workspace_bytes() for x in variants)
+        self._workspace = self._allocate(self._workspace_bytes)
+        self._symbols = self._words(max(len(sizes) for x in variants for sizes in x.runs))
+        self._initials = _states_of(variants)
+        self._states = {name: self._allocate(x.nbytes) for name, x in self._initials.items()}
+        self._start()
+        for number, position in enumerate(interface.symbols):
+            self._symbols.store(number, sizes.load(position))
+        fed = {x.name: k.pointer(inputs.load(at), U8) for at, x in enumerate(interface.inputs)}
+        self._stage(first, fed, self._states)
 
     def object_file(self, function: str) -> bytearray:
         """It defines no other global symbol, so any number of models can be linked together."""
@@ -74,9 +70,12 @@ class ExportedProgram:
                 f"the packed weights take {self._weight_bytes:,} bytes, and an object file can have "
                 f"{_MOST_WEIGHT_BYTES:,}; quantize the model, or export it in pieces"
             )
-        isa, parts = self._isa, self._assemblies.values()
-        kernels = with_support({name: x for part in parts for name, x in part.functions.items()}, isa)
-        functions = {**self._entry(function), _PLAN: render(self._k), **kernels}
+        isa = self._isa
+        kernels = with_support(
+            {name: x for own in self._assemblies for name, x in own.functions.items()}, isa
+        )
+        functions = {**self._entry(function), _MODEL: render(self._k), _STEPS: _steps(), **kernels}
+        functions |= {_BIND: _bind()} if self._interface.is_open else {}
         text = module(functions, private=frozenset(functions) - {function}) + _DECLARATIONS
         # As text, the weights would take three times the room, and LLVM would have to read them.
         marker = hashlib.sha256(text.encode()).digest()
@@ -89,21 +88,30 @@ class ExportedProgram:
 
     def _entry(self, name: str) -> dict[str, Function]:
         """It checks the processor only until a run has started in the arena, since asking can take microseconds."""
-        k = Kernel()
-        inputs, outputs, flags = k.buffer(INDEX), k.buffer(INDEX), k.buffer(I32)
+        k, is_open = Kernel(), self._interface.is_open
+        tables = [
+            k.buffer(INDEX) if given else k.pointer(k.index(0), INDEX)
+            for given in (is_open, True, True, is_open)
+        ]
+        flags = k.buffer(I32)
         check, runs = ProcessorCheck(k, self._isa), k.variable(flags.load(_STARTED).not_equal(0))
         with k.when(~runs.value):
             runs.value = check.passes()
         with k.when(runs.value):
-            k.intrinsic(_PLAN, (inputs.address, outputs.address, flags.address))
+            k.intrinsic(_MODEL, [x.address for x in (*tables, flags)])
         with k.otherwise():
             flags.store(_STATUS, Status.WRONG_PROCESSOR)
+        k.result = flags.load(_STATUS) if is_open else None
         return check.functions(name)
 
     def _allocate(self, nbytes: int) -> Pointer:
-        place = self.arena_bytes
-        self.arena_bytes += round_up(nbytes, ALIGNMENT)
+        place = self._used
+        self._used += round_up(nbytes, ALIGNMENT)
+        self.arena_bytes = max(self.arena_bytes, self._used)
         return self._arena + place
+
+    def _words(self, count: int) -> Pointer:
+        return self._allocate(8 * count).reinterpret(INDEX)
 
     def _place(self, constant: Constant) -> int:
         if constant not in self._places:
@@ -114,109 +122,185 @@ class ExportedProgram:
     def _constant(self, array: Array) -> Pointer:
         return self._weights + self._place(Constant.of(array))
 
-    def _copy(self, target: Pointer, source: Pointer, nbytes: int) -> None:
-        operands = target.address, source.address, self._k.index(nbytes), self._k.literal(False, BOOL)
-        self._k.intrinsic("llvm.memcpy.p0.p0.i64", operands)
-
-    def _run(self, plan: Plan, inputs: Pointer, outputs: Pointer) -> None:
-        """The plan's states are its last inputs and outputs."""
-        k, graph, initials = self._k, plan.graph, list(plan.graph.states.values())
-        states, following = ([self._allocate(x.nbytes) for x in initials] for _ in range(2))
+    def _start(self) -> None:
+        k = self._k
         with k.when(self._flags.load(_STARTED).equal(0)):
-            for state, initial in zip(states, initials, strict=True):
+            for name, initial in self._initials.items():
                 if any(initial.tobytes()):
-                    self._copy(state, self._constant(initial), initial.nbytes)
-        for name, state, initial in zip(graph.states, states, initials, strict=True):
-            if name == ENTROPY:  # Should this fail, the count of runs still makes each draw differ.
-                k.intrinsic("getentropy", (state.address, k.index(initial.nbytes)), I32)
+                    _copy(self._states[name], self._constant(initial), initial.nbytes)
+        if ENTROPY in self._states:  # Should this fail, the count of runs still makes each draw differ.
+            k.intrinsic(
+                "getentropy", (self._states[ENTROPY].address, k.index(self._initials[ENTROPY].nbytes)), I32
+            )
         self._flags.store(_STARTED, 1)
-        self._flags.store(_STATUS, Status.OK)
-        fed, wanted = (
-            [k.pointer(table.load(position), U8) for position in range(len(side) - len(states))]
-            for table, side in ((inputs, graph.inputs), (outputs, graph.outputs))
-        )
-        self._plan(plan, fed + states, wanted + following)
-        with k.when(self._flags.load(_STATUS).equal(Status.OK)):
-            for state, value, initial in zip(states, following, initials, strict=True):
-                self._copy(state, value, initial.nbytes)
+        self._flags.store(_STATUS, Status.BAD_SIZES)  # Unless a last stage takes them.
 
-    def _plan(self, plan: Plan, inputs: Sequence[Pointer], outputs: Sequence[Pointer]) -> None:
-        if len(plan.steps) == 1 and ports_of(plan.steps[0].graph) == ports_of(plan.graph):
-            self._step(plan.steps[0], inputs, outputs)
-            return
-        held = dict(zip(plan.graph.inputs.values(), inputs, strict=True))
-        wanted = list(zip(plan.graph.outputs.values(), outputs, strict=True))
-        homes = dict(wanted)
+    def _stage(self, variants: Sequence[Written], tensors: _Places, states: _Places) -> None:
+        """The symbols have their values. The variants' memory overlaps, since a run takes only one."""
+        used, waiting = self._used, self._k.variable(self._k.literal(True, BOOL))
+        for written in variants:
+            with self._k.when(waiting.value):
+                waiting.value = ~self._variant(written, tensors, states)
+            self._used = used
 
-        def find(x: Value) -> Pointer:
-            return held[x] if x.constant is None else self._constant(x.constant)
-
-        for step in plan.steps:
-            reads, writes = ports_of(step.graph)
-            held.update((x, homes.get(x) or self._allocate(x.info.nbytes)) for x in writes)
-            self._step(step, list(map(find, reads)), list(map(find, writes)))
-        for x, home in wanted:
-            if held.get(x) is not home:
-                self._copy(home, find(x), x.info.nbytes)
-
-    def _step(self, step: Step, inputs: Sequence[Pointer], outputs: Sequence[Pointer]) -> None:
-        if isinstance(step, Part):
-            self._part(self._assemblies[id(step)], [*inputs, *outputs])
-        elif isinstance(step.graph.nodes[0].layer, If):
-            with self._k.when(inputs[0].load().not_equal(0)):
-                self._plan(step.plans[0], inputs[1:], outputs)
-            with self._k.otherwise():
-                self._plan(step.plans[1], inputs[1:], outputs)
+    def _variant(self, written: Written, tensors: _Places, states: _Places) -> Register:
+        """Runs it, and the stages after it, if it serves the sizes. Gives whether it does."""
+        k, variant, assembly = self._k, written.variant, written.assembly
+        if variant.deciders:
+            outputs = {x.name: self._allocate(x.nbytes) for x in written.largest_outputs()}
         else:
-            self._loop(step.plans[0], step.plans[1], inputs, outputs)
+            outputs = {x.name: k.pointer(self._outputs.load(at), U8) for at, x in enumerate(variant.outputs)}
+        following = {name: self._allocate(x.nbytes) for name, x in variant.states.items()}
+        steps = self._constant(assembly.calls.words) if assembly else self._weights
+        if assembly and assembly.calls.is_open:
+            stored, steps = steps, self._words(assembly.calls.words.size)
+            _copy(steps, stored, assembly.calls.words.nbytes)
+        fits, arena_bytes, shapes = self._bind(written, steps)
+        with k.when(fits):
+            status = k.index(Status.OK)
+            if assembly:
+                given = [*map(tensors.__getitem__, variant.inputs), *map(states.__getitem__, following)]
+                status = self._run(
+                    assembly, steps, arena_bytes, [*given, *outputs.values(), *following.values()]
+                )
+            with k.when(status.not_equal(Status.OK)):
+                self._flags.store(_STATUS, status.cast(I32))
+            with k.otherwise():
+                if variant.deciders:
+                    self._go_on(written, {**tensors, **outputs}, {**states, **following})
+                else:
+                    self._finish({**states, **following}, shapes)
+        return fits
 
-    def _loop(
-        self, condition: Plan, body: Plan, inputs: Sequence[Pointer], outputs: Sequence[Pointer]
-    ) -> None:
-        """As in Python, the trips and the work of a loop and of all within it count against the limits."""
-        k, sizes = self._k, [x.info.nbytes for x in body.graph.outputs.values()]
-        again, following, outer = self._allocate(1), list(map(self._allocate, sizes)), self._trips
-        self._trips = taken = outer or self._allocate(16).reinterpret(INDEX)
-        if not outer:
-            taken.store(0, k.literal(0, INDEX, 2))
-        for output, first, nbytes in zip(outputs, inputs, sizes, strict=False):
-            self._copy(output, first, nbytes)
-        operands = [*outputs, *inputs[len(outputs) :]]
-        with k.loop(None):
-            self._plan(condition, operands, [again])
-            k.leave_if(again.load().equal(0))
-            with k.when(
-                _take(taken, 1, limits.loop_trips)
-                | _take(taken + 1, work(condition) + work(body), limits.work)
-            ):
-                self._flags.store(_STATUS, Status.ENDLESS_LOOP)
-                k.leave_if(k.literal(True, BOOL))
-            self._plan(body, operands, following)
-            for output, value, nbytes in zip(outputs, following, sizes, strict=True):
-                self._copy(output, value, nbytes)
-        self._trips = outer
+    def _bind(self, written: Written, steps: Pointer) -> tuple[Register, Index, list[list[Register]]]:
+        """Whether the sizes fit, where its scratch memory starts, and the shapes of its outputs."""
+        k, variant, calls = self._k, written.variant, written.assembly and written.assembly.calls
+        if not self._interface.is_open:
+            return k.literal(True, BOOL), calls.formulas(())[0] if calls else 0, []
+        table, sizes = SizeTable(), self._interface.sizes
+        largest = [sizes[position].largest for position in self._interface.symbols]
+        for number in range(len(next(iter(written.runs)))):
+            table.bound([table.line("symbol", number)], largest[number] if number < len(largest) else LARGEST)
+        table.bound(table.add(variant.guards.formulas))
+        arena_bytes, scratch_bytes = table.patch(calls) if calls else [table.line("number", 0)] * 2
+        table.bound([table.line("add", arena_bytes, scratch_bytes)], self._workspace_bytes)
+        extents = iter(table.add(variant.shapes))
+        shapes = [list(islice(extents, x.rank)) for x in variant.outputs]
+        for shape, room in zip(shapes, written.largest_outputs(), strict=True):
+            table.bound([table.product(1, shape)], room.size)
+        values = self._words(len(table.lines))
+        arguments = self._constant(table.words()), self._symbols, values, steps
+        fits = k.intrinsic(_BIND, [x.address for x in arguments], INDEX).not_equal(0)
+        return fits, values.load(arena_bytes), [list(map(values.load, shape)) for shape in shapes]
 
-    def _part(self, assembly: Assembly, arrays: Sequence[Pointer]) -> None:
-        """All the constants become one base, and all the faults one word."""
-        k, places = self._k, list(map(self._place, assembly.constants))
-        for position, array in enumerate(arrays):
-            self._bases.store(_WEIGHTS_BASE + 1 + position, array.as_index)
+    def _run(
+        self, assembly: Assembly, steps: Pointer, arena_bytes: Index, arrays: Sequence[Pointer]
+    ) -> Register:
+        """Gives the status."""
+        k, calls, used = self._k, assembly.calls, self._used
+        faults = self._allocate(4 * len(assembly.faults)).reinterpret(I32)
+        with k.loop(len(assembly.faults)) as flag:
+            faults.store(flag, 0)
+        first = {Base.ARENA: self._workspace, Base.FAULTS: faults}
+        bases = self._words(len(first) + len(arrays) + len(assembly.constants))
+        for number, pointer in enumerate([*map(first.__getitem__, Base), *arrays]):
+            bases.store(number, pointer.as_index)
+        places = self._constant(np.array(list(map(self._place, assembly.constants)), np.int64)).reinterpret(
+            INDEX
+        )
+        with k.loop(len(assembly.constants)) as number:
+            bases.store(number + len(first) + len(arrays), self._weights.as_index + places.load(number))
+        kernels, context = self._words(len(calls.kernels)), self._words(len(Context))
+        for number, name in enumerate(calls.kernels):
+            kernels.store(number, k.effect("symbol", (), INDEX, data=name))
+        fields: dict[Context, Index] = {
+            Context.STEPS: steps.as_index,
+            Context.STEP_COUNT: calls.count,
+            Context.KERNELS: kernels.as_index,
+            Context.BASES: bases.as_index,
+            Context.FAULT_COUNT: len(assembly.faults),
+            Context.POSITION: 0,
+            Context.MOST_TRIPS: min(limits.loop_trips, LARGEST_COUNT),
+            Context.MOST_WORK: min(limits.work, LARGEST_COUNT),
+            Context.SCRATCH: (self._workspace + arena_bytes).as_index,
+        }
+        for field, value in fields.items():
+            context.store(field, value)
+        self._used = used
+        return k.intrinsic(_STEPS, [context.address], INDEX)
 
-        def moved(base: int, offset: int) -> tuple[int, int]:
-            if base < _WEIGHTS_BASE:
-                return base, 4 * _STATUS if base == abi.Base.FAULTS else offset
-            if base - _WEIGHTS_BASE < len(places):
-                return _WEIGHTS_BASE, places[base - _WEIGHTS_BASE] + offset
-            return base - len(places) + 1, offset
+    def _go_on(self, written: Written, tensors: _Places, states: _Places) -> None:
+        """To the stage that the deciders choose. Those that hold sizes give its new symbols."""
+        k = self._k
+        for known, variants in written.following:
+            chosen, number = k.literal(True, BOOL), len(next(iter(written.runs)))
+            for name, array in known.items():
+                for at, value in enumerate(array.ravel().tolist()):
+                    found = tensors[name].reinterpret(Type.of(array.dtype)).load(at)
+                    if array.dtype == np.bool_:
+                        chosen &= found if value else ~found
+                    else:
+                        self._symbols.store(number, found.cast(INDEX))
+                        number += 1
+            with k.when(chosen):
+                self._stage(variants, tensors, states)
 
-        scratch = self._workspace + assembly.part.arena_bytes
-        for step in assembly.steps:
-            table = self._constant(np.array(list(map(moved, step.table[::2], step.table[1::2])), np.int64))
-            operands = table.address, self._bases.address, k.index(0), k.index(step.tasks), scratch.address
-            k.intrinsic(step.kernel, operands)
+    def _finish(self, states: _Places, shapes: Sequence[Sequence[Register]]) -> None:
+        k = self._k
+        for name, home in self._states.items():
+            if states[name] is not home:
+                _copy(home, states[name], self._initials[name].nbytes)
+        with k.when(self._shapes.as_index.not_equal(0)):
+            for position, shape in enumerate(shapes):
+                with k.when((wanted := self._shapes.load(position)).not_equal(0)):
+                    for axis, size in enumerate(shape):
+                        k.pointer(wanted, INDEX).store(axis, size)
+        self._flags.store(_STATUS, Status.OK)
 
 
-def _take(counter: Pointer, amount: int, most: int) -> Register:
-    """Adds to a counter, and tells whether that takes it past the limit."""
-    counter.store(0, total := counter.load() + amount)
-    return total > min(most, 1 << 62)
+def _states_of(variants: Sequence[Written]) -> dict[str, Array]:
+    """Their initial values."""
+    initials: dict[str, Array] = {}
+    for name, initial in (state for x in variants for state in x.variant.states.items()):
+        if initials.setdefault(name, initial).shape != initial.shape:
+            raise UnsupportedError(f"the shape of the state {name!r} depends on the sizes; fix those")
+    return initials
+
+
+def _copy(target: Pointer, source: Pointer, nbytes: Index) -> None:
+    k = target.kernel
+    k.intrinsic(
+        "llvm.memcpy.p0.p0.i64", (target.address, source.address, k.index(nbytes), k.literal(False, BOOL))
+    )
+
+
+def _steps() -> Function:
+    """Takes a `Context`, and gives a status."""
+    k = Kernel()
+    context, outcome = k.buffer(INDEX), k.variable(k.index(Outcome.DONE))
+
+    def call(step: Pointer) -> None:
+        arguments = (
+            table_of(context, step),
+            context.load(Context.BASES),
+            k.index(0),
+            step.load(StepField.TASKS),
+        )
+        k.effect("call", [kernel_of(k, context, step), *arguments, context.load(Context.SCRATCH)])
+
+    def copy(target: Register, source: Register, nbytes: Register) -> None:
+        _copy(k.pointer(target, U8), k.pointer(source, U8), nbytes)
+
+    with k.loop(None):
+        context.store(Context.TURN, 0)
+        outcome.value = take_steps(k, context, call, copy)
+        k.leave_if(outcome.value.not_equal(Outcome.PAUSED))
+    status = outcome.value.equal(Outcome.PAST_LIMIT).select(k.index(Status.ENDLESS_LOOP), Status.OK)
+    k.result = has_faulted(k, context).select(k.index(Status.BAD_INDEX), status)
+    return render(k)
+
+
+def _bind() -> Function:
+    k = Kernel()
+    k.result = bind_sizes(k, *[k.buffer(INDEX) for _ in range(4)]).cast(INDEX)
+    return render(k)
