@@ -271,7 +271,7 @@ def machine_code(outline: Outline, variants: Mapping[Variant, Hashable]) -> Chun
     """The variants, each given with the key of its stage, as a `.ulna` file holds them."""
     if not all(map(_is_storable, variants)):
         raise UnsupportedError(
-            "machine code is stored only for a model that runs on cpu alone, with no If or While; "
+            "machine code is stored only for a model that runs on cpu alone; "
             "load it with backends=['cpu'], or save it without code"
         )
     bundle = _Bundle()
