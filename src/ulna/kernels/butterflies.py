@@ -11,6 +11,8 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from ulna.core import Array, ceil_divide
+from ulna.core.sizes import is_open
+from ulna.kernels.evaluator import lanes_within
 from ulna.kernels.frame import Frame, unravel
 from ulna.loops import BOOL, F32, F64, U64, Index, Pointer, Register, join
 from ulna.loops.pairs import FloatPair
@@ -19,6 +21,8 @@ from ulna.primitives import Butterflies
 _TASK_VECTORS = 32
 
 Real = TypeVar("Real", Register, FloatPair)
+Count = Register | None
+"""How many of a vector's lanes exist, at the end of an open axis."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class _Format(Protocol[Real]):
 
     def unpack(self, stored: Register) -> Real: ...
 
-    def store(self, target: Pointer, offset: Index, x: Real, negate: Register) -> None: ...
+    def store(self, target: Pointer, offset: Index, x: Real, negate: Register, count: Count) -> None: ...
 
 
 class _Doubles:
@@ -87,10 +91,11 @@ class _Doubles:
     def unpack(self, stored: Register) -> Register:
         return stored.reinterpret(F64) if stored.type == U64 else stored.cast(F64)
 
-    def store(self, target: Pointer, offset: Index, x: Register, negate: Register) -> None:
+    def store(self, target: Pointer, offset: Index, x: Register, negate: Register, count: Count) -> None:
         x = negate.select(-x, x)
         # Adding zero clears the sign of a zero, which would turn a phase of pi into -pi.
-        target.store(offset, x.reinterpret(U64) if target.element == U64 else (x + 0).cast(target.element))
+        x = x.reinterpret(U64) if target.element == U64 else (x + 0).cast(target.element)
+        target.store(offset, x, count=count)
 
 
 class _Pairs:
@@ -104,9 +109,10 @@ class _Pairs:
         both = stored.reinterpret(F32)
         return FloatPair(both.part(0), both.part(1))
 
-    def store(self, target: Pointer, offset: Index, x: FloatPair, negate: Register) -> None:
+    def store(self, target: Pointer, offset: Index, x: FloatPair, negate: Register, count: Count) -> None:
         high, low = (negate.select(-part, part) for part in (x.high, x.low))
-        target.store(offset, join([high, low]).reinterpret(U64) if target.element == U64 else high + low + 0)
+        stored = join([high, low]).reinterpret(U64) if target.element == U64 else high + low + 0
+        target.store(offset, stored, count=count)
 
 
 def butterflies(frame: Frame) -> None:
@@ -119,12 +125,12 @@ def butterflies(frame: Frame) -> None:
 
 
 def _write(frame: Frame, format: _Format[Real], lanes: int, vectors: int) -> None:
-    """A task is that many vectors of one row. A row's last vector overlaps the one before."""
+    """A task is that many vectors of one row. A fixed row's last vector overlaps the one before."""
     primitive, k, (rows, parts, radix, columns) = frame.node.layer, frame.k, frame.node.inputs[0].shape
     assert isinstance(primitive, Butterflies)
     twiddles, length = np.frombuffer(primitive.twiddles, complex).reshape(rows, radix), primitive.done * radix
-    lanes = min(lanes, 1 << columns.bit_length() - 1)
-    run, never = lanes * vectors, k.literal(False, BOOL)
+    lanes = lanes_within(columns, lanes)
+    run, never, stride = lanes * vectors, k.literal(False, BOOL), k.index(columns)
     with frame.tasks(rows * ceil_divide(columns, run)) as task:
         row, piece = unravel(task, (rows, ceil_divide(columns, run)))
         factors = {}
@@ -133,11 +139,17 @@ def _write(frame: Frame, format: _Format[Real], lanes: int, vectors: int) -> Non
             factors = {j: [format.unpack(table.load(2 * j + part)) for part in range(2)] for j in turned}
         with k.loop(vectors * lanes, step=lanes) as step:
             k.leave_if(piece * run + step >= columns)
-            column = (piece * run + step).minimum(columns - lanes)
+            column, count = piece * run + step, None
+            if not is_open(columns):
+                column = column.minimum(columns - lanes)
+            elif lanes > 1:
+                count = (columns - column).minimum(lanes)
             source, x = frame.input(0) + (row * (parts * radix * columns) + column), []
             for j in range(radix):
-                real = source.load(j * columns, lanes)
-                imaginary = source.load((radix + j) * columns, lanes) if parts == 2 else real.like(0)
+                real = source.load(stride * j, lanes, count=count)
+                imaginary = (
+                    source.load(stride * (radix + j), lanes, count=count) if parts == 2 else real.like(0)
+                )
                 sample = _Complex(format.unpack(real), format.unpack(imaginary))
                 x.append(sample.times(*factors[j]) if j in factors else sample)
             results = _inverse_transform(x)
@@ -146,5 +158,5 @@ def _write(frame: Frame, format: _Format[Real], lanes: int, vectors: int) -> Non
                 y, bin = results[i if primitive.inverse else -i], row + primitive.done * i
                 reflected = (bin * 2 > length) & primitive.mirrored
                 target = frame.output() + (reflected.select(length - bin, bin) * (2 * columns) + column)
-                format.store(target, 0, y.real, never)
-                format.store(target, columns, y.imaginary, reflected)
+                format.store(target, 0, y.real, never, count)
+                format.store(target, columns, y.imaginary, reflected, count)

@@ -3,7 +3,8 @@
 import math
 
 from ulna.core import ceil_divide
-from ulna.kernels.evaluator import Evaluator, is_contiguous
+from ulna.core.sizes import hint, is_open
+from ulna.kernels.evaluator import Evaluator, is_contiguous, lanes_within
 from ulna.kernels.formula import flat_index
 from ulna.kernels.frame import Frame, unravel
 from ulna.loops import BOOL, INDEX, Register
@@ -17,7 +18,7 @@ def scan(frame: Frame) -> None:
     start, body = (
         [_SweepWriter(frame, sweep) for sweep in sweeps] for sweeps in (primitive.start, primitive.body)
     )
-    with frame.teams(primitive.rows, max(writer.vectors for writer in start + body)) as row:
+    with frame.teams(primitive.rows, max(hint(writer.vectors) for writer in start + body)) as row:
         evaluator = Evaluator(frame).bind(primitive.row, row)
         for writer in start:
             writer.write(evaluator)
@@ -64,23 +65,27 @@ class _SweepWriter:
         if terms and self.frame.whole_rows:
             # Each step of a sum waits for the one before, so a core needs many sums in flight.
             lanes *= max(1, 4 >> (len(terms) - 1).bit_length())
-        return min(lanes, 1 << self.last.extent.bit_length() - 1)
+        return lanes_within(self.last.extent, lanes)
 
     def write(self, evaluator: Evaluator) -> None:
-        k, rest = self.frame.k, self.last.extent % self.lanes
+        k, extent = self.frame.k, self.last.extent
         evaluator = evaluator.bind(axis(0, 1), k.index(0))  # Nothing read here outlives the sweep.
-        for value in self.values if self.vectors > 1 else ():
+        for value in self.values if self.vectors != 1 else ():
             evaluator.hoist(value)
         with self.frame.together(self.vectors) as number:
             *indices, run = unravel(number, [*(own.extent for own in self.outer), self.runs])
             for own, index in zip(self.outer, indices, strict=True):
                 evaluator = evaluator.bind(own, index)
-            wanted = evaluator(self.when)
-            with k.when(wanted & (run < self.runs - 1) if rest else wanted):
-                self._assign(evaluator.bind(self.last, run * self.lanes, self.lanes))
-            if rest:
-                with k.when(wanted & run.equal(self.runs - 1)):
-                    self._assign(evaluator.bind(self.last, k.index(self.last.extent - rest), rest))
+            wanted, start, rest = evaluator(self.when), run * self.lanes, extent % self.lanes
+            is_whole = start + self.lanes <= extent
+            with k.when(wanted if rest == 0 else wanted & is_whole):
+                self._assign(evaluator.bind(self.last, start, self.lanes))
+            if is_open(rest):
+                with k.when(wanted & ~is_whole):
+                    self._assign(evaluator.bind(self.last, start, self.lanes, extent - start))
+            elif rest:
+                with k.when(wanted & ~is_whole):
+                    self._assign(evaluator.bind(self.last, k.index(extent - rest), rest))
 
     def _products(self, evaluator: Evaluator) -> list[Register] | None:
         """If all the values are sums of products along one axis, one loop makes them and shares their loads."""
@@ -108,4 +113,4 @@ class _SweepWriter:
         ]
         places = [evaluator.strided(target.args[0]) for target in self.targets]
         for target, (start, stride), value in zip(self.targets, places, values, strict=True):
-            self.frame.tensor(target.data).store(start, value, stride)
+            self.frame.tensor(target.data).store(start, value, stride, evaluator.count)

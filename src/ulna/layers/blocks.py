@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ulna.core import Array, Shape, TensorInfo, normalize_axis, require
+from ulna.core.sizes import agree, as_size, shapes_agree
 from ulna.graph import Layer, Movement, Order
 from ulna.layers.checks import distinct_axes, require_alike, require_per_tensor
 from ulna.layers.movement import before_transpose
@@ -21,10 +22,12 @@ class Tile(Movement):
     def infer(self, x: TensorInfo) -> TensorInfo:
         require_per_tensor(x)
         require(
-            len(self.repeats) == x.rank and min(self.repeats, default=0) >= 0,
+            len(self.repeats) == x.rank and all(count >= 0 for count in self.repeats),
             f"the repeats are {list(self.repeats)}; {x} needs {x.rank} that are not negative",
         )
-        return x.with_shape(*(size * int(count) for size, count in zip(x.shape, self.repeats, strict=True)))
+        return x.with_shape(
+            *(size * as_size(count) for size, count in zip(x.shape, self.repeats, strict=True))
+        )
 
     def evaluate(self, x: Array) -> Array:
         return np.tile(x, self.repeats)
@@ -43,7 +46,7 @@ class Stack(Movement):
         require_alike(x, *others)
         for part in (x, *others):
             require_per_tensor(part)
-            require(part.shape == x.shape, f"the shapes of {x} and {part} differ")
+            require(shapes_agree(part.shape, x.shape), f"the shapes of {x} and {part} differ")
         axis = normalize_axis(self.axis, x.rank + 1)
         return x.with_shape(*x.shape[:axis], 1 + len(others), *x.shape[axis:])
 
@@ -172,7 +175,7 @@ class BatchToSpace(Movement):
         margins, count = _margins(x, self.block, self.crops), len(self.block)
         _require_divisible([x.shape[0]], [math.prod(self.block)])
         extents = [x.shape[1 + axis] * self.block[axis] - margins[axis] for axis in range(count)]
-        require(min(extents) >= 0, f"the crops {list(self.crops)} take more than {x} has")
+        require(all(size >= 0 for size in extents), f"the crops {list(self.crops)} take more than {x} has")
         return x.with_shape(x.shape[0] // math.prod(self.block), *extents, *x.shape[1 + count :])
 
     def evaluate(self, x: Array) -> Array:
@@ -197,7 +200,7 @@ def _margins(x: TensorInfo, block: Shape, pairs: Pairs) -> list[int]:
     require_per_tensor(x)
     require(0 < len(block) < x.rank and min(block) > 0, f"a block of {list(block)} does not fit {x}")
     require(
-        len(pairs) in (0, len(block)) and all(len(pair) == 2 and min(pair) >= 0 for pair in pairs),
+        len(pairs) in (0, len(block)) and all(len(pair) == 2 and pair[0] >= 0 <= pair[1] for pair in pairs),
         f"the margins are {list(pairs)}; the block needs {len(block)} pairs that are not negative",
     )
     return [sum(pair) for pair in pairs] or [0] * len(block)
@@ -205,7 +208,7 @@ def _margins(x: TensorInfo, block: Shape, pairs: Pairs) -> list[int]:
 
 def _require_divisible(sizes: list[int], parts: list[int]) -> None:
     require(
-        all(part > 0 and size % part == 0 for size, part in zip(sizes, parts, strict=True)),
+        all(part > 0 and agree(size % part, 0) for size, part in zip(sizes, parts, strict=True)),
         f"{sizes} does not divide by {parts}",
     )
 

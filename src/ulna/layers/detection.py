@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna.core import Array, TensorInfo, require
+from ulna.core.sizes import shapes_agree
 from ulna.graph import Layer
 from ulna.layers.checks import require_per_tensor, require_real
 from ulna.layers.ordering import TopK
@@ -30,7 +31,7 @@ class Suppression(Layer):
     ) -> tuple[TensorInfo, ...]:
         require_real(boxes, scores, iou_threshold, score_threshold)
         require(
-            scores.rank == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4),
+            scores.rank == 3 and shapes_agree(boxes.shape, (scores.shape[0], scores.shape[2], 4)),
             f"the inputs {boxes} and {scores} need to be [batch, boxes, 4] and [batch, classes, boxes]",
         )
         require(iou_threshold.shape == score_threshold.shape == (), "each threshold needs to be a scalar")
@@ -130,9 +131,9 @@ class DetectionPostProcess(Layer):
             require_per_tensor(x)
         require(
             encodings.rank == scores.rank == 3
-            and encodings.shape[:2] == scores.shape[:2]
+            and shapes_agree(encodings.shape[:2], scores.shape[:2])
             and encodings.shape[2] >= 4
-            and anchors.shape == (scores.shape[1], 4)
+            and shapes_agree(anchors.shape, (scores.shape[1], 4))
             and anchors.size,
             f"encodings of {encodings}, scores of {scores} and anchors of {anchors} need to be "
             "[batch, boxes, 4 or more], [batch, boxes, classes] and [boxes, 4]",

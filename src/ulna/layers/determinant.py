@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna.core import Array, TensorInfo, require
+from ulna.core.sizes import agree
 from ulna.graph import Layer
 from ulna.layers.checks import require_real
 
@@ -15,7 +16,7 @@ class Determinant(Layer):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require_real(x)
-        require(x.rank >= 2 and x.shape[-1] == x.shape[-2], f"the input is {x}; it needs square matrices")
+        require(x.rank >= 2 and agree(*x.shape[-2:]), f"the input is {x}; it needs square matrices")
         return x.with_shape(*x.shape[:-2])
 
     def evaluate(self, x: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ulna.core import UNBOUNDED, Array, Bounds, Quantization, TensorInfo, is_float, require
+from ulna.core.sizes import maximum, minimum
 from ulna.graph import Layer, Order, Types
 from ulna.graph.sizes import size_array
 from ulna.layers.checks import (
@@ -81,6 +82,10 @@ class Clip(Elementwise):
 
     def evaluate(self, x: Array) -> Array:
         return clamp(x, (self.low, self.high))
+
+    def evaluate_sizes(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        low, high = integer_bounds((self.low, self.high), types.output.dtype)
+        return _each_size(lambda size: minimum(maximum(size, low), high), inputs)
 
 
 @dataclass(frozen=True)
@@ -231,12 +236,6 @@ class Reinterpret(Layer):
 
     def evaluate_stored(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array]:
         return [self.evaluate(inputs[0])]
-
-    def evaluate_sizes(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array] | None:
-        if types.output.dtype == np.bool_:
-            return _each_size(bool, inputs)
-        low, high = np.iinfo(types.output.dtype).min, np.iinfo(types.output.dtype).max
-        return inputs if all(low <= size <= high for size in inputs[0].flat) else None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Literal, TypeVar, get_args
 import numpy as np
 
 from ulna.core import Array, InputError, Shape, TensorInfo, normalize_axis, require
+from ulna.core.sizes import maximum, shapes_agree
 from ulna.graph import Layer, Movement, Order
 from ulna.layers.checks import (
     require_alike,
@@ -92,7 +93,7 @@ class ScatterNd(Layer):
 
     def infer(self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> TensorInfo:
         _require_updates(x, updates, _addressed(x, indices, 0), self.reduction)
-        require_countable(max(math.prod(x.shape[: indices.shape[-1]]), indices.size), "places to update")
+        require_countable(maximum(math.prod(x.shape[: indices.shape[-1]]), indices.size), "places to update")
         return x
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
@@ -110,7 +111,7 @@ class ScatterElements(Layer):
     def infer(self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> TensorInfo:
         _require_elements(x, indices, self.axis)
         _require_updates(x, updates, indices.shape, self.reduction)
-        require_countable(max(x.size, indices.size), "places to update")
+        require_countable(maximum(x.size, indices.size), "places to update")
         return x
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
@@ -161,7 +162,7 @@ def _require_batches(x: TensorInfo, indices: TensorInfo, count: int, most: int) 
     require_per_tensor(x)
     require_indices(indices)
     require(
-        0 <= count <= most and x.shape[:count] == indices.shape[:count],
+        0 <= count <= most and shapes_agree(x.shape[:count], indices.shape[:count]),
         f"{x} and indices of {indices} do not share {count} batch axes",
     )
 
@@ -181,7 +182,9 @@ def _require_updates(x: TensorInfo, updates: TensorInfo, shape: Shape, reduction
     require_alike(x, updates)
     if reduction == "subtract":
         require_numbers(x)
-    require(updates.shape == shape, f"the updates are {updates}; the indices ask for {list(shape)}")
+    require(
+        shapes_agree(updates.shape, shape), f"the updates are {updates}; the indices ask for {list(shape)}"
+    )
 
 
 def _addressed(x: TensorInfo, indices: TensorInfo, batch_dims: int) -> Shape:

@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from ulna.core import Array, Quantization, Shape, TensorInfo, require
+from ulna.core.sizes import agree
 from ulna.graph import Graph, Layer, Types, Value
 from ulna.graph.layer import stored_type
 from ulna.layers import fixed_point
@@ -81,7 +82,8 @@ class Lstm(Recurrent):
         require(self.cell_clip >= 0 and self.projection_clip >= 0, "a clip cannot be negative")
         batch, features, outputs, units = self.sizes(x, hidden, cell)
         require(
-            self.projection or outputs == units, f"with no projection, {hidden} needs the shape of {cell}"
+            self.projection or agree(outputs, units),
+            f"with no projection, {hidden} needs the shape of {cell}",
         )
         self.require_operands(operands, batch, **self.shapes(features, outputs, units))
         if x.quantization:

@@ -287,8 +287,8 @@ class Pad(Layer):
             f"the widths are {list(self.widths)}; {x} needs {x.rank} pairs that are not negative",
         )
         for axis, (size, pair) in enumerate(zip(x.shape, self.widths, strict=True)):
-            if self.mode != "constant" and any(pair):
-                require(size, f"axis {axis} of {x} has no edge to repeat")
+            if self.mode != "constant" and tuple(pair) != (0, 0):
+                require(size or not any(pair), f"axis {axis} of {x} has no edge to repeat")
                 require_countable(size, f"values on axis {axis}")
         return x.with_shape(*(size + sum(pair) for size, pair in zip(x.shape, self.widths, strict=True)))
 

@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 
 from ulna.core import Array, Quantization, Shape, TensorInfo, limits, require
+from ulna.core.sizes import agree, maximum, shapes_agree, upper_bound
 from ulna.graph import Layer, Order, Types
 from ulna.layers import portable
 from ulna.layers.checks import broadcast, distinct_axes, require_per_tensor, require_real
@@ -84,7 +85,10 @@ class LayerNormalization(Statistical):
         distinct_axes(self.axes, x.rank)
         for operand in filter(None, (x, scale, bias)):
             require_real(operand)
-            require(broadcast(x.shape, operand.shape) == x.shape, f"{operand} does not broadcast to {x}")
+            require(
+                shapes_agree(broadcast(x.shape, operand.shape), x.shape),
+                f"{operand} does not broadcast to {x}",
+            )
         return x
 
     def normalized(self, x: Array, step: float | None) -> Array:
@@ -95,7 +99,7 @@ class LayerNormalization(Statistical):
         """The normalized values, as numerators and the deviations that divide them."""
         axes = distinct_axes(self.axes, x.ndim)
         if self.rms:
-            x, variance = _real(x, step), _mean(_sum_of_squares(x, axes, step), _count(x, axes), step)
+            x, variance = _real(x, step), _mean_square(x, axes, step)
         else:
             x, variance = _centered(x, axes, step)
         return x, np.sqrt(variance + float(self.epsilon))
@@ -117,7 +121,7 @@ class InstanceNormalization(Statistical):
         require(x.rank >= 2, f"the input is {x}; it needs a batch axis and channels")
         _require_channels(x, *filter(None, (scale, bias)))
         require(
-            self.groups >= 0 and x.shape[-1] % max(self.groups, 1) == 0,
+            self.groups >= 0 and agree(x.shape[-1] % max(self.groups, 1), 0),
             f"{x.shape[-1]} channels do not divide into {self.groups} groups",
         )
         return x
@@ -162,7 +166,7 @@ class LocalResponseNormalization(Statistical):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require(self.size > 0, f"the size is {self.size}; it needs to be positive")
-        taps = min(self.size, 2 * max(x.shape, default=0))
+        taps = min(self.size, 2 * max(map(upper_bound, x.shape), default=0))
         limits.check("unrolling", _STEPS_FOR_A_TAP * taps, "the number of steps that sum its window")
         _require_channels(x)
         return x
@@ -178,7 +182,7 @@ class LocalResponseNormalization(Statistical):
 
     def _window_sums(self, x: Array, axis: int) -> Array:
         extent = x.shape[axis]
-        before, after = min((self.size - 1) // 2, extent), min(self.size // 2, extent)
+        before, after = (min(reach // 2, upper_bound(extent)) for reach in (self.size - 1, self.size))
         padded = np.pad(x, [(before, after) if i == axis else (0, 0) for i in range(x.ndim)])
         shifted = (padded[*[slice(None)] * axis, i : i + extent] for i in range(before + after + 1))
         return reduce(np.add, shifted)
@@ -196,24 +200,30 @@ def _require_channels(x: TensorInfo, *operands: TensorInfo) -> None:
     require_per_tensor(x)
     require(x.rank, f"the input is {x}; it needs channels")
     for operand in operands:
-        require(operand.shape == x.shape[-1:], f"{operand} needs a value for each channel of {x}")
+        require(shapes_agree(operand.shape, x.shape[-1:]), f"{operand} needs a value for each channel of {x}")
 
 
 def _steps(quantization: Quantization, stored: Array) -> Array:
     return quantization.center(stored).astype(np.int64)
 
 
-def _real(x: Array, step: float | None) -> Array:
+def _real(x: Array, step: float | Array | None) -> Array:
     return x if step is None else x.astype(np.float32) * step
 
 
 def _count(x: Array, axes: Shape) -> int:
-    return max(math.prod(x.shape[axis] for axis in axes), 1)
+    return maximum(math.prod(x.shape[axis] for axis in axes), 1)
 
 
-def _mean(total: Array, count: int, step: float | None) -> Array:
+def _share(whole: float, x: Array, axes: Shape) -> Array:
+    """One element's part of the whole, in float32. It is made like `x`, so that a traced count may be open."""
+    return np.float32(whole) / np.full_like(x, _count(x, axes), np.float32, shape=())
+
+
+def _mean_square(x: Array, axes: Shape, step: float | None) -> Array:
     """Floats divide, so that the mean of equal values is that value."""
-    return total / count if step is None else total * (1 / count)
+    total = _sum_of_squares(x, axes, step)
+    return total / _count(x, axes) if step is None else total * _share(1, x, axes)
 
 
 def _sum_of_squares(x: Array, axes: Shape, step: float | None) -> Array:
@@ -222,12 +232,10 @@ def _sum_of_squares(x: Array, axes: Shape, step: float | None) -> Array:
 
 def _centered(x: Array, axes: Shape, step: float | None) -> tuple[Array, Array]:
     """The real values less their mean, and their variance."""
-    count = _count(x, axes)
     if step is None:
-        x = x - x.sum(axes, keepdims=True) / count
-        return x, _sum_of_squares(x, axes, None) / count
-    share = 1 / count
+        x = x - x.sum(axes, keepdims=True) / _count(x, axes)
+        return x, _mean_square(x, axes, None)
     # Taking out the whole steps of the mean first keeps the variance from cancelling in float32.
-    x = x - np.rint(_real(x.sum(axes, keepdims=True), share)).astype(np.int64)
-    mean = _real(x.sum(axes, keepdims=True), step * share)
-    return _real(x, step) - mean, np.maximum(_sum_of_squares(x, axes, step) * share - mean * mean, 0)
+    x = x - np.rint(_real(x.sum(axes, keepdims=True), _share(1, x, axes))).astype(np.int64)
+    mean = _real(x.sum(axes, keepdims=True), _share(step, x, axes))
+    return _real(x, step) - mean, np.maximum(_mean_square(x, axes, step) - mean * mean, 0)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ulna.core import Array, Shape, TensorInfo, is_float, require
+from ulna.core.sizes import agree, shapes_agree
 from ulna.graph import Layer
 from ulna.layers.checks import require_indices, require_real
 from ulna.layers.elementwise import Clip, Unary
@@ -44,7 +45,7 @@ class Recurrent(Layer):
         batch = x.shape[self.time_major]
         for state in states:
             require(
-                state.rank == 2 and state.shape[0] == batch and state.size,
+                state.rank == 2 and agree(state.shape[0], batch) and state.size,
                 f"a state is {state}; it needs a row of units for each of the batch of {batch}",
             )
         return batch, x.shape[2], *(state.shape[1] for state in states)
@@ -57,7 +58,10 @@ class Recurrent(Layer):
             f"after the states it takes {', '.join(shapes)}, but was given {len(found)} inputs",
         )
         for (name, shape), info in zip(shapes.items(), found, strict=True):
-            require(info.shape == shape, f"the {name} input is {info}; it needs the shape {list(shape)}")
+            require(
+                shapes_agree(info.shape, shape),
+                f"the {name} input is {info}; it needs the shape {list(shape)}",
+            )
         if self.masked:
             require_indices(found[-1])
 

@@ -20,7 +20,9 @@ from ulna.core import (
     reserve_table,
     round_up,
 )
+from ulna.core.sizes import maximum, minimum
 from ulna.graph import Layer, Order, Types
+from ulna.graph.sizes import size_array
 from ulna.layers import portable
 from ulna.layers.checks import (
     distinct_axes,
@@ -30,7 +32,8 @@ from ulna.layers.checks import (
     require_real,
 )
 from ulna.layers.elementwise import clamp
-from ulna.layers.window import Padding, Steps, Window
+from ulna.layers.sizes import REDUCTIONS_ON_SIZES
+from ulna.layers.window import Padding, Pairs, Steps, Window
 
 
 def lowest(dtype: np.dtype[Any]) -> Any:
@@ -75,10 +78,13 @@ class Pool(Layer):
     def _stated(self, shape: Shape) -> Window:
         return Window.over(shape, self.size, self.stride, self.dilation, self.padding)
 
+    def counted_padding(self, shape: Shape) -> Pairs:
+        """The padding whose pixels an average divides by."""
+        return self._stated(shape).padding if self.count_padding else ((0, 0),) * (len(shape) - 2)
+
     def counts(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         """What each window's sum is divided by, as floats that broadcast to [1, *positions, 1]."""
-        window, extents = self.window(shape), shape[1:-1]
-        counted = self._stated(shape).padding if self.count_padding else ((0, 0),) * window.rank
+        window, extents, counted = self.window(shape), shape[1:-1], self.counted_padding(shape)
         # Along an axis whose padding all counts, every window has the same number.
         axes = zip(window.positions(extents), window.padding, counted, strict=True)
         distinct = [1 if padding == margins else positions for positions, padding, margins in axes]
@@ -129,9 +135,8 @@ class Pool(Layer):
 def _with_overhang(extent: int, step: int, span: int, padding: tuple[int, int]) -> tuple[int, int]:
     before, after = padding
     last = round_up(before + extent + after - span, step)
-    if last >= before + extent:
-        last -= step
-    return before, max(after, last + span - before - extent)
+    last -= step * minimum(maximum(last + 1 - before - extent, 0), 1)  # If it would start past the input.
+    return before, maximum(after, last + span - before - extent)
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
@@ -180,6 +185,14 @@ class Reduce(Layer):
         axes = distinct_axes(self.axes, x.ndim)
         result = np.asarray(REDUCTIONS[self.function](x, axes)).astype(x.dtype)
         return result if self.keep_axes else result.squeeze(axes)
+
+    def evaluate_sizes(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        x, function = inputs[0], REDUCTIONS_ON_SIZES.get(self.function)
+        if not function or not x.size:
+            return None
+        axes = distinct_axes(self.axes, x.ndim)
+        columns = np.moveaxis(x, axes, range(len(axes))).reshape(-1, types.output.size).T
+        return [size_array((reduce(function, column) for column in columns), types.output.shape)]
 
     def step(self, x: TensorInfo) -> np.float32:
         """What one unit of a quantized input adds to its sum or mean."""

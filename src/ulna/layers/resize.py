@@ -32,7 +32,9 @@ NEAREST: dict[str, Callable[[Array], Array]] = {
 }
 RADII = {"nearest": 0, "linear": 1, "cubic": 2}
 # Sums of 8-bit pixels are exact in float32 with whole weights up to the first, and of 12-bit ones up to the second.
-_MOST_DENOMINATOR, _MOST_JOINT_DENOMINATOR = 2**16, 2**12
+MOST_DENOMINATOR, MOST_JOINT_DENOMINATOR = 2**16, 2**12
+FLOAT32_SLACK = 1e-6
+"""A position in float32 that is this near to midway between two pixels is taken to be there."""
 
 
 class Taps(NamedTuple):
@@ -50,7 +52,7 @@ def dividing_last(taps: Mapping[int, Taps]) -> dict[int, Taps]:
     """With one division after the last axis, if the sums can be kept exact until then."""
     result, divisors = dict(taps), [own.divisors for own in taps.values() if own.divisors is not None]
     denominator = math.prod(own.denominator for own in taps.values())
-    if divisors and denominator <= _MOST_JOINT_DENOMINATOR and not any(map(np.ptp, divisors)):
+    if divisors and denominator <= MOST_JOINT_DENOMINATOR and not any(map(np.ptp, divisors)):
         *earlier, (axis, last) = taps.items()
         result = {axis: own._replace(divisors=None) for axis, own in earlier}
         result[axis] = last._replace(
@@ -105,7 +107,7 @@ class Resize(Layer):
         )
         require(all(x.shape[axis] for axis in axes), f"{x} has nothing to resample")
         for axis, size, scale in zip(axes, self.sizes, self.scales, strict=False):
-            require(not size or scale * x.shape[axis] >= 0.5, f"the scale {scale} leaves nothing of {x}")
+            require(x.shape[axis] >= 0.5 / scale or not size, f"the scale {scale} leaves nothing of {x}")
         for count, size in zip(self.tap_counts(x.shape), self.sizes, strict=True):
             limits.check(
                 "tensor_bytes", BYTES_TO_COMPUTE * count * size, "the memory to compute its taps in bytes"
@@ -124,8 +126,9 @@ class Resize(Layer):
 
     def tap_counts(self, shape: Shape) -> list[int]:
         """For each axis, how many inputs an output reads."""
-        pairs = zip(self._scales(shape), self.sizes, strict=True)
-        return [max(2 * self._radius(scale if new else 1), 1) for scale, new in pairs]
+        scales = self._scales(shape) if self.antialias else [1] * len(self.sizes)
+        pairs = zip(scales, self.sizes, strict=True)
+        return [max(2 * self._radius(1 if new == 0 else scale), 1) for scale, new in pairs]
 
     def taps(self, shape: Shape, dtype: DTypeLike = np.float32, exact: bool = False) -> dict[int, Taps]:
         """By axis. With `exact`, linear weights that are fractions of small whole numbers are not rounded."""
@@ -157,25 +160,29 @@ class Resize(Layer):
         sources, weights = self._weighted(self._positions(old, new, scale, np.float64), old, scale)
         whole = np.rint(weights * parts).astype(np.int64)
         whole //= max(np.gcd.reduce(whole, axis=None), 1)
-        if (denominator := int((totals := _totals(whole)).max())) > _MOST_DENOMINATOR:
+        if (denominator := int((totals := _totals(whole)).max())) > MOST_DENOMINATOR:
             return None
         # Powers of two keep the sums no larger than the pixels, and leave nothing to divide by at 2 or 4 times.
         units = 2.0 ** np.ceil(np.log2(totals))
         divisors = None if (totals == units).all() else (totals / units).astype(dtype)
         return Taps(sources, (whole / units).astype(dtype), divisors, denominator)
 
+    def locates_in_float32(self, scale: float, dtype: DTypeLike) -> bool:
+        """Whether rounded positions are worked out in float32, and so not from a ratio of whole numbers."""
+        is_stated = bool(self.scales) and scale == float(np.float32(min(scale, 2.0**127)))
+        return (
+            is_stated
+            and self.coordinates != "align_corners"
+            and (self.mode == "nearest" or dtype == np.float32)
+        )
+
     def _positions(self, old: int, new: int, scale: float, dtype: DTypeLike) -> Array:
         """Where the outputs lie in the input. One that is on a pixel, or midway between two, is exactly there."""
         locate = COORDINATES[self.coordinates]
-        is_rounded = (
-            self.scales
-            and scale == float(np.float32(min(scale, 2.0**127)))
-            and self.coordinates != "align_corners"
-        )
-        if is_rounded and (self.mode == "nearest" or dtype == np.float32):
+        if self.locates_in_float32(scale, dtype):
             # A scale such as 0.3 has lost digits in float32. It is taken as ONNX Runtime takes it.
             positions = locate(np.arange(new, dtype=np.float32), old, new, scale).astype(np.float64)
-            marks, slack = np.floor(positions) + 0.5, 1e-6
+            marks, slack = np.floor(positions) + 0.5, FLOAT32_SLACK
         else:
             # This is a few roundings, and far less than any other ratio of such sizes is from a mark.
             positions = locate(np.arange(new, dtype=np.float64), old, new, scale)

@@ -1,4 +1,4 @@
-"""What the functions of `Unary` and `Binary` do to sizes. They agree with the functions on integers."""
+"""What the functions of `Unary`, `Binary` and `Reduce` do to sizes. They agree with the functions on integers."""
 
 import operator
 from collections.abc import Callable
@@ -16,7 +16,18 @@ def _divide(x: int, y: int) -> int:
     return quotient if (x >= 0) == (y >= 0) else -quotient
 
 
-UNARY_ON_SIZES: dict[str, Callable[[int], int]] = {"negate": operator.neg, "abs": abs}
+UNARY_ON_SIZES: dict[str, Callable[[int], int]] = {
+    "negate": operator.neg,
+    "abs": abs,
+    "square": lambda x: x * x,
+    "relu": lambda x: maximum(x, 0),
+}
+REDUCTIONS_ON_SIZES: dict[str, Callable[[int, int], int]] = {
+    "sum": operator.add,
+    "product": operator.mul,
+    "max": maximum,
+    "min": minimum,
+}
 BINARY_ON_SIZES: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "subtract": operator.sub,

@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 
+from ulna.core.sizes import maximum, minimum, upper_bound
 from ulna.graph import Layer, Types
 from ulna.graph.work import Work, work_of
 from ulna.layers.control import If, While
@@ -31,12 +33,18 @@ def _repeated(layer: Layer, types: Types, passes: int, each: int) -> Work:
     return replace(once, elements=once.elements + passes * each, passes=passes)
 
 
+def _bits(size: int) -> int:
+    return upper_bound(size).bit_length()
+
+
 def _sliding(layer: Layer, types: Types, window: Window) -> Work:
     x = types.inputs[0]
     padded = x.shape[0] * math.prod(window.padded(x.shape[1:-1])) * x.shape[-1]
     *pixels, channels = types.output.shape
-    work = _repeated(layer, types, math.prod(window.size), math.prod(pixels) * max(channels, _LEAST_LANES))
-    return replace(work, largest=max(work.largest, padded))
+    work = _repeated(
+        layer, types, math.prod(window.size), math.prod(pixels) * maximum(channels, _LEAST_LANES)
+    )
+    return replace(work, largest=maximum(work.largest, padded))
 
 
 @work_of.register
@@ -65,7 +73,7 @@ def _transposed_convolution(layer: TransposeConvolution, types: Types) -> Work:
     work = _repeated(layer, types, math.prod(weights.shape[1:-1]), each)
     uncropped = x.shape[0] * math.prod(layer.uncropped(x, weights)) * weights.shape[0]
     multiply_adds = each * math.prod(weights.shape[1:])
-    return replace(work, multiply_adds=multiply_adds, largest=max(work.largest, uncropped))
+    return replace(work, multiply_adds=multiply_adds, largest=maximum(work.largest, uncropped))
 
 
 @work_of.register
@@ -79,13 +87,13 @@ def _recurrent(layer: Recurrent, types: Types) -> Work:
     x, gates = types.inputs[0], 4 * types.output.size
     work = _repeated(layer, types, x.shape[not layer.time_major], gates // x.shape[not layer.time_major])
     weights = sum(operand.size for operand in types.inputs[1:] if operand.rank == 2)
-    return replace(work, multiply_adds=math.prod(x.shape[:2]) * weights, largest=max(work.largest, gates))
+    return replace(work, multiply_adds=math.prod(x.shape[:2]) * weights, largest=maximum(work.largest, gates))
 
 
 @work_of.register
 def _local_response(layer: LocalResponseNormalization, types: Types) -> Work:
     x = types.output
-    return _repeated(layer, types, min(layer.size, 2 * max(x.shape)), x.size)
+    return _repeated(layer, types, min(layer.size, 2 * max(map(upper_bound, x.shape))), x.size)
 
 
 @work_of.register
@@ -96,7 +104,7 @@ def _resize(layer: Resize, types: Types) -> Work:
     ):
         shape[axis] = size
         each = math.prod(shape)
-        work = Work(work.elements + taps * each, max(work.largest, each), passes=work.passes + taps)
+        work = Work(work.elements + taps * each, maximum(work.largest, each), passes=work.passes + taps)
     return work
 
 
@@ -109,12 +117,12 @@ def _determinant(layer: Determinant, types: Types) -> Work:
 @work_of.register
 def _top(layer: TopK, types: Types) -> Work:
     x = types.inputs[0]
-    return _repeated(layer, types, x.shape[layer.axis].bit_length(), x.size)
+    return _repeated(layer, types, _bits(x.shape[layer.axis]), x.size)
 
 
 @work_of.register
 def _fourier(layer: Fourier, types: Types) -> Work:
-    return _repeated(layer, types, layer.length.bit_length(), types.output.size)
+    return _repeated(layer, types, _bits(layer.length), types.output.size)
 
 
 @work_of.register
@@ -131,7 +139,7 @@ def _suppression(layer: Suppression | NonMaxSuppression | DetectionPostProcess, 
     else:
         most, compared = layer.most if isinstance(layer, Suppression) else layer.max_outputs, scores.size
     # A threshold ends most searches early, so the bound counts comparisons at the price of multiply-adds.
-    return replace(_one_pass(layer, types), multiply_adds=min(most, types.inputs[0].shape[1]) * compared)
+    return replace(_one_pass(layer, types), multiply_adds=minimum(most, types.inputs[0].shape[1]) * compared)
 
 
 @work_of.register
@@ -140,7 +148,7 @@ def _control(layer: If | While, types: Types) -> Work:
     parts = [work_of(node.layer, node.types()) for graph in layer.subgraphs for node in graph.nodes]
     return Work(
         sum(part.elements for part in parts),
-        max((part.largest for part in parts), default=0),
+        reduce(maximum, (part.largest for part in parts), 0),
         sum(part.multiply_adds for part in parts),
         sum(part.passes for part in parts),
         sum(part.python_calls for part in parts),

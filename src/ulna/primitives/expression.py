@@ -21,7 +21,7 @@ from typing import Any, Literal, Self, cast
 from weakref import WeakValueDictionary
 
 from ulna.core import Shape
-from ulna.core.sizes import Size, equal
+from ulna.core.sizes import Size
 from ulna.graph import Value
 from ulna.loops import BOOL, F32, I32, INDEX, Number, Operand, Type
 from ulna.loops.mathematics import ROUNDER
@@ -55,8 +55,10 @@ class Expression(Operand):
         return self.emit("function", (self, x), self.type, function) if self.type == F32 else self
 
     def checked(self, extent: int) -> "Expression":
-        """This integer as an index. Outside 0 to `extent`, it gives 0 and the run ends in an `InputError`."""
-        equal(extent, 0)  # An empty axis has no element 0 to read, so it is compiled apart.
+        """This integer as an index. Outside 0 to `extent`, it gives 0 and the run ends in an `InputError`.
+
+        An empty axis has no element 0, so the caller must rule out that an open one is empty while this is read.
+        """
         return _make("checked", (self,), INDEX, extent)
 
     def quantize(self, type: Type, zero_point: int, low: int, high: int, tame: bool = False) -> "Expression":

@@ -27,7 +27,8 @@ def _fold_padding(r: Rewriter, layer: Convolution, node: Node) -> Value | None:
     (pad, padding), window = found, layer.window(x.info, parameters[0].info)
     batch, *spatial, channels = pad.widths
     zeros = pad.mode == "constant" and pad.value == 0
-    if not zeros or any((*batch, *channels)) or stored_type(padding.inputs[0].info) != stored_type(x.info):
+    is_spatial = {*batch, *channels} == {0}
+    if not (zeros and is_spatial) or stored_type(padding.inputs[0].info) != stored_type(x.info):
         return None
     r.absorb(replace(padding, name=node.name))
     widths = tuple((a + c, b + d) for (a, b), (c, d) in zip(spatial, window.padding, strict=True))

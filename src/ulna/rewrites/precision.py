@@ -92,7 +92,11 @@ def _weights(node: Node) -> Sequence[Value]:
     """Scalars and vectors, such as a bias or an epsilon, would save nothing."""
     if isinstance(inner_layer(node.layer), Product):
         return node.inputs[:2]
-    return [x for x in node.inputs if x.info.size > max(x.shape, default=1)]
+    return [
+        x
+        for x in node.inputs
+        if x.constant is not None and x.constant.size > max(x.constant.shape, default=1)
+    ]
 
 
 def _narrowed(x: Value, new: dict[Value, Value]) -> Value:

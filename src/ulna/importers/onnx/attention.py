@@ -6,10 +6,11 @@ import numpy as np
 
 from ulna import layers
 from ulna.core import ModelError
+from ulna.core.sizes import agree, maximum, shapes_agree
 from ulna.importers.onnx.call import Call, Table, support
 from ulna.importers.onnx.integer import product_to_float
 from ulna.importers.onnx.model import Ints
-from ulna.importers.onnx.tensor import Tensor, concat, integer, stack
+from ulna.importers.onnx.tensor import Tensor, concat, size_of, stack
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Heads:
         keys = q.arange(k.shape[2])
         if mask is not None:
             scores = scores + scores.like(0).where(_visible(mask, q.shape[0], keys), self.mask_filter_value)
-        if self.unidirectional and q.shape[2] > 1:
+        if self.unidirectional and q.shape[2] != 1:
             queries = q.arange(q.shape[2]).unsqueeze(1)
             latest = (queries + past).where(queries < q.shape[2] - 1, k.shape[2])
             scores = scores.where(keys <= latest, -np.inf)
@@ -59,11 +60,12 @@ def _scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
 
 def _visible(mask: Tensor, batch: int, keys: Tensor) -> Tensor:
     """A mask has a flag for each key, or for each query and key, or is the ends and then any starts."""
-    support(mask.rank < 4 and (mask.rank > 1 or mask.size in (batch, 2 * batch)), f"its mask is {mask}")
+    has_starts = mask.rank < 2 and not agree(mask.size, batch)
+    support(mask.rank < 4 and (not has_starts or agree(mask.size, 2 * batch)), f"its mask is {mask}")
     if mask.rank > 1:
         return (mask > 0).reshape(mask.shape[0], 1, -1, mask.shape[-1])
     before_end = keys < mask[:batch].along(0, 4)
-    return before_end if mask.size == batch else before_end & (keys >= mask[batch:].along(0, 4))
+    return before_end & (keys >= mask[batch:].along(0, 4)) if has_starts else before_end
 
 
 def _self_attention(
@@ -73,7 +75,7 @@ def _self_attention(
     if past is not None:
         k, v = concat([past[0], k], 2), concat([past[1], v], 2)
     y = heads.attend(q, k, v, mask, bias, k.shape[2] - q.shape[2])
-    return (y, stack([k, v])) if k.shape == v.shape else (y,)
+    return (y, stack([k, v])) if shapes_agree(k.shape, v.shape) else (y,)
 
 
 def attention(
@@ -224,13 +226,13 @@ def group_query_attention(
     if do_rotary:
         if cosines is None or sines is None:
             raise ModelError("it has no angles to rotate by")
-        support(position_ids is None or time == 1, "it gives positions for several tokens")
+        support(position_ids is None or agree(time, 1), "it gives positions for several tokens")
         turns = positions if position_ids is None else position_ids
         q, k = (_rotated(x, turns, cosines, sines, rotary_interleaved) for x in (q, k))
     places, caches = positions.reshape(batch, 1, time, 1), []
     for past, new in ((past_k, k), (past_v, v)):
         past = new[:, :, :0] if past is None else past
-        room = new.full((batch, kv_num_heads, max(integer(total) - past.shape[2], 0), size))
+        room = new.full((batch, kv_num_heads, maximum(size_of(total) - past.shape[2], 0), size))
         caches.append(
             concat([past, room], 2).apply(layers.ScatterElements(2), places.broadcast(*new.shape), new)
         )

@@ -8,9 +8,10 @@ import numpy as np
 
 from ulna import layers
 from ulna.core import is_float, limits, require
+from ulna.core.sizes import known, minimum
 from ulna.graph import Layer
 from ulna.importers.onnx.call import Call, Continue, Table, choose
-from ulna.importers.onnx.tensor import Tensor, concat, integer
+from ulna.importers.onnx.tensor import Tensor, concat, size_of
 
 _STEPS_TO_SORT = 32
 """A sort takes as long to load as so many plain layers."""
@@ -26,11 +27,11 @@ _REDUCTIONS = {
 
 def gather(call: Call, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if (
-        indices.is_constant
+        indices.is_decided
         and not indices.rank
-        and -(size := x.shape[x.axis(axis)]) <= integer(indices) < size
+        and -(size := x.shape[x.axis(axis)]) <= size_of(indices) < size
     ):
-        return x.part(axis, integer(indices))
+        return x.part(axis, size_of(indices))
     return x.gather(indices, axis)
 
 
@@ -80,7 +81,7 @@ def scatter_into_cache(
 
 def one_hot(call: Call, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     indices = indices.cast(np.int64) if is_float(indices.dtype) else indices
-    return indices.apply(layers.OneHot(integer(depth), axis, wrap=True), values[0], values[1])
+    return indices.apply(layers.OneHot(size_of(depth), axis, wrap=True), values[0], values[1])
 
 
 def reverse_sequence(
@@ -92,16 +93,21 @@ def reverse_sequence(
     return x.move_axis(batch_axis, 0).apply(layers.Gather(1, 1), sources).move_axis(0, batch_axis)
 
 
+def _filled(rows: Tensor, count: Tensor) -> Tensor:
+    """The rows that a layer has counted. The minimum saves a guard, since there can be no more than all."""
+    return rows[: minimum(size_of(count), rows.shape[0])]
+
+
 def non_zero(call: Call, x: Tensor) -> Continue:
     found = (x if x.rank else x.flatten()).apply_many(layers.NonZero())
-    return Continue(kept=found, then=lambda call, rows, count: rows[: integer(count)].transpose(1, 0))
+    return Continue(kept=found, then=lambda call, rows, count: _filled(rows, count).transpose(1, 0))
 
 
 def compress(call: Call, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Continue:
     x, axis = (x.flatten(), 0) if axis is None else (x, x.axis(axis))
     found = condition[: x.shape[axis]].apply_many(layers.NonZero())
     return Continue(
-        kept=(x, *found), then=lambda call, x, rows, count: x.gather(rows[: integer(count), 0], axis)
+        kept=(x, *found), then=lambda call, x, rows, count: x.gather(_filled(rows, count)[:, 0], axis)
     )
 
 
@@ -119,13 +125,16 @@ def unique(call: Call, x: Tensor, *, axis: int | None = None, sorted: int = 1) -
     for column in reversed(range(rows.shape[1])):
         order = order.gather(_ascending(rows[:, column].gather(order)))
     rows = rows.gather(order)
-    changes = rows[1:].binary("not_equal", rows[:-1]).reduce("max", 1, keep=False)
-    opens = concat([changes.like([True])[: order.size], changes], 0)
+    places = x.arange(order.size)
+    changes = rows.binary("not_equal", rows.gather((places - 1).binary("maximum", 0))).reduce(
+        "max", 1, keep=False
+    )
+    opens = changes.binary("or", places < 1)
 
     def runs(
         call: Call, x: Tensor, order: Tensor, opens: Tensor, starts: Tensor, count: Tensor
     ) -> tuple[Tensor, ...]:
-        starts = starts[: integer(count), 0]
+        starts = _filled(starts, count)[:, 0]
         firsts, sizes = order.gather(starts), concat([starts, starts.like([order.size])], 0)[1:] - starts
         inverse = (opens.cast(np.int64).apply(layers.Cumulative("sum")) - 1).gather(_ascending(order))
         if not sorted:
@@ -147,8 +156,8 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Tensor | Continue:
-    count = 0 if most is None else min(integer(most), boxes.shape[1])
-    if count <= 0 or not scores.size:
+    count = 0 if most is None else minimum(size_of(most), boxes.shape[1])
+    if known(count, 0) or scores.size == 0:
         return call.constant(np.empty((0, 3), np.int64))
     thresholds = (
         scores.like(default) if given is None else given.reshape()
@@ -157,7 +166,7 @@ def non_max_suppression(
     rows, _, found = boxes.apply_many(
         layers.NonMaxSuppression(count, bool(center_point_box)), scores, *thresholds
     )
-    return Continue(kept=(rows, found), then=lambda call, rows, found: rows[: integer(found)].cast(np.int64))
+    return Continue(kept=(rows, found), then=lambda call, rows, found: _filled(rows, found).cast(np.int64))
 
 
 OPERATORS: Table = {

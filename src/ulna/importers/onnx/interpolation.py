@@ -7,8 +7,11 @@ from typing import Literal
 
 import numpy as np
 
+from ulna.core import Shape
+from ulna.core.sizes import equal, maximum
 from ulna.importers.onnx.tensor import Tensor
 from ulna.layers.resize import cubic_far, cubic_near
+from ulna.layers.window import Window
 
 Taps = list[tuple[Tensor, Tensor]]
 """Along one axis, the pixels that positions read, and the weights."""
@@ -31,10 +34,22 @@ _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def spaced(start: Tensor, end: Tensor, count: int, extent: int) -> Tensor:
     """Positions from one fraction of an axis to another."""
-    if count == 1:
-        return (start + end) * (0.5 * (extent - 1))
+    if equal(count, 1):
+        return (start + end) * (start.like(extent - 1) * 0.5)
     offsets = start.arange(count, start.dtype) * (end - start) * (extent - 1) / (count - 1)
     return start * (extent - 1) + offsets
+
+
+def tap_coordinates(like: Tensor, window: Window, extents: Shape) -> list[Tensor]:
+    """For each axis, where each tap of a sliding window lies on it, as [taps, positions]."""
+    positions, coordinates = window.positions(extents), []
+    for axis, (before, _) in enumerate(window.padding):
+        taps, starts = (
+            (like.arange(shape[axis], np.int64) * step).along(axis, window.rank).broadcast(*shape).flatten()
+            for shape, step in ((window.size, window.dilation[axis]), (positions, window.stride[axis]))
+        )
+        coordinates.append(taps.unsqueeze(1) + (starts - before))
+    return coordinates
 
 
 def taps_at(positions: Tensor, mode: str, nearest: str = "even", cubic: float = -0.75) -> Taps:
@@ -61,7 +76,7 @@ def within(taps: Taps, extent: int, padding: str, corners: bool = False) -> Taps
         if padding == "zeros":
             weight = weight.where((pixel >= 0) & (pixel < extent), 0)
         elif padding == "reflection":
-            period = max(2 * (extent - corners), 1)
+            period = maximum(2 * (extent - corners), 1)
             pixel = pixel.binary("floor_modulo", period)
             pixel = pixel.binary("minimum", (period - (not corners)) - pixel)
         inside.append((pixel.cast(np.int32).clip(0, extent - 1), weight))

@@ -102,7 +102,7 @@ def expand(call: Call, x: Tensor, shape: Tensor) -> Tensor:
 
 
 def tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
-    return x.apply(layers.Tile(integers(repeats)))
+    return x.apply(layers.Tile(sizes_of(repeats)))
 
 
 def concatenate(call: Call, *parts: Tensor, axis: int) -> Tensor:

@@ -8,8 +8,10 @@ import numpy as np
 
 from ulna import layers
 from ulna.core import is_float, require
+from ulna.core.sizes import agree
 from ulna.importers.onnx.call import Call, Table, choose
 from ulna.importers.onnx.tensor import Tensor
+from ulna.layers.checks import broadcast
 
 
 def matrix_product(call: Call, a: Tensor, b: Tensor) -> Tensor:
@@ -124,9 +126,11 @@ def _narrowed(x: Tensor, labels: Labels, needed: set[str]) -> tuple[Tensor, Labe
         if count > 1:
             repeats = [axis for axis, other in enumerate(labels) if other == label]
             others = [axis for axis in range(x.rank) if axis not in repeats]
-            (size,) = {x.shape[axis] for axis in repeats}
+            size, *sizes = (x.shape[axis] for axis in repeats)
+            require(agree(size, *sizes), f"the axes {repeats} of {x} have one label, but differ in size")
             step = sum(size**power for power in range(count))
-            x = x.transpose(*others, *repeats).flatten(len(others))[..., ::step]
+            x = x.transpose(*others, *repeats).flatten(len(others))
+            x = x.gather(x.arange(size, np.int64) * step, -1)
             labels = [*(labels[axis] for axis in others), label]
     summed = [axis for axis, label in enumerate(labels) if label not in needed]
     return x.reduce("sum", *summed, keep=False), [label for label in labels if label in needed]
@@ -134,7 +138,8 @@ def _narrowed(x: Tensor, labels: Labels, needed: set[str]) -> tuple[Tensor, Labe
 
 def _contracted(x: Tensor, of_x: Labels, y: Tensor, of_y: Labels, later: set[str]) -> tuple[Tensor, Labels]:
     sizes = dict(zip(of_x, x.shape, strict=True))
-    sizes |= {label: size for label, size in zip(of_y, y.shape, strict=True) if sizes.get(label, 1) == 1}
+    for label, size in zip(of_y, y.shape, strict=True):
+        (sizes[label],) = broadcast((sizes.get(label, 1),), (size,))
     batch = [label for label in of_x if label in of_y and label in later]
     depth = [label for label in of_x if label in of_y and label not in later]
     rows, columns = [a for a in of_x if a not in of_y], [b for b in of_y if b not in of_x]

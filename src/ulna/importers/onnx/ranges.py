@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from ulna.core import require, reserve_table
-from ulna.core.sizes import maximum
+from ulna.core import is_float, require, reserve_table
 from ulna.importers.onnx.call import Call, Continue, Table
+from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.model import Ints
 from ulna.importers.onnx.tensor import Tensor, decide, integer, integers, size_of, sizes_of
 
@@ -25,22 +25,25 @@ def range_(
     call: Call, start: Tensor, limit: Tensor, delta: Tensor | None = None, *, stash_type: int = 1
 ) -> Tensor | Continue:
     delta = start.like(1 if delta is None else delta)
-    if not start.is_decided and start.dtype.kind == "i":
+    if all(x.is_constant for x in (start, limit, delta)):
+        first, last, step = (x.array.item() for x in (start, limit, delta))
+        require(step, "its step is 0")
+        count = -((first - last) // step) if start.dtype.kind in "iu" else math.ceil((last - first) / step)
+        reserve_table(count)
+        return start.like(first + np.arange(max(count, 0)) * step)
+    if is_float(start.dtype):
+        require(not delta.is_constant or delta.array.all(), "its step is 0")
+        span, step = limit.cast(np.float64) - start.cast(np.float64), delta.cast(np.float64)
+        counts = (span / step).unary("ceil").cast(np.int64).binary("maximum", 0)
+    else:
         require(step := integer(delta), "its step is 0")
-        return Continue(
-            kept=(start.reshape(), _count(start, limit, start.like(step))),
-            then=lambda call, start, count: start + start.arange(size_of(count), start.dtype) * step,
-        )
-    decide(start, limit, delta)
-    if start.dtype.kind == "i" and not (start.is_constant and limit.is_constant):
-        require(step := integer(delta), "its step is 0")
-        count = maximum(-((size_of(start) - size_of(limit)) // step), 0)
-        return start.reshape() + start.arange(count, start.dtype) * step
-    first, last, step = (x.array.item() for x in (start, limit, delta))
-    require(step, "its step is 0")
-    count = -((first - last) // step) if start.dtype.kind in "iu" else math.ceil((last - first) / step)
-    reserve_table(count)
-    return start.like(first + np.arange(max(count, 0)) * step)
+        counts = _count(start, limit, delta := start.like(step))
+    return Continue(kept=(start.reshape(), delta.reshape(), counts), then=_counting)
+
+
+def _counting(call: Call, start: Tensor, delta: Tensor, count: Tensor) -> Tensor:
+    wide = widened(start) if is_float(start.dtype) else start
+    return (wide + wide.arange(size_of(count), wide.dtype) * delta.cast(wide.dtype)).cast(start.dtype)
 
 
 def slice_(
@@ -69,17 +72,16 @@ def slice_(
 
 
 def _moving(x: Tensor, starts: Tensor, ends: Tensor, axes: Ints, steps: Ints) -> Continue:
-    extents, backwards = np.array([x.shape[axis] for axis in axes]), np.array(steps) < 0
+    extents = starts.like([x.shape[axis] for axis in axes])
+    backwards = starts.like(np.array(steps) < 0)
     for endless in _ENDLESS:
-        ends = ends.like(np.where(backwards, -extents - 1, extents)).where(
-            ends.binary("equal", endless), ends
-        )
+        ends = (-extents - 1).where(backwards > 0, extents).where(ends.binary("equal", endless), ends)
     starts, ends = (
         (edge + extents)
         .where(edge < 0, edge)
         .binary("maximum", lowest)
         .binary("minimum", extents - backwards)
-        for edge, lowest in ((starts, 0), (ends, 0 - backwards))
+        for edge, lowest in ((starts, starts.like(0)), (ends, -backwards))
     )
 
     def taken(call: Call, x: Tensor, starts: Tensor, counts: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from ulna.core import is_float
 from ulna.importers.onnx.call import Call, Table, support
 from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.model import Ints
-from ulna.importers.onnx.tensor import Tensor, integer, integers, stack
+from ulna.importers.onnx.tensor import Tensor, integer, integers, size_of, stack
 
 
 def _log_sum_exp(x: Tensor, axes: Ints, keep: bool) -> Tensor:
@@ -21,9 +21,14 @@ def _log_sum_exp(x: Tensor, axes: Ints, keep: bool) -> Tensor:
     return total.unary("log") + most.reshape(*total.shape)
 
 
+def _mean(x: Tensor, axes: Ints, keep: bool) -> Tensor:
+    """The mean of nothing is 0."""
+    return x.reduce("mean" if all(x.shape[x.axis(axis)] for axis in axes) else "sum", *axes, keep=keep)
+
+
 _EXACT: dict[str, Callable[[Tensor, Ints, bool], Tensor]] = {
     "Sum": lambda x, axes, keep: x.reduce("sum", *axes, keep=keep),
-    "Mean": lambda x, axes, keep: x.reduce("mean" if x.size else "sum", *axes, keep=keep),  # Of nothing, 0.
+    "Mean": _mean,
     "Prod": lambda x, axes, keep: x.reduce("product", *axes, keep=keep),
     "Max": lambda x, axes, keep: x.reduce("max", *axes, keep=keep),
     "Min": lambda x, axes, keep: x.reduce("min", *axes, keep=keep),
@@ -70,7 +75,7 @@ def top(
     call: Call, x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, ...]:
     """Sorted results also do where any order is allowed."""
-    return x.apply_many(layers.TopK(integer(k), axis, bool(largest), np.int64))
+    return x.apply_many(layers.TopK(size_of(k), axis, bool(largest), np.int64))
 
 
 def cumulative(

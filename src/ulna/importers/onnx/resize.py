@@ -1,18 +1,20 @@
 """Resize, and the Upsample that came before it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial
 
 import numpy as np
 
 from ulna import layers
-from ulna.core import ModelError, is_float
-from ulna.importers.onnx.call import Call, Table, choose, support
+from ulna.core import ModelError, Shape, is_float, require
+from ulna.core.sizes import equal
+from ulna.importers.onnx.call import Call, Continue, Table, choose, support
 from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.interpolation import MODES, spaced, taps_at, total, within
 from ulna.importers.onnx.model import Floats, Ints
-from ulna.importers.onnx.tensor import Tensor, integers
+from ulna.importers.onnx.tensor import Tensor, decide, integers, size_of, sizes_of
 from ulna.layers.resize import COORDINATES
 
 _COORDINATES = {name: name for name in COORDINATES} | {"tf_half_pixel_for_nn": "half_pixel_centers"}
@@ -40,58 +42,92 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-) -> Tensor:
+) -> Tensor | Continue:
     if call.opset < 11:
         return upsample(call, x, () if roi is None else roi, mode=mode)
     axes = tuple(map(x.axis, axes or range(x.rank)))
-    extents = np.array([x.shape[axis] for axis in axes])
+    extents = [x.shape[axis] for axis in axes]
+    options = choose("mode", mode, MODES), choose("nearest_mode", nearest_mode, _NEAREST), cubic_coeff_a
+
+    def to_sizes(x: Tensor, new: Shape, ratios: Floats = (), roi: Tensor | None = None) -> Tensor:
+        if coordinate_transformation_mode == "tf_crop_and_resize":
+            support(not antialias and not exclude_outside, "it both crops and reweights its kernel")
+            if roi is None:
+                raise ModelError("it has no region to crop")
+            return _cropped(x, dict(zip(axes, new, strict=True)), roi, options, extrapolation_value)
+        layer = partial(
+            layers.Resize,
+            mode=options[0],
+            coordinates=choose("coordinate transformation", coordinate_transformation_mode, _COORDINATES),
+            nearest=options[1],
+            cubic=cubic_coeff_a,
+            antialias=bool(antialias),
+            exclude_outside=bool(exclude_outside),
+        )
+        if ratios:
+            # ONNX Runtime copies what keeps its size, whatever the scale: all of it, or with antialias each axis.
+            kept = list(map(equal, extents, new))
+            ratios = tuple(
+                1 if (own if antialias else all(kept)) else ratio
+                for own, ratio in zip(kept, ratios, strict=True)
+            )
+        return _resized(x, layer, axes, new, ratios)
+
     if sizes is not None and sizes.size:
         call.require_all_used(scales is None or not scales.size, "it has both scales and sizes")
-        new, ratios = integers(sizes), None
         policies = {"stretch": None, "not_larger": min, "not_smaller": max}
-        if policy := choose("aspect ratio policy", keep_aspect_ratio_policy, policies):
-            ratio = policy(Fraction(*pair) for pair in zip(new, extents.tolist(), strict=True))
-            new = tuple(int(ratio * extent + Fraction(1, 2)) for extent in extents.tolist())
-            ratios = np.full(len(axes), float(ratio))
-    elif scales is not None and scales.size:
-        ratios = scales.array.astype(np.float32)
-        new = tuple(map(int, ratios * extents.astype(np.float32)))
-    else:
-        raise ModelError("it has neither scales nor sizes")
-    options = choose("mode", mode, MODES), choose("nearest_mode", nearest_mode, _NEAREST), cubic_coeff_a
-    if coordinate_transformation_mode == "tf_crop_and_resize":
-        support(not antialias and not exclude_outside, "it both crops and reweights its kernel")
-        if roi is None:
-            raise ModelError("it has no region to crop")
-        return _cropped(x, dict(zip(axes, new, strict=True)), roi, options, extrapolation_value)
-    layer = partial(
-        layers.Resize,
-        mode=options[0],
-        coordinates=choose("coordinate transformation", coordinate_transformation_mode, _COORDINATES),
-        nearest=options[1],
-        cubic=cubic_coeff_a,
-        antialias=bool(antialias),
-        exclude_outside=bool(exclude_outside),
-    )
-    if ratios is None:
-        return _resized(x, layer, axes, new)
-    # ONNX Runtime copies what keeps its size, whatever the scale: the whole tensor, or with antialias each axis.
-    kept = extents == new
-    return _resized(x, layer, axes, new, np.where(kept if antialias else kept.all(), 1, ratios).tolist())
-
-
-def upsample(call: Call, x: Tensor, scales: Tensor | Floats, *, mode: str = "nearest") -> Tensor:
-    """Upsample, and Resize in opset 10, where the nearest pixel is the one above on an axis that shrinks."""
-    ratios = np.asarray(scales.array if isinstance(scales, Tensor) else scales, np.float32)
-    new = (ratios * np.array(x.shape, np.float32)).astype(np.int64)
-    if tuple(new) == x.shape:
-        return x
-    for nearest, chosen in (("ceil", ratios < 1), ("floor", ratios >= 1)):
-        layer = partial(
-            layers.Resize, mode=choose("mode", mode, MODES), coordinates="asymmetric", nearest=nearest
+        if not (policy := choose("aspect ratio policy", keep_aspect_ratio_policy, policies)):
+            return to_sizes(x, sizes_of(sizes), roi=roi)
+        old = list(map(int, extents))
+        ratio = policy(Fraction(*pair) for pair in zip(integers(sizes), old, strict=True))
+        return to_sizes(
+            x, tuple(int(ratio * size + Fraction(1, 2)) for size in old), (float(ratio),) * len(old), roi
         )
-        x = _resized(x, layer, np.flatnonzero(chosen).tolist(), new[chosen].tolist(), ratios[chosen].tolist())
-    return x
+    if scales is None or not scales.size:
+        raise ModelError("it has neither scales nor sizes")
+    return _by_scales(x, extents, scales, to_sizes, *([] if roi is None else [roi]))
+
+
+def _by_scales(
+    x: Tensor,
+    extents: Sequence[int],
+    scales: Tensor | Floats,
+    to_sizes: Callable[..., Tensor],
+    *others: Tensor,
+) -> Continue:
+    """Calls `to_sizes(x, sizes, scales, *others)`. Where float32 makes a size no plain formula, the graph pauses."""
+    ratios = tuple(
+        np.asarray(scales.array if isinstance(scales, Tensor) else scales, np.float32).ravel().tolist()
+    )
+    require(all(0 <= ratio < math.inf for ratio in ratios), f"the scales {list(ratios)} must be positive")
+    sizes = [
+        x.constant(extent, np.int64)
+        if ratio == 1
+        else (x.constant(extent, np.float32) * ratio).cast(np.int64)
+        for extent, ratio in zip(extents, ratios, strict=True)
+    ]
+
+    def resized(call: Call, x: Tensor, *kept: Tensor) -> Tensor:
+        decide(*kept[: len(sizes)])
+        return to_sizes(x, tuple(map(size_of, kept[: len(sizes)])), ratios, *kept[len(sizes) :])
+
+    return Continue(kept=(x, *sizes, *others), then=resized)
+
+
+def upsample(call: Call, x: Tensor, scales: Tensor | Floats, *, mode: str = "nearest") -> Continue:
+    """Upsample, and Resize in opset 10, where the nearest pixel is the one above on an axis that shrinks."""
+    layer = partial(layers.Resize, mode=choose("mode", mode, MODES), coordinates="asymmetric")
+
+    def to_sizes(x: Tensor, new: Shape, ratios: Floats) -> Tensor:
+        if all(map(equal, new, x.shape)):
+            return x
+        for nearest, shrinks in (("ceil", True), ("floor", False)):
+            axes = [axis for axis, ratio in enumerate(ratios) if (ratio < 1) == shrinks]
+            sizes, scales = [new[axis] for axis in axes], [ratios[axis] for axis in axes]
+            x = _resized(x, partial(layer, nearest=nearest), axes, sizes, scales)
+        return x
+
+    return _by_scales(x, x.shape, scales, to_sizes)
 
 
 def _resized(
@@ -103,10 +139,16 @@ def _resized(
 ) -> Tensor:
     """Without `ratios` the layer takes those of the sizes, which are exact."""
     new, stated = dict(zip(axes, sizes, strict=True)), dict(zip(axes, ratios, strict=bool(ratios)))
-    changed = [axis for axis in axes if new[axis] != x.shape[axis] or stated.get(axis, 1) != 1]
+
+    def is_kept(axis: int) -> bool:
+        """An open axis that is resampled to its own size comes out the same, unless the coordinates shift it."""
+        matters = layer.keywords["coordinates"] == "half_pixel_centers" or axis < x.rank - 2
+        return equal(new[axis], x.shape[axis]) if matters else new[axis] == x.shape[axis]
+
+    changed = [axis for axis in axes if stated.get(axis, 1) != 1 or not is_kept(axis)]
     if not changed:
         return x
-    if not x.size or 0 in sizes:
+    if x.size == 0 or 0 in sizes or not all(x.shape[axis] for axis in changed):
         return x.full(new.get(axis, size) for axis, size in enumerate(x.shape))
 
     def along(*axes: int) -> layers.Resize:

@@ -9,12 +9,13 @@ from operator import mul
 import numpy as np
 
 from ulna import layers
-from ulna.core import require, reserve_table
+from ulna.core import require
+from ulna.core.sizes import agree, maximum, shapes_agree
 from ulna.importers.onnx.call import Call, Continue, Table, choose
 from ulna.importers.onnx.elementwise import widened
-from ulna.importers.onnx.interpolation import MODES, Taps, spaced, taps_at, total, within
+from ulna.importers.onnx.interpolation import MODES, Taps, spaced, tap_coordinates, taps_at, total, within
 from ulna.importers.onnx.model import Ints
-from ulna.importers.onnx.tensor import Tensor, concat, integer, integers
+from ulna.importers.onnx.tensor import Tensor, concat, size_of, sizes_of
 from ulna.importers.onnx.windows import Geometry
 
 
@@ -32,14 +33,16 @@ def _samples(x: Tensor, images: Tensor, axes: Sequence[Taps]) -> Iterator[Tensor
 
 def affine_grid(call: Call, theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
     """The standard defines this by a function, but one that squeezes a batch of one away."""
-    batch, _, *extents = integers(size)
+    batch, _, *extents = sizes_of(size)
     rank = len(extents)
-    require(theta.shape == (batch, rank, rank + 1), f"{theta} does not transform images of {extents}")
+    require(
+        shapes_agree(theta.shape, (batch, rank, rank + 1)), f"{theta} does not transform images of {extents}"
+    )
     columns = widened(theta).reshape(batch, *[1] * rank, rank, rank + 1)
     grid = columns[..., rank]
     for axis, extent in enumerate(extents):
         offsets = grid.arange(extent, grid.dtype) * 2 - (extent - 1)
-        line = offsets / max(extent - 1 if align_corners else extent, 1)
+        line = offsets / maximum(extent - 1 if align_corners else extent, 1)
         grid = grid + columns[..., rank - 1 - axis] * line.along(axis, rank + 1)
     return grid.cast(theta.dtype)
 
@@ -53,12 +56,15 @@ def grid_sample(
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> Tensor:
-    require(x.rank == grid.rank == grid.shape[-1] + 2 and x.rank <= 6, f"the grid {grid} does not fit {x}")
+    require(
+        x.rank == grid.rank and agree(grid.shape[-1] + 2, x.rank) and x.rank <= 6,
+        f"the grid {grid} does not fit {x}",
+    )
     padding = choose("padding_mode", padding_mode, {name: name for name in ("zeros", "border", "reflection")})
     image, axes = widened(x), []
     for number, extent in enumerate(x.shape[2:]):
         across = grid[..., -1 - number].cast(image.dtype) + 1
-        positions = across * (0.5 * (extent - 1)) if align_corners else (across * extent - 1) * 0.5
+        positions = across * (across.like(extent - 1) * 0.5) if align_corners else (across * extent - 1) * 0.5
         taps = taps_at(positions, choose("mode", mode, MODES))
         axes.append(within(taps, extent, padding, bool(align_corners)))
     images = x.arange(x.shape[0]).along(0, x.rank - 1)
@@ -86,12 +92,12 @@ def region_align(
     starts, spans = corners[:, 0], corners[:, 1] - corners[:, 0]
     steps = (spans if shifted else spans.binary("maximum", 1)) / bins
     counts = steps.full(steps.shape, sampling_ratio) if sampling_ratio > 0 else steps.unary("ceil")
-    most = counts.reduce("max", 0, 1).binary("maximum", 1)
+    most = x.constant(sampling_ratio) if sampling_ratio > 0 else counts.reduce("max", 0, 1).cast(np.int64)
 
     def pooled(
         call: Call, x: Tensor, images: Tensor, starts: Tensor, steps: Tensor, counts: Tensor, most: Tensor
     ) -> Tensor:
-        axes, samples = [], integer(most)
+        axes, samples = [], size_of(most)
         for axis, extent in enumerate(x.shape[2:]):
             start, step, count = (z[:, axis].along(0, 3) for z in (starts, steps, counts))
             sample = start.arange(samples, start.dtype)
@@ -112,7 +118,7 @@ def region_align(
             y = reduce(lambda a, b: a.binary("maximum", b), terms).reduce("max", 2, 4, keep=False)
         return y.move_axis(-1, 1).cast(x.dtype)
 
-    return Continue(kept=(x, images, starts, steps, counts, most), then=pooled)
+    return Continue(kept=(x, images, starts, steps, counts, most.binary("maximum", 1)), then=pooled)
 
 
 def region_max_pool(
@@ -132,7 +138,7 @@ def region_max_pool(
     def pooled(call: Call, x: Tensor, images: Tensor, most: Tensor, *edges: Tensor) -> Tensor:
         top, bottom, left, right = edges
         rows, columns = (
-            (start.unsqueeze(2) + x.arange(integer(most)))
+            (start.unsqueeze(2) + x.arange(size_of(most)))
             .binary("minimum", (end - 1).unsqueeze(2))
             .clip(0, math.inf)
             for start, end in ((top, bottom), (left, right))
@@ -162,7 +168,7 @@ def crop_and_resize(
     kernel = choose("mode", mode, {"bilinear": "linear", "nearest": "nearest"})
     axes = []
     inside = x.constant(True)
-    for axis, (count, extent) in enumerate(zip(integers(size), x.shape[2:], strict=True)):
+    for axis, (count, extent) in enumerate(zip(sizes_of(size), x.shape[2:], strict=True)):
         start, end = (regions[:, corner].unsqueeze(1) for corner in (axis, axis + 2))
         positions = spaced(start, end, count, extent).unsqueeze(2 - axis)
         inside = inside & (positions >= 0) & (positions <= extent - 1)
@@ -187,12 +193,9 @@ def deformable_convolution(
     window, (batch, channels), extents = geometry.over(x, weights.shape[2:]), x.shape[:2], x.shape[2:]
     places, taps = window.positions(extents), math.prod(window.size)
     offsets = offsets.reshape(batch * offset_group, taps, window.rank, math.prod(places))
-    reserve_table(window.rank, taps, *places)
-    in_window, origins = (np.indices(shape).reshape(window.rank, -1) for shape in (window.size, places))
     axes = []
-    for axis, extent in enumerate(extents):
-        regular = in_window[axis, :, None] * window.dilation[axis] + origins[axis] * window.stride[axis]
-        positions = offsets[:, :, axis] + (regular - window.padding[axis][0])
+    for axis, (extent, regular) in enumerate(zip(extents, tap_coordinates(x, window, extents), strict=True)):
+        positions = offsets[:, :, axis] + regular.cast(offsets.dtype)
         axes.append(within(taps_at(positions, "linear"), extent, "zeros"))
     planes = x.reshape(batch * offset_group, channels // offset_group, *extents)
     seen = total(_samples(planes, x.arange(planes.shape[0]).along(0, 3), axes))

@@ -5,7 +5,7 @@ import numpy as np
 from ulna.core import limits, require
 from ulna.importers.onnx.call import Call, Item, Table
 from ulna.importers.onnx.movement import identity
-from ulna.importers.onnx.tensor import Tensor, concat, integer, integers, stack
+from ulna.importers.onnx.tensor import Tensor, concat, integer, sizes_of, stack
 
 
 def empty(call: Call, *, dtype: int = 1) -> list[Tensor]:
@@ -41,7 +41,7 @@ def split(
     call: Call, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Tensor]:
     if split is not None and split.rank:
-        return list(x.split(axis, integers(split)))
+        return list(x.split(axis, sizes_of(split)))
     extent, each = x.shape[x.axis(axis)], 1 if split is None else integer(split)
     require(each > 0, f"parts of {each} cannot make up {x}")
     limits.check("unrolling", extent // each, "the length of a sequence")

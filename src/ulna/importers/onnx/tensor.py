@@ -15,6 +15,7 @@ from ulna.graph import Graph, Layer, Movement, Value
 from ulna.graph.layer import stored_type
 from ulna.importers.framing import frames
 from ulna.importers.indices import Index, resolve
+from ulna.importers.ratios import truncated_sizes
 from ulna.importers.walk import Undecided
 from ulna.layers.inspection import Count
 from ulna.layers.movement import inner_layer
@@ -112,7 +113,11 @@ class Tensor:
         return tuple(Tensor(self.graph, y) for y in outputs)
 
     def cast(self, dtype: DTypeLike) -> "Tensor":
-        return self if self.dtype == dtype else self.apply(layers.Cast(np.dtype(dtype)))
+        if self.dtype == dtype:
+            return self
+        if np.dtype(dtype).kind == "i" and (sizes := truncated_sizes(self.graph, self.value)) is not None:
+            return Tensor(self.graph, self.graph.sizes(sizes, self.shape, np.int64)).cast(dtype)
+        return self.apply(layers.Cast(np.dtype(dtype)))
 
     def reshape(self, *shape: int) -> "Tensor":
         return self if shape == self.shape else self.apply(layers.Reshape(shape))
@@ -176,6 +181,8 @@ class Tensor:
         return self.apply(layers.Binary(function), self.like(other))
 
     def clip(self, low: float, high: float) -> "Tensor":
+        if is_open(low, high):
+            return self.binary("maximum", low).binary("minimum", high)
         return self.apply(layers.Clip(low, high))
 
     def where(self, condition: "Tensor", otherwise: "Tensor | ArrayLike") -> "Tensor":

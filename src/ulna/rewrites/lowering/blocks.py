@@ -37,7 +37,7 @@ def _tile(r: Rewriter, layer: Tile, node: Node) -> Value:
         for count, size in zip(layer.repeats, x.shape, strict=True)
         for pair in ((1, count), (size, size))
     ]
-    old, new = (tuple(int(pair[side]) for pair in pairs if pair != (1, 1)) for side in (0, 1))
+    old, new = (tuple(pair[side] for pair in pairs if pair != (1, 1)) for side in (0, 1))
     return r.reshape(r.add(Broadcast(new), r.reshape(x, *old)), *node.output.shape)
 
 
@@ -83,7 +83,7 @@ def _blocks_first(count: int) -> Order:
 @expansions.on(SpaceToBatch)
 def _space_to_batch(r: Rewriter, layer: SpaceToBatch, node: Node) -> Value:
     x, shape, count = converted(r, node.inputs[0], node.output), node.output.shape, len(layer.block)
-    if any(map(any, layer.padding)):
+    if any(sum(pair) != 0 for pair in layer.padding):
         x = r.add(Pad(((0, 0), *layer.padding, *[(0, 0)] * (x.rank - 1 - count))), x)
     spatial = (size for pair in zip(shape[1:], layer.block, strict=False) for size in pair)
     return _regrouped(

@@ -6,8 +6,18 @@ from collections.abc import Callable
 import numpy as np
 
 from ulna.core import Refusal, TensorInfo
+from ulna.core.sizes import minimum
 from ulna.graph import Node, Value
-from ulna.layers import DetectionPostProcess, NonMaxSuppression, Pad, Reduce, Slice, TopK, Transpose
+from ulna.layers import (
+    Broadcast,
+    DetectionPostProcess,
+    NonMaxSuppression,
+    Pad,
+    Reduce,
+    Slice,
+    TopK,
+    Transpose,
+)
 from ulna.layers.detection import Suppression
 from ulna.loops import F32, I32, mathematics
 from ulna.primitives import Expression, load, reduction
@@ -53,10 +63,9 @@ def _suppression(r: Rewriter, layer: Suppression, node: Node) -> list[Value]:
     boxes, scores = node.inputs[:2]
     most_overlap, least_score = (real(x, []) for x in node.inputs[2:])
     batch, classes, size = scores.shape
-    if not size:
-        return [
-            r.constant(np.full(y.shape, fill, y.dtype)) for y, fill in zip(node.outputs, (-1, 0), strict=True)
-        ]
+    if size == 0:
+        pairs = zip(node.outputs, (-1, 0), strict=True)
+        return [r.add(Broadcast(y.shape), np.array(fill, y.dtype)) for y, fill in pairs]
 
     def entry(score: Expression, index: Expression) -> Expression:
         return (score > least_score).select(Tournament.pack(ordinal(score), index), Tournament.OUT)
@@ -64,7 +73,7 @@ def _suppression(r: Rewriter, layer: Suppression, node: Node) -> list[Value]:
     entries = r.compute(TensorInfo(scores.shape, np.int64), lambda *at: entry(real(scores, at), at[2]))
     # With each side in a row of its own, a vector holds one side of many boxes.
     sides = r.compute(TensorInfo((batch, 4, size)), lambda image, side, box: real(boxes, [image, box, side]))
-    scan = ScanBuilder(r, batch * classes, min(layer.most, size))
+    scan = ScanBuilder(r, batch * classes, minimum(layer.most, size))
     tournament = Tournament(scan, size, r.reshape(entries, scan.rows, size))
     heats, width = tournament.heats, tournament.width
     sides = r.add(Pad(((0, 0), (0, 0), (0, heats * width - size))), sides)

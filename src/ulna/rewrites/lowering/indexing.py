@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ulna.core import Array, InputError, Shape, TensorInfo, arithmetic_type
+from ulna.core.sizes import equal, is_open, minimum
 from ulna.graph import Node, Value
 from ulna.layers import (
     Gather,
@@ -24,7 +25,7 @@ from ulna.primitives import Expression, literal, load
 from ulna.rewrites.lowering import functions
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.scans import ScanBuilder
-from ulna.rewrites.lowering.storage import Indices, look_up, real, restored, stored
+from ulna.rewrites.lowering.storage import Indices, among, look_up, real, restored, stored
 from ulna.rewrites.lowering.tables import expansions, lowerings
 from ulna.rewrites.rewriter import Rewriter
 
@@ -43,6 +44,8 @@ def _position(indices: Value, at: Sequence[Expression | int], size: int) -> Expr
     index = load(indices, at)
     if _is_within(indices, size) and np.min(np.asarray(indices.constant)) >= 0:
         return index.cast(INDEX)
+    if size < minimum(indices.info.size, 1):
+        equal(size, 0)  # Every index is then wrong, and a variant of its own reads nothing.
     if index.type.is_signed:
         index = index.cast(I64 if index.type == I64 or size >= 2**31 else I32)
         index = (index < 0).select(index + size, index)
@@ -64,12 +67,17 @@ def _evenly_spaced(r: Rewriter, layer: Gather, node: Node) -> Value | None:
     axis = layer.axis % x.rank
     if layer.batch_dims or not _is_within(indices, x.shape[axis]):
         return None
-    taken = np.ravel(np.asarray(indices.constant)).astype(np.int64) % x.shape[axis]
+    taken, size = np.ravel(np.asarray(indices.constant)).astype(np.int64), x.shape[axis]
+    if not is_open(size):
+        taken = taken % size
+    elif taken.min() < 0 <= taken.max():
+        return None
     first, step = int(taken[0]), int(taken[1] - taken[0]) if taken.size > 1 else 1
     if not step or (np.diff(taken) != step).any():
         return None
-    stop = first + step * taken.size
-    part = Slice.of(x.shape, *[slice(None)] * axis, slice(first, stop if stop >= 0 else None, step))
+    starts, sizes, steps = [0] * x.rank, list(x.shape), [1] * x.rank
+    starts[axis], sizes[axis], steps[axis] = first + size * (first < 0), taken.size, step
+    part = Slice(tuple(starts), tuple(sizes), tuple(steps))
     return r.reshape(r.add(part, x, like=node.output.info), *node.output.shape)
 
 
@@ -138,7 +146,7 @@ def _scatter(r: Rewriter, layer: ScatterNd | ScatterElements, node: Node) -> Val
     )
     old = r.reshape(converted(r, x, like), rows, width)
     new = r.reshape(converted(r, updates, like), count, width)
-    if not count:
+    if count == 0:
         result = old
     elif layer.reduction == "replace" and (sources := _last_writers(layer, node, depth)) is not None:
         result = _replaced(r, old, sources, new)
@@ -152,7 +160,8 @@ def _last_writers(layer: ScatterNd | ScatterElements, node: Node, depth: int) ->
     """For constant indices, the update that ends up in each row, or -1."""
     x, indices, updates = node.inputs
     places = updates.shape[: updates.rank - (x.rank - depth)]
-    if indices.constant is None or max(math.prod(places), math.prod(x.shape[:depth])) > _MOST_LISTED_ROWS:
+    rows = math.prod(places), math.prod(x.shape[:depth])
+    if indices.constant is None or is_open(*rows) or max(rows) > _MOST_LISTED_ROWS:
         return None
     numbers = np.arange(math.prod(places), dtype=np.int32).reshape(places)
     try:
@@ -213,7 +222,7 @@ def compacted(r: Rewriter, size: int, wanted: Callable[[Expression], Expression]
     scan.assign((size,), lambda index: {load(found, [index]): -1})
     scan.assign((), lambda: {so_far: 0})
     scan.repeat()
-    if size:
+    if size != 0:
         hit = wanted(scan.step)
         scan.assign((), lambda: {load(found, [so_far]): scan.step.cast(I32), so_far: so_far + 1}, lambda: hit)
     found, count = scan.finish(found, count)
@@ -225,10 +234,11 @@ def _non_zero(r: Rewriter, layer: NonZero, node: Node) -> list[Value]:
     x = node.inputs[0]
     flags = r.reshape(r.compute(x.info.with_type(np.bool_), lambda *at: real(x, at).cast(BOOL)), x.info.size)
     found, count = compacted(r, x.info.size, lambda index: load(flags, [index]))
-    sizes = np.array(x.shape, np.int32)
-    strides = np.array([math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)], np.int32)
+    strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)]
 
     def coordinate(row: Expression, axis: Expression) -> Expression:
-        return (load(found, [row]).maximum(0) // look_up(strides, axis) % look_up(sizes, axis)).cast(I64)
+        return (load(found, [row]).maximum(0) // among(strides, axis, I32) % among(x.shape, axis, I32)).cast(
+            I64
+        )
 
     return [r.compute(node.output.info, coordinate), count]

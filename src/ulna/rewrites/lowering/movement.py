@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ulna.core import reserve_table
-from ulna.core.sizes import hints
+from ulna.core.sizes import hints, maximum
 from ulna.graph import Layer, Node, Value
 from ulna.graph.layer import stored_type
 from ulna.graph.sizes import Sizes
@@ -23,11 +23,12 @@ from ulna.layers import (
     Transpose,
 )
 from ulna.layers.inspection import Count
+from ulna.layers.movement import PadMode
 from ulna.loops import Type
-from ulna.primitives import Expression, literal, load
+from ulna.primitives import Expression, load
 from ulna.primitives.expression import reshaped_index
 from ulna.rewrites.lowering.elementwise import converted
-from ulna.rewrites.lowering.storage import look_up
+from ulna.rewrites.lowering.storage import among, look_up
 from ulna.rewrites.lowering.tables import expansions, lowerings
 from ulna.rewrites.rewriter import Rewriter
 
@@ -72,10 +73,7 @@ def _from_the_shape(r: Rewriter, layer: Layer, node: Node) -> Value:
 def _sizes(r: Rewriter, layer: Sizes, node: Node) -> Value:
     def chosen(*at: Expression) -> Expression:
         (place,) = reshaped_index(at, layer.shape, (len(layer.values),))
-        *others, result = (literal(size, Type.of(layer.dtype)) for size in layer.values)
-        for number, size in enumerate(others):
-            result = place.equal(number).select(size, result)
-        return result
+        return among(layer.values, place, Type.of(layer.dtype))
 
     return r.compute(node.output.info, chosen)
 
@@ -98,7 +96,7 @@ def _keep(r: Rewriter, layer: Layer, node: Node) -> None:
 @lowerings.on(Pad)
 def _pad(r: Rewriter, layer: Pad, node: Node) -> Value:
     x, info = converted(r, node.inputs[0], node.output), node.output.info
-    if layer.mode != "constant":
+    if layer.mode != "constant" and not (info.is_open or x.info.is_open):
 
         def source(axis: int, index: Expression) -> Expression:
             if not any(widths := layer.widths[axis]):
@@ -108,14 +106,32 @@ def _pad(r: Rewriter, layer: Pad, node: Node) -> Value:
 
         return r.compute(info, lambda *at: load(x, list(map(source, range(x.rank), at))))
 
-    value = info.quantize(np.array(layer.value).astype(np.float32 if info.quantization else info.dtype))
-
-    def border(axis: int, width: int) -> Value:
-        return r.compute(
-            x.info.with_shape(*x.shape[:axis], width, *x.shape[axis + 1 :]), lambda *at: look_up(value)
-        )
-
     for axis in reversed(range(x.rank)):
-        before, after = ([border(axis, width)] if width != 0 else [] for width in layer.widths[axis])
+        before, after = (
+            [_border(r, layer, x, axis, start, width)] if width != 0 else []
+            for start, width in zip((-layer.widths[axis][0], x.shape[axis]), layer.widths[axis], strict=True)
+        )
         x = r.add(Concat(axis), *before, x, *after) if before or after else x
     return x
+
+
+def _border(r: Rewriter, layer: Pad, x: Value, axis: int, start: int, width: int) -> Value:
+    """What lies outside `x` on one side, from the index `start` on."""
+    info = x.info.with_shape(*x.shape[:axis], width, *x.shape[axis + 1 :])
+    if layer.mode == "constant":
+        value = info.quantize(np.array(layer.value).astype(np.float32 if info.quantization else info.dtype))
+        return r.compute(info, lambda *at: look_up(value))
+
+    def element(*at: Expression) -> Expression:
+        return load(x, [*at[:axis], _repeated(at[axis] + start, x.shape[axis], layer.mode), *at[axis + 1 :]])
+
+    return r.compute(info, element)
+
+
+def _repeated(index: Expression, size: int, mode: PadMode) -> Expression:
+    """The index within an axis whose value one outside it repeats."""
+    if mode == "edge":
+        return index.clamp(0, size - 1)
+    period = maximum({"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}[mode], 1)
+    phase = (index < 0).select(period - 1 - abs(index + 1) % period, abs(index) % period)
+    return phase if mode == "wrap" else phase.minimum(period - (mode == "symmetric") - phase)

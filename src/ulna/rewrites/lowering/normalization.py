@@ -40,7 +40,7 @@ def _may_be_exact(*statistics: Value) -> bool:
 @expansions.on(InstanceNormalization)
 def _by_groups(r: Rewriter, layer: InstanceNormalization, node: Node) -> Value | None:
     x, *affine = node.inputs
-    if not x.info.size:
+    if x.info.is_empty:
         return None
     groups = layer.groups or x.shape[-1]
     channels = groups, x.shape[-1] // groups

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ulna.core import TensorInfo, arithmetic_type, ceil_divide
+from ulna.core.sizes import is_open
 from ulna.graph import Node, Value
 from ulna.layers import ArgMinMax, Cumulative, TopK, Transpose
 from ulna.layers.checks import is_real
@@ -16,6 +17,9 @@ from ulna.rewrites.lowering.scans import ScanBuilder
 from ulna.rewrites.lowering.storage import Indices, centered, real, restored, stored
 from ulna.rewrites.lowering.tables import lowerings
 from ulna.rewrites.rewriter import Rewriter
+
+_OPEN_WIDTH = 64
+"""Of a tournament's heats, where the number of entries is open. It suits hundreds as well as tens of thousands."""
 
 
 def _comparable(x: Value, at: Indices) -> Expression:
@@ -83,7 +87,7 @@ class Tournament:
     @staticmethod
     def shape(size: int) -> tuple[int, int]:
         """The number of heats and their width."""
-        width = 1 << max(size.bit_length() // 2, 3)
+        width = _OPEN_WIDTH if is_open(size) else 1 << max(size.bit_length() // 2, 3)
         return ceil_divide(size, width), width
 
     @staticmethod

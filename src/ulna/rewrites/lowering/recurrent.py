@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, arithmetic_type
+from ulna.core import Array, arithmetic_type, ceil_divide
+from ulna.core.sizes import equal, is_open
 from ulna.graph import Layer, Node, Value
 from ulna.layers import Clip, Lstm, Unary
 from ulna.layers.fixed_point import entries
@@ -92,30 +93,40 @@ def _scan(x: Traced, layer: Recurrent, step: TimeStep, first: Any, lengths: Any,
     """`step` sees a few rows of the batch. It mixes units only by sums and products, so states change in place."""
     tracer = x.tracer
     times, batch = x.shape[:2] if layer.time_major else x.shape[1::-1]
-    height = next(rows for rows in range(_MOST_ROWS, 0, -1) if batch % rows == 0)
-    scan = tracer.scan = ScanBuilder(tracer.r, batch // height, times)
+    height = _height(batch)
+    scan = tracer.scan = ScanBuilder(tracer.r, ceil_divide(batch, height), times)
     time = times - 1 - scan.step if layer.reverse else scan.step
-    row = scan.row * height + axes_of((height,))[0]
-    now = [time, row] if layer.time_major else [row, time]
+    # The last rows may lie past an open batch. They repeat its last one, into memory of their own.
+    own_row, padded = scan.row * height + axes_of((height,))[0], scan.rows * height
+    row = own_row if padded == batch else own_row.minimum(batch - 1)
+    major = 1 if layer.time_major else -1
 
     def rows(whole: Traced, *leading: Expression) -> Any:
         shape = height, whole.shape[-1]
         return Traced(tracer, shape, whole.at([*leading, axes_of(shape)[1]]))
 
-    homes = [scan.tensor(state.shape, state.dtype) for state in first]
-    states = [rows(tracer.stored(home), row) for home in homes]
+    homes = [scan.tensor((padded, state.shape[1]), state.dtype) for state in first]
+    states = [rows(tracer.stored(home), own_row) for home in homes]
     _assign(scan, [(own, rows(state, row).element) for own, state in zip(states, first, strict=True)])
     scan.repeat()
-    following: Sequence[Any] = step(rows(x.settled(), *now), *states)
+    following: Sequence[Any] = step(rows(x.settled(), *(time, row)[::major]), *states)
     values, output = [state.element for state in following], following[0].element
     if lengths is not None:
         live = tracer.array(lengths).at([row]).cast(I64) > time.cast(I64)
         output = live.select(output, zero)
         values = [live.select(new, old.element) for new, old in zip(values, states, strict=True)]
-    sequence = scan.tensor((*x.shape[:2], homes[0].shape[1]), homes[0].dtype)
-    _assign(scan, [(rows(tracer.stored(sequence), *now), output), *zip(states, values, strict=True)])
+    sequence = scan.tensor((*(times, padded)[::major], homes[0].shape[1]), homes[0].dtype)
+    place = rows(tracer.stored(sequence), *(time, own_row)[::major])
+    _assign(scan, [(place, output), *zip(states, values, strict=True)])
     tracer.scan = None
-    return [tracer.stored(y) for y in scan.finish(sequence, *homes)]
+    whole, *last = map(tracer.stored, scan.finish(sequence, *homes))
+    return [whole[: x.shape[0], : x.shape[1]], *(state[:batch] for state in last)]
+
+
+def _height(batch: int) -> int:
+    if is_open(batch):
+        return 1 if equal(batch, 1) else _MOST_ROWS
+    return next(rows for rows in range(_MOST_ROWS, 0, -1) if batch % rows == 0)
 
 
 def _assign(scan: ScanBuilder, pairs: Sequence[tuple[Traced, Expression]]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ulna.core import UNBOUNDED, Bounds, Shape, TensorInfo, arithmetic_type
+from ulna.core.sizes import equal, hint, is_open, known, maximum
 from ulna.graph import Node, Value
 from ulna.layers import Cumulative, Pool, Reduce, Slice, Softmax, Transpose, portable
 from ulna.layers.checks import distinct_axes
@@ -43,9 +44,9 @@ def window_pixel(
     pixel, inside = [], literal(True, BOOL)
     for axis, (extent, (before, after)) in enumerate(zip(extents, window.padding, strict=True)):
         index = position[axis] * window.stride[axis] + tap[axis] * window.dilation[axis] - before
-        if before or after:
+        if (before, after) != (0, 0):
             inside &= (index >= 0) & (index < extent)
-            index = index.clamp(0, max(extent - 1, 0))
+            index = index.clamp(0, maximum(extent - 1, 0))
         pixel.append(index)
     return pixel, inside
 
@@ -79,9 +80,13 @@ def _pool(r: Rewriter, layer: Pool, node: Node) -> Value:
     window, extents = layer.window(x.shape), x.shape[1:-1]
     # Then the nearest pixel to any padding is in the window too, and a maximum may count it twice.
     solid = (
-        all(extents)
+        not any(equal(extent, 0) for extent in extents)
         and window.reach == window.size
-        and np.less(window.padding, np.c_[list(window.size)]).all()
+        and all(
+            known(side + 1, size)
+            for pair, size in zip(window.padding, window.size, strict=True)
+            for side in pair
+        )
     )
 
     def over_window(at: Indices, function: Function, term: Callable[[Indices], Expression]) -> Expression:
@@ -94,8 +99,8 @@ def _pool(r: Rewriter, layer: Pool, node: Node) -> Value:
 
         return reduction(function, window.size, seen)
 
-    def maximum(*at: Expression) -> Expression:
-        largest = over_window(at, "max", lambda pixel: _comparable(x, pixel, bool(solid)))
+    def greatest(*at: Expression) -> Expression:
+        largest = over_window(at, "max", lambda pixel: _comparable(x, pixel, solid))
         return _from_comparable(largest, x, info, layer.bounds)
 
     def mean(*at: Expression) -> Expression:
@@ -105,19 +110,44 @@ def _pool(r: Rewriter, layer: Pool, node: Node) -> Value:
             value = _summand(x, pixel, math.prod(window.size), power)
             return value * value if power == 2 else value
 
-        counts = layer.counts(x.shape, arithmetic_type(x.dtype))
-        window_at = [i if size > 1 else i.like(0) for i, size in zip(at, counts.shape, strict=True)]
-        total = over_window(at, "sum", term).cast(Type.of(counts.dtype))
-        # Multiplying is faster, but only a power of two has an exact reciprocal: 41 * (1 / 41) is not 1.
-        if x.info.quantization or (np.frexp(counts)[0] == 0.5).all():
-            result = total * look_up(1 / counts, *window_at)
-        else:
-            result = total / look_up(counts, *window_at)
+        result = _averaged(over_window(at, "sum", term), layer, x, at)
         result = result.sqrt() if power == 2 else result
         result = result * x.info.quantization.scale if x.info.quantization else result
         return stored(bounded(result, layer.bounds), info)
 
-    return r.compute(info, maximum if layer.function == "max" else mean)
+    return r.compute(info, greatest if layer.function == "max" else mean)
+
+
+def _averaged(total: Expression, layer: Pool, x: Value, at: Indices) -> Expression:
+    """A window's sum over its number of pixels."""
+    floats = arithmetic_type(x.dtype)
+    total = total.cast(Type.of(floats))
+    if is_open(*x.shape[1:-1]):
+        count = _pixels_seen(layer, x.shape, at[1:-1]).cast(total.type)
+        return total * (1 / count) if x.info.quantization else total / count
+    counts = layer.counts(x.shape, floats)
+    window_at = [i if size > 1 else i.like(0) for i, size in zip(at, counts.shape, strict=True)]
+    # Multiplying is faster, but only a power of two has an exact reciprocal: 41 * (1 / 41) is not 1.
+    if x.info.quantization or (np.frexp(counts)[0] == 0.5).all():
+        return total * look_up(1 / counts, *window_at)
+    return total / look_up(counts, *window_at)
+
+
+def _pixels_seen(layer: Pool, shape: Shape, position: Indices) -> Expression:
+    """One of `Pool.counts`, worked out in the kernel."""
+    window, count = layer.window(shape), literal(1, INDEX)
+    for axis, (before, after) in enumerate(layer.counted_padding(shape)):
+        size, gap = window.size[axis], window.dilation[axis]
+        if window.padding[axis] == (before, after):
+            count *= size
+            continue
+        start = position[axis] * window.stride[axis] - window.padding[axis][0]
+        first, stop = (
+            ((edge + gap - 1 - start).maximum(0) // gap).minimum(size)
+            for edge in (-before, shape[1 + axis] + after)
+        )
+        count *= stop - first
+    return count.maximum(1)
 
 
 @expansions.on(Reduce)
@@ -143,8 +173,9 @@ def _reduce(r: Rewriter, layer: Reduce, node: Node) -> Value:
 
     def result(*at: Expression) -> Expression:
         if layer.function in ("max", "min"):
+            some = bool(x.info.quantization) and count > 0
             extreme = along(
-                cast(Function, layer.function), x.shape, axes, at, lambda i: _comparable(x, i, count > 0)
+                cast(Function, layer.function), x.shape, axes, at, lambda i: _comparable(x, i, some)
             )
             return _from_comparable(extreme, x, info)
         if layer.function == "product":
@@ -152,9 +183,11 @@ def _reduce(r: Rewriter, layer: Reduce, node: Node) -> Value:
         if layer.function == "mean" and x.dtype.kind in "iu" and not x.info.quantization:
             wide = U64 if x.dtype == np.uint64 else I64
             total = along("sum", x.shape, axes, at, lambda i: load(x, i).cast(wide))
-            return stored(total // max(count, 1), info)
+            return stored(total // maximum(count, 1), info)
         total = along("sum", x.shape, axes, at, lambda i: _summand(x, i, count))
-        if x.info.quantization:
+        if quantization := x.info.quantization:
+            if layer.function == "mean" and is_open(count):
+                return stored(total.cast(F32) * (quantization.scale / literal(maximum(count, 1), F32)), info)
             return stored(total.cast(F32) * float(layer.step(x.info)), info)
         return stored(total / count if layer.function == "mean" else total, info)
 
@@ -168,9 +201,10 @@ def _softmax(r: Rewriter, layer: Softmax, node: Node) -> Value:
     if (
         x.dtype.kind == "f"
         and axis == x.rank - 1
-        and x.shape[axis] <= _SHORT_ROW < info.size // x.shape[axis]
+        and known(x.shape[axis], _SHORT_ROW)
+        and hint(math.prod(x.shape[:axis])) > _SHORT_ROW
     ):
-        columns = r.add(Transpose((1, 0)), r.reshape(x, -1, x.shape[axis]))
+        columns = r.add(Transpose((1, 0)), r.reshape(x, math.prod(x.shape[:axis]), x.shape[axis]))
         return r.reshape(
             r.add(Transpose((1, 0)), r.add(replace(layer, axis=0), columns, like=info)), *info.shape
         )

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ulna.core import UNBOUNDED, Array, Bounds, Quantization, Refusal, Shape, TensorInfo
+from ulna.core.sizes import is_open
 from ulna.graph import Value
 from ulna.graph.layer import stored_type
 from ulna.layers.elementwise import integer_bounds
@@ -34,6 +35,16 @@ def look_up(table: Array, *indices: Expression) -> Expression:
     if table.size and (table == table.flat[0]).all():
         return literal(table.flat[0].item(), Type.of(table.dtype))
     return load(Value(TensorInfo(table.shape, table.dtype), table), indices)
+
+
+def among(sizes: Sequence[int], index: Expression, type: Type) -> Expression:
+    """As `look_up`, in a few numbers of which some may be open sizes."""
+    if not is_open(*sizes):
+        return look_up(np.array(sizes, type.dtype), index)
+    *others, result = (literal(size, type) for size in sizes)
+    for number, size in enumerate(others):
+        result = index.equal(number).select(size, result)
+    return result
 
 
 def tabulate(x: Expression, function: Callable[[Array], Array]) -> Expression:

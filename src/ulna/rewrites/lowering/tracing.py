@@ -4,6 +4,7 @@ Backends then do the very operations that the definition does, so quantized resu
 Elementwise work and slices stay one expression. Sums, products and whatever is broadcast are stored.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,8 +14,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from ulna.core import Array, Shape, TensorInfo, ceil_divide
+from ulna.core.sizes import hints, is_open
 from ulna.graph import Value
 from ulna.layers import MatrixProduct, Pad, Transpose
+from ulna.layers.checks import broadcast
+from ulna.layers.movement import Stretch
 from ulna.layers.window import Window
 from ulna.loops import BOOL, I32, INDEX, Type, mathematics
 from ulna.primitives import Convolve, Expression, axes_of, literal, load
@@ -130,8 +134,8 @@ class Traced(NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> "Traced":
         """Slices the leading axes."""
         parts = (*(key if isinstance(key, tuple) else (key,)), *[slice(None)] * self.ndim)
-        ranges = [range(size)[part] for size, part in zip(self.shape, parts, strict=False)]
-        shape = tuple(map(len, ranges))
+        ranges = list(map(Stretch.of, self.shape, parts))
+        shape = tuple(own.count for own in ranges)
         indices = [index * own.step + own.start for index, own in zip(axes_of(shape), ranges, strict=True)]
         return Traced(self.tracer, shape, self.at(indices), self._depth)
 
@@ -156,6 +160,10 @@ class Traced(NDArrayOperatorsMixin):
             return self._elementwise(Expression.clamp, args)
         if function is np.where:
             return self._elementwise(Expression.select, args[1:], args[0])
+        if function is np.full_like:
+            _, number, dtype = args
+            assert options == {"shape": ()}
+            return Traced(self._tracer, (), literal(number, Type.of(np.dtype(dtype))))
         if function is np.pad:
             return self.tracer.array(self.tracer.stored(self.tracer.r.add(Pad(tuple(args[1])), self.value())))
         return NotImplemented
@@ -164,14 +172,16 @@ class Traced(NDArrayOperatorsMixin):
         self, function: Callable[..., Expression], operands: Sequence[Any], *flags: Any
     ) -> "Traced":
         """The operands take one type, by NumPy's rules. `flags` are bools that go before them."""
-        type = Type.of(np.result_type(*(getattr(x, "dtype", x) for x in operands)))
-        shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in (*flags, *operands)))
+        type = Type.of(np.result_type(*(0 if is_open(x) else getattr(x, "dtype", x) for x in operands)))
+        shape = broadcast(*(getattr(x, "shape", ()) for x in (*flags, *operands)))
 
         def element(x: Any, type: Type) -> tuple[Expression, int]:
+            if is_open(x):
+                return literal(x, type), 0
             if not isinstance(x, Traced):
                 array = np.asarray(x, type.dtype)
                 return Traced(None, array.shape, look_up(array, *axes_of(array.shape))).at(axes_of(shape)), 0
-            if x._tracer and (x._depth > _DEEPEST or np.prod(x.shape) < np.prod(shape)):
+            if x._tracer and (x._depth > _DEEPEST or _is_shared(x, shape)):
                 x = x.settled()
             return (x.element if x.ndim == len(shape) else x.at(axes_of(shape))).cast(type), x._depth
 
@@ -179,6 +189,11 @@ class Traced(NDArrayOperatorsMixin):
             *(element(x, BOOL) for x in flags), *(element(x, type) for x in operands), strict=True
         )
         return Traced(self._tracer, shape, function(*elements), max(depths) + 1)
+
+
+def _is_shared(x: Traced, shape: Shape) -> bool:
+    """Whether each of its elements serves several of a result of that shape, and so is worth storing."""
+    return math.prod(hints(x.shape)) < math.prod(hints(shape))
 
 
 def _product(x: Traced, matrix: Traced | Array) -> Traced:

@@ -1,0 +1,200 @@
+"""`Resize.taps` for open sizes: kernels make the tables in each run.
+
+Positions are ratios of integers, so they need no float64 to fall on the right side of a pixel's edge.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import mul
+from typing import NamedTuple
+
+import numpy as np
+
+from ulna.core import TensorInfo
+from ulna.core.sizes import is_open, maximum, minimum
+from ulna.graph import Value
+from ulna.layers import Resize
+from ulna.layers.resize import (
+    COORDINATES,
+    FLOAT32_SLACK,
+    MOST_DENOMINATOR,
+    MOST_JOINT_DENOMINATOR,
+    RADII,
+    cubic_far,
+    cubic_near,
+)
+from ulna.loops import F32, I32, I64, Type
+from ulna.primitives import Expression, literal, load
+from ulna.rewrites.lowering.scans import ScanBuilder
+from ulna.rewrites.lowering.tracing import traced
+from ulna.rewrites.rewriter import Rewriter
+
+_MOST_EUCLID_STEPS = 96
+"""Enough for any two 64-bit integers."""
+
+
+class _Position(NamedTuple):
+    """Past the pixel `below` by `behind`, and short of the next by `ahead`. The two add up to `whole`."""
+
+    below: Expression
+    behind: Expression
+    ahead: Expression
+    whole: Expression
+
+
+def has_open_taps(layer: Resize, exact: bool) -> bool:
+    """Other layers need the tables of the definition, and so are compiled for each size."""
+    reweights = layer.mode != "nearest" and (
+        layer.antialias or (layer.exclude_outside and layer.mode == "linear")
+    )
+    has_long_scale = any(max(scale.as_integer_ratio()) >= 2**31 for scale in layer.scales)
+    return not (reweights or has_long_scale or (layer.mode == "cubic" and not exact))
+
+
+class OpenTaps:
+    """Of one axis. `sources` and `weights` are [taps, outputs], and the rest is as in `Taps`."""
+
+    def __init__(self, r: Rewriter, layer: Resize, number: int, old: int, floats: Type, exact: bool) -> None:
+        self._layer, self._old, self._new, self._floats = layer, old, layer.sizes[number], floats
+        scale = layer.scales[number] if layer.scales else None
+        above, below = scale.as_integer_ratio() if scale else _ratio(self._new, old)
+        self._line = _line(layer.coordinates, old, self._new, above, below)
+        exact = exact and layer.mode == "linear"
+        in_float32 = scale and layer.locates_in_float32(scale, floats.dtype)
+        self._float_scale = scale if in_float32 and not (exact and 2 * above <= MOST_DENOMINATOR) else None
+        self.denominator, self.divisor = literal(1, I64), None
+        self._unit: Expression | None = None
+        if exact and not self._float_scale:
+            self._make_exact(r)
+        shape = max(2 * RADII[layer.mode], 1), self._new
+        self.sources = r.compute(TensorInfo(shape, np.int32), self._source)
+        self.weights = (
+            None if layer.mode == "nearest" else r.compute(TensorInfo(shape, floats.dtype), self._weight)
+        )
+
+    def _make_exact(self, r: Rewriter) -> None:
+        """Whole weights in lowest terms, over the next power of two."""
+        parts, common = self._line[2], _greatest_common_divisor(r, self._line)
+        self.denominator = literal(parts, I64) // common
+        smeared = self.denominator - 1
+        for bits in (1, 2, 4, 8):
+            smeared |= smeared >> bits
+        unit = (self.denominator <= MOST_DENOMINATOR).select(smeared + 1, self.denominator)
+        self._unit = unit * common
+        if is_open(parts) or parts & (parts - 1):
+            self.divisor = self.denominator.cast(self._floats) / unit.cast(self._floats)
+
+    def _position(self, index: Expression) -> _Position:
+        if (scale := self._float_scale) is None:
+            slope, offset, parts = (literal(size, I64) for size in self._line)
+            # A position may lie up to one pixel before the first, and division truncates.
+            shifted = index.cast(I64) * slope + offset + parts
+            return _Position(shifted // parts - 1, shifted % parts, parts - shifted % parts, parts)
+        locate, sizes = (
+            COORDINATES[self._layer.coordinates],
+            (literal(self._old, F32), literal(self._new, F32)),
+        )
+        position = traced(lambda *given: locate(*given, scale), index.cast(F32), *sizes)
+        below = position.floor()
+        position = (abs(position - (below + 0.5)) <= FLOAT32_SLACK).select(below + 0.5, position)
+        return _Position(below.cast(I32).cast(I64), position - below, below + 1 - position, below.like(1))
+
+    def _pixel(self, tap: Expression, at: _Position) -> Expression:
+        if self._layer.mode != "nearest":
+            return at.below + tap.cast(I64) + (1 - RADII[self._layer.mode])
+        if self._layer.nearest == "floor":
+            return at.below
+        goes_up = {
+            "ceil": at.behind > 0,
+            "round_up": at.behind >= at.ahead,
+            "round_down": at.behind > at.ahead,
+        }
+        return at.below + goes_up[self._layer.nearest].cast(I64)
+
+    def _source(self, tap: Expression, index: Expression) -> Expression:
+        return self._pixel(tap, self._position(index)).clamp(0, self._old - 1).cast(I32)
+
+    def _weight(self, tap: Expression, index: Expression) -> Expression:
+        at, a = self._position(index), self._layer.cubic
+        unit = (at.whole if self._unit is None else self._unit).cast(self._floats)
+        behind, ahead = (part.cast(self._floats) / unit for part in (at.behind, at.ahead))
+        if self._layer.mode == "linear":
+            return tap.equal(0).select(ahead, behind)
+        weights = [
+            cubic_far(behind + 1, a),
+            cubic_near(behind, a),
+            cubic_near(ahead, a),
+            cubic_far(ahead + 1, a),
+        ]
+        if self._layer.exclude_outside:
+            pixels = (at.below + offset for offset in range(-1, 3))
+            weights = [
+                ((x >= 0) & (x < self._old)).select(w, 0) for x, w in zip(pixels, weights, strict=True)
+            ]
+            total = sum(weights[1:], weights[0])
+            weights = [weight / total.equal(0).select(1, total) for weight in weights]
+        return reduce(
+            lambda chosen, own: tap.equal(own).select(weights[own], chosen), range(1, 4), weights[0]
+        )
+
+
+def open_divisors(taps: Sequence[OpenTaps]) -> list[Expression | None]:
+    """What each axis's sums are divided by, as `dividing_last` has it."""
+    divisors = [own.divisor for own in taps]
+    if len(given := [x for x in divisors if x is not None]) == 0 or len(taps) == 1:
+        return divisors
+    denominator = reduce(mul, (own.denominator.minimum(2 * MOST_JOINT_DENOMINATOR).cast(F32) for own in taps))
+    is_joint, (*earlier, last) = denominator <= MOST_JOINT_DENOMINATOR, divisors
+    return [
+        *(None if x is None else is_joint.select(1, x) for x in earlier),
+        is_joint.select(reduce(mul, given), 1 if last is None else last),
+    ]
+
+
+def _ratio(new: int, old: int) -> tuple[int, int]:
+    """In plain numbers, where one size is a multiple of the other."""
+    if new % old == 0 and not is_open(new // old):
+        return new // old, 1
+    if old % new == 0 and not is_open(old // new):
+        return 1, old // new
+    return maximum(new, 1), old
+
+
+def _line(coordinates: str, old: int, new: int, above: int, below: int) -> tuple[int, int, int]:
+    """`COORDINATES` at a scale of `above / below`: output i lies at (slope * i + offset) / parts."""
+    match coordinates:
+        case "asymmetric":
+            return below, 0, above
+        case "align_corners":
+            return old - 1, 0, maximum(new - 1, 1)
+        case "half_pixel":
+            offset = below - above
+        case "pytorch_half_pixel":
+            offset = (below - above) * minimum(maximum(new - 1, 0), 1)
+        case "half_pixel_symmetric":
+            offset = (1 - new) * below + (old - 1) * above
+        case _:
+            offset = below
+    return 2 * below, offset, 2 * above
+
+
+def _greatest_common_divisor(r: Rewriter, sizes: Sequence[int]) -> Expression:
+    if not is_open(*sizes):
+        return literal(math.gcd(*sizes), I64)
+    scan = ScanBuilder(r, 1, 2 * _MOST_EUCLID_STEPS)
+    held: list[Value] = [scan.tensor((), np.int64) for _ in sizes]
+    x, y, z = (load(own, []) for own in held)
+    scan.assign(
+        (), lambda: {own: abs(literal(size, I64)) for own, size in zip((x, y, z), sizes, strict=True)}
+    )
+    scan.repeat(until=(y | z).equal(0))
+    # Euclid's algorithm on the first two. Once that ends, the third takes the second's place.
+    has_ended = y.equal(0)
+    following = {
+        x: has_ended.select(x, y),
+        y: has_ended.select(z, x % y.maximum(1)),
+        z: has_ended.select(0, z),
+    }
+    scan.assign((), lambda: following)
+    return load(scan.finish(held[0])[0], [])
