@@ -9,7 +9,7 @@ import numpy as np
 from ulna.core import Array, Error, InputError, ModelError, TensorInfo, UnsupportedError, require
 from ulna.core.budget import one_budget
 from ulna.core.sizes import working_on
-from ulna.graph import Graph, Remainder, Shapes, Value
+from ulna.graph import Graph, Layer, Remainder, Shapes, Value
 from ulna.graph.ports import handover_name
 from ulna.layers import Cast
 
@@ -29,6 +29,14 @@ class Scope:
     tensors: dict[Hashable, Value]
     sequences: dict[Hashable, tuple[Value, ...]] = field(default_factory=dict)
     """Lists of tensors, which exist only while the model is imported."""
+    results: dict[tuple[Layer, tuple[Value, ...]], tuple[Value, ...]] = field(default_factory=dict)
+    """The outputs of the layers that `once` added. They outlast a pause, as long as their inputs do."""
+
+    def once(self, layer: Layer, *inputs: Value) -> tuple[Value, ...]:
+        """Adds a layer unless it has been applied to these inputs, so that no count is waited for twice."""
+        if (layer, inputs) not in self.results:
+            self.results[layer, inputs] = self.graph.add_many(layer, *inputs)
+        return self.results[layer, inputs]
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self.tensors or key in self.sequences
@@ -52,6 +60,8 @@ class Operator:
     translate: Callable[[Scope], "Sequence[Operator] | None"]
     refusal: str = ""
     """Why it cannot be imported, if that is known without its shapes."""
+    is_pure: bool = False
+    """Whether it only sets tensors of its own, so that it may trade places with another such operator."""
 
     def __str__(self) -> str:
         return f"layer {self.name!r} ({self.kind})"
@@ -89,12 +99,16 @@ def walk_model(
 ) -> Graph:
     """Translates a model, given each output's tensor and what the file declares of it.
 
-    At an operator whose shapes depend on data, the graph ends, and its `remainder` goes on from there.
+    An operator whose shapes depend on data is put off, with all that need it. The graph ends once nothing else can
+    go ahead, so one pause serves many operators, and its `remainder` goes on from there.
     """
     graph, refusals, pending = scope.graph, _refusals(operators), deque(operators)
-    while pending:
+    put_off, deciders = list[Operator](), dict[Value, None]()
+    while pending and (not put_off or (put_off[0].is_pure and pending[0].is_pure)):
         operator = pending.popleft()
-        if operator.refusal or (refusals and not all(key in scope for key in operator.reads)):
+        is_waiting = (refusals or put_off) and not all(key in scope for key in operator.reads)
+        if operator.refusal or is_waiting:
+            put_off += [operator] * bool(put_off)
             continue
         try:
             following = _translate(scope, operator)
@@ -104,13 +118,16 @@ def walk_model(
             refusals.append(str(error))
         except Undecided as undecided:
             _refuse(refusals)
-            return _pause(scope, undecided.values, [operator, *pending], outputs, stage)
+            put_off.append(operator)
+            deciders |= dict.fromkeys(undecided.values)
         except (ModelError, InputError) as error:
             _refuse(refusals)
             if not any(x.info.open_axes for x in graph.inputs.values()):
                 raise
             return _await_shapes(graph, _declared(graph, outputs), error)
     _refuse(refusals)
+    if put_off:
+        return _pause(scope, list(deciders), [*put_off, *pending], outputs, stage)
     for key, info in outputs:
         graph.output(scope[key], info.name, info.open_axes, info.axis_names)
     return graph.derive(graph.nodes)
@@ -153,6 +170,8 @@ def _pause(
     live = {key: value for key, value in scope.tensors.items() if key in read}
     sequences = {key: values for key, values in scope.sequences.items() if key in read}
     needed = dict.fromkeys([*live.values(), *(value for values in sequences.values() for value in values)])
+    results = {key: values for key, values in scope.results.items() if all(x in needed for x in key[1])}
+    needed |= dict.fromkeys(value for values in results.values() for value in values)
     require(set(deciders) <= set(needed), f"{rest[0]}: its shapes depend on values that it computes")
     names = {value: name for name, value in graph.inputs.items() if name not in graph.states}
     for value in needed:
@@ -185,8 +204,12 @@ def _pause(
         }
         tensors = {key: carried.get(value, value) for key, value in live.items()}
         lists = {key: tuple(carried.get(x, x) for x in values) for key, values in sequences.items()}
+        done = {
+            (layer, tuple(carried.get(x, x) for x in inputs)): tuple(carried.get(x, x) for x in values)
+            for (layer, inputs), values in results.items()
+        }
         try:
-            return walk_model(Scope(following, tensors, lists), rest, outputs, stage + 1)
+            return walk_model(Scope(following, tensors, lists, done), rest, outputs, stage + 1)
         except ModelError as error:
             raise InputError(f"the shapes that follow from these inputs do not fit {error}") from None
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ulna.core import ModelError, UnsupportedError, require
-from ulna.graph import Graph, Value
+from ulna.graph import Graph, Layer, Value
 from ulna.importers.onnx.model import ATTRIBUTE_TYPES, Body, FileNode
 from ulna.importers.onnx.tensor import Tensor
 
@@ -70,6 +70,9 @@ class Call(Protocol):
         """Whether anything reads that output."""
 
     def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Tensor: ...
+
+    def once(self, layer: Layer, x: Tensor) -> tuple[Tensor, ...]:
+        """Applies a layer, or gives the results that it had on that tensor before, even before a pause."""
 
     def is_shared(self, value: Value) -> bool:
         """Whether more than one node reads it."""

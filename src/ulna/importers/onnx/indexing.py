@@ -99,13 +99,13 @@ def _filled(rows: Tensor, count: Tensor) -> Tensor:
 
 
 def non_zero(call: Call, x: Tensor) -> Continue:
-    found = (x if x.rank else x.flatten()).apply_many(layers.NonZero())
+    found = call.once(layers.NonZero(), x if x.rank else x.flatten())
     return Continue(kept=found, then=lambda call, rows, count: _filled(rows, count).transpose(1, 0))
 
 
 def compress(call: Call, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Continue:
     x, axis = (x.flatten(), 0) if axis is None else (x, x.axis(axis))
-    found = condition[: x.shape[axis]].apply_many(layers.NonZero())
+    found = call.once(layers.NonZero(), condition[: x.shape[axis]])
     return Continue(
         kept=(x, *found), then=lambda call, x, rows, count: x.gather(_filled(rows, count)[:, 0], axis)
     )

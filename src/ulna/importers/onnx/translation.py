@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ulna.core import ModelError, limits, require
-from ulna.graph import Graph, Value
+from ulna.graph import Graph, Layer, Value
 from ulna.importers.onnx import functions
 from ulna.importers.onnx.call import Continue, Item, Result, Table, Translator, invoke, unknown_attributes
 from ulna.importers.onnx.generator import Generator, may_draw
@@ -126,7 +126,9 @@ class BodyInstance:
     def _operator(self, step: FileNode) -> Operator:
         refusal = self.translation.refusal(step, self.body.opsets)
         translate = partial(_translate, self, step)
-        return Operator(self.prefix + step.name, step.kind, self.reads(step.reads), translate, refusal)
+        return Operator(
+            self.prefix + step.name, step.kind, self.reads(step.reads), translate, refusal, is_pure=True
+        )
 
     def delivery(self, name: str) -> Operator:
         """Stores one of the model's outputs as the user gets it, with the operator itself as its key."""
@@ -137,7 +139,7 @@ class BodyInstance:
                 raise ModelError("it is a sequence, but is declared as a tensor")
             scope.tensors[operator] = item.plain().value
 
-        operator = Operator(name, "output", [self.key(name)], deliver)
+        operator = Operator(name, "output", [self.key(name)], deliver, is_pure=True)
         return operator
 
 
@@ -191,6 +193,9 @@ class Use:
 
     def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         return constant(self.graph, array, dtype)
+
+    def once(self, layer: Layer, x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(Tensor(self.graph, y) for y in self.scope.once(layer, x.plain().value))
 
     def is_shared(self, value: Value) -> bool:
         return value in self.frame.translation.shared
@@ -276,7 +281,7 @@ class Use:
                 self.frame.translation.unrolling(self.graph).add(len(item) // _COPIES_FOR_A_STEP)
         reads = [*filter(None, keys), *self.frame.reads(self.step.reads)]
         resume = partial(_resume, self.frame, self.step, rest.then, keys)
-        return [*operators, Operator(self.name, self.step.kind, reads, resume)]
+        return [*operators, Operator(self.name, self.step.kind, reads, resume, is_pure=True)]
 
 
 def _store(scope: Scope, key: Hashable, item: Item) -> None:
