@@ -13,8 +13,8 @@ from ulna import cli
 from ulna.options import Options
 
 OPTIONS = (
-    "backends device threads shapes signature precision keep_float32 fast_math rounding tuning cache trust_code "
-    "pool"
+    "backends device threads shapes signature outputs precision keep_float32 fast_math rounding tuning cache "
+    "trust_code pool"
 )
 LOADING = (
     "--backends --device --threads --shape --signature --precision --keep-float32 --fast-math --no-fast-math "
@@ -102,7 +102,10 @@ def test_a_networks_members():
     assert public(network) == {
         "inputs",
         "outputs",
+        "optional_inputs",
+        "metadata",
         "run",
+        "run_async",
         "prepare",
         "clone",
         "reset",

@@ -15,6 +15,13 @@ from ulna.store.tuning import Tuning
 _MOST_THREADS = 1024
 
 
+class HostBackends(tuple[str, ...]):
+    """The default backends less any GPU. Since nobody has asked for `reference`, a layer on it gets a warning."""
+
+
+ON_THE_HOST = HostBackends(("cpu", "reference"))
+
+
 @dataclass(frozen=True)
 class Options:
     backends: Sequence[str] | None = None
@@ -22,6 +29,7 @@ class Options:
     threads: int = field(default_factory=lambda: min(usable_cores(), _MOST_THREADS))
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     signature: str | None = None
+    outputs: Sequence[str | int] | None = None
     precision: Literal["float32", "float16"] = "float32"
     keep_float32: Sequence[str] = ()
     fast_math: bool = True
@@ -30,6 +38,10 @@ class Options:
     cache: bool = True
     trust_code: bool = False
     pool: MemoryPool = field(default_factory=MemoryPool)
+
+    @property
+    def has_default_backends(self) -> bool:
+        return self.backends is None or isinstance(self.backends, HostBackends)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
@@ -47,6 +59,8 @@ class Options:
                 raise InputError(f"{name} is {value!r}; it needs to be {wanted}")
         if "shapes" in chosen:
             chosen["shapes"] = {name: tuple(map(int, shape)) for name, shape in chosen["shapes"].items()}
+        if "outputs" in chosen:
+            chosen["outputs"] = tuple(dict.fromkeys(chosen["outputs"]))
         if chosen.get("keep_float32") and chosen.get("precision") != "float16":
             raise InputError(
                 "keep_float32 names layers to leave out of float16; give precision='float16' too"
@@ -80,6 +94,10 @@ _CHECKS: dict[str, tuple[Any, str]] = {
     ),
     "shapes": (lambda x: isinstance(x, Mapping) and all(map(_is_shape, x.values())), "{input name: shape}"),
     "signature": (lambda x: isinstance(x, str), "the name of one of the model's signatures"),
+    "outputs": (
+        lambda x: isinstance(x, list | tuple) and x and all(isinstance(y, str) or type(y) is int for y in x),
+        "a list of one or more tensors' names",
+    ),
     "precision": (lambda x: x in ("float32", "float16"), "'float16' or 'float32'"),
     "keep_float32": (_is_names, "a list of layers' names"),
     "fast_math": (lambda x: x in (True, False), "True or False"),

@@ -149,6 +149,8 @@ class Graph:
         """Initial values. A state is an input that takes the output of the same name from the run before."""
         self.open_output_axes: dict[str, dict[int, str | None]] = {}
         """For each output, its open axes with their names."""
+        self.names: dict[str, Value] = {}
+        """The file's names for its tensors, by which other outputs can be chosen."""
         self.remainder: Remainder | None = None
         self.source: Callable[[Shapes], Graph] | None = None
         """Imports the model again for other input shapes."""

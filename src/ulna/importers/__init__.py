@@ -1,6 +1,6 @@
 """Model files to graphs. Each format is a package with a `read` and a `declared_inputs` like those here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -9,6 +9,7 @@ from ulna.core import InputError, ModelError, TensorInfo
 from ulna.core.budget import one_budget
 from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
+from ulna.core.selection import Selection
 from ulna.graph import Graph, Shapes
 from ulna.importers import foreign
 
@@ -18,31 +19,40 @@ class Original:
     """The `source` of an imported graph."""
 
     file: ModelFile
-    signature: str | None
+    selection: Selection
 
     def __call__(self, shapes: Shapes) -> Graph:
-        return read(self.file, shapes, self.signature)
+        return read(self.file, shapes, self.selection)
 
 
 @one_budget()
 @delaying_forks()
-def read(file: ModelFile, shapes: Shapes | None = None, signature: str | None = None) -> Graph:
+def read(file: ModelFile, shapes: Shapes | None = None, selection: Selection | None = None) -> Graph:
     """Imports a model for these input shapes, or else for the file's own."""
-    graph: Graph = _format(file, signature).read(file, shapes or {}, signature)
-    graph.source = Original(file, signature)
+    selection = selection or Selection()
+    graph: Graph = _format(file, selection).read(file, shapes or {}, selection)
+    graph.source = Original(file, selection)
     return graph
 
 
 @one_budget()
 @delaying_forks()
-def declared_inputs(file: ModelFile, signature: str | None) -> Sequence[TensorInfo]:
+def declared_inputs(file: ModelFile, selection: Selection) -> Sequence[TensorInfo]:
     """A model's inputs as its file gives them. It translates nothing."""
-    return _format(file, signature).declared_inputs(file, signature)
+    return _format(file, selection).declared_inputs(file, selection)
 
 
-def _format(file: ModelFile, signature: str | None) -> Any:
+@one_budget()
+@delaying_forks()
+def described(file: ModelFile, part: str) -> Mapping[str, Any]:
+    """Its "metadata", "provenance", "signatures" or "optional_inputs", which are empty if its format has none."""
+    package = _format(file, Selection())
+    return getattr(package, part)(file) if hasattr(package, part) else {}
+
+
+def _format(file: ModelFile, selection: Selection) -> Any:
     kind = format_of(file)
-    if signature is not None and kind != "tflite":
+    if selection.signature is not None and kind != "tflite":
         raise InputError(f"{file.name} is not a TFLite model, so it has no signatures; leave signature out")
     return import_module(f"ulna.importers.{kind}")
 

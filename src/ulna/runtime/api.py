@@ -1,5 +1,6 @@
 """The functions at the top of `ulna`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ulna import backends
@@ -20,9 +21,14 @@ def load(model: Model, **options: Any) -> Network:
     return Network(*opened(model, options))
 
 
-def read(model: Model, shapes: Shapes | None = None, signature: str | None = None) -> Graph:
+def read(
+    model: Model,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
+    outputs: Sequence[str | int] | None = None,
+) -> Graph:
     """Imports a model's layers, with its constants folded."""
-    options = Options.of({"shapes": shapes, "signature": signature})
+    options = Options.of({"shapes": shapes, "signature": signature, "outputs": outputs})
     return Source(model, options).graph(options.shapes)
 
 

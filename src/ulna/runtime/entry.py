@@ -1,16 +1,17 @@
-"""One way into a network: the model as it was loaded, or another of its signatures."""
+"""One way into a network: the model as it was loaded, or another selection of its inputs and outputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
 from ulna.backends.base import Backend
-from ulna.core import Array
+from ulna.core import Array, TensorInfo
 from ulna.core.placement import Placement
+from ulna.core.selection import Selection
 from ulna.graph import Shapes
 from ulna.runtime import resident
 from ulna.runtime.arrays import on_host
-from ulna.runtime.binding import Shortcut, no_shortcut
+from ulna.runtime.binding import Binding, Shortcut, no_shortcut
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import Buffers, Feed, checked_inputs, checked_shapes
 from ulna.runtime.variants import Variants
@@ -23,8 +24,8 @@ class State:
     entropy: Entropy
     arrays: dict[str, Array] = field(default_factory=dict)
     """A state that is not here has its initial value. After a run on a device's arrays, they are there too."""
-    entries: dict[str | None, "Entry"] = field(default_factory=dict)
-    """By signature, with None for the one that was loaded."""
+    entries: dict[Selection | None, "Entry"] = field(default_factory=dict)
+    """With None for the one that was loaded."""
 
     def commit(self, draft: dict[str, Array]) -> None:
         """Takes the copy of `arrays` that a run has changed. One that fails leaves the state as it was."""
@@ -48,10 +49,11 @@ class State:
 
 
 class Entry:
-    """The variants of one signature, and the quick way to repeat its latest run."""
+    """The variants of one selection, and the quick way to repeat its latest run."""
 
     def __init__(self, variants: Variants) -> None:
         self.variants, self.inputs = variants, variants.outline.inputs
+        self.names = frozenset(info.name for info in self.inputs)
         self.shortcut: Shortcut = no_shortcut
         self._call: resident.DeviceRun | None = None
 
@@ -73,10 +75,11 @@ class Entry:
         self.shortcut = path[0].shortcut(tensors, state.arrays, state.entropy)
         return results, path[0].variant.placement
 
-    def prepare(self, shapes: Shapes) -> None:
+    def prepare(self, shapes: Shapes) -> list[TensorInfo] | None:
+        """Gives the outputs for inputs of those shapes, unless they depend on data."""
         self._forget()
-        variant, sizes = self.variants.prepare(checked_shapes(shapes, self.inputs))
-        variant.demands.check(sizes)
+        binding = Binding(*self.variants.prepare(checked_shapes(shapes, self.inputs)))
+        return None if binding.variant.deciders else binding.outputs
 
     def _forget(self) -> None:
         """Before anything is compiled or bound, since that may evict or resize the variant of the latest run."""

@@ -58,8 +58,9 @@ def checked_shapes(shapes: Mapping[str, Sequence[int]], inputs: Sequence[TensorI
 
 def _checked(given: ArrayLike, info: TensorInfo, position: int) -> Array:
     try:
-        array = np.asarray(given)
-    except ValueError as error:
+        only_dlpack = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
+        array = np.from_dlpack(given) if only_dlpack else np.asarray(given)  # type: ignore[arg-type]
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"input {info.name!r} is not an array ({error}); the model takes {info}") from None
     # Python's own numbers have no type to be wrong, so long as their values fit.
     if (

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from ulna import backends
@@ -11,6 +10,7 @@ from ulna.core import Array, Error, InputError, TensorInfo
 from ulna.core.forks import delaying_forks
 from ulna.core.placement import Placement
 from ulna.core.pool import MemoryPool
+from ulna.core.selection import Selection
 from ulna.core.signature import Signature
 from ulna.graph import Shapes
 from ulna.options import Options
@@ -42,7 +42,6 @@ class Network:
         outline = variants.outline
         warn_of_absent(variants.fallback.working, outline.placement)
         self._open(options, chosen, State(entropy, entries={None: Entry(variants)}))
-        self._signatures: dict[str, Signature] | None = None
         self.inputs: tuple[TensorInfo, ...] = outline.inputs
         self.outputs: tuple[TensorInfo, ...] = outline.outputs
         self.placement: tuple[Placement, ...] = outline.placement
@@ -53,7 +52,7 @@ class Network:
     def _open(self, options: Options, chosen: Sequence[backends.Backend], state: State) -> None:
         self._options, self._pool, self._backends = options, options.pool, chosen
         self._state, self._main = state, state.entries[None]
-        self._timed: TimedVariants | None = None
+        self._timed: dict[Selection, TimedVariants] = {}
         self._closed = False
 
     def run(self, feed: Feed, out: Buffers = None, *, signature: str | None = None) -> dict[str, Array]:
@@ -67,13 +66,22 @@ class Network:
                 return self._run_signature(feed, out, signature)
             if out is None and not self._closed and (results := self._main.shortcut(feed)) is not None:
                 return results
-            self._require_open()
-            results, self.placement = self._main.run(feed, out, self._state)
+            entry = self._entry_taking(feed)
+            if entry is self._main or out is not None or (results := entry.shortcut(feed)) is None:
+                results, self.placement = entry.run(feed, out, self._state)
             return results
+
+    async def run_async(
+        self, feed: Feed, out: Buffers = None, *, signature: str | None = None
+    ) -> dict[str, Array]:
+        """`run`, in another thread, so that the event loop goes on. Leave the arrays alone until it ends."""
+        import asyncio
+
+        return await asyncio.to_thread(self.run, feed, out, signature=signature)
 
     def _run_signature(self, feed: Feed, out: Buffers, name: str) -> dict[str, Array]:
         self._require_open()
-        entry, signature = self._entry(name), self.signatures[name]
+        entry, signature = self._entry_of_signature(name), self.signatures[name]
         tensors = signatures.to_tensors(feed, signature.inputs, "input")
         if out is not None or (results := entry.shortcut(tensors)) is None:
             if not resident.is_resident(feed):  # So that an error has the names that the caller knows.
@@ -82,25 +90,49 @@ class Network:
             results, _ = entry.run(tensors, buffers, self._state)
         return signatures.from_tensors(results, signature)
 
-    def _entry(self, signature: str) -> Entry:
-        """A signature is compiled when it is first run."""
-        entries, known = self._state.entries, list(self.signatures)
+    def _entry_of_signature(self, signature: str) -> Entry:
+        loaded, known = self._source.selection, list(self.signatures)
         if signature not in known:
             others = f"it has {known}" if known else "only a network loaded from a TFLite file can have any"
             raise InputError(f"the model has no signature {signature!r}; {others}")
-        if signature == (known[0] if self._options.signature is None else self._options.signature):
+        if signature != (known[0] if loaded.signature is None else loaded.signature):
+            return self._entry(Selection(signature), {})
+        return self._entry(loaded._replace(outputs=None), self._options.shapes)
+
+    def _entry_taking(self, feed: object) -> Entry:
+        """An optional input is a constant until it is fed, so a run that feeds some has an entry of its own."""
+        self._require_open()
+        if not isinstance(feed, Mapping) or self._main.names.issuperset(feed):
             return self._main
-        if signature not in entries:
-            entries[signature] = Entry(Variants(self._source.for_signature(signature), self._working, {}))
-        return entries[signature]
+        fed = tuple(name for name in self._source.description.optional_inputs if name in feed)
+        return self._entry(self._source.selection._replace(optional_inputs=fed), self._options.shapes)
+
+    def _entry(self, selection: Selection, shapes: Shapes) -> Entry:
+        """Each is compiled when it is first run."""
+        entries = self._state.entries
+        if selection == self._source.selection:
+            return self._main
+        if selection not in entries:
+            entries[selection] = Entry(Variants(self._source.selecting(selection), self._working, shapes))
+        return entries[selection]
 
     @property
     def signatures(self) -> Mapping[str, Signature]:
         """A TFLite model's signatures by name. They share its weights and variables."""
         with self._pool.lock:
-            if self._signatures is None:
-                self._signatures = signatures.signatures_of(self._source)
-            return MappingProxyType(self._signatures)
+            return self._source.description.signatures
+
+    @property
+    def metadata(self) -> Mapping[str, str | bytes]:
+        """The file's own keys and values. A TFLite model's value is `bytes` unless it is text."""
+        with self._pool.lock:
+            return self._source.description.metadata
+
+    @property
+    def optional_inputs(self) -> tuple[TensorInfo, ...]:
+        """An ONNX model's inputs that have defaults. `run` takes them too."""
+        with self._pool.lock:
+            return tuple(self._source.description.optional_inputs.values())
 
     @property
     def _working(self) -> Sequence[backends.Backend]:
@@ -126,10 +158,13 @@ class Network:
         if (feed is None) == (shapes is None):
             raise InputError("prepare takes either inputs or shapes={input name: shape}")
         with self._pool.lock:
-            self._require_open()
-            if feed is not None:
-                shapes = {name: x.shape for name, x in checked_inputs(feed, self.inputs).items()}
-            self._main.prepare(Options.of({"shapes": shapes}).shapes)
+            if feed is None:
+                shapes = Options.of({"shapes": shapes}).shapes
+                entry = self._entry_taking(dict.fromkeys(x.name for x in self.inputs) | dict(shapes))
+            else:
+                entry = self._entry_taking(feed)
+                shapes = {name: x.shape for name, x in checked_inputs(feed, entry.inputs).items()}
+            entry.prepare(shapes)
 
     def profile(self, feed: Feed) -> "Profile":
         """Times one run, with a row for each workload. It leaves the state as it was.
@@ -137,12 +172,13 @@ class Network:
         The first call configures the model again with events turned on, so other runs pay nothing.
         """
         with self._pool.lock:
-            self._require_open()
-            if not self._timed:
+            entry = self._entry_taking(feed)
+            if (source := entry.variants.source).selection not in self._timed:
                 with delaying_forks():
                     from ulna.runtime.profile import TimedVariants
-                self._timed = TimedVariants(self._source, self._working, self._options.shapes)
-            return self._timed.profile(checked_inputs(feed, self.inputs), self._state.on_host())
+                self._timed[source.selection] = TimedVariants(source, self._working, self._options.shapes)
+            timed = self._timed[source.selection]
+            return timed.profile(checked_inputs(feed, entry.inputs), self._state.on_host())
 
     def save(
         self, path: "FileName", code: bool = False, *, pixels: "Mapping[str, PixelScaling] | None" = None
@@ -167,7 +203,7 @@ class Network:
                 with closing(Variants(source, self._working, shapes)) as variants:
                     chunks = machine_code(variants.outline, cover(variants))
             with replacing(path) as stream:
-                write(stream, graph, self._options, chunks, records)
+                write(stream, graph, self._options, chunks, records, source.description)
             source.release()
 
     def reset(self) -> None:
@@ -205,9 +241,9 @@ class Network:
             return
         with self._pool.lock:
             if vars(self).pop("_main", None):
-                for owner in filter(None, [self._timed, *self._state.entries.values(), *self._backends]):
+                for owner in *self._timed.values(), *self._state.entries.values(), *self._backends:
                     owner.close()
-                self._timed, self._backends, self._state = None, (), State(self._state.entropy)
+                self._timed, self._backends, self._state = {}, (), State(self._state.entropy)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -234,7 +270,7 @@ class Network:
         except Error as error:
             closed = object.__new__(cls)
             closed._pool, closed._closed, closed._failure = options.pool, True, error
-            closed._state, closed._signatures = State(system_entropy), None
+            closed._state = State(system_entropy)
             closed.inputs, closed.outputs, closed.placement = inputs, outputs, ()
             return closed
 

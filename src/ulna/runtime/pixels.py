@@ -43,7 +43,7 @@ def _cached_quantizers_scalings(source: Source, options: Options) -> dict[str, P
     """They are cached because finding them imports the whole model, which a warm start otherwise avoids."""
     if not (source.file and options.cache):
         return _quantizers_scalings(source, options)
-    key = cache.key("pixels", source.digest, source.signature, sorted(options.shapes.items()))
+    key = cache.key("pixels", source.digest, source.selection, sorted(options.shapes.items()))
     if entry := cache.load(key):
         return {name: PixelScaling(**record) for name, record in json.loads(bytes(entry)).items()}
     scalings = _quantizers_scalings(source, options)

@@ -57,7 +57,7 @@ def plan_for(graph: Graph, backends: Sequence[Backend]) -> "Plan":
         plan = make_plan(at_precision(graph, backends[0].options), backends)
     check_footprint(plan)
     slow = [row for row in plan.placement if row.backend == "reference"]
-    if slow and backends[0].options.backends is None:
+    if slow and backends[0].options.has_default_backends:
         reasons = "".join(f"\n  {row.layer!r} ({row.kind}): {row.refusals.get('cpu')}" for row in slow[:10])
         warn_caller(FallbackWarning(f"{len(slow)} layer(s) run on the slow reference backend:{reasons}"))
     return plan

@@ -4,22 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ulna.core import Array, InputError, TensorInfo
-from ulna.core.forks import delaying_forks
 from ulna.core.signature import Signature
-from ulna.runtime.saved.model import SavedModel
-from ulna.runtime.source import Source
-
-
-@delaying_forks()
-def signatures_of(source: Source) -> dict[str, Signature]:
-    from ulna import importers
-
-    file = source.file
-    if file is None or isinstance(file, SavedModel) or importers.format_of(file) != "tflite":
-        return {}
-    from ulna.importers import tflite
-
-    return tflite.signatures(file)
 
 
 def to_tensors(given: Any, ports: Mapping[str, TensorInfo], role: str) -> Any:

@@ -6,18 +6,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ulna.core import InputError, ModelError, Shape, TensorInfo
 from ulna.core.errors import needs_memory
 from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
+from ulna.core.selection import Selection
 from ulna.graph import Graph, Shapes, every_node
 from ulna.graph.ports import inputs_of
 from ulna.options import Options
 from ulna.runtime.planning import require_kept_layers
 from ulna.runtime.saved.model import SavedModel
 from ulna.store import hub
+
+if TYPE_CHECKING:
+    from ulna.runtime.description import Description
 
 Model = str | os.PathLike[str] | bytes | bytearray | memoryview | Graph
 
@@ -28,10 +32,12 @@ class Source:
     @needs_memory
     @delaying_forks()
     def __init__(self, model: Model, options: Options) -> None:
-        self.signature = options.signature
+        outputs = None if options.outputs is None else tuple(options.outputs)
+        self.selection, self._caches = Selection(options.signature, outputs), options.cache
+        self._description: Description | None = None
         self.file: ModelFile | None = None
         if isinstance(model, Graph):
-            if self.signature is not None:
+            if options.signature is not None:
                 raise InputError("a Graph has no signatures; give signature to ulna.read instead")
             if not model.outputs and not model.remainder:
                 raise ModelError("the graph has no outputs; name them with graph.output(value, name)")
@@ -44,42 +50,54 @@ class Source:
                 self.file = ModelFile(bytes(model) if isinstance(model, bytearray | memoryview) else model)
             if SavedModel.holds(self.file):
                 self.file = SavedModel(self.file)
-                if self.signature is not None:
-                    raise InputError(
-                        f"{self.file.name} holds one signature; choose it when you compile the file"
-                    )
+                self.selection = self.file.completed(self.selection)
         else:
             raise ModelError(
                 f"the model is a {type(model).__name__}; it needs to be a path, bytes or a ulna.Graph"
             )
 
-    def for_signature(self, signature: str) -> "Source":
-        """Another of a TFLite model's signatures, from the same bytes."""
+    def selecting(self, selection: Selection) -> "Source":
+        """Other inputs or outputs of the model, from the same bytes."""
         other = copy.copy(self)
-        other.signature = signature
+        other.selection = selection
         return other
+
+    @property
+    def description(self) -> "Description":
+        if self._description is None:
+            with delaying_forks():
+                from ulna.runtime.description import Description
+            self._description = Description(self, self._caches)
+        return self._description
 
     @needs_memory
     @delaying_forks()
     def graph(self, shapes: Shapes) -> Graph:
         if self.file is None:
-            return self._graph.resized(shapes)
+            return self._cut(shapes) if self.selection.outputs else self._graph.resized(shapes)
         if isinstance(self.file, SavedModel):
-            return self.file.graph(shapes)
+            return self.file.graph(shapes, self.selection)
         from ulna import importers
 
-        return importers.read(self.file, shapes, self.signature)
+        return importers.read(self.file, shapes, self.selection)
+
+    def _cut(self, shapes: Shapes) -> Graph:
+        """A graph that is resized without its file loses its tensors' names, so that one is cut first."""
+        from ulna.graph.cutting import with_outputs
+
+        graph = self._graph.resized(shapes) if self._graph.source else self._graph
+        return with_outputs(graph, self.selection.outputs or ()).resized(shapes)
 
     @needs_memory
     @delaying_forks()
     def inputs(self, shapes: Shapes) -> list[TensorInfo]:
         """With those shapes in place of the model's own. A file is not translated for this."""
         if self.file is None or isinstance(self.file, SavedModel):
-            declared = self.file.inputs() if self.file else inputs_of(self._graph)
+            declared = self.file.inputs(self.selection) if self.file else inputs_of(self._graph)
         else:
             from ulna import importers
 
-            declared = tuple(importers.declared_inputs(self.file, self.signature))
+            declared = tuple(importers.declared_inputs(self.file, self.selection))
         return [x.with_shape(*shapes[x.name]).named(x.name) if x.name in shapes else x for x in declared]
 
     @property
@@ -139,7 +157,7 @@ class Source:
 def opened(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:
     """The options that are not given are those that a `.ulna` file was saved with, or else the defaults."""
     given = {name: value for name, value in given.items() if value is not None}
-    source = Source(model, Options.of({"signature": given.get("signature")}))
+    source = Source(model, Options.of({name: given.get(name) for name in ("signature", "outputs", "cache")}))
     saved = dict(source.file.options) if isinstance(source.file, SavedModel) else {}
     if str(given.get("precision")) == "float32":
         saved.pop("keep_float32", None)

@@ -235,10 +235,10 @@ class Shelves:
         file, shelves = source.file, list[Shelf]()
         if not isinstance(backend, Cpu) or file is None:
             return cls(None, None, ())
-        if isinstance(file, SavedModel) and (code := file.code(shapes, backend.options)):
+        if isinstance(file, SavedModel) and (code := file.code(source.selection, shapes, backend.options)):
             shelves.append(_Bundle(code))
         if backend.options.cache:
-            use = source.signature, sorted(shapes.items()), backend.fingerprint(), astuple(limits)
+            use = source.selection, sorted(shapes.items()), backend.fingerprint(), astuple(limits)
             shelves.append(_Cache(file, use))
         return cls(file, backend, shelves)
 

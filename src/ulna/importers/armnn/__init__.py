@@ -2,14 +2,17 @@
 
 from ulna.core import TensorInfo
 from ulna.core.files import ModelFile
+from ulna.core.selection import Selection
 from ulna.graph import Graph, Shapes
+from ulna.graph.cutting import with_outputs
 from ulna.importers.armnn.file import read_records
 from ulna.importers.armnn.translation import declared_ports, translate
 
 
-def read(file: ModelFile, shapes: Shapes, signature: str | None) -> Graph:
-    return translate(read_records(file), shapes)
+def read(file: ModelFile, shapes: Shapes, selection: Selection) -> Graph:
+    graph = translate(read_records(file), shapes)
+    return with_outputs(graph, selection.outputs) if selection.outputs else graph
 
 
-def declared_inputs(file: ModelFile, signature: str | None) -> list[TensorInfo]:
+def declared_inputs(file: ModelFile, selection: Selection) -> list[TensorInfo]:
     return declared_ports(read_records(file), "Input")

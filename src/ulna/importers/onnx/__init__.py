@@ -1,7 +1,10 @@
 """ONNX models. `operators.OPERATORS` has a small function for each operator, in a file for each family."""
 
+from operator import itemgetter
+
 from ulna.core import TensorInfo
 from ulna.core.files import ModelFile
+from ulna.core.selection import Selection
 from ulna.graph import Graph, Shapes
 from ulna.importers.onnx.model import Model
 from ulna.importers.onnx.operators import OPERATORS, supported_operators
@@ -17,15 +20,31 @@ def _parsed(file: ModelFile) -> Model:
     return model
 
 
-def declared_inputs(file: ModelFile, signature: str | None = None) -> list[TensorInfo]:
-    return _parsed(file).inputs
+def declared_inputs(file: ModelFile, selection: Selection) -> list[TensorInfo]:
+    return _parsed(file).inputs_for(selection)
 
 
-def read(file: ModelFile, shapes: Shapes, signature: str | None = None) -> Graph:
+def optional_inputs(file: ModelFile) -> dict[str, TensorInfo]:
+    return _parsed(file).optional_inputs
+
+
+def metadata(file: ModelFile) -> dict[str, str]:
+    return _parsed(file).metadata
+
+
+def provenance(file: ModelFile) -> dict[str, str | int]:
+    return _parsed(file).provenance
+
+
+def read(file: ModelFile, shapes: Shapes, selection: Selection) -> Graph:
     model = _parsed(file)
-    scope = Scope(Graph(), {})
-    inputs = declare_inputs(scope.graph, model.inputs, shapes)
-    frame = BodyInstance(Translation(model, OPERATORS), model.body)
+    scope, outputs = Scope(Graph(), {}), model.outputs_for(selection)
+    inputs = declare_inputs(scope.graph, model.inputs_for(selection), shapes)
+    frame = BodyInstance(Translation(model, OPERATORS), model.body_for(selection))
     operators = frame.enter(scope, [Tensor(scope.graph, x) for x in inputs])
-    deliveries = [frame.delivery(info.name) for info in model.outputs]
-    return walk_model(scope, [*operators, *deliveries], list(zip(deliveries, model.outputs, strict=True)))
+    deliveries = [frame.delivery(info.name) for info in outputs]
+    graph = walk_model(scope, [*operators, *deliveries], list(zip(deliveries, outputs, strict=True)))
+    # A value that is still quantized stands for a real tensor of the file's, and is not that tensor.
+    values = ((name, scope.tensors.get(key)) for name, key in frame.keys.items())
+    graph.names = {name: x for name, x in sorted(values, key=itemgetter(0)) if x and not x.info.quantization}
+    return graph

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any
@@ -15,6 +15,7 @@ from onnx import AttributeProto, TensorProto
 from ulna.core import Array, ModelError, TensorInfo, UnsupportedError, ceil_divide, limits, require
 from ulna.core.budget import current_budget
 from ulna.core.files import ModelFile
+from ulna.core.selection import Selection, no_tensor
 from ulna.importers.onnx import wire
 from ulna.importers.order import running_order
 
@@ -67,6 +68,8 @@ class Body:
     opsets: Mapping[str, int]
     ranks: Ints = ()
     """Of a graph's inputs, as the file declares them."""
+    nodes: Sequence[FileNode] = ()
+    """All of a graph's, including those that its outputs do not need."""
 
     @cached_property
     def defined(self) -> set[str]:
@@ -106,8 +109,8 @@ class Model:
     """A parsed file."""
 
     def __init__(self, file: ModelFile) -> None:
-        self.file = file
         proto, contents = wire.parse(file)
+        self.file, self.proto = file, proto
         require(proto.graph.output, f"{file.name} has no graph with outputs; it is damaged or cut short")
         require(proto.opset_import, f"{file.name} names no operator set; it is damaged or cut short")
         self.functions = {(_domain(f.domain), _text(f.name), _text(f.overload)): f for f in proto.functions}
@@ -120,6 +123,56 @@ class Model:
         # An input that has an initializer is a weight: old files list them all.
         self.inputs = [_declared(x) for x in proto.graph.input if _text(x.name) not in self.body.constants]
         self.outputs = list({x.name: _declared(x, is_output=True) for x in proto.graph.output}.values())
+
+    @property
+    def optional_inputs(self) -> dict[str, TensorInfo]:
+        """Before version 4 of the format, every weight had to be listed as an input, and none could be fed."""
+        listed = self.proto.graph.input if self.proto.ir_version >= 4 else ()
+        return {_text(x.name): _declared(x) for x in listed if _text(x.name) in self.body.constants}
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {_text(entry.key): _text(entry.value) for entry in self.proto.metadata_props}
+
+    @property
+    def provenance(self) -> dict[str, str | int]:
+        proto = self.proto
+        texts = {
+            "producer_name": proto.producer_name,
+            "domain": proto.domain,
+            "description": proto.doc_string,
+            "graph_name": proto.graph.name,
+            "graph_description": proto.graph.doc_string,
+        }
+        version = {"version": proto.model_version} if proto.HasField("model_version") else {}
+        return {name: _text(text) for name, text in texts.items() if text} | version
+
+    def inputs_for(self, selection: Selection) -> list[TensorInfo]:
+        optional = self.optional_inputs if selection.optional_inputs else {}
+        return [*self.inputs, *(optional[name] for name in selection.optional_inputs)]
+
+    def outputs_for(self, selection: Selection) -> list[TensorInfo]:
+        """Files need not declare the tensors within them, but the graph finds out what they are."""
+        if not selection.outputs:
+            return self.outputs
+        body, graph = self.body, self.proto.graph
+        known = {*body.defined, *(name for node in body.nodes for name in node.outputs)} - {""}
+        if unknown := [name for name in selection.outputs if name not in known]:
+            raise no_tensor(unknown[0], known)
+        declared = {_text(x.name): x for x in (*graph.value_info, *graph.input, *graph.output)}
+        return [
+            _declared(declared[name], is_output=True) if name in declared else TensorInfo((), name=name)
+            for name in map(str, selection.outputs)
+        ]
+
+    def body_for(self, selection: Selection) -> Body:
+        body, fed = self.body, selection.optional_inputs
+        if fed:
+            constants = {name: x for name, x in body.constants.items() if name not in fed}
+            body = replace(body, inputs=(*body.inputs, *fed), constants=constants)
+        if outputs := tuple(map(str, selection.outputs or ())):
+            body = replace(body, outputs=outputs, steps=_ordered(body.nodes, outputs))
+        return body
 
     def function(
         self, proto: onnx.FunctionProto, given: Attributes, opsets: Mapping[str, int], wanted: Sequence[bool]
@@ -146,8 +199,8 @@ class Model:
         inputs = tuple(_text(x.name) for x in declared)
         ranks = tuple(len(x.type.tensor_type.shape.dim) for x in declared)
         outputs = tuple(_text(x.name) for x in proto.output)
-        steps = _ordered([self._step(node, opsets, given) for node in proto.node], outputs)
-        return Body(inputs, outputs, constants, steps, opsets, ranks)
+        nodes = [self._step(node, opsets, given) for node in proto.node]
+        return Body(inputs, outputs, constants, _ordered(nodes, outputs), opsets, ranks, nodes)
 
     def _step(self, node: onnx.NodeProto, opsets: Mapping[str, int], given: Attributes) -> FileNode:
         protos = {

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ulna.core import TensorInfo, UnsupportedError, require
 from ulna.core.files import ModelFile
+from ulna.core.selection import Selection
 from ulna.core.signature import Signature
 from ulna.graph import Graph, Shapes
 from ulna.importers.flatbuffer import Table
@@ -35,22 +36,37 @@ _FAMILIES = (
 OPERATORS = {kind: translator for family in _FAMILIES for kind, translator in family.OPERATORS.items()}
 
 
-def read(file: ModelFile, shapes: Shapes, signature: str | None) -> Graph:
-    main, scope = Model(file).main(signature), Scope(Graph(), {})
+def read(file: ModelFile, shapes: Shapes, selection: Selection) -> Graph:
+    main, scope = Model(file).main(selection.signature), Scope(Graph(), {})
+    if selection.outputs:
+        main.cut(selection.outputs)
     frame = SubgraphInstance(main, OPERATORS)
     steps, ports = operators(frame), _ports(main, main.outputs)
-    inputs = declare_inputs(scope.graph, _ports(main, main.inputs), shapes)
+    inputs = declare_inputs(scope.graph, _inputs(main, selection), shapes)
     constants = [(index, main.constant(index)) for index in main.outputs if index not in main.written]
     for index, value in (*zip(main.inputs, inputs, strict=True), *constants):
         scope.tensors[frame.keys(index)[0]] = value
     outputs = [(frame.keys(index)[0], info) for index, info in zip(main.outputs, ports, strict=True)]
     states = variables.declare_variables(frame, scope)
-    return walk_model(scope, [*steps, *variables.hand_over(main.model, scope)], [*outputs, *states])
+    graph = walk_model(scope, [*steps, *variables.hand_over(main.model, scope)], [*outputs, *states])
+    for index in sorted(main.written):
+        if len(keys := frame.keys(index)) == 1 and keys[0] in scope.tensors:
+            graph.names[main.tensor(index).name] = scope[keys[0]]
+    return graph
 
 
-def declared_inputs(file: ModelFile, signature: str | None) -> list[TensorInfo]:
-    main = Model(file).main(signature)
-    return _ports(main, main.inputs)
+def declared_inputs(file: ModelFile, selection: Selection) -> list[TensorInfo]:
+    return _inputs(Model(file).main(selection.signature), selection)
+
+
+def _inputs(main: Subgraph, selection: Selection) -> list[TensorInfo]:
+    ports = _ports(main, main.inputs)
+    resized = zip(ports, selection.resized, strict=False)
+    return [x.with_shape(*shape).named(x.name, open_axes) for x, (shape, open_axes) in resized] or ports
+
+
+def metadata(file: ModelFile) -> dict[str, str | bytes]:
+    return Model(file).metadata
 
 
 def signatures(file: ModelFile) -> dict[str, Signature]:

@@ -1,7 +1,7 @@
 """A TFLite file's subgraphs, signatures and constants."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,11 +11,13 @@ import numpy as np
 
 from ulna.core import Array, InputError, TensorInfo, UnsupportedError, limits, require
 from ulna.core.files import ModelFile
+from ulna.core.selection import no_tensor
 from ulna.graph import Graph, Value
 from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite.schema import BUILTINS, SCHEMA
 from ulna.importers.tflite.tensors import decode, dequantize_blocks, describe, entry, stored_bytes
 
+CALLS = ("IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "WHILE")
 RANDOM = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
 
 
@@ -44,8 +46,10 @@ class Model:
     def subgraph(self, index: int) -> "Subgraph":
         return entry(self.subgraphs, index, "subgraph")
 
-    def main(self, signature: str | None) -> "Subgraph":
-        """The subgraph of the named signature, or else of the first."""
+    def main(self, signature: str | int | None) -> "Subgraph":
+        """The subgraph of that number, or of the named signature, or else of the first signature."""
+        if isinstance(signature, int):
+            return self.subgraph(signature)
         signatures = {table.key: table.subgraph for table in self.table.signatures}
         if signature is None:
             return self.subgraph(next(iter(signatures.values()), 0))
@@ -58,6 +62,17 @@ class Model:
         """A resource's handle is its position here."""
         held = (kind for each in self.subgraphs for kind in (each.handles, each.variables, each.generators))
         return list(dict.fromkeys(variable for kind in held for variable in kind.values()))
+
+    @property
+    def metadata(self) -> dict[str, str | bytes]:
+        """A value is text if it reads as such, less the zeros that pad it."""
+        found: dict[str, str | bytes] = {}
+        for each in self.table.metadata:
+            buffer = entry(self.table.buffers, each.buffer, "buffer")
+            contents = self.stored(buffer.data, buffer.offset, buffer.size).tobytes()
+            text = contents.rstrip(b"\0").decode(errors="surrogateescape")
+            found[each.name] = text if "".join(text.split()).isprintable() else contents
+        return found
 
     def operators(self, kind: str) -> list[tuple["Subgraph", Table]]:
         """Every operator of one kind."""
@@ -119,6 +134,34 @@ class Subgraph:
         return self.table.outputs.tolist()
 
     @cached_property
+    def operators(self) -> list[Table]:
+        return self.table.operators
+
+    def cut(self, tensors: Sequence[str | int]) -> None:
+        """Makes these its outputs, and drops the operators that neither they nor the model's variables need."""
+        self.outputs = list(map(self._index, tensors))
+        needed, kept = set(self.outputs), []
+        for operator in reversed(self.operators):
+            if self._may_change_variables(operator) or not needed.isdisjoint(operator.outputs.tolist()):
+                needed.update(operator.inputs.tolist())
+                kept.append(operator)
+        self.operators = kept[::-1]
+
+    def _index(self, tensor: str | int) -> int:
+        names = [each.name for each in self.table.tensors]
+        found = [index for index, name in enumerate(names) if tensor in (index, name)]
+        if not found:
+            raise no_tensor(tensor, names)
+        if len(found) > 1:
+            raise InputError(f"several tensors are named {tensor!r}; give one of their indices, {found}")
+        return found[0]
+
+    def _may_change_variables(self, operator: Table) -> bool:
+        if self.model.kind(operator) in {"ASSIGN_VARIABLE", *CALLS}:
+            return bool(self.model.variables)
+        return any(index in self.variables for index in operator.inputs.tolist())
+
+    @cached_property
     def written(self) -> set[int]:
         """The tensors that get their values as the model runs."""
         outputs = (index for operator in self.table.operators for index in operator.outputs.tolist())
@@ -142,7 +185,7 @@ class Subgraph:
 
         That is how the converter sets an item of a TensorList.
         """
-        operators = self.table.operators
+        operators = self.operators
         uses = Counter([*self.outputs, *(index for each in operators for index in each.inputs.tolist())])
         slices = {
             int(each.outputs[0]): each
@@ -188,20 +231,20 @@ class Subgraph:
 
     def constant(self, index: int, imaginary: bool = False) -> Value:
         if index not in self._constants:
-            info, array, quantization = self.info(index), self._array(index), self.tensor(index).quantization
+            info, array, quantization = self.info(index), self.array(index), self.tensor(index).quantization
             if blocks := quantization and quantization.details:
-                zero_points = self._array(blocks.zero_points) if blocks.zero_points >= 0 else None
-                scales = self.info(blocks.scales).dequantize(self._array(blocks.scales))
+                zero_points = self.array(blocks.zero_points) if blocks.zero_points >= 0 else None
+                scales = self.info(blocks.scales).dequantize(self.array(blocks.scales))
                 array = dequantize_blocks(array, blocks, scales, zero_points)
                 info = info.with_type(np.float32)
             self._constants[index] = Value(info, array)
         value = self._constants[index]
         if value.dtype.kind != "c":
             return value
-        part = self._array(index).imag if imaginary else self._array(index).real
+        part = self.array(index).imag if imaginary else self.array(index).real
         return Value(value.info.with_type(part.dtype), part)
 
-    def _array(self, index: int) -> Array:
+    def array(self, index: int) -> Array:
         return decode(self.tensor(index), self.info(index), self.model.data(self.tensor(index)))
 
 

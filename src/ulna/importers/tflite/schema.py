@@ -156,7 +156,7 @@ _MORE_OPTIONS = {
 }
 
 _STRUCTURE = {
-    "Model": "version:uint codes:[Code] subgraphs:[Subgraph] _ buffers:[Buffer] _ _ "
+    "Model": "version:uint codes:[Code] subgraphs:[Subgraph] _ buffers:[Buffer] _ metadata:[Entry] "
     "signatures:[Signature] external_files:[ExternalFile] external_buffers:[ExternalBuffer]",
     "Code": "narrow_builtin:byte custom:string version:int=1 builtin:int",
     "Subgraph": "tensors:[Tensor] inputs:[int] outputs:[int] operators:[Operator] name:string _",
@@ -179,7 +179,10 @@ _STRUCTURE = {
 }
 
 SCHEMA = Schema(
-    tables=_STRUCTURE | dict(_OPTIONS.values()) | dict(_MORE_OPTIONS.values()),
+    tables={"Entry": "name:string buffer:uint"}
+    | _STRUCTURE
+    | dict(_OPTIONS.values())
+    | dict(_MORE_OPTIONS.values()),
     # Options are checked with their operator, so that one error lists every layer that cannot run.
     closed=_STRUCTURE,
     enums={

@@ -8,7 +8,7 @@ from itertools import count
 from ulna.core import UnsupportedError, limits, require
 from ulna.graph import Value
 from ulna.importers.flatbuffer import Table
-from ulna.importers.tflite.model import RANDOM
+from ulna.importers.tflite.model import CALLS, RANDOM
 from ulna.importers.tflite.operation import Operation, Steps, SubgraphInstance
 from ulna.importers.tflite.slicing import with_item
 from ulna.importers.walk import Operator, Scope
@@ -19,12 +19,11 @@ _PARTWISE = """
     SELECT SELECT_V2 SLICE SPLIT SPLIT_V SQUEEZE STRIDED_SLICE SUB TILE TRANSPOSE UNPACK ZEROS_LIKE
 """
 _TAKE_COMPLEX = {*_PARTWISE.split(), "COMPLEX_ABS", "IMAG", "RANK", "REAL", "SHAPE"}
-_CALLS = {"IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "WHILE"}
-_REACH_VARIABLES = {"ASSIGN_VARIABLE", "READ_VARIABLE", *_CALLS, *RANDOM}
+_REACH_VARIABLES = {"ASSIGN_VARIABLE", "READ_VARIABLE", *CALLS, *RANDOM}
 
 
 def operators(frame: SubgraphInstance) -> list[Operator]:
-    steps = {table: _operator(frame, table) for table in frame.subgraph.table.operators}
+    steps = {table: _operator(frame, table) for table in frame.subgraph.operators}
     for table, slices in frame.subgraph.list_updates.items():
         parts = [*map(steps.pop, slices), steps[table]]
         steps[table] = replace(

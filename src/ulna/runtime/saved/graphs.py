@@ -60,12 +60,18 @@ class Encoder:
             }
             for name, x in graph.outputs.items()
         ]
+        by_layer = {node.name: node.output for node in graph.nodes}
+        names = {
+            name: numbers[x]
+            for name, x in graph.names.items()
+            if x in numbers and x is not (graph.inputs.get(name) or by_layer.get(name))
+        }
         return {
             "tensors": list(map(self._tensor, numbers)),
             "inputs": inputs,
             "nodes": nodes,
             "outputs": outputs,
-        }
+        } | ({"names": names} if names else {})
 
     def _tensor(self, x: Value) -> Record:
         record: Record = {"shape": x.shape, "dtype": _name(x.dtype)}
@@ -185,6 +191,7 @@ class Decoder:
             values.update(zip(node["outputs"], outputs, strict=True))
         for port in record["outputs"]:
             graph.output(values[port["tensor"]], _text(port["name"]), port["open_axes"])
+        graph.names = {_text(name): values[number] for name, number in record.get("names", {}).items()}
         require(graph.states.keys() <= graph.outputs.keys(), f"{self._file.name} has a state with no output")
         return graph
 

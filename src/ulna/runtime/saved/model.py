@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ulna.core import InputError, ModelError, TensorInfo, UnsupportedError
 from ulna.core.files import ModelFile
 from ulna.core.properties import cached_property
+from ulna.core.selection import Selection
 from ulna.graph import Graph, Shapes
 from ulna.graph.ports import inputs_of
 from ulna.options import Options
@@ -19,18 +20,35 @@ from ulna.runtime.saved.container import Container, Writer
 from ulna.store import tuning
 from ulna.store.files import FileName, refuse_overwriting
 
+if TYPE_CHECKING:
+    from ulna.runtime.description import Description
+
 SAVED_OPTIONS = ("precision", "keep_float32", "fast_math", "rounding")
 """Those that change the answers. They are the defaults when the file is loaded."""
-_NOT_IN_CODE = ("backends", "shapes", "signature", "cache", "trust_code", "pool", "device", "tuning")
+_NOT_IN_CODE = (
+    "backends",
+    "shapes",
+    "signature",
+    "outputs",
+    "cache",
+    "trust_code",
+    "pool",
+    "device",
+    "tuning",
+)
 
 
 class SavedModel(Container):
-    @cached_property
+    @property
     def options(self) -> dict[str, Any]:
+        return {name: x for name, x in self._options.items() if name in SAVED_OPTIONS}
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
         with self.parsing():
             options = {**self.header["options"]}
             try:
-                if unknown := options.keys() - SAVED_OPTIONS:
+                if unknown := options.keys() - {*SAVED_OPTIONS, "outputs"}:
                     raise InputError(f"there is no option {min(unknown)!r}")
                 Options.of(options)
             except InputError as error:
@@ -39,6 +57,34 @@ class SavedModel(Container):
                     f"{self.name} is damaged, or from a later release of Ulna: {error}"
                 ) from None
         return options
+
+    @cached_property
+    def selection(self) -> Selection:
+        """What its graph and its code were made for, out of the original."""
+        with self.parsing():
+            signature, outputs = (
+                self.header.get("original", {}).get("signature"),
+                self._options.get("outputs"),
+            )
+            if not isinstance(signature, str | None):
+                raise TypeError("a signature's name is not text")
+            return Selection(signature, outputs and tuple(outputs))
+
+    def completed(self, asked: Selection) -> Selection:
+        """With the file's own choices where none is made."""
+        if asked.signature not in (None, self.selection.signature):
+            if "original" not in self.header:
+                raise InputError(f"{self.name} holds one signature; choose it when you compile the file")
+            return asked
+        return self.selection._replace(outputs=asked.outputs or self.selection.outputs)
+
+    @cached_property
+    def description(self) -> dict[str, Any] | None:
+        if "description" not in self.header:
+            return None
+        self.verify()
+        with self.parsing():
+            return {**self.json(self.header["description"])}
 
     @cached_property
     def records(self) -> tuning.Records:
@@ -51,41 +97,52 @@ class SavedModel(Container):
                 self.verify()
                 raise ModelError(str(error)) from None
 
-    def graph(self, shapes: Shapes) -> Graph:
+    def graph(self, shapes: Shapes, selection: Selection) -> Graph:
         from ulna import importers
+        from ulna.graph.cutting import with_outputs
         from ulna.runtime.saved.graphs import Decoder
 
         self.verify()
         with self.parsing():
-            if "graph" in self.header:
+            if not self.original or ("graph" in self.header and selection == self.selection):
                 graph = Decoder(self).graph(self.json(self.header["graph"]))
-                graph.source = importers.Original(*self._original) if "original" in self.header else None
+                graph.source = importers.Original(self.original, selection) if self.original else None
+                if selection.outputs and not self.original:
+                    graph = with_outputs(graph, selection.outputs)
                 return graph.resized(shapes)
-            (file, signature), shapes = self._original, {**self.header["shapes"], **shapes}
-        return importers.read(file, shapes, signature)
+            shapes = {**self._shapes(selection), **shapes}
+        return importers.read(self.original, shapes, selection)
 
-    def inputs(self) -> tuple[TensorInfo, ...]:
+    def inputs(self, selection: Selection) -> tuple[TensorInfo, ...]:
         from ulna import importers
 
-        if "original" not in self.header:
-            return inputs_of(self.graph({}))
+        if not self.original:
+            return inputs_of(self.graph({}, self.selection))
         self.verify()
         with self.parsing():
-            original, shapes = self._original, {name: tuple(x) for name, x in self.header["shapes"].items()}
-            declared = importers.declared_inputs(*original)
+            declared, shapes = importers.declared_inputs(self.original, selection), self._shapes(selection)
             return tuple(
                 x.with_shape(*shapes[x.name]).named(x.name) if x.name in shapes else x for x in declared
             )
 
-    @cached_property
-    def _original(self) -> tuple[ModelFile, str | None]:
-        record = self.header["original"]
-        companions = {location: self.part(span) for location, span in record["companions"].items()}
-        return ModelFile.embedded(self.name, self.part(record["model"]), companions), record["signature"]
+    def _shapes(self, selection: Selection) -> Shapes:
+        """Those that it was saved with, which say nothing of another signature."""
+        shapes = self.header["shapes"] if selection.signature == self.selection.signature else {}
+        return {name: tuple(x) for name, x in shapes.items()}
 
-    def code(self, shapes: Shapes, options: Options) -> memoryview | None:
+    @cached_property
+    def original(self) -> ModelFile | None:
+        if "original" not in self.header:
+            return None
+        self.verify()
+        with self.parsing():
+            record = self.header["original"]
+            companions = {location: self.part(span) for location, span in record["companions"].items()}
+            return ModelFile.embedded(self.name, self.part(record["model"]), companions)
+
+    def code(self, selection: Selection, shapes: Shapes, options: Options) -> memoryview | None:
         """The machine code, if it is trusted and was made for just this use."""
-        if not options.trust_code or "code" not in self.header:
+        if not options.trust_code or "code" not in self.header or selection != self.selection:
             return None
         self.verify()
         with self.parsing():
@@ -116,8 +173,12 @@ def write(
     options: Options,
     code: Sequence[bytes | memoryview] = (),
     pixels: Mapping[str, Any] | None = None,
+    description: "Description | None" = None,
 ) -> int:
-    """Gives the file's size. A graph has fixed shapes, so where a model's can change, its own file is kept too."""
+    """Gives the file's size.
+
+    A graph has fixed shapes and one set of inputs, so where a model's can change, its own file is kept too.
+    """
     from ulna import __version__, importers
     from ulna.runtime.saved.graphs import Encoder
 
@@ -128,17 +189,27 @@ def write(
         "options": {name: getattr(options, name) for name in SAVED_OPTIONS},
         "shapes": {info.name: info.shape for info in given if not info.open_axes},
     }
-    changes = graph.remainder or any(info.open_axes for info in given)
+    described = description.records() if description else {}
+    has_choices = "optional_inputs" in described or len(described.get("signatures", ())) > 1
+    changes = has_choices or graph.remainder or any(info.open_axes for info in given)
     if changes and isinstance(graph.source, importers.Original):
-        file = graph.source.file
+        file, selection = graph.source.file, graph.source.selection
         spans = {x: encoder.share(x.data) for x in dict.fromkeys([file.snapshot, *file.companions.values()])}
         header["original"] = {
             "model": spans[file.snapshot],
             "companions": {location: spans[x] for location, x in file.companions.items()},
-            "signature": graph.source.signature,
+            "signature": selection.signature,
         }
+        if (
+            selection.outputs
+        ):  # Among the options, since a release that does not know it then refuses the file.
+            header["options"]["outputs"] = selection.outputs
     elif graph.remainder:
         raise UnsupportedError("the graph's shapes depend on data, so only its file can be saved; load that")
+    elif has_choices or options.outputs:  # The graph alone offers none of these.
+        described = {
+            part: x for part, x in described.items() if part not in ("signatures", "optional_inputs")
+        }
     if not graph.remainder:
         before = writer.size
         header["graph"] = writer.add_json(encoder.graph(graph))
@@ -148,6 +219,8 @@ def write(
             del header["graph"]
     if records := options.tuning.worth_carrying():
         header["tuning"] = writer.add(tuning.encode(records))
+    if described:
+        header["description"] = writer.add_json(described)
     if pixels:
         header["pixels"] = pixels
     if code:
