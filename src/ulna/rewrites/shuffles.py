@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ulna.core.sizes import hint
 from ulna.graph import Graph, Node, Value, origins_of
 from ulna.graph.layer import stored_type
 from ulna.layers import Reshape, Transpose
@@ -26,7 +27,7 @@ def _only_moves(node: Node) -> bool:
         return False
     x, y = node.inputs[0].info, node.output.info
     is_per_axis = x.quantization is not None and x.quantization.axis is not None
-    return x.size > 1 and not is_per_axis and stored_type(x) == stored_type(y)
+    return hint(x.size) > 1 and not is_per_axis and stored_type(x) == stored_type(y)
 
 
 def _dense(x: Value) -> View:

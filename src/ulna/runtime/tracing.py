@@ -125,7 +125,7 @@ class Trace:
         return Variant(
             variant_name(self.stage.key, guards),
             guards,
-            Demands.of(assumptions),
+            Demands.of(assumptions, self.stage.symbols),
             [name for name in graph.inputs if name not in graph.states],
             [with_sizes(x, lambda size: 1) for x in outputs],
             Formulas.of(size for x in outputs for size in x.shape),

@@ -8,7 +8,7 @@ from typing import Any
 from ulna.backends.base import Backend, Executable
 from ulna.core import Array, InputError, ModelError, TensorInfo, limits
 from ulna.core.placement import Placement
-from ulna.core.sizes import Assumptions, Formulas, hint, known
+from ulna.core.sizes import Assumptions, Formulas, Symbol, hint, known
 from ulna.graph import Remainder
 
 
@@ -46,30 +46,35 @@ class Demands:
     formulas: Formulas
     groups: Sequence[tuple[str, str, int]]
     """For each run of formulas: the limit's name, the words for what they count, and where the run ends."""
+    names: Sequence[str]
+    """Of the symbols."""
 
     @classmethod
-    def of(cls, assumptions: Assumptions) -> "Demands":
+    def of(cls, assumptions: Assumptions, symbols: Sequence[Symbol]) -> "Demands":
         sizes, groups = list[int](), []
         for (limit, what), amounts in assumptions.limited.items():
             sizes += _largest(amounts)
             groups.append((limit, what, len(sizes)))
-        return cls(Formulas.of(sizes), groups)
+        return cls(Formulas.of(sizes), groups, [symbol.name for symbol in symbols])
 
     def check(self, sizes: Sequence[int]) -> None:
         amounts, start = self.formulas(sizes), 0
+        if 0 in sizes:  # An empty tensor's other axes still make strides and loops.
+            amounts = tuple(map(max, amounts, self.formulas([size or 1 for size in sizes])))
         for limit, what, end in self.groups:
             try:
                 limits.check(limit, max(amounts[start:end]), what)
             except ModelError as error:
-                raise InputError(f"the inputs ask for too much: {error}") from None
+                given = ", ".join(dict.fromkeys(map("{} = {:,}".format, self.names, sizes)))
+                raise InputError(f"the inputs ask for too much at {given}: {error}") from None
             start = end
 
     def flatten(self) -> list[Any]:
-        return [self.formulas.flatten(), self.groups]
+        return [self.formulas.flatten(), self.groups, self.names]
 
     @classmethod
-    def unflatten(cls, formulas: Any, groups: Sequence[Any]) -> "Demands":
-        return cls(Formulas(*formulas), groups)
+    def unflatten(cls, formulas: Any, groups: Sequence[Any], names: Sequence[str]) -> "Demands":
+        return cls(Formulas(*formulas), groups, names)
 
 
 def _largest(sizes: Iterable[int]) -> list[int]:
