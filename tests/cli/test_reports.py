@@ -1,5 +1,6 @@
 import json
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -31,7 +32,8 @@ def test_explain_counts_the_copies_saved(command, tmp_path):
     lines = command(
         "explain", write_onnx(tmp_path / "model.onnx", text), "--backends", "cpu"
     ).out.splitlines()
-    assert lines[-2].endswith("copies saved") and lines[-1].endswith(" 2")
+    (row,) = (after for line, after in pairwise(lines) if line.endswith("copies saved"))
+    assert row.endswith(" 2")
 
 
 def test_explain_says_why_not_even_if_the_model_cannot_run(command, tmp_path):

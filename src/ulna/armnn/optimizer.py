@@ -30,6 +30,7 @@ from ulna.graph import Graph, Value
 from ulna.layers import Debug
 from ulna.store import cache
 from ulna.store.files import FileName, replacing
+from ulna.tools.files.inputs import prepare_typical
 
 _SETTINGS = {
     "FastMathEnabled": flag,
@@ -101,6 +102,8 @@ def Optimize(
                 threads=settings.get("NumberOfThreads") or None,
                 tuning=_tuning(settings, messages),
             )
+            if any(info.open_axes for info in loaded.inputs):
+                prepare_typical(loaded)
     messages += [
         f"WARNING: layer {row.layer!r} ({row.kind}) is not supported on {ARM_BACKENDS.get(name, name)} ({reason}), "
         f"falling back to {ARM_BACKENDS.get(row.backend, row.backend)}"

@@ -107,7 +107,9 @@ class _Loaded:
         """A tensor's own shape counts only on open axes."""
         info = self._infos[binding.port]
         shape = info.shape
-        if info.open_axes and tensor.GetNumDimensions() == info.rank:
+        if info.any_rank:
+            shape = tuple(tensor.GetShape())
+        elif info.open_axes and tensor.GetNumDimensions() == info.rank:
             shape = tuple(
                 size if axis in info.open_axes else shape[axis] for axis, size in enumerate(tensor.GetShape())
             )

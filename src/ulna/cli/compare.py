@@ -4,7 +4,7 @@ from typer import Option
 
 import ulna
 from ulna.cli import terminal
-from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
+from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading, Sizes
 from ulna.tools import compare as tool
 from ulna.tools.files.inputs import feed_or_made_up
 
@@ -23,6 +23,7 @@ def compare(
     model: Model,
     options: LoadOptions,
     preprocessing: Reading,
+    sizes: Sizes,
     inputs: Inputs = None,
     against: Annotated[str | None, _baseline("Another model, such as the float original.", "MODEL")] = None,
     against_backends: Annotated[str, _baseline("Its backends.", "NAMES")] = "reference",
@@ -41,7 +42,7 @@ def compare(
     baseline = {"backends": against_backends, "precision": against_precision, "rounding": against_rounding}
     with terminal.progress("Comparing") as progress:
         with ulna.load(model, **options | {"backends": ["reference"]}) as network:
-            feed = feed_or_made_up(inputs, network, preprocessing, terminal.note)
+            feed = feed_or_made_up(inputs, network, preprocessing, terminal.note, sizes)
         result = tool.compare(
             model,
             feed,

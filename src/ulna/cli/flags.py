@@ -2,21 +2,28 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import wraps
+from itertools import product
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import ulna
+from ulna.cli import terminal
 from ulna.core import InputError
 from ulna.core.pixels import USUAL_SCALINGS
+from ulna.core.sizes import LARGEST
 from ulna.tools.files.preprocessing import Preprocessing
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file, or hf://OWNER/NAME/FILE.")]
 Inputs = Annotated[
     list[str] | None,
-    Argument(metavar="INPUT", help=".npy, .npz, image or sound files, each as FILE or NAME=FILE."),
+    Argument(
+        metavar="INPUT",
+        help=".npy, .npz, image or sound files, as FILE or NAME=FILE; or values, as NAME=16000.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
@@ -83,6 +90,48 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, parts))
 
 
+def _sweep(
+    sizes: Annotated[
+        list[str] | None,
+        Option(
+            "--size",
+            metavar="AXIS=SIZES",
+            help="An open axis's size, several as 1,8,32, or a range as 8..512, which doubles. May be repeated.",
+        ),
+    ] = None,
+) -> list[dict[str, int]]:
+    """Every combination of them."""
+    choices = dict(map(_axis_sizes, sizes or ()))
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _one_size(
+    sizes: Annotated[
+        list[str] | None,
+        Option("--size", metavar="AXIS=SIZE", help="An open axis's size, which stays open. May be repeated."),
+    ] = None,
+) -> dict[str, int]:
+    first, *others = _sweep(sizes)
+    if others:
+        raise InputError("--size takes one size for each axis here; only `ulna bench` takes several")
+    return first
+
+
+def _axis_sizes(text: str) -> tuple[str, list[int]]:
+    name, _, listed = text.rpartition("=")
+    sizes = []
+    for part in listed.split(","):
+        ends = [x.strip() for x in part.split("..", 1)]
+        if not (name and all(map(str.isdecimal, ends)) and int(ends[0]) <= int(ends[-1]) <= LARGEST):
+            raise InputError(f"--size is {text!r}; it needs an axis's name and sizes, as in length=128")
+        size, last = int(ends[0]), int(ends[-1])
+        while size < last:
+            sizes.append(size)
+            size = max(2 * size, 1)
+        sizes.append(last)
+    return name, sizes
+
+
 def _reading(help: str, *names: str, metavar: str | None = None) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel="Reading images and sound")
 
@@ -114,10 +163,16 @@ def _numbers(flag: str, text: str | None) -> tuple[float, ...] | None:
 LoadOptions = Annotated[dict[str, Any], Group(_load_options)]
 """Keywords for `ulna.load`."""
 Reading = Annotated[Preprocessing, Group(_preprocessing)]
+Sizes = Annotated[dict[str, int], Group(_one_size)]
+"""For the open axes of a made-up input, by their names."""
+Sweep = Annotated[list[dict[str, int]], Group(_sweep)]
+_Verbose = Annotated[
+    bool, Option("--verbose", "-v", help="Report each compile, with its reason and its time.")
+]
 
 
 def with_groups_spelled_out(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it, with a parameter for each flag."""
+    """The command as Typer needs it, with a parameter for each flag, and with --verbose."""
     own, groups = [], {}
     for parameter in inspect.signature(command).parameters.values():
         mark = getattr(parameter.annotation, "__metadata__", [None])[0]
@@ -127,10 +182,14 @@ def with_groups_spelled_out(command: Callable[..., None]) -> Callable[..., None]
             own.append(parameter)
 
     @wraps(command)
-    def spelled_out(**given: Any) -> None:
+    def spelled_out(verbose: bool, **given: Any) -> None:
         made = {name: make(*map(given.pop, flags)) for name, (make, flags) in groups.items()}
-        command(**given, **made)
+        with terminal.showing_log() if verbose else nullcontext():
+            command(**given, **made)
 
+    own.append(
+        inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Verbose)
+    )
     parameters = own + [flag for _, flags in groups.values() for flag in flags.values()]
     vars(spelled_out)["__signature__"] = inspect.Signature(
         [x.replace(kind=x.KEYWORD_ONLY) for x in parameters]

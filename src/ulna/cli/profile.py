@@ -5,11 +5,12 @@ from typer import Option
 
 import ulna
 from ulna.cli import terminal
-from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
+from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading, Sizes
 from ulna.runtime.feed import Feed
 from ulna.store.files import refuse_overwriting
 from ulna.tools import profile as tool
-from ulna.tools.files.inputs import feed_or_made_up, files_of
+from ulna.tools.files.arguments import files_of
+from ulna.tools.files.inputs import feed_or_made_up
 
 # TensorFlow joins the names of all that it has fused, into hundreds of characters.
 _LONGEST_NAME = 64
@@ -22,6 +23,7 @@ def profile(
     model: Model,
     options: LoadOptions,
     preprocessing: Reading,
+    sizes: Sizes,
     inputs: Inputs = None,
     trace: Annotated[Path | None, Option(metavar="FILE.json", help="Writes a trace for Perfetto.")] = None,
     html: Annotated[Path | None, Option(metavar="FILE.html", help="Writes one page with plots.")] = None,
@@ -37,7 +39,7 @@ def profile(
     """
 
     def feed(network: ulna.Network) -> Feed:
-        return feed_or_made_up(inputs, network, preprocessing.for_timing(), terminal.note)
+        return feed_or_made_up(inputs, network, preprocessing.for_timing(), terminal.note, sizes)
 
     for output in filter(None, [trace, html]):
         refuse_overwriting(output, files_of(inputs))

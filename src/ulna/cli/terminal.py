@@ -62,6 +62,26 @@ def progress(description: str) -> Iterator[Callable[[float, float], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
+@contextmanager
+def showing_log() -> Iterator[None]:
+    """Prints the lines of the `ulna` logger as notes."""
+    import logging
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            note(record.getMessage())
+
+    logger, handler = logging.getLogger("ulna"), Notes()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
 def _printable(text: str) -> str:
     """Spells out what a terminal would obey, or could not encode."""
     text = "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text)

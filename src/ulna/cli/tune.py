@@ -6,16 +6,18 @@ from typer import Option
 
 import ulna
 from ulna.cli import terminal
-from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading
+from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading, Sizes
 from ulna.runtime.source import opened
 from ulna.store.files import refuse_overwriting
-from ulna.tools.files.inputs import feed_or_made_up, files_of
+from ulna.tools.files.arguments import files_of
+from ulna.tools.files.inputs import feed_or_made_up
 
 
 def tune(
     model: Model,
     options: LoadOptions,
     preprocessing: Reading,
+    sizes: Sizes,
     inputs: Inputs = None,
     level: Annotated[
         str, Option(metavar="none|rapid|normal|exhaustive", help="How hard to search.")
@@ -40,7 +42,7 @@ def tune(
         refuse_overwriting(tuning.path, [*source.paths, *files_of(inputs)])
         with ulna.Network(source, chosen) as network:
             network.queue  # noqa: B018  # It raises if there is no device to tune.
-            network.run(feed_or_made_up(inputs, network, preprocessing.for_timing(), terminal.note))
+            network.run(feed_or_made_up(inputs, network, preprocessing.for_timing(), terminal.note, sizes))
     rows = [key._asdict() | record._asdict() for key, record in tuning.searched.items()]
     if as_json:
         terminal.show_json({"file": tuning.path, "records": rows})

@@ -1,18 +1,24 @@
 """How a model would run, worked out without compiling it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ulna import backends
-from ulna.backends.base import Part
+from ulna.backends.base import Backend, Part
 from ulna.core import Shape, TensorInfo, UnsupportedError
+from ulna.core.sizes import Assumptions, is_open, value_of
 from ulna.graph import Node, Value, every_node
-from ulna.graph.ports import final_outputs_of, inputs_of
+from ulna.graph.ports import final_outputs_of
 from ulna.optimizer import Plan
 from ulna.optimizer.placement import place
-from ulna.runtime.planning import at_precision, plan_for
-from ulna.runtime.source import Model, opened
+from ulna.runtime.planning import at_precision, require_kept_layers
+from ulna.runtime.signatures import signatures_of
+from ulna.runtime.source import Model, Source, opened
+from ulna.runtime.stages import FirstStage, axes_of_run
+from ulna.runtime.tracing import Trace
+from ulna.tools.guards import guards_in_words
+from ulna.tools.shapes import AxisSizes, with_suitable_shapes
 
 
 @dataclass(frozen=True)
@@ -22,14 +28,25 @@ class Tensor:
     shape: Shape
     open_axes: tuple[int, ...]
     quantization: str | None
+    axis_names: tuple[str | None, ...]
+    """For each open axis, the file's name for it or its formula."""
+    any_rank: bool
 
     @classmethod
-    def of(cls, info: TensorInfo) -> "Tensor":
+    def of(cls, info: TensorInfo, sizes: Sequence[int] = ()) -> "Tensor":
+        """`sizes` has the values of the symbols in its shape."""
+        names = dict(zip(info.open_axes, info.axis_names, strict=True))
+        names |= {axis: str(size) for axis, size in enumerate(info.shape) if is_open(size)}
+        shape, axes = tuple(value_of(size, sizes) for size in info.shape), tuple(sorted(names))
         quantization = str(info.quantization) if info.quantization else None
-        return cls(info.name, str(info.dtype), info.shape, info.open_axes, quantization)
+        return cls(
+            info.name, str(info.dtype), shape, axes, quantization, tuple(map(names.get, axes)), info.any_rank
+        )
 
     def __str__(self) -> str:
-        return str(TensorInfo(self.shape, self.dtype, open_axes=self.open_axes))
+        return str(
+            TensorInfo(self.shape, self.dtype, None, "", self.open_axes, self.axis_names, self.any_rank)
+        )
 
 
 @dataclass(frozen=True)
@@ -65,6 +82,8 @@ class PartSummary:
 
 @dataclass(frozen=True)
 class Explanation:
+    """Where axes are open, it is of the variant that serves `sizes`, and counts bytes at those."""
+
     inputs: list[Tensor]
     outputs: list[Tensor]
     states: list[Tensor]
@@ -74,34 +93,62 @@ class Explanation:
     """If not, the shapes of the remaining layers depend on data."""
     obstacle: str | None
     """Why the model cannot run on these backends."""
+    signatures: list[str]
+    sizes: dict[str, int]
+    guards: list[str]
+    """What must hold of other sizes for the same variant to serve them."""
+    fixed: dict[str, str]
+    """The open axes for which each size is compiled anew, with the reasons."""
 
 
-def explain(model: Model, **options: Any) -> Explanation:
-    """Takes the options of `ulna.load`."""
+def explain(model: Model, sizes: AxisSizes | None = None, **options: Any) -> Explanation:
+    """Takes the options of `ulna.load`. Open axes that are not in `sizes` get typical ones."""
     source, chosen = opened(model, options)
-    graph, candidates = source.typical_graph(chosen), backends.create(chosen)
-    try:
-        plan, obstacle = plan_for(graph, candidates), None
-    except UnsupportedError as error:
-        refused = at_precision(graph, chosen)
-        plan = Plan(refused, (), tuple(place(x, candidates)[0] for x in every_node(refused)))
-        obstacle = str(error)
+    inputs, candidates = source.inputs(chosen.shapes), backends.create(chosen)
+    resizable = [info for info in inputs if info.open_axes]
     arenas = {backend.name for backend in candidates if backend.alignment}
-    return Explanation(
-        list(map(Tensor.of, inputs_of(graph))),
-        list(map(Tensor.of, final_outputs_of(graph))),
-        [Tensor.of(graph.inputs[name].info) for name in graph.states],
-        _rows(plan),
-        [_summary(part, part.backend in arenas) for part in plan.parts],
-        graph.remainder is None,
-        obstacle,
-    )
+
+    def explained(shapes: Mapping[str, Shape]) -> Explanation:
+        key, values = axes_of_run(resizable, list(shapes.values()))
+        stage = FirstStage(source, chosen.shapes, resizable, key)
+        trace, obstacle = Trace(stage, values, candidates), None
+        try:
+            plan = trace.plan()
+            outputs = trace.outputs(values)
+        except UnsupportedError as error:
+            plan, obstacle = _refused(source, {**chosen.shapes, **shapes}, candidates), str(error)
+            outputs = final_outputs_of(plan.graph)
+        graph, assumptions = plan.graph, Assumptions(values) if obstacle else trace.assumptions
+        parts = [plan.joined] if plan.joined else plan.parts
+        if not graph.remainder:
+            require_kept_layers(chosen, (row.layer for row in plan.placement))
+        return Explanation(
+            list(map(Tensor.of, inputs)),
+            list(map(Tensor.of, outputs)),
+            [Tensor.of(graph.inputs[name].info, values) for name in graph.states],
+            _rows(plan, values),
+            [_summary(part, part.backend in arenas, values) for part in parts],
+            graph.remainder is None,
+            obstacle,
+            list(signatures_of(source)),
+            {symbol.name: values[symbol.number] for symbol in stage.symbols},
+            guards_in_words(assumptions),
+            {symbol.name: reason for symbol, reason in assumptions.fixed.items()},
+        )
+
+    return with_suitable_shapes(explained, source, chosen.shapes, inputs, sizes)
 
 
-def _rows(plan: Plan) -> list[Row]:
+def _refused(source: Source, shapes: Mapping[str, Sequence[int]], candidates: Sequence[Backend]) -> Plan:
+    """It has no steps, only each backend's answer for each layer."""
+    graph = at_precision(source.graph(shapes), candidates[0].options)
+    return Plan(graph, (), tuple(place(x, candidates)[0] for x in every_node(graph)))
+
+
+def _rows(plan: Plan, sizes: Sequence[int]) -> list[Row]:
     rows: dict[Node, Row] = {}
     for id, (node, placed) in enumerate(zip(every_node(plan.graph), plan.placement, strict=True)):
-        inputs, outputs = ([Tensor.of(x.info) for x in side] for side in (node.inputs, node.outputs))
+        inputs, outputs = ([Tensor.of(x.info, sizes) for x in side] for side in (node.inputs, node.outputs))
         rows[node] = Row(
             id, placed.layer, placed.kind, inputs, outputs, placed.backend or None, placed.refusals
         )
@@ -120,16 +167,16 @@ def _kernels(plan: Plan) -> Iterator[tuple[str, tuple[Node, ...]]]:
             yield workload.recipe.kernel, workload.node.origins or (workload.node,)
 
 
-def _summary(part: Part, has_arena: bool) -> PartSummary:
+def _summary(part: Part, has_arena: bool, sizes: Sequence[int]) -> PartSummary:
     def nbytes(values: Iterable[Value]) -> int:
-        return sum(x.info.nbytes for x in set(values))
+        return sum(value_of(x.info.nbytes, sizes) for x in set(values))
 
     graph = part.graph
     return PartSummary(
         part.backend,
         len(graph.nodes),
         len(part.workloads),
-        part.arena_bytes if has_arena else None,
+        value_of(part.arena_bytes, sizes) if has_arena else None,
         nbytes(x for node in graph.nodes for x in node.inputs if x.constant is not None),
         nbytes(graph.inputs.values()),
         nbytes(graph.outputs.values()),

@@ -15,7 +15,7 @@ from tests.layers.cases import CASES
 from ulna import layers
 from ulna.runtime.saved.container import VERSION
 from ulna.store.tuning import Key, Record
-from ulna.tools.files.outputs import save_arrays
+from ulna.tools.files.arrays import write_archive
 
 FOLDER = Path(__file__).parent / "specimens"
 
@@ -69,7 +69,9 @@ def main():
                 with ulna.load(model, backends="cpu" if options else "reference", **options) as network:
                     network.save(path, code=bool(options))
                 with ulna.load(model, backends="reference", **options) as network:
-                    save_arrays(path.with_suffix(".npz"), feed | network.run(feed))
+                    arrays = feed | network.run(feed)
+                with path.with_suffix(".npz").open("wb") as stream:
+                    write_archive(stream, arrays)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from ulna.runtime.saved.model import SAVED_OPTIONS
 from ulna.runtime.source import Model, opened
 from ulna.store import hub
 from ulna.store.files import FileName
+from ulna.tools.files.inputs import made_up_feed
 from ulna.tools.files.preprocessing import Preprocessing, Scalings
 from ulna.tools.progress import Progress, unwatched
 
@@ -94,9 +95,9 @@ def batch(
         options["tuning"] = replace(chosen.tuning, file=chosen.tuning.path.absolute())
     if not (file := origin.file):
         raise InputError("a batch needs its model as a file; write one with Network.save")
-    # Loading it here finds a fault before Ray starts, and fills the cache for this machine's workers.
+    # Compiling it here finds a fault before Ray starts, and fills the cache for this machine's workers.
     with Network(origin, chosen) as network:
-        row_bytes = sum(info.nbytes for info in network.outputs)
+        row_bytes = _row_bytes(network)
         reader: sources.Folder | sources.DataSet = sources.Folder(folder, preprocessing)
         if tabular:
             reader = sources.DataSet.of(folder, names, network, preprocessing, columns or {}, key)
@@ -135,6 +136,14 @@ def batch(
         raise InputError(f"{source} changed while the batch ran; the same command redoes the files that did")
     summary.seconds = time.perf_counter() - start
     return summary
+
+
+def _row_bytes(network: Network) -> int:
+    """The size of a run's outputs. Where shapes are open it takes a run to tell, and that compiles the model."""
+    if any(info.open_axes for info in (*network.inputs, *network.outputs)):
+        with suppress(InputError):
+            return sum(x.nbytes for x in network.run(made_up_feed(network)).values())
+    return sum(info.nbytes for info in network.outputs)
 
 
 def _settled(preprocessing: Preprocessing, image_inputs: Sequence[TensorInfo]) -> Preprocessing:

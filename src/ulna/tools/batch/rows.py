@@ -52,7 +52,7 @@ class Predictor:
 
 
 def _column(arrays: Sequence[Array], info: TensorInfo) -> Array | list[Array]:
-    if info.shape[:1] == (1,) and all(len(x) == 1 for x in arrays):
+    if info.shape[:1] == (1,) and all(x.shape[:1] == (1,) for x in arrays):
         arrays = [x[0] for x in arrays]
     return np.stack(arrays) if len({x.shape for x in arrays}) == 1 else list(arrays)
 
@@ -94,7 +94,7 @@ def _fitted(cell: Any, info: TensorInfo, preprocessing: Preprocessing) -> Array:
         raise InputError(
             f"input {info.name!r} is text; it needs numbers, or a file's bytes in place of its name"
         )
-    if array.ndim <= 1 and array.size == info.size and set(info.open_axes) <= {0}:
+    if array.ndim <= 1 and array.size == info.size and set(info.open_axes) <= {0} and not info.any_rank:
         array = array.reshape(info.shape)
     # Tables hold 64-bit numbers unless their writer took care.
     if array.dtype != info.dtype and array.dtype.kind in "iuf":

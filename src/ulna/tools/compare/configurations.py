@@ -4,18 +4,18 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
-from ulna.core import InputError
+from ulna.core import InputError, Shape
 from ulna.graph import Graph, every_node
-from ulna.graph.ports import inputs_of
 from ulna.options import Options
 from ulna.runtime.feed import Feed
 from ulna.runtime.planning import at_precision, require_kept_layers
-from ulna.runtime.source import Model, opened
+from ulna.runtime.source import Model, Source, opened
 from ulna.tools.compare.layers import Comparison, Pair, Side, restored
 from ulna.tools.compare.matching import matching_ports
-from ulna.tools.files.inputs import made_up
+from ulna.tools.files.inputs import made_up_for
 from ulna.tools.layerwise import checked_sample, listed, settled
 from ulna.tools.progress import Progress, unwatched
+from ulna.tools.shapes import with_suitable_shapes
 
 
 def compare(
@@ -36,7 +36,7 @@ def compare(
     check_tolerance(tolerance)
     source, chosen = opened(model, options)
     graph = source.graph(chosen.shapes)
-    feeds = listed(samples) or [made_up(inputs_of(source.typical_graph(chosen)))]
+    feeds = listed(samples) or [_made_up(source, chosen)]
     graph = baseline = settled(feeds[0], graph)
     shared = {name: value for name, value in options.items() if name in ("threads", "cache", "device")}
     given = {name: value for name, value in (against_options or {}).items() if value is not None}
@@ -53,6 +53,17 @@ def compare(
         }
         baseline = settled(feed, baseline)
     return Pair(_side(graph, chosen), _side(baseline, other_options), feeds).compare(tolerance, progress)
+
+
+def _made_up(source: Source, options: Options) -> Feed:
+    inputs = source.inputs(options.shapes)
+
+    def attempt(shapes: Mapping[str, Shape]) -> Feed:
+        if shapes:
+            source.graph({**options.shapes, **shapes})
+        return made_up_for(inputs, shapes)
+
+    return with_suitable_shapes(attempt, source, options.shapes, inputs)
 
 
 def _side(graph: Graph, options: Options) -> Side:

@@ -26,6 +26,11 @@ def read(
     """The array, and what was done to make it. None if the file is not an image."""
     if (image := _open(stream, name)) is None:
         return None
+    if info.any_rank:
+        raise InputError(
+            f"{name} is an image, but the model gives no shape for input {info.name!r}; "
+            f"give one, as in --shape {info.name}=1,3,224,224"
+        )
     if (layout := layout_of(info)) is None:
         raise InputError(
             f"{name} is an image, but input {info.name!r} is {info}, which has no room for a height, a width "

@@ -1,28 +1,29 @@
-"""From files to the arrays that a model takes."""
+"""From files and literal values to the arrays that a model takes."""
 
 import os
-import stat
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from tokenize import TokenError
-from typing import Any, BinaryIO
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from ulna.core import Array, InputError, ModelError, TensorInfo, is_float
-from ulna.runtime.network import Network
-from ulna.runtime.source import likely_shapes
+from ulna.core import Array, InputError, ModelError, Shape, TensorInfo, is_float
+from ulna.runtime.network import Network, origin_of
 from ulna.store.files import FileName
+from ulna.tools.files.arguments import Arguments, fitted_value, for_one_run
+from ulna.tools.files.arrays import array_kind, loaded, member_for, opened
 from ulna.tools.files.preprocessing import Preprocessing
+from ulna.tools.shapes import AxisSizes, sizes_in, with_suitable_shapes
+
+if TYPE_CHECKING:
+    from ulna.tools.files.sound import Windows
 
 Note = Callable[[str], object]
 """Is told, in a sentence, what was done to an input."""
 
 # Convolutional networks halve an image up to five times, and many then need the halves to be whole.
 _USUAL_MULTIPLE = 32
-_DAMAGE = OSError, ValueError, EOFError, MemoryError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error
+_MOST_LISTED = 4
 
 
 def _unheard(sentence: str) -> None:
@@ -35,12 +36,29 @@ def read_feed(
     preprocessing: Preprocessing | None = None,
     note: Note = _unheard,
 ) -> dict[str, Array]:
-    """Each argument is FILE or NAME=FILE. Files with no name fill the other inputs, in order."""
-    files = _assign(arguments, network.inputs)
-    preprocessing = (preprocessing or Preprocessing()).for_network(network)
+    """Each argument is FILE, NAME=FILE or NAME=VALUE. Files with no name fill the other inputs, in order."""
+    given = for_one_run(arguments, network.inputs, network.outputs)
+    return feed_for(given, network, preprocessing or Preprocessing(), note, {})
+
+
+def feed_for(
+    given: Arguments, network: Network, preprocessing: Preprocessing, note: Note, ready: Mapping[str, Array]
+) -> dict[str, Array]:
+    """Reads the inputs that are not `ready`, and prepares the network for them. A state starts as zeros."""
+    preprocessing, infos = preprocessing.for_network(network), {x.name: x for x in network.inputs}
 
     def read(multiple: int, note: Note) -> dict[str, Array]:
-        return {x.name: read_input(files[x.name], x, preprocessing, note, multiple) for x in network.inputs}
+        feed = dict(ready)
+        for name, path in given.files.items():
+            if name not in ready:
+                feed[name] = read_input(path, infos[name], preprocessing, note, multiple)
+        feed |= {name: fitted_value(x, infos[name], {}) for name, x in given.values.items() if x.ndim}
+        sizes = sizes_in({name: x.shape for name, x in feed.items()}, network.inputs)
+        if zeros := [name for name in infos if name not in feed and name not in given.values]:
+            note(f"These are taken as states, and start as zeros: {_listed(zeros)}.")
+        for name in [name for name in infos if name not in feed]:
+            feed[name] = fitted_value(given.values.get(name, np.array(0)), infos[name], sizes)
+        return {name: feed[name] for name in infos}
 
     notes: list[str] = []
     feed = read(1, notes.append)
@@ -56,6 +74,11 @@ def read_feed(
     return feed
 
 
+def _listed(items: Sequence[str]) -> str:
+    rest = len(items) - _MOST_LISTED
+    return ", ".join(items) if rest < 2 else f"{', '.join(items[:_MOST_LISTED])} and {rest} more"
+
+
 def read_input(
     path: FileName,
     info: TensorInfo,
@@ -64,7 +87,7 @@ def read_input(
     multiple: int = 1,
 ) -> Array:
     """A file of any kind, known by its contents. An image's open sizes are rounded to `multiple`."""
-    with _opened(name := os.fspath(path)) as stream:
+    with opened(name := os.fspath(path)) as stream:
         return read_stream(stream, name, info, preprocessing or Preprocessing(), note, multiple)
 
 
@@ -77,9 +100,9 @@ def read_stream(
     multiple: int = 1,
 ) -> Array:
     """The same for a file that is open, or in memory. `name` is for the messages."""
-    if kind := _array_kind(stream, name):
-        with _loaded(stream, name) as loaded:
-            return loaded if kind == "npy" else _member(loaded, info, name)
+    if kind := array_kind(stream, name):
+        with loaded(stream, name) as contents:
+            return contents if kind == "npy" else member_for(contents, info, name)
     from ulna.tools.files import images
 
     if not (fitted := images.read(stream, name, info, preprocessing, multiple)):
@@ -97,6 +120,23 @@ def read_stream(
     return array
 
 
+def read_windows(path: str, info: TensorInfo, preprocessing: Preprocessing, note: Note) -> "Windows | None":
+    """The whole of a recording, in windows of the input's length. None if the file is not sound."""
+    with opened(path) as stream:
+        if array_kind(stream, path):
+            return None
+        from ulna.tools.files import images
+
+        if images.is_image(stream):
+            return None
+        from ulna.tools.files import sound
+
+        stream.seek(0)
+        if found := sound.read_windows(stream, path, info, preprocessing.sample_rate):
+            note(f"{path} -> {info.name}, {info.dtype} {list(found[0].arrays.shape[1:])}: {found[1]}")
+        return found[0] if found else None
+
+
 def made_up(inputs: Sequence[TensorInfo], seed: int = 0) -> dict[str, Array]:
     """Random values. Plain wide integers are often indices or masks, so those are all 1."""
     random = np.random.default_rng(seed)
@@ -111,110 +151,51 @@ def made_up(inputs: Sequence[TensorInfo], seed: int = 0) -> dict[str, Array]:
     return {info.name: values(info) for info in inputs}
 
 
+def made_up_for(inputs: Sequence[TensorInfo], shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    return made_up([x.with_shape(*shapes.get(x.name, x.shape)).named(x.name) for x in inputs])
+
+
+def made_up_feed(network: Network, sizes: AxisSizes | None = None) -> dict[str, Array]:
+    """One that the network has run on, so it has compiled all that the feed needs. It clears the state."""
+
+    def attempt(shapes: Mapping[str, Shape]) -> dict[str, Array]:
+        network.run(feed := made_up_for(network.inputs, shapes))
+        network.reset()
+        return feed
+
+    source, options = origin_of(network)
+    try:
+        return with_suitable_shapes(attempt, source, options.shapes, network.inputs, sizes)
+    except ModelError as error:
+        raise InputError(str(error)) from None
+
+
+def prepare_typical(network: Network) -> None:
+    """Compiles the variant that runs will most likely need, if the model takes any typical sizes."""
+    source, options = origin_of(network)
+    with suppress(InputError, ModelError):
+        with_suitable_shapes(lambda x: network.prepare(shapes=x), source, options.shapes, network.inputs)
+
+
 def feed_or_made_up(
-    arguments: Sequence[str] | None, network: Network, preprocessing: Preprocessing, note: Note
+    arguments: Sequence[str] | None,
+    network: Network,
+    preprocessing: Preprocessing,
+    note: Note,
+    sizes: AxisSizes | None = None,
 ) -> Mapping[str, Array]:
+    """`sizes` are for the open axes of an input that is made up."""
+    if arguments and sizes:
+        raise InputError("--size is for a made-up input; give it or your own inputs, not both")
     if arguments:
         return read_feed(arguments, network, preprocessing, note)
-    obstacles = []
-    for shapes in likely_shapes(network.inputs):
-        feed = made_up([x.with_shape(*shapes.get(x.name, x.shape)).named(x.name) for x in network.inputs])
-        try:
-            network.run(feed)
-        except (InputError, ModelError) as error:
-            obstacles.append(error)
-            continue
-        network.reset()
-        listed = ", ".join(f"{name} {list(x.shape)}" for name, x in feed.items())
-        note(f"No input was given, so it is made up: {listed}." + " --shape sets open sizes." * bool(shapes))
-        return feed
-    raise InputError(f"a made-up input does not suit the model ({obstacles[0]}); give it a real one")
-
-
-def files_of(arguments: Sequence[str] | None) -> Iterator[str]:
-    """The files that these arguments may name, whatever the model's inputs are called."""
-    for argument in arguments or ():
-        if os.path.exists(argument):
-            yield argument
-        else:
-            yield from (argument[at + 1 :] for at, letter in enumerate(argument) if letter == "=")
-
-
-def _split(argument: str, names: Sequence[str]) -> tuple[str | None, str]:
-    if "=" not in argument or os.path.exists(argument):
-        return None, argument
-    for name in sorted(names, key=len, reverse=True):
-        if argument.startswith(f"{name}="):
-            return name, argument[len(name) + 1 :]
-    name, _, path = argument.partition("=")
-    if os.path.exists(path):
-        raise InputError(f"there is no input {name!r}; the model's inputs are {list(names)}")
-    return None, argument
-
-
-def _assign(arguments: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str, str]:
-    """The file for each input. An archive serves all the inputs that it has arrays for."""
-    names = [info.name for info in inputs]
-    files: dict[str, str] = {}
-    unnamed = []
-    for given, path in (_split(argument, names) for argument in arguments):
-        members = _members(path) if given is None else []
-        served = [name for name in names if name == given or name in members]
-        for name in served:
-            if name in files:
-                raise InputError(f"input {name!r} is given twice, by {files[name]} and by {path}")
-            files[name] = path
-        unnamed += [] if served else [path]
-    left = [info for info in inputs if info.name not in files]
-    if len(unnamed) > len(left):
-        raise InputError(f"{unnamed[len(left)]} is one file too many; the model's inputs are {names}")
-    if missing := left[len(unnamed) :]:
-        wanted = ", ".join(f"{info.name!r} ({info})" for info in missing)
-        raise InputError(f"no file is given for {wanted}; give FILE or NAME=FILE for each input")
-    return files | {info.name: path for info, path in zip(left, unnamed, strict=True)}
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[BinaryIO]:
     try:
-        if stat.S_ISFIFO(os.stat(path).st_mode):
-            raise InputError(f"{path} is a pipe, which can be read only once; save it as a file")
-        with open(path, "rb") as stream:
-            yield stream
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-
-
-def _array_kind(stream: BinaryIO, name: str) -> str | None:
-    if not (start := stream.read(6)):
-        raise InputError(f"{name} is empty; it needs to hold an array, an image or sound")
-    stream.seek(0)
-    kinds = {b"\x93NUMPY": "npy", b"PK": "npz"}
-    return next((kinds[x] for x in kinds if start.startswith(x)), None)
-
-
-@contextmanager
-def _loaded(stream: BinaryIO, name: str) -> Iterator[Any]:
-    """An array, or an archive whose arrays can be read within the block."""
-    try:
-        yield np.load(stream, allow_pickle=False)
-    except _DAMAGE as error:
-        raise InputError(f"cannot read {name} ({error}); it needs to be numbers that NumPy saved") from None
-
-
-def _members(path: str) -> list[str]:
-    """The names in it, if it is an archive."""
-    with _opened(path) as stream:
-        if _array_kind(stream, path) != "npz":
-            return []
-        with _loaded(stream, path) as archive:
-            return archive.files
-
-
-def _member(archive: Any, info: TensorInfo, name: str) -> Array:
-    if info.name not in archive.files and len(archive.files) != 1:
-        raise InputError(f"{name} holds {archive.files}; it needs one array, or one named {info.name!r}")
-    member = info.name if info.name in archive.files else archive.files[0]
-    if not isinstance(array := archive[member], np.ndarray):
-        raise InputError(f"{name} is a ZIP archive, and {member!r} in it is no NumPy array; unpack it")
-    return array
+        feed = made_up_feed(network, sizes)
+    except InputError as error:
+        if sizes:
+            raise
+        raise InputError(f"a made-up input does not suit the model ({error}); give it a real one") from None
+    listed = _listed([f"{name} {list(x.shape)}" for name, x in feed.items()])
+    is_open = not sizes and any(x.open_axes for x in network.inputs)
+    note(f"No input was given, so it is made up: {listed}." + " --size sets open sizes." * is_open)
+    return feed

@@ -1,8 +1,7 @@
-"""Makes a model's outputs readable, and saves them."""
+"""Makes a model's outputs readable: statistics, the best classes, and a detector's boxes."""
 
 import json
 import re
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ulna.core import Array, InputError, Shape, TensorInfo, is_float
-from ulna.store.files import FileName, replacing
+from ulna.store.files import FileName
 from ulna.tools.files.inputs import Note
 
 _MOST_SHOWN, _BEST = 16, 5
+_BACKGROUNDS = {"???", "background", "__background__", "unlabeled"}
 _START_OF_JSON = re.compile(
     r"""(?:\s*(?://|\#).*\n)*+  # Comments.
     \s*[\[{][ \t]*
@@ -50,9 +50,9 @@ class Summary:
         return "\n  ".join([*lines, shown + " ..." * bool(np.prod(self.shape) > len(self.values))]).rstrip()
 
 
-def summarize(info: TensorInfo, stored: Array) -> Summary:
-    real = info.dequantize(stored).ravel()
-    head = info.name, str(stored.dtype), stored.shape, real[:_MOST_SHOWN].tolist()
+def summarize(name: str, stored: Array, real: Array) -> Summary:
+    real = real.ravel()
+    head = name, str(stored.dtype), stored.shape, real[:_MOST_SHOWN].tolist()
     if not real.size or not (real.dtype.kind in "biu" or is_float(real.dtype)):
         return Summary(*head)
     with np.errstate(all="ignore"):
@@ -101,19 +101,26 @@ def _labels_in(document: Any, path: FileName) -> list[str]:
 
 
 def top_classes(
-    outputs: Sequence[TensorInfo], results: Mapping[str, Array], labels: Sequence[str], note: Note
+    outputs: Sequence[TensorInfo],
+    results: Mapping[str, Array],
+    labels: Sequence[str],
+    note: Note,
+    weights: Sequence[int] | None = None,
 ) -> list[Class]:
     """From the output that has a score for each label. Several rows, or pixels, are averaged.
+
+    With `weights`, each result holds those of several runs, stacked, and each run counts for that much.
 
     Many classifiers have a background class at index 0, which a list of labels may have or lack.
     """
     for extra in (0, 1, -1):
         for info in outputs:
-            shape = results[info.name].shape
-            axes = [axis for axis, size in enumerate(shape) if size + extra == len(labels)]
-            if axes and results[info.name].size:
-                real = np.moveaxis(info.dequantize(results[info.name]), axes[-1], -1)
-                scores = real.reshape(-1, real.shape[-1]).mean(axis=0, dtype=np.float64)
+            runs = results[info.name] if weights else results[info.name][None]
+            axes = [axis for axis, size in enumerate(runs.shape) if axis and size + extra == len(labels)]
+            if axes and runs.size:
+                real = np.moveaxis(np.stack(list(map(info.dequantize, runs))), axes[-1], -1)
+                means = real.reshape(len(runs), -1, real.shape[-1]).mean(axis=1, dtype=np.float64)
+                scores = np.average(means, axis=0, weights=weights)
                 if extra:
                     counts = f"There are {len(labels)} labels for {len(scores)} scores"
                     note(
@@ -126,9 +133,42 @@ def top_classes(
     raise InputError(f"there are {len(labels)} labels, but no output has a score for each: {found}")
 
 
-def save_arrays(path: FileName, arrays: Mapping[str, Array]) -> None:
-    """As `numpy.savez` does, but under any names: it would take "file" for its own parameter."""
-    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
+@dataclass(frozen=True)
+class Box:
+    """Its sides are fractions of the picture's width and height."""
+
+    index: int
+    label: str
+    score: float
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+def detected_boxes(
+    outputs: Sequence[TensorInfo], results: Mapping[str, Array], labels: Sequence[str], threshold: float
+) -> list[Box] | None:
+    """None unless the outputs are those of TFLite's detection post-process, for one picture.
+
+    Those are boxes, classes, scores and a count. TensorFlow 2 gives them as scores, boxes, count and classes.
+    """
+    arrays = [info.dequantize(results[info.name]) for info in outputs]
+    if len(arrays) != 4:
+        return None
+    boxes, classes, scores, count = arrays if arrays[0].ndim == 3 else (arrays[at] for at in (1, 3, 0, 2))
+    rows = scores.size
+    if (boxes.shape, classes.shape, scores.shape, count.shape) != ((1, rows, 4), (1, rows), (1, rows), (1,)):
+        return None
+    # The post-process does not count the background, which some lists of labels start with.
+    names = dict(enumerate(labels, -(labels[0].lower() in _BACKGROUNDS)))
+    found = (at for at in range(rows) if at < count[0] and scores[0, at] >= threshold)
+    return [
+        Box(
+            index := int(classes[0, at]),
+            names.get(index, f"class {index}"),
+            float(scores[0, at]),
+            *boxes[0, at, [1, 0, 3, 2]].clip(0, 1).tolist(),
+        )
+        for at in found
+    ]

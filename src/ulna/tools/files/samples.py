@@ -68,7 +68,8 @@ def read_sample(
 
 
 def with_batch_axis(array: Array, info: TensorInfo) -> Array:
-    return array[None] if array.ndim == info.rank - 1 and info.shape[0] == 1 else array
+    lacks_it = array.ndim == info.rank - 1 and info.shape[0] == 1 and not info.any_rank
+    return array[None] if lacks_it else array
 
 
 class Samples(Sequence[dict[str, Array]]):
@@ -116,6 +117,8 @@ def _expanded(path: Path) -> list[Path]:
 
 
 def _rows(array: Array, info: TensorInfo) -> list[Array]:
+    if info.any_rank:
+        return [array]
     if array.ndim == info.rank + 1:
         return list(map(np.asarray, array))
     stacked = array.ndim == info.rank > 0 and info.shape[0] == 1

@@ -1,32 +1,82 @@
 """Fits a recording to a model's input."""
 
 import math
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
-from ulna.core import Array, InputError, TensorInfo, is_float, limits
+from ulna.core import Array, InputError, TensorInfo, ceil_divide, is_float, limits
 
 _UNRECOGNIZED_FORMAT = 1
 """libsndfile's SF_ERR_UNRECOGNISED_FORMAT."""
 _UNKNOWN_LENGTH = 2**63 - 1
-_LOUDEST = 10
+LOUDEST = 10
 """Mixing and lossy codecs can pass full scale, which is 1, but not by 20 dB."""
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A recording in consecutive pieces of one length. The last is padded with silence."""
+
+    arrays: Array
+    """An input for each piece, stacked."""
+    samples: int
+    """Before the padding."""
+
+    @property
+    def length(self) -> int:
+        return self.arrays[0].size
 
 
 def read(stream: BinaryIO, name: str, info: TensorInfo, rate: int) -> tuple[Array, str] | None:
     """The array, and what was done to make it. None if the file is not sound."""
+    if not (decoded := _decoded(stream, name, info, rate, whole=False)):
+        return None
+    samples, total, steps = decoded
+    length = math.prod(shape := _shape(info, name, samples))
+    if length != len(samples):
+        steps.append(
+            f"cut from {total} samples" if length < len(samples) else f"padded from {len(samples)} samples"
+        )
+    return _stored(samples, length, info, steps).reshape(shape), ", ".join(steps)
+
+
+def read_windows(stream: BinaryIO, name: str, info: TensorInfo, rate: int) -> tuple[Windows, str] | None:
+    """As `read`, with nothing cut. An input of open length takes it all as one window."""
+    if not (decoded := _decoded(stream, name, info, rate, whole=True)):
+        return None
+    samples, _, steps = decoded
+    length = math.prod(shape := _shape(info, name, samples))
+    if (count := max(1, ceil_divide(len(samples), max(length, 1)))) > 1:
+        steps.append(f"{len(samples)} samples in {count} windows")
+    elif len(samples) < length:
+        steps.append(f"padded from {len(samples)} samples")
+    arrays = _stored(samples, count * length, info, steps).reshape(count, *shape)
+    return Windows(arrays, len(samples)), ", ".join(steps)
+
+
+def _shape(info: TensorInfo, name: str, samples: Array) -> list[int]:
+    axis = _time_axis(info, name)
+    length = max(1, len(samples)) if axis in info.open_axes else info.shape[axis]
+    return [length if at == axis else 1 for at in range(info.rank)]
+
+
+def _decoded(
+    stream: BinaryIO, name: str, info: TensorInfo, rate: int, whole: bool
+) -> tuple[Array, int, list[str]] | None:
+    """The samples at that rate, how many the whole file has, and what was done to them."""
     # Given a name that ends in .raw, soundfile would take the format from that, and not from the contents.
     nameless = SimpleNamespace(read=stream.read, seek=stream.seek, tell=stream.tell)
     try:
         with soundfile.SoundFile(nameless) as file:
             axis = _time_axis(info, name)
-            wanted = None if axis in info.open_axes else info.shape[axis]
             # The second after the cut keeps the resampler's edge out of the result.
-            samples = _mono(file, name, None if wanted is None else wanted / rate + 1)
-            own_rate, whole = file.samplerate, round(file.frames * rate / file.samplerate)
+            seconds = None if whole or axis in info.open_axes else info.shape[axis] / rate + 1
+            samples = _mono(file, name, seconds)
+            own_rate, total = file.samplerate, round(file.frames * rate / file.samplerate)
     except soundfile.LibsndfileError as error:
         if error.code == _UNRECOGNIZED_FORMAT:
             return None
@@ -35,18 +85,17 @@ def read(stream: BinaryIO, name: str, info: TensorInfo, rate: int) -> tuple[Arra
     if own_rate != rate:
         samples = _resampled(samples, own_rate, rate)
         steps.append(f"resampled from {own_rate} Hz")
-    length = max(1, len(samples)) if wanted is None else wanted
-    if length != len(samples):
-        steps.append(
-            f"cut from {whole} samples" if length < len(samples) else f"padded from {len(samples)} samples"
-        )
-        samples = np.pad(samples[:length], (0, max(0, length - len(samples))))
+    return samples, total, steps
+
+
+def _stored(samples: Array, length: int, info: TensorInfo, steps: list[str]) -> Array:
+    """Cut or padded to that length, in the input's type. It adds to `steps`."""
+    samples = np.pad(samples[:length], (0, max(0, length - len(samples))))
     if info.quantization or is_float(info.dtype):
         steps.append("in the range -1 to 1")
     else:
         samples = np.rint(samples * 32768).clip(-32768, 32767)
-    shape = [length if at == axis else 1 for at in range(info.rank)]
-    return info.quantize(samples.reshape(shape)), ", ".join(steps)
+    return info.quantize(samples)
 
 
 def _time_axis(info: TensorInfo, name: str) -> int:
@@ -75,7 +124,7 @@ def _mono(file: soundfile.SoundFile, name: str, seconds: float | None) -> Array:
                 "it closes the file; record it again, or repair the header with a sound editor"
             )
         raise InputError(f"{name} holds no sound; it is empty or cut short")
-    if not (peak := np.abs(samples).max()) <= _LOUDEST:
+    if not (peak := np.abs(samples).max()) <= LOUDEST:
         raise InputError(
             f"{name} has float samples that reach {peak:g}, where full scale is 1; "
             "scale them from -1 to 1, or save them as integers"

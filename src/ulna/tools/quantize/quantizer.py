@@ -152,7 +152,9 @@ def _quantizable(declared: Graph, feed: Feed) -> Graph:
 def _names_once_merged(graph: Graph, names: Iterable[str]) -> set[str]:
     homes = {origin.name: node.name for node in graph.nodes for origin in node.origins}
     if unknown := set(names) - homes.keys():
-        raise InputError(f"keep_float names {min(unknown)!r}, which is no layer; `ulna explain` lists them")
+        raise InputError(
+            f"keep_float names {min(unknown)!r}, which is no layer; `ulna explain --all` lists them"
+        )
     return {homes[name] for name in names}
 
 

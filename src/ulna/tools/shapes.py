@@ -1,0 +1,139 @@
+"""Chooses sizes for a model's open axes, where there are no arrays to take them from.
+
+Axes of one name get one size, and a name such as "past + sequence" gets that sum. If the model refuses a guess, an
+import with the sizes left open tells which equalities its layers need, and the guess is mended to meet them.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from ulna.core import Error, InputError, ModelError, Shape, TensorInfo
+from ulna.core.sizes import Assumptions, Fixing, value_of
+from ulna.graph import Shapes
+from ulna.runtime.source import Source, likely_shapes
+from ulna.runtime.stages import FirstStage, axes_of_run
+
+T = TypeVar("T")
+AxisSizes = Mapping[str, int]
+"""Sizes by the names that `open_axes_of` gives."""
+
+_FOR_ANY_RANK = (1, 128), (1, 3, 224, 224), (1, 224, 224, 3), (1, 128, 128), (128,)
+
+
+def open_axes_of(info: TensorInfo) -> dict[int, str]:
+    """The name of each open axis: the file's, or else one like "image[2]"."""
+    return {
+        axis: name or f"{info.name}[{axis}]"
+        for axis, name in zip(info.open_axes, info.axis_names, strict=True)
+    }
+
+
+def sizes_in(shapes: Mapping[str, Shape], inputs: Sequence[TensorInfo]) -> dict[str, int]:
+    """The sizes that those shapes give to open axes. If axes of one name differ, it is the least."""
+    sizes: dict[str, int] = {}
+    for info in inputs:
+        if len(shape := shapes.get(info.name, ())) == info.rank and not info.any_rank:
+            for axis, name in open_axes_of(info).items():
+                sizes[name] = min(shape[axis], sizes.get(name, shape[axis]))
+    return sizes
+
+
+def shape_at(info: TensorInfo, sizes: AxisSizes) -> Shape:
+    """An open axis that `sizes` does not settle is empty if its name says that it holds the past, and otherwise 1."""
+
+    def size_of(name: str) -> int:
+        if name in sizes:
+            return sizes[name]
+        if len(terms := _terms(name)) > 1:
+            return sum(int(term) if term.isdecimal() else size_of(term) for term in terms)
+        return 0 if "past" in name.lower() else 1
+
+    names = open_axes_of(info)
+    return tuple(size_of(names[axis]) if axis in names else size for axis, size in enumerate(info.shape))
+
+
+def _terms(name: str) -> list[str]:
+    return [term.strip() for term in name.split("+")]
+
+
+def with_suitable_shapes(
+    attempt: Callable[[dict[str, Shape]], T],
+    source: Source,
+    fixed: Shapes,
+    inputs: Sequence[TensorInfo],
+    wanted: AxisSizes | None = None,
+) -> T:
+    """Calls `attempt` with shapes for the inputs that have open axes, until it takes some without an error.
+
+    `fixed` is the option `shapes`, and `wanted` has the sizes that the user chose. If the model takes no guess,
+    the error is that of the first.
+    """
+    resizable, wanted = [info for info in inputs if info.open_axes], wanted or {}
+    names = list(dict.fromkeys(name for info in resizable for name in open_axes_of(info).values()))
+    if unknown := [name for name in wanted if name not in names]:
+        raise InputError(f"a size is given for {unknown[0]!r}, but the model's open axes are {names}")
+    tried: list[dict[str, Shape]] = []
+    obstacles: list[Error] = []
+    for shapes in _candidates(source, fixed, resizable, wanted):
+        if shapes not in tried:
+            tried.append(shapes)
+            try:
+                return attempt(shapes)
+            except (InputError, ModelError) as error:
+                obstacles.append(error)
+    raise obstacles[0]
+
+
+def _candidates(
+    source: Source, fixed: Shapes, inputs: Sequence[TensorInfo], wanted: AxisSizes
+) -> Iterator[dict[str, Shape]]:
+    equalities = cache(partial(_equalities, source, fixed, inputs))
+    for likely in likely_shapes(inputs):
+        sizes = sizes_in(likely, inputs)
+        sums = [x for x in sizes if "+" in x and all(t in sizes or t.isdecimal() for t in _terms(x))]
+        sizes = {name: 1 if "batch" in name.lower() else sizes[name] for name in sizes if name not in sums}
+        for free in _FOR_ANY_RANK:
+            guess = {x.name: free if x.any_rank else shape_at(x, {**sizes, **wanted}) for x in inputs}
+            yield guess
+            if inputs:
+                key, values = axes_of_run(inputs, list(guess.values()))
+                yield _filled(guess, inputs, _solved(*equalities(key), values, wanted))
+
+
+def _equalities(
+    source: Source, fixed: Shapes, inputs: Sequence[TensorInfo], key: Any
+) -> tuple[FirstStage, Assumptions]:
+    """What the model's layers need of the open sizes, as far as an import gets."""
+    stage, assumptions = FirstStage(source, fixed, inputs, key), Assumptions(None)
+    with assumptions.in_force(), suppress(Exception, Fixing):
+        stage.graph()
+    return stage, assumptions
+
+
+def _solved(
+    stage: FirstStage, assumptions: Assumptions, guess: Sequence[int], wanted: AxisSizes
+) -> list[int]:
+    """A value for each symbol. One that an equality gives in terms of others follows them, unless it is wanted."""
+    with assumptions.in_force():
+        formulas = [
+            x.size if x in assumptions.fixed else assumptions.simplified(x.size) for x in stage.symbols
+        ]
+    chosen = {formulas[x.number]: wanted[x.name] for x in stage.symbols if x.name in wanted}
+    free = [chosen.get(x.size, guess[x.number]) for x in stage.symbols]
+    return [wanted.get(x.name, max(value_of(formulas[x.number], free), 0)) for x in stage.symbols]
+
+
+def _filled(
+    guess: Mapping[str, Shape], inputs: Sequence[TensorInfo], values: Sequence[int]
+) -> dict[str, Shape]:
+    """With the symbols' values on the open axes, in order."""
+    pending = iter(values)
+    return {
+        x.name: tuple(
+            next(pending) if x.any_rank or axis in x.open_axes else size
+            for axis, size in enumerate(guess[x.name])
+        )
+        for x in inputs
+    }
