@@ -2,6 +2,7 @@
 
 python -m tests.backends.opencl.sweep layers
 python -m tests.backends.opencl.sweep schedules --seeds 3 --emulate mma
+python -m tests.backends.opencl.sweep open --seeds 3 --large
 """
 
 import argparse
@@ -10,12 +11,14 @@ import os
 import random
 import re
 import zlib
+from contextlib import nullcontext
 from dataclasses import dataclass
 from unittest.mock import patch
 
 import numpy as np
 
 from tests.backends.opencl.emulation import CHAINING, EMULATED, MOST_WORK_ITEMS, WIDELY_EMULATED
+from tests.backends.opencl.open_cases import EMPTY_SIZES, LARGE_SIZES, OPEN_CASES, SIZES, OpenBatch
 from tests.layers.batch import faults
 from tests.layers.case import bias, cases, weights, x
 from tests.layers.cases import CASES, ROUNDED
@@ -115,6 +118,13 @@ def report(chosen, rounding="float", **options):
     return wrong
 
 
+def report_open(chosen, sizes):
+    found = OpenBatch(chosen).faults(sizes)
+    for case, fault in found.items():
+        print(f"{case}: {fault}", flush=True)
+    return len(found)
+
+
 def at_random(seed):
     """Chooses among schedules, with each number of stages as likely as the others, and wide tiles if there are any."""
 
@@ -132,10 +142,11 @@ def at_random(seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["layers", "schedules"])
+    parser.add_argument("what", choices=["layers", "schedules", "open"])
     parser.add_argument("--match", default="", help="only the cases whose names have this pattern")
     parser.add_argument("--shard", default="0/1")
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--large", action="store_true", help="open sizes too large to simulate, too")
     parser.add_argument("--emulate", choices=list(EMULATIONS), help="what only NVIDIA's devices have")
     parser.add_argument("--least-arithmetic", action="store_true", help="no fma, and no exact division")
     arguments = parser.parse_args()
@@ -155,6 +166,12 @@ def main():
             sum(map(len, chosen.values())),
             sum(report(own, rounding) for rounding, own in chosen.items()),
         )
+    elif arguments.what == "open":
+        count = wrong = 0
+        chosen, sizes = matching(OPEN_CASES), SIZES + EMPTY_SIZES + LARGE_SIZES * arguments.large
+        for seed in range(shard, arguments.seeds, shards):
+            with at_random(seed) if seed else nullcontext():
+                count, wrong = count + len(chosen), wrong + report_open(chosen, sizes)
     else:
         count = wrong = 0
         for seed in range(shard, arguments.seeds, shards):
