@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from pyopencl.array import to_device
 
 import ulna
 from tests.layers.batch import difference
@@ -90,7 +91,7 @@ def _attention(depth, masked):
 
 
 _FLOATS, _ALL = ("float32", "float16"), ("float32", "float16", "int8")
-_BUILDS = {
+_PLAIN = {
     "elementwise": (lambda given: given("batch", "m", "n") * given("n") + given(1, "m", 1), _FLOATS),
     "joined": (
         lambda given: concat([given(1, "m", "n") + 1, given(1, "m", 3), given(1, "m", "n")], 2),
@@ -100,10 +101,14 @@ _BUILDS = {
     "softmax": (lambda given: given("batch", "m", "n").apply(layers.Softmax()), _FLOATS),
     "norm": (lambda given: given("batch", "m", 96).apply(layers.LayerNormalization()) + 8, _FLOATS[:1]),
     "sums": (lambda given: given("batch", "m", "n", 32).reduce("sum", 1, 2), _FLOATS[:1]),
-    "pool": (lambda given: given("batch", "m", "n", 4).apply(layers.Pool("max", 3, 2, "same")), _ALL),
     "dense": (lambda given: _convolved(given(1, "n", 136), layers.FullyConnected(), 72, 136), _ALL),
     "open-depth": (lambda given: given("batch", "m", "n") @ given("batch", "n", 24), _FLOATS),
     "open-columns": (lambda given: given("batch", "m", 40) @ given("batch", 40, "n"), _FLOATS),
+    "attention": (_attention(16, masked=True), _FLOATS),
+    "wide-attention": (_attention(64, masked=False), _FLOATS[1:]),
+}
+_WINDOWS = {
+    "pool": (lambda given: given("batch", "m", "n", 4).apply(layers.Pool("max", 3, 2, "same")), _ALL),
     "convolution": (_convolution(8, 24, 3, 2, "same"), _ALL),
     "colors": (_convolution(3, 8, 3, 1, "same"), _ALL),
     "groups": (_convolution(16, 16, 3, 2, "same", groups=4), _FLOATS),
@@ -112,10 +117,12 @@ _BUILDS = {
     "separable": (_separable, _FLOATS[:1]),
     "gated": (_gated, _FLOATS[:1]),
     "winograd": (_convolution(32, 32, 3, 1, "same"), _FLOATS[:1]),
-    "attention": (_attention(16, masked=True), _FLOATS),
-    "wide-attention": (_attention(64, masked=False), _FLOATS[1:]),
 }
-OPEN_CASES = [OpenCase(name, build, type) for name, (build, types) in _BUILDS.items() for type in types]
+PLAIN_CASES, WINDOW_CASES = (
+    [OpenCase(name, build, type) for name, (build, types) in table.items() for type in types]
+    for table in (_PLAIN, _WINDOWS)
+)
+"""A window needs an image with pixels, so only the plain cases take `EMPTY_SIZES`."""
 
 
 class OpenBatch:
@@ -135,12 +142,17 @@ class OpenBatch:
         return {x.name: drawn(x) for x in self.network.inputs}
 
     def faults(self, every):
-        """By case, what is wrong at the first of those sizes at which anything is."""
+        """By case, what is wrong at the first of those sizes at which anything is.
+
+        The arrays stay on the device, where each has a buffer of just its size, whose bounds a simulator checks.
+        """
         found = {}
         for sizes in every:
-            outputs, wanted = (own.run(self.feed(sizes)) for own in (self.network, self._oracle))
+            feed, queue = self.feed(sizes), self.network.queue
+            outputs = self.network.run({name: to_device(queue, x) for name, x in feed.items()})
+            wanted = self._oracle.run(feed)
             for name in wanted:
-                if fault := difference(outputs[name], wanted[name]):
+                if fault := difference(outputs[name].get(), wanted[name]):
                     found.setdefault(name, f"at {sizes}, {fault}")
         return found
 

@@ -18,7 +18,14 @@ from unittest.mock import patch
 import numpy as np
 
 from tests.backends.opencl.emulation import CHAINING, EMULATED, MOST_WORK_ITEMS, WIDELY_EMULATED
-from tests.backends.opencl.open_cases import EMPTY_SIZES, LARGE_SIZES, OPEN_CASES, SIZES, OpenBatch
+from tests.backends.opencl.open_cases import (
+    EMPTY_SIZES,
+    LARGE_SIZES,
+    PLAIN_CASES,
+    SIZES,
+    WINDOW_CASES,
+    OpenBatch,
+)
 from tests.layers.batch import faults
 from tests.layers.case import bias, cases, weights, x
 from tests.layers.cases import CASES, ROUNDED
@@ -119,7 +126,7 @@ def report(chosen, rounding="float", **options):
 
 
 def report_open(chosen, sizes):
-    found = OpenBatch(chosen).faults(sizes)
+    found = OpenBatch(chosen).faults(sizes) if chosen else {}
     for case, fault in found.items():
         print(f"{case}: {fault}", flush=True)
     return len(found)
@@ -168,10 +175,12 @@ def main():
         )
     elif arguments.what == "open":
         count = wrong = 0
-        chosen, sizes = matching(OPEN_CASES), SIZES + EMPTY_SIZES + LARGE_SIZES * arguments.large
+        plain, windows = matching(PLAIN_CASES), matching(WINDOW_CASES)
+        sizes = SIZES + LARGE_SIZES * arguments.large
         for seed in range(shard, arguments.seeds, shards):
             with at_random(seed) if seed else nullcontext():
-                count, wrong = count + len(chosen), wrong + report_open(chosen, sizes)
+                count += len(plain + windows)
+                wrong += report_open(plain, sizes + EMPTY_SIZES) + report_open(windows, sizes)
     else:
         count = wrong = 0
         for seed in range(shard, arguments.seeds, shards):
