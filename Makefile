@@ -35,6 +35,7 @@ SWEEP = $(BIN)/python -m tests.backends.opencl.sweep
 opencl: $(VENV)/with-test
 	$(SWEEP) layers
 	$(SWEEP) schedules --seeds 3
+	$(SWEEP) open --seeds 2 --large
 	ULNA_OPENCL_LIMITS=work_group=64,local_bytes=16384 oclgrind --data-races $(SWEEP) layers --match='^(?!no-size)'
 
 # The tests, on the oldest release that pyproject.toml allows of each dependency.

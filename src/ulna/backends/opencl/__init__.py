@@ -5,6 +5,10 @@ and arguments bound once, so a run enqueues its launches in one native call and 
 pinned buffers, or are used where they lie if they are large and the device shares the host's memory. A large
 array is copied in pieces, by several threads, and between the launches that do not need it.
 
+Open sizes are arguments of the kernels, and one native call sets them, so a new size builds nothing. Schedules are
+chosen for typical sizes. A wide access needs a formula that shows its alignment, as `384 * length` does. Guards keep a
+variant to 32-bit indices and to the device's memory. Only parts with fixed sizes share launches in chains.
+
 The kernels, as `ulna explain` names them:
 
     convolve, multiply   One blocked matrix product, with im2col implicit. Operands come straight from global memory,
