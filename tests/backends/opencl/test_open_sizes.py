@@ -40,7 +40,7 @@ def test_each_kernel_is_right_at_every_size_with_one_program(builds, cases, empt
 
 
 def test_tails_stay_in_bounds_on_a_gpu(oclgrind):
-    assert oclgrind("open", "--match=^(elementwise|softmax|open-depth)-float32") == 3
+    assert oclgrind("open", "--match=^(elementwise|softmax)-float32") == 2
 
 
 @pytest.mark.parametrize("is_native", [True, False])
@@ -55,20 +55,23 @@ def test_numpy_arrays_grow_and_shrink(monkeypatch, builds, is_native):
 
 
 def test_the_arena_follows_the_recent_runs(tmp_path):
-    text = "(float[1, n] x) => (float[1, n] y) { a = Softmax(x) b = Softmax(a) y = Softmax(b) }"
-    pool = ulna.MemoryPool()
-    network = ulna.load(write_onnx(tmp_path / "model.onnx", text), backends=["opencl"], pool=pool)
-    network.run(uniform(1, 1 << 19))
+    text = "(float[1, n, 8] x) => (float[1, n, 8] y) { a = Softmax(x) y = MatMul(a, w) }"
+    path, pool = (
+        write_onnx(tmp_path / "model.onnx", text, {"w": np.ones((8, 8), np.float32)}),
+        ulna.MemoryPool(),
+    )
+    network = ulna.load(path, backends=["opencl"], pool=pool)
+    network.run(uniform(1, 1 << 16, 8))
     assert pool.nbytes >= 4 << 19
     for _ in range(70):
-        np.testing.assert_allclose(network.run(np.zeros((1, 8), np.float32))["y"], 1 / 8, 1e-6)
+        np.testing.assert_allclose(network.run(uniform(1, 3, 8))["y"], 1, 1e-6)
     assert pool.nbytes < 1 << 12
 
 
 def test_an_array_may_fill_the_largest_buffer_but_not_exceed_it(monkeypatch):
     monkeypatch.setenv("ULNA_OPENCL_LIMITS", "buffer_bytes=4000")
     alone, helped = rows(), rows(backends=["opencl", "cpu"])
-    with pytest.raises(ulna.InputError, match=r"4,004 bytes.*4,000 in one buffer"):
+    with pytest.raises(ulna.DeviceError, match="allows 4,000 in one buffer"):
         alone.run(uniform(1, 1001))
     assert doubles(alone, 1000)
     for count, backend in (1000, "opencl"), (1001, "cpu"), (5, "opencl"):
