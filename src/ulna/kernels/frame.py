@@ -126,8 +126,11 @@ def flat_offset(view: View, flat: Register, axes: slice) -> Register:
     return sum((index * stride for index, (_, stride) in zip(indices, runs, strict=True)), flat.like(0))
 
 
-def likeness(node: Node, views: Sequence[View]) -> Hashable:
-    """Equal for nodes that differ only in where their tensors start, such as the steps of a recurrence."""
+def likeness(node: Node, views: Sequence[View]) -> tuple[Hashable, Hashable]:
+    """Equal for nodes that differ only in where their tensors start, such as the steps of a recurrence.
+
+    The first part is also equal for those with other weights, such as the blocks of a transformer.
+    """
     primitive, packed = node.layer, []
     if isinstance(primitive, Fusing):
         packed = [
@@ -143,7 +146,7 @@ def likeness(node: Node, views: Sequence[View]) -> Hashable:
         )
         primitive = replace(primitive, expression=by_position)
     types = [x.dtype for x in node.inputs + node.outputs]
-    return primitive, *packed, *types, *((view.shape, view.strides) for view in views)
+    return (primitive, *types, *((view.shape, view.strides) for view in views)), tuple(packed)
 
 
 def _fingerprint(constant: Array) -> Hashable:

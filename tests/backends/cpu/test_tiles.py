@@ -1,11 +1,14 @@
 """How rows are shared out among register tiles."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 
 import ulna
 from ulna.backends.cpu import isa
 from ulna.backends.cpu.isa.base import FLOAT
+from ulna.backends.cpu.kernels.convolution import Convolution
 from ulna.backends.cpu.kernels.tiles import Tiler
 from ulna.layers import Binary, FullyConnected, MatrixProduct
 
@@ -50,3 +53,21 @@ def test_rows_that_two_tiles_share_get_their_addend_once(monkeypatch, own, const
     with ulna.load(graph, backends=["cpu"], threads=1, cache=False) as network:
         np.testing.assert_array_equal(network.run(feed)["y"], x @ w + addend)
     assert any(spares)
+
+
+def test_layers_that_differ_only_in_their_weights_are_written_once(monkeypatch):
+    written, write = [], Convolution.write
+    monkeypatch.setattr(Convolution, "write", lambda self: written.append(write(self)))
+    rng, graph = np.random.default_rng(0), ulna.Graph()
+    x = rng.integers(-4, 5, (1, 40)).astype(np.float32)
+    # Each scale leaves the weights exact in another type: int8, bfloat16 and float32.
+    scales = [1, 0.5, 1, 0.1, 0.5, 0.1]
+    filters = [rng.integers(-4, 5, (40, 40)).astype(np.float32) * np.float32(scale) for scale in scales]
+    y = graph.input("x", x.shape, "float32")
+    for own in filters:
+        y = graph.add(FullyConnected(), y, graph.constant(own))
+    graph.output(y, "y")
+    with ulna.load(graph, backends=["cpu"], threads=1, cache=False) as network:
+        wanted = reduce(np.matmul, [own.T for own in filters], x.astype(np.float64))
+        np.testing.assert_allclose(network.run({"x": x})["y"], wanted, atol=1e-5 * np.abs(wanted).max())
+    assert len(written) == 3

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache as memoize
 
 from ulna.backends.base import Part, Workload
@@ -53,6 +53,7 @@ class Assembly:
 
     def __post_init__(self) -> None:
         self._written: dict[Hashable, _Written] = {}
+        self._by_form: dict[Hashable, dict[Hashable, _Written]] = {}
         self._buffers: dict[Buffer, Constant] = {}
         kernels = []
         for workload in self.part.workloads:
@@ -88,16 +89,24 @@ class Assembly:
     def _write(self, workload: Workload) -> _Written:
         key = likeness(workload.node, workload.inputs + workload.outputs)
         if key not in self._written:
-            frame = CpuFrame(workload.node, workload.inputs, workload.outputs, self.isa, self.threads)
-            working_on(workload.node.origins[0] if workload.node.origins else workload.node)
-            workload.recipe.make(frame)
-            function = render(frame.k, self.isa.propagates_nan)
-            name = f"ulna_{hashlib.sha256(function.text.encode()).hexdigest()[:24]}"
-            self.functions[name] = function
-            self.scratch_bytes = maximum(self.scratch_bytes, frame.scratch_bytes)
-            arguments = [x if x.constant is None else Constant.of(x.constant) for x in frame.arguments]
-            self._written[key] = _Written(name, arguments, frame.task_count, *_sharing(frame))
+            self._written[key] = self._write_among(self._by_form.setdefault(key[0], {}), workload)
         return self._written[key]
+
+    def _write_among(self, alike: dict[Hashable, _Written], workload: Workload) -> _Written:
+        frame = CpuFrame(workload.node, workload.inputs, workload.outputs, self.isa, self.threads, alike)
+        working_on(workload.node.origins[0] if workload.node.origins else workload.node)
+        workload.recipe.make(frame)
+        arguments = [x if x.constant is None else Constant.of(x.constant) for x in frame.arguments]
+        if earlier := alike.get(frame.choices):
+            return replace(earlier, arguments=arguments + earlier.arguments[len(arguments) :])
+        function = render(frame.k, self.isa.propagates_nan)
+        name = f"ulna_{hashlib.sha256(function.text.encode()).hexdigest()[:24]}"
+        self.functions[name] = function
+        self.scratch_bytes = maximum(self.scratch_bytes, frame.scratch_bytes)
+        written = _Written(name, arguments, frame.task_count, *_sharing(frame))
+        if frame.choices is not None:
+            alike[frame.choices] = written
+        return written
 
     def _locate(self, argument: Argument | Constant, workload: Workload) -> tuple[int, int]:
         """A base's number, and an offset from it in bytes."""

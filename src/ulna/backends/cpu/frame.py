@@ -1,6 +1,6 @@
 """How a kernel meets the driver: see `abi`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ulna.backends.cpu.isa.base import InstructionSet
@@ -18,11 +18,20 @@ class CpuFrame(Frame):
     """Whether all of the first input is there at once. See `image`."""
 
     def __init__(
-        self, node: Node, inputs: Sequence[View], outputs: Sequence[View], isa: InstructionSet, threads: int
+        self,
+        node: Node,
+        inputs: Sequence[View],
+        outputs: Sequence[View],
+        isa: InstructionSet,
+        threads: int,
+        written: Container[Hashable] = (),
     ) -> None:
+        """`written` has the `choices` of the kernels so far whose nodes differ from this one only in their weights."""
         super().__init__(node, inputs, outputs)
         assert isinstance(node.layer, Primitive)
         self.isa, self.threads = isa, threads
+        self.choices: Hashable = None
+        self._written = written
         self.task_count = self.scratch_bytes = 0
         moved = min(
             sum(hint(x.info.nbytes) for x in node.inputs + node.outputs), 8 * hint(node.output.info.nbytes)
@@ -34,6 +43,16 @@ class CpuFrame(Frame):
         k = self.k
         self._table, self._bases = k.buffer(INDEX), k.buffer(INDEX)
         self._first, self._last, self._scratch = k.parameter(INDEX), k.parameter(INDEX), k.buffer(U8)
+
+    def write_once(self, choices: Hashable, write: Callable[[], None]) -> None:
+        """Calls `write`, unless an earlier kernel's code will do, since writing it takes longer than packing weights.
+
+        It follows the last `constant`. `choices` is whatever else the values of the weights have decided.
+        """
+        constants = [x.constant for x in self.arguments if x.constant is not None]
+        self.choices = choices, *((x.dtype, x.shape) for x in constants)
+        if self.choices not in self._written:
+            write()
 
     def lanes(self, type: Type) -> int:
         """Two registers' worth, which gives the processor independent work and fills a narrowing."""

@@ -31,7 +31,8 @@ _LEVEL1_BYTES = 16 << 10
 
 
 def convolve(frame: CpuFrame) -> None:
-    Convolution(frame, Image.of(frame.node, frame.inputs[0])).write()
+    kernel = Convolution(frame, Image.of(frame.node, frame.inputs[0]))
+    frame.write_once(kernel.dot, kernel.write)
 
 
 @dataclass(frozen=True)

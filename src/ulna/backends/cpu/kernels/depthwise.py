@@ -40,7 +40,8 @@ _Word = Callable[[Sequence[Sequence[Variable]], Callable[[Register], list[Pointe
 
 
 def depthwise(frame: CpuFrame) -> None:
-    DepthwiseConvolution(frame, Image.of(frame.node, frame.inputs[0])).write()
+    kernel = DepthwiseConvolution(frame, Image.of(frame.node, frame.inputs[0]))
+    frame.write_once(kernel.dot, kernel.write)
 
 
 def _evenly(total: int, most: int) -> int:

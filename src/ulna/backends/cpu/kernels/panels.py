@@ -26,11 +26,12 @@ _LEFTOVER_STEPS, _SETUP_STEPS = 1.825, 4.76
 _OFTEN_FEW_ROWS = 1 << 10
 """Open rows that are typically no more than this, such as tokens, are in some runs very few."""
 _FRACTION_BITS = 16
+_STREAMED_BYTES = 8 << 10
 
 
 @dataclass(frozen=True)
 class _Prefetch:
-    """A tile's share of the next panel, in elements for each word of its own. It has code for a pace of `most`."""
+    """The weights that a tile asks for: `pace` of them for each word, up to `most`, from `start` past its panel's."""
 
     start: Register
     pace: Index
@@ -127,6 +128,7 @@ class WeightPanels:
         words = as_words(weights, self.lanes, dot.depth)
         self.groups, self.vectors = words.shape[:2]
         self.words, self.walk = runs * words.shape[3], [*outer, (words.shape[3], fold * dot.depth)]
+        self._columns = columns
         self._starts = self._leftovers = None
         if bias is not None:
             by_lane = np.zeros((groups, self.vectors * self.lanes), bias.dtype)
@@ -205,15 +207,19 @@ class WeightPanels:
         word = vectors * self.lanes * self.dot.depth
         if prefetch and not is_fixed(count):
             each_row = (word << _FRACTION_BITS) // k.index(count)
+            # A lone tile streams its own panel. So do those of the last, which nothing follows.
+            is_last = group.equal(self.groups - 1) & (column + columns >= self._columns)
+            near = k.index(min(_STREAMED_BYTES // self._stored.itemsize, word * self.words))
+            ahead = (is_last | (k.index(count) <= 2)).select(near, word * self.words)
 
         def share(row: Register, height: int) -> _Prefetch:
             if is_fixed(count):
                 pace = ceil_divide(word, ceil_divide(count, height))
-                return _Prefetch((row + (height - 1)) // height * pace, pace, pace)
+                return _Prefetch(((row + (height - 1)) // height * pace + word) * self.words, pace, pace)
             tallest = height == self.tiler.tallest(vectors)
             most = ceil_divide(word, (2 if tallest else 1) if self._often_few else 4)
             pace = ((each_row * height >> _FRACTION_BITS) + 1).minimum(most)
-            return _Prefetch(each_row * row >> _FRACTION_BITS, pace, most)
+            return _Prefetch(ahead + (each_row * row >> _FRACTION_BITS) * self.words, pace, most)
 
         def tile(row: Register, height: int) -> list[Register]:
             return self.multiply(
@@ -247,7 +253,7 @@ class WeightPanels:
 
         def prefetch(word: Register, count: int) -> None:
             if share:
-                ahead = panel + (share.start + vectors * lanes * self.dot.depth) * self.words
+                ahead = panel + share.start
                 for extra in range(0, count * share.most, 64 // panel.element.bytes):
                     ahead.prefetch(word * share.pace + extra)
 

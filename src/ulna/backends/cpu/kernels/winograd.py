@@ -127,7 +127,8 @@ class _Axis:
 
 
 def winograd(tiling: Tiling, frame: CpuFrame) -> None:
-    (_FloatWinograd if frame.node.inputs[0].dtype.kind == "f" else _Winograd)(tiling, frame).write()
+    kernel = (_FloatWinograd if frame.node.inputs[0].dtype.kind == "f" else _Winograd)(tiling, frame)
+    frame.write_once(tuple(transform.size for transform in tiling), kernel.write)
 
 
 class _Winograd:
