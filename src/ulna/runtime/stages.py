@@ -5,12 +5,13 @@ Symbols are numbered through a whole run: first the inputs' open axes in order, 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import reduce
 from itertools import count
 
 import numpy as np
 
 from ulna.core import Array, Shape, TensorInfo
-from ulna.core.sizes import LARGEST, Symbol, agree, equal
+from ulna.core.sizes import LARGEST, Symbol, agree, equal, maximum, simplified
 from ulna.graph import Graph, Remainder, Shapes
 from ulna.graph.sizes import size_array
 from ulna.runtime.source import Source
@@ -63,7 +64,8 @@ class FirstStage(Stage):
     ) -> None:
         self.key, self.symbols, self._source, self._shapes = key, [], source, dict(shapes)
         self._batches: list[int] = []
-        self._named: dict[str, list[int]] = {}
+        self._named: dict[str, dict[Symbol, str]] = {}
+        """For each of the file's names, the axes that have it, each with its place in words."""
         patterns = key if isinstance(key, tuple) and key else [_pattern(x, x.shape) for x in inputs]
         for info, pattern in zip(inputs, patterns, strict=True):
             self._shapes[info.name] = [
@@ -73,11 +75,12 @@ class FirstStage(Stage):
     def _open(self, info: TensorInfo, pattern: Pattern, axis: int) -> int:
         name = dict(zip(info.open_axes, info.axis_names, strict=True)).get(axis)
         is_batch = (axis == 0 and len(pattern) > 1) or "batch" in (name or "").lower()
-        typical = 4 if is_batch else _typical(info, pattern, axis)
-        self.symbols.append(symbol := Symbol(len(self.symbols), name or f"{info.name}[{axis}]", typical))
+        shown = name if name and name not in self._named else f"{info.name}[{axis}]"
+        symbol = Symbol(len(self.symbols), shown, 4 if is_batch else _typical(info, pattern, axis))
+        self.symbols.append(symbol)
         self._batches += [symbol.size] * is_batch
         if name:
-            self._named.setdefault(name, []).append(symbol.size)
+            self._named.setdefault(name, {})[symbol] = f"axis {axis} of {info.name!r}"
         return symbol.size
 
     def assume(self, ahead: bool) -> None:
@@ -85,27 +88,24 @@ class FirstStage(Stage):
         likely = agree if ahead else equal
         for first, *others in self._named.values():
             for other in others:
-                likely(first, other)
-        if all(likely(size, self._batches[0]) for size in self._batches[1:]) and self._batches:
-            likely(self._batches[0], 1)
+                likely(first.size, other.size)
+        batches = list(dict.fromkeys(map(simplified, self._batches)))
+        if ahead or reduce(maximum, batches, 0) <= 1:
+            for size in batches:
+                likely(size, 1)
 
     def graph(self) -> Graph:
         return self._source.graph(self._shapes)
 
     def disagreement(self, sizes: Sequence[int]) -> str:
         """Says which axes of one name differ in that run, if any do."""
-        places: dict[str, dict[int, str]] = {}
-        for name, shape in self._shapes.items():
-            for axis, size in enumerate(shape):
-                for symbol in (x for x in self.symbols if x.size == size and x.name in self._named):
-                    places.setdefault(symbol.name, {}).setdefault(
-                        sizes[symbol.number], f"axis {axis} of {name!r}"
-                    )
-        return "".join(
-            f"{name!r} is {' but '.join(f'{size} on {place}' for size, place in found.items())}; "
-            for name, found in places.items()
-            if len(found) > 1
-        )
+        sentences = ""
+        for name, axes in self._named.items():
+            found: dict[int, str] = {}
+            for symbol, place in axes.items():
+                found.setdefault(sizes[symbol.number], f"{sizes[symbol.number]} on {place}")
+            sentences += f"{name!r} is {' but '.join(found.values())}; " * (len(found) > 1)
+        return sentences
 
 
 def _typical(info: TensorInfo, pattern: Pattern, axis: int) -> int:

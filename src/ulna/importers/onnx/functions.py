@@ -2,50 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 
-import onnx
-from onnx.defs import OpSchema
-
-from ulna.core import ModelError, require
 from ulna.importers.onnx.call import Item, support
 from ulna.importers.onnx.model import Body, FileNode, Model
-from ulna.importers.onnx.tensor import Tensor
+from ulna.importers.onnx.protos import protos
 
-_OLDEST = 7
-
-
-def is_function(schema: OpSchema) -> bool:
-    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
-
-
-def _schema(step: FileNode, opsets: Mapping[str, int]) -> OpSchema | None:
-    try:
-        return onnx.defs.get_schema(step.operator, opsets[step.domain], step.domain)
-    except (onnx.defs.SchemaError, TypeError):
-        return None
+_OLDEST, _ALWAYS_KNOWN = 7, 25
+"""The second is the newest opset of the oldest `onnx` that Ulna works with."""
 
 
 def version_refusal(step: FileNode, opsets: Mapping[str, int]) -> str:
     if step.domain not in opsets:
         return f"the model imports no version of the operator set {step.domain or 'ai.onnx'!r}"
-    opset, newest = opsets[step.domain], onnx.defs.onnx_opset_version()
-    if step.domain:
+    if step.domain or _OLDEST <= (opset := opsets[""]) <= _ALWAYS_KNOWN:
         return ""
-    if opset > newest:
-        return f"its opset is {opset}; the installed onnx package knows those up to {newest}"
+    from ulna.importers.onnx.standard import NEWEST_OPSET, schema_of
+
+    if opset > NEWEST_OPSET:
+        return f"its opset is {opset}; the installed onnx package knows those up to {NEWEST_OPSET}"
     # An operator that has not changed since is the same in an older file.
-    if opset < _OLDEST and (schema := _schema(step, {"": _OLDEST})) and schema.since_version > opset:
+    if opset < _OLDEST and (schema := schema_of(step, {"": _OLDEST})) and schema.since_version > opset:
         return f"its opset is {opset}; convert the model to opset {_OLDEST} or later"
     return ""
 
 
 def refusal(step: FileNode, opsets: Mapping[str, int]) -> str:
     """Why the standard's function cannot stand in for a node, if it cannot."""
-    schema = _schema(step, opsets)
-    if schema is None or not is_function(schema):
-        return "Ulna does not have this operator"
-    known = {name: int(x.type) for name, x in schema.attributes.items()}  # type: ignore[call-overload]
-    unknown = [name for name, proto in step.protos.items() if known.get(name) != proto.type]
-    return f"Ulna does not understand its attribute {', '.join(map(repr, unknown))}" if unknown else ""
+    from ulna.importers.onnx import standard
+
+    return standard.refusal(step, opsets)
 
 
 def expand(
@@ -53,7 +37,7 @@ def expand(
     step: FileNode,
     opsets: Mapping[str, int],
     inputs: Sequence[Item | None],
-    local: onnx.FunctionProto | None,
+    local: protos.FunctionProto | None,
     wanted: Sequence[bool],
 ) -> Body:
     """The body that a node stands for: the `local` function's, or else the standard's."""
@@ -61,51 +45,6 @@ def expand(
         unknown = set(step.protos) - {*local.attribute, *(x.name for x in local.attribute_proto)}
         support(not unknown, f"its function has no attribute {', '.join(map(repr, sorted(unknown)))}")
         return model.function(local, step.protos, opsets, wanted)
-    schema = _schema(step, opsets)
-    assert schema
-    defaults = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
-    function = onnx.FunctionProto.FromString(_standard(schema, step, opsets[step.domain], inputs))
-    require(function.output, "the standard does not define it for these inputs and attributes")
-    return model.function(function, {**defaults, **step.protos}, opsets, wanted)
+    from ulna.importers.onnx import standard
 
-
-def _standard(schema: OpSchema, step: FileNode, opset: int, inputs: Sequence[Item | None]) -> bytes:
-    # onnx builds some bodies in C++, which trusts the node to have what the schema requires.
-    require(schema.min_input <= len(inputs) <= schema.max_input, f"it cannot have {len(inputs)} inputs")
-    require(schema.min_output <= len(step.outputs) <= schema.max_output, "it has the wrong number of outputs")
-    for formal, item in zip(schema.inputs, inputs, strict=False):
-        optional = formal.option == OpSchema.FormalParameterOption.Optional
-        require(optional or item is not None, f"it has no {formal.name!r}")
-    for name, attribute in schema.attributes.items():
-        require(name in step.protos or not attribute.required, f"it has no {name!r}")
-    if schema.has_function:  # type: ignore[attr-defined]
-        versions = schema.function_opset_versions  # type: ignore[attr-defined]
-        return schema.get_function_with_opset_version(_nearest(versions, opset))  # type: ignore[attr-defined]
-    names = [name if item is not None else "" for name, item in zip(step.inputs, inputs, strict=True)]
-    node = onnx.NodeProto(op_type=step.operator, domain=step.domain, input=names, output=step.outputs)
-    for name, proto in step.protos.items():
-        node.attribute.append(proto)
-        node.attribute[-1].name = name
-    version = _nearest(schema.context_dependent_function_opset_versions, opset)  # type: ignore[attr-defined]
-    try:
-        return schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            version, node.SerializeToString(), [_type(item).SerializeToString() for item in inputs]
-        )
-    except (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
-        raise ModelError(f"the standard does not define it for these inputs: {error}") from None
-
-
-def _nearest(versions: Sequence[int], opset: int) -> int:
-    return max((version for version in versions if version <= opset), default=min(versions))
-
-
-def _type(item: Item | None) -> onnx.TypeProto:
-    if isinstance(item, Tensor):
-        return onnx.helper.make_tensor_type_proto(
-            onnx.helper.np_dtype_to_tensor_dtype(item.dtype), item.shape
-        )
-    if item is None:
-        return onnx.TypeProto()
-    # A sequence's tensors may differ in shape, and an empty one has no type to tell.
-    code = onnx.helper.np_dtype_to_tensor_dtype(item[0].dtype) if item else onnx.TensorProto.UNDEFINED
-    return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(code, None))
+    return standard.expand(model, step, opsets, inputs, wanted)

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 
 from ulna import layers
 from ulna.graph import ENTROPY, Graph
+from ulna.importers.onnx.protos import protos
 from ulna.importers.onnx.tensor import Tensor
 
 _RUNS = "<runs>"
@@ -59,7 +59,7 @@ def _state(graph: Graph, name: str) -> Tensor:
     )
 
 
-def may_draw(nodes: Iterable[onnx.NodeProto]) -> bool:
+def may_draw(nodes: Iterable[protos.NodeProto]) -> bool:
     """Whether there is a random operator among the nodes, or in their subgraphs."""
     return any(
         node.op_type in _ALWAYS_DRAW

@@ -1,7 +1,5 @@
 """Every operator that has a function here, by its name with any domain before it."""
 
-import onnx
-
 from ulna.importers.onnx import (
     attention,
     blocks,
@@ -27,7 +25,6 @@ from ulna.importers.onnx import (
     windows,
 )
 from ulna.importers.onnx.call import Table
-from ulna.importers.onnx.functions import is_function
 
 _FAMILIES = (
     attention,
@@ -58,5 +55,6 @@ OPERATORS: Table = {name: function for family in _FAMILIES for name, function in
 
 def supported_operators() -> list[str]:
     """The names of the operators that are taken, with those that the standard defines by a function."""
-    schemas = filter(is_function, onnx.defs.get_all_schemas())
-    return sorted({*OPERATORS, *(f"{x.domain}.{x.name}".lstrip(".") for x in schemas)})
+    from ulna.importers.onnx.standard import function_names
+
+    return sorted({*OPERATORS, *function_names()})
