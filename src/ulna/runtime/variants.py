@@ -185,7 +185,10 @@ class Variants:
             reason = (
                 "it had not been compiled" if isinstance(stage, FirstStage) else "its shapes depend on data"
             )
-        values = ", ".join(dict.fromkeys(f"{x.name} = {sizes[x.number]}" for x in stage.symbols))
+        lines = variant.implied.results  # Of symbols that are one and the same, the first will do.
+        values = ", ".join(
+            f"{x.name} = {sizes[x.number]}" for x in stage.symbols if lines.index(lines[x.number]) == x.number
+        )
         fixed = {stage.symbols[number].name: why for number, why in variant.fixed.items()}
         logging.getLogger("ulna").info(
             "compiled %d layers of %s in %.2f s%s, since %s%s",
