@@ -19,7 +19,7 @@ MEASURE = peaks.measure
 
 @pytest.fixture(autouse=True)
 def _known_peak(monkeypatch):
-    monkeypatch.setattr(peaks, "measure", lambda *_: Peak({"float32": 1e11}, 1e10))
+    monkeypatch.setattr(peaks, "measure", lambda *_: Peak({"float32": 1e14}, 1e13))
 
 
 def mixed(name="second"):
@@ -45,8 +45,8 @@ def test_a_row_has_its_layers_work_and_share_of_the_peak():
     ]
     first, second, *_ = report.workloads
     assert (first.operations, second.bytes) == (2 * 16**4 * 9, 4 * (2 * 16**3 + 16 * 16 + 16))
-    assert (first.limit, first.of_peak) == ("compute", pytest.approx(first.operations / 1e11 / first.seconds))
-    assert (second.limit, second.of_peak) == ("memory", pytest.approx(second.bytes / 1e10 / second.seconds))
+    assert (first.limit, first.of_peak) == ("compute", pytest.approx(first.operations / 1e14 / first.seconds))
+    assert (second.limit, second.of_peak) == ("memory", pytest.approx(second.bytes / 1e13 / second.seconds))
     assert sum(x.share for x in report.workloads) == pytest.approx(1)
     assert sum(x.seconds for x in report.workloads) == pytest.approx(report.workload_seconds)
     assert report.overhead_seconds == max(report.seconds - report.workload_seconds, 0)
@@ -64,6 +64,36 @@ def test_the_rows_add_up_though_each_run_is_disturbed_in_another_place(monkeypat
     report = profile(mixed(), backends="cpu,reference", fast_math=False)
     assert [x.seconds for x in report.workloads] == [1.25] * 4
     assert report.workload_seconds == report.seconds == 5
+
+
+def test_a_row_is_set_against_the_work_that_it_does_and_the_cache_that_holds_it(monkeypatch):
+    peak = Peak({"float32": 1e15}, 1e12, {1 << 10: 1e14, 1 << 16: 1e13})
+    monkeypatch.setattr(peaks, "measure", lambda *_: peak)
+    graph = ulna.Graph()
+    graph.output(graph.add(layers.Gather(), models.uniform(4096, 256), graph.input("at", (2,), np.int32)))
+    (row,) = profile(graph, runs=1, backends="cpu").workloads
+    assert row.bytes == 8 + 2 * 2 * 256 * 4
+    assert row.of_peak == pytest.approx(row.bytes / 1e14 / row.seconds)
+    assert [peak.bandwidth_for(n) for n in (1, 1 << 15, 1 << 17, 1 << 20)] == [1e14, 1e14, 1e13, 1e12]
+
+    monkeypatch.setattr(peaks, "measure", lambda *_: Peak({"float32": 1e13}, 1e16))
+    (row,) = profile(models.convolutions(channels=64, depth=1), runs=1, backends="cpu").workloads
+    assert row.kernel.startswith("winograd")
+    assert 1 / 6 < row.of_peak / (row.operations / 1e13 / row.seconds) < 1 / 2
+
+
+def test_open_sizes_become_numbers(tmp_path, command):
+    text = """(float[1, n, 8] x) => (int64[3, m] y) {
+        a = MatMul(x, w) b = MatMul(a, w) c = Relu(b) y = NonZero(c) }"""
+    model = models.write_onnx(tmp_path / "m.onnx", text, {"w": models.uniform(8, 8)})
+    files = "--html", tmp_path / "p.html", "--trace", tmp_path / "t.json"
+    report = json.loads(command("profile", model, "--size", "n=40", "--runs", 1, *files, "--json").out)
+    first = report["workloads"][0]
+    assert (report["inputs"], first["operations"]) == ({"x": [1, 40, 8]}, 2 * 40 * 8 * 8)
+    assert np.prod(first["shape"]) == report["arena"][0]["bytes"] // 4 == 40 * 8
+    numbers = [x[key] for x in report["arena"] for key in ("offset", "bytes")]
+    numbers += [n for x in report["workloads"] for n in (*x["shape"], x["operations"], x["bytes"])]
+    assert {*map(type, numbers)} == {int}
 
 
 def test_a_loop_is_one_row_and_many_events(tmp_path):
@@ -91,7 +121,10 @@ def test_the_peak_is_measured(backend, monkeypatch):
     monkeypatch.setitem(ulna.backends._BUILT_IN, "other", ulna.backends._BUILT_IN["cpu"])
     peak = MEASURE(backend, ulna.options.Options(threads=1), {"float32", "int8"})
     assert set(peak.operations) >= {"float32", "int8"}
-    assert all(0 < rate < np.inf for rate in (*peak.operations.values(), peak.bandwidth))
+    assert all(
+        0 < rate < np.inf
+        for rate in (*peak.operations.values(), peak.bandwidth, *peak.cache_bandwidth.values())
+    )
 
 
 def test_the_command(tmp_path, command):
@@ -141,6 +174,8 @@ def test_the_page_in_a_browser(tmp_path):
             return [report.workloads[at].seconds for at in order()]
 
         fastest_first = sorted(workload.seconds for workload in report.workloads)
+        assert seconds() == fastest_first[::-1]
+        assert "x [1, 16, 16, 16]" in page.text_content("body")
         page.click("th:has-text('share')")
         assert seconds() == fastest_first[::-1]
         page.click("th:has-text('share')")

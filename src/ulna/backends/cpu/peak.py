@@ -1,4 +1,4 @@
-"""This machine's limits, measured: a register tile whose operands stay in cache, and a read of much memory."""
+"""This machine's limits, measured: a register tile whose operands stay in cache, and reads of the caches and memory."""
 
 import ctypes
 import time
@@ -13,7 +13,7 @@ import numpy as np
 from ulna.backends.cpu import isa as instruction_sets
 from ulna.backends.cpu.isa.base import FLOAT, Dot, InstructionSet
 from ulna.backends.cpu.kernels.tiles import MANY, Tiler
-from ulna.core import Array
+from ulna.core import Array, ceil_divide
 from ulna.loops import I16, I32, INDEX, Kernel, Register
 from ulna.loops.llvm import module, render
 from ulna.native.code import Code, machine_code
@@ -24,6 +24,9 @@ _TILES = 2000
 _TILE_BYTES = 64 << 10
 # Several times the largest share of a last-level cache that one process is likely to get.
 _MEMORY_BYTES = 256 << 20
+_CACHED_BYTES = [16 << 10 << shift for shift in range(0, 12, 2)]
+"""For each thread. They span the sizes of the caches."""
+_LEAST_BYTES_READ = 32 << 20
 _STREAMS = 4
 _ATTEMPTS = 5
 _FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
@@ -37,6 +40,8 @@ class Peak:
     int8: float
     bandwidth: float
     """Bytes that are read from main memory."""
+    cache_bandwidth: dict[int, float]
+    """The same for so few bytes, read over and over, that a cache may hold them."""
 
 
 def measure(threads: int = 1) -> Peak:
@@ -49,11 +54,16 @@ def _measure(isa: InstructionSet, threads: int) -> Peak:
     def operations(dot: Dot) -> float:
         kernel, count = bare_tile(isa, dot)
         blocks = [_zeros(_TILE_BYTES) for _ in range(threads)]
-        return threads * _TILES * count / _seconds(kernel, isa, blocks, _TILES)
+        return threads * _TILES * count / _seconds(_compiled(kernel, isa), blocks, _TILES)
+
+    def bandwidth(nbytes: int) -> float:
+        passes = ceil_divide(_LEAST_BYTES_READ, nbytes)
+        return threads * passes * nbytes / _seconds(reading, memory, nbytes // 4 // _STREAMS)
 
     share = _MEMORY_BYTES // threads // 4096 * 4096
-    reading = _seconds(_read(), isa, np.split(_zeros(share * threads), threads), share // 4 // _STREAMS)
-    return Peak(operations(FLOAT), max(map(operations, (isa.pairs, *isa.quads))), share * threads / reading)
+    reading, memory = _compiled(_read(), isa), np.split(_zeros(share * threads), threads)
+    cached = {threads * nbytes: bandwidth(nbytes) for nbytes in _CACHED_BYTES if nbytes < share}
+    return Peak(operations(FLOAT), max(map(operations, (isa.pairs, *isa.quads))), bandwidth(share), cached)
 
 
 def bare_tile(isa: InstructionSet, dot: Dot) -> tuple[Kernel, int]:
@@ -90,11 +100,13 @@ def _read() -> Kernel:
     """Several streams at once keep more lines on their way than one does."""
     k = Kernel()
     memory, length = k.buffer(I32), k.parameter(INDEX)
-    total = k.variable(k.literal(0, I32, 16))
-    with k.loop(length, step=16) as index:
-        for stream in range(_STREAMS):
-            total.value |= memory.load(length * stream + index, 16)
-    memory.store(0, total.value)
+    totals = [k.variable(k.literal(0, I32, 16)) for _ in range(_STREAMS)]
+    passes = (length + (_LEAST_BYTES_READ // 4 // _STREAMS - 1)) // length
+    with k.loop(passes), k.loop(length, step=16) as index:
+        for stream, total in enumerate(totals):
+            total.value += memory.load(length * stream + index, 16)
+    for stream, total in enumerate(totals):
+        memory.store(16 * stream, total.value)
     return k
 
 
@@ -105,10 +117,13 @@ def _zeros(nbytes: int) -> Array:
     return block
 
 
-def _seconds(kernel: Kernel, isa: InstructionSet, blocks: Sequence[Array], count: int) -> float:
-    """The least time in which a thread for each block calls the kernel."""
+def _compiled(kernel: Kernel, isa: InstructionSet) -> Code:
     text = module({"measured": render(kernel)})
-    code = Code({"measured": machine_code(text, isa.triple, isa.cpu, isa.features)})
+    return Code({"measured": machine_code(text, isa.triple, isa.cpu, isa.features)})
+
+
+def _seconds(code: Code, blocks: Sequence[Array], count: int) -> float:
+    """The least time in which a thread for each block calls the kernel."""
     call: Callable[[int, int], None] = _FUNCTION(code.addresses["measured"])
     together = Barrier(len(blocks))
 

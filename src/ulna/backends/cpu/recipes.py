@@ -1,5 +1,6 @@
 """Which kernel does each primitive."""
 
+import math
 from functools import partial
 
 from ulna.backends.base import Recipe
@@ -56,7 +57,8 @@ def _is_picture(node: Node) -> bool:
 
 def select(node: Node, isa: InstructionSet, fast_math: bool) -> Recipe | Refusal:
     if type(node.layer) is Convolve and (tiling := best_tiling(node, isa, fast_math)):
-        return Recipe(f"winograd {tiling[0].size}x{tiling[1].size}", partial(winograd, tiling))
+        share = math.prod(x.span / (x.size * x.taps) for x in tiling)
+        return Recipe(f"winograd {tiling[0].size}x{tiling[1].size}", partial(winograd, tiling), share)
     if write := _KERNELS.get(type(node.layer)):
         return Recipe(write.__name__, write)
     return Refusal("layer", f"there is no kernel for {node.layer.kind}")

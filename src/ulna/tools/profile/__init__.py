@@ -1,8 +1,8 @@
 """Where a model's time goes, and how near each workload comes to the machine's limit.
 
-The peak is measured each time. For `cpu` it is a register tile whose operands stay in cache, and a read of main
-memory. For any other backend it is a large matrix product and a large copy. A workload's operations are those of its
-layers' definitions, whatever the algorithm saves, and on a device its time includes the wait for its launch.
+The peak is measured each time. For `cpu` it is a register tile whose operands stay in cache, and reads of each
+cache and of main memory. For any other backend it is a large matrix product and a large copy. A workload's operations
+are those of its layers' definitions, and on a device its time includes the wait for its launch.
 """
 
 import os

@@ -16,7 +16,7 @@ def write_page(report: Report, path: FileName) -> None:
     figures = {
         draw.__name__: to_html(
             draw(report),
-            config={"displayModeBar": False, "responsive": draw is not plots.graph},
+            config={"displayModeBar": False, "responsive": True},
             include_plotlyjs=False,
             full_html=False,
             validate=False,
@@ -28,6 +28,9 @@ def write_page(report: Report, path: FileName) -> None:
         figures,
         plotly=get_plotlyjs(),
         model=escape(report.model),
+        inputs=escape(", ".join(f"{name} {list(shape)}" for name, shape in report.inputs.items()) or "none"),
+        count=len(report.workloads),
+        graph_width=plots.graph_width(report),
         summary=f"A run takes {report.seconds * 1e3:,.3f} ms, and its {len(report.workloads)} workloads "
         f"{report.workload_seconds * 1e3:,.3f} ms. "
         f"Each time is a mean over the faster half of {report.runs} runs on {report.threads} thread(s).",
@@ -36,7 +39,7 @@ def write_page(report: Report, path: FileName) -> None:
             for backend, color in plots.colors(report).items()
         ),
         heat=", ".join(plots.HEAT),
-        rows="\n".join(map(_row, range(len(report.workloads)), report.workloads)),
+        rows="\n".join(_row(*x) for x in sorted(enumerate(report.workloads), key=lambda x: -x[1].seconds)),
     )
     with replacing(path) as stream:
         stream.write(page.encode(errors="backslashreplace"))
@@ -46,13 +49,23 @@ def _row(number: int, row: Row) -> str:
     def amount(value: float | None, form: str) -> str:
         return f'<td data-value="{value or 0}">{"" if value is None else format(value, form)}</td>'
 
-    def text(*lines: str) -> str:
-        return "<td>" + "".join(f'<div title="{line}">{line}</div>' for line in map(escape, lines)) + "</td>"
+    def line(content: str) -> str:
+        return f'<div title="{escape(content)}"><bdi>{escape(content)}</bdi></div>'
+
+    def text(content: str) -> str:
+        return f"<td>{line(content)}</td>"
+
+    def layers(first: str, *others: str) -> str:
+        """The name of the first, and on request those of the rest."""
+        if not others:
+            return text(first)
+        return f"<td><details><summary>{line(first)}</summary>{''.join(map(line, others))}</details></td>"
 
     cells = (
         amount(number, "d"),
-        text(*(row.layers or [row.layer])),
+        layers(*(row.layers or [row.layer])),
         text(row.kind),
+        text(str(list(row.shape))),
         text(row.backend),
         text(row.kernel),
         amount(row.seconds * 1e6, ",.1f"),

@@ -1,7 +1,7 @@
 """What a backend reaches on this machine, given the work that suits it best."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,15 @@ class Peak:
 
     operations: dict[str, float]
     bandwidth: float | None
+    cache_bandwidth: dict[int, float] = field(default_factory=dict)
+    """For smaller sets of bytes, which a cache may hold, by their sizes."""
+
+    def bandwidth_for(self, nbytes: int) -> float | None:
+        """The most that a set of that size can get."""
+        smaller = [size for size in self.cache_bandwidth if size <= nbytes]
+        if not self.cache_bandwidth or nbytes > 4 * max(self.cache_bandwidth):
+            return self.bandwidth
+        return self.cache_bandwidth[max(smaller, default=min(self.cache_bandwidth))]
 
 
 def measure(backend: str, options: Options, types: set[str]) -> Peak:
@@ -35,9 +44,8 @@ def measure(backend: str, options: Options, types: set[str]) -> Peak:
         from ulna.backends.cpu import peak
 
         limit = peak.measure(int(options.threads) if backend == "cpu" else 1)
-        return Peak(
-            {name: limit.int8 if name == "int8" else limit.float32 for name in sorted(types)}, limit.bandwidth
-        )
+        operations = {name: limit.int8 if name == "int8" else limit.float32 for name in sorted(types)}
+        return Peak(operations, limit.bandwidth, limit.cache_bandwidth)
     options = replace(options, backends=[backend], pool=MemoryPool(), tuning=Tuning(), precision="float32")
     rates = {name: _rate(partial(_product, np.dtype(name)), "operations", options) for name in sorted(types)}
     return Peak({name: rate for name, rate in rates.items() if rate}, _rate(_copy, "bytes", options))

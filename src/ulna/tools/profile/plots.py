@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from html import escape
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ _BACKEND_COLORS = {"cpu": "#2a6fb0", "opencl": "#2e9160", "reference": "#9350b5"
 _OTHER_COLORS = ("#00939c", "#8c6d31", "#c9408c", "#555555")
 HEAT = ("rgb(255, 253, 242)", "rgb(253, 200, 113)", "rgb(240, 101, 63)")
 _TICKS = [digit * 10.0**power for power in range(-3, 7) for digit in (1, 3)]
-_LANE_PIXELS, _LEVEL_PIXELS = 190, 32
+_LANE_PIXELS, _LEVEL_PIXELS = 230, 32
+_MARGIN = 0.7
+"""In lanes, from the middle of the outermost to the edge."""
 
 
 def colors(report: Report) -> dict[str, str]:
@@ -64,6 +67,13 @@ def _places(rows: Sequence[Row]) -> list[tuple[int, int]]:
     return places
 
 
+def graph_width(report: Report) -> int:
+    """In pixels. On a narrower page the graph shrinks to fit."""
+    return round(
+        _LANE_PIXELS * (max((lane for lane, _ in _places(report.workloads)), default=0) + 2 * _MARGIN)
+    )
+
+
 def graph(report: Report) -> Figure:
     rows, places, color = report.workloads, _places(report.workloads), colors(report)
     edges: list[tuple[float | None, float | None]] = []
@@ -104,14 +114,11 @@ def graph(report: Report) -> Figure:
         },
     }
     hidden = {"visible": False, "fixedrange": True}
-    wide = max(lanes, default=0) + 1
     deep = max(levels, default=0) + 1
-    margin = max(0.6, (2 - wide) / 2 + 0.5)
     return _figure(
         [lines, boxes],
-        hidden | {"range": [-margin, wide - 1 + margin]},
+        hidden | {"range": [-_MARGIN, max(lanes, default=0) + _MARGIN]},
         hidden | {"range": [deep + 1, -1]},
-        width=_LANE_PIXELS * (wide - 1 + 2 * margin),
         height=_LEVEL_PIXELS * (deep + 2) + 16,
         showlegend=False,
         barmode="overlay",
@@ -136,26 +143,29 @@ def roofline(report: Report) -> Figure:
                 "marker": {"color": color, "opacity": 0.6, "size": [5 + 40 * x.share**0.5 for _, x in own]},
             }
         )
-        for dash, (type, rate) in zip(("solid", "dash", "dot"), peak.operations.items(), strict=False):
-            if peak.bandwidth:
-                ridge = rate / peak.bandwidth
+        slopes = {"memory": peak.bandwidth, "cache": max(peak.cache_bandwidth.values(), default=None)}
+        roofs = product(zip(("solid", "dash", "dot"), peak.operations.items(), strict=False), slopes.items())
+        for (dash, (type, rate)), (source, bandwidth) in roofs:
+            if bandwidth:
+                ridge = rate / bandwidth
                 corners = np.array([min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2])
                 roof = {
                     "x": corners.tolist(),
-                    "y": (np.minimum(corners, ridge) * peak.bandwidth / 1e9).tolist(),
+                    "y": (np.minimum(corners, ridge) * bandwidth / 1e9).tolist(),
                 }
                 style = {
                     "type": "scatter",
                     "mode": "lines",
                     "line": {"color": color, "dash": dash},
+                    "opacity": 1 if source == "memory" else 0.4,
                     "hoverinfo": "skip",
                 }
-                traces.append(roof | style | {"name": _text(f"{type} peak of {backend}")})
+                traces.append(roof | style | {"name": _text(f"{type} peak of {backend}, from {source}")})
     x, y = (
         {"type": "log", "tickvals": _TICKS, "title": {"text": title}}
         for title in ("operations a byte", "billion operations a second")
     )
-    return _figure(traces, x, y, height=300)
+    return _figure(traces, x, y, height=340)
 
 
 def arena(report: Report) -> Figure:
@@ -182,4 +192,4 @@ def arena(report: Report) -> Figure:
             floor += size
     empty = [] if traces else [{"text": "No tensor lies in an arena.", "showarrow": False}]
     x, y = ({"title": {"text": title}, "rangemode": "tozero"} for title in ("milliseconds", "offset in KiB"))
-    return _figure(traces, x, y, height=230, barmode="overlay", showlegend=True, annotations=empty)
+    return _figure(traces, x, y, height=340, barmode="overlay", showlegend=True, annotations=empty)

@@ -3,24 +3,24 @@
 import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
 from ulna.backends.base import Part, Workload
 from ulna.core import Shape, ceil_divide
+from ulna.core.sizes import value_of
 from ulna.options import Options
 from ulna.primitives import Buffer, View
-from ulna.runtime.feed import Feed
+from ulna.runtime.feed import Feed, checked_inputs
 from ulna.runtime.network import Network
 from ulna.runtime.profile import Event, Profile
 from ulna.tools.profile import peaks
 from ulna.tools.profile.peaks import Peak
+from ulna.tools.profile.work import Limit, Planned
 from ulna.tools.progress import Progress
 
 _SECONDS, _LEAST_RUNS, _MOST_RUNS = 1.0, 3, 500
 _WARMING_SECONDS = 3e-4
-Planned = tuple[Part, Workload | None]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Row:
     bytes: int
     of_peak: float | None = None
     """The least time that its operations or its bytes would take at the peak, over its own."""
-    limit: Literal["compute", "memory"] | None = None
+    limit: Limit | None = None
     """Which of the two would take longer."""
 
 
@@ -89,6 +89,7 @@ class Report:
     peaks: dict[str, Peak]
     calls: list[KernelRun]
     arena: list[Block]
+    inputs: dict[str, Shape]
 
 
 def measure(
@@ -97,17 +98,15 @@ def measure(
     first, plain, durations = _time(network, feed, runs, progress)
     times = _undisturbed(durations)
     calls, groups = _calls(first, times)
-    types = [_type(first.parts[at]) for at, *_ in groups]
+    planned = [Planned(*first.parts[at], first.sizes[at]) for at, *_ in groups]
     backends = [first[at].backend for at, *_ in groups]
     measured = {
-        backend: peaks.measure(
-            backend, options, {x for x, own in zip(types, backends, strict=True) if own == backend}
-        )
+        backend: peaks.measure(backend, options, {x.type for x in planned if x.part.backend == backend})
         for backend in dict.fromkeys(backends)
     }
-    planned, total = [first.parts[at] for at, *_ in groups], sum(times)
+    total, weight_bytes = sum(times), sum(x.weight_bytes for x in planned)
     rows = [
-        _row(first[group[0]], own, [times[at] for at in group], total, measured[backend], after)
+        _row(first[group[0]], own, [times[at] for at in group], total, measured[backend], weight_bytes, after)
         for group, own, backend, after in zip(groups, planned, backends, _dependencies(planned), strict=True)
     ]
     arena = _arena(planned, [calls[at] for at, *_ in groups])
@@ -123,6 +122,7 @@ def measure(
         measured,
         calls,
         arena,
+        {name: x.shape for name, x in checked_inputs(feed, network.inputs).items()},
     )
 
 
@@ -177,47 +177,42 @@ def _calls(first: Profile, times: Sequence[float]) -> tuple[list[KernelRun], lis
     return calls, [places for _, places in groups.values()]
 
 
-def _type(planned: Planned) -> str:
-    part, workload = planned
-    node = workload.node if workload else part.graph.nodes[0]
-    kinds = {(x.dtype.kind in "iu", x.dtype.itemsize) for x in node.inputs[:2]}
-    return "int8" if kinds == {(True, 1)} else "float16" if kinds == {(False, 2)} else "float32"
-
-
 def _row(
-    event: Event, planned: Planned, times: Sequence[float], total: float, peak: Peak, after: tuple[int, ...]
+    event: Event,
+    planned: Planned,
+    times: Sequence[float],
+    total: float,
+    peak: Peak,
+    weight_bytes: int,
+    after: tuple[int, ...],
 ) -> Row:
-    part, workload = planned
-    type, seconds = _type(planned), sum(times)
-    operations, nbytes = event.operations * len(times), event.bytes * len(times)
+    seconds, calls = sum(times), len(times)
     row = Row(
         event.layer,
         event.kind,
         event.layers,
         event.backend,
         event.kernel,
-        type,
-        (workload.node if workload else part.graph.nodes[-1]).output.shape,
+        planned.type,
+        planned.shape,
         after,
-        len(times),
+        calls,
         seconds,
         seconds / (total or 1),
-        operations,
-        nbytes,
+        event.operations * calls,
+        sum(planned.moved.values()) * calls,
     )
-    if not (seconds and type in peak.operations and peak.bandwidth):
+    if not (seconds and (least := planned.least_time(event.operations, peak, weight_bytes))):
         return row
-    computing, moving = operations / peak.operations[type], nbytes / peak.bandwidth
-    return replace(
-        row, of_peak=max(computing, moving) / seconds, limit="compute" if computing > moving else "memory"
-    )
+    # The peak is a measurement too, and the counts are estimates, so a workload that is at it may seem to pass it.
+    return replace(row, of_peak=min(least[0] * calls / seconds, 1), limit=least[1])
 
 
 def _dependencies(planned: Sequence[Planned]) -> list[tuple[int, ...]]:
     writers: dict[Hashable, list[int]] = {}
     found = []
     for row, own in enumerate(planned):
-        reads, writes = _touched(*own)
+        reads, writes = _touched(own.part, own.workload)
         found.append(tuple(sorted({earlier for tensor in reads for earlier in writers.get(tensor, ())})))
         for tensor in writes:
             writers.setdefault(tensor, []).append(row)
@@ -239,12 +234,16 @@ def _touched(part: Part, workload: Workload | None) -> tuple[Sequence[Hashable],
 
 
 def _arena(planned: Sequence[Planned], calls: Sequence[KernelRun]) -> list[Block]:
-    users: dict[tuple[str, Buffer], list[KernelRun]] = {}
-    for (part, workload), call in zip(planned, calls, strict=True):
-        for view in (*workload.inputs, *workload.outputs) if workload else ():
+    users: dict[Buffer, list[KernelRun]] = {}
+    for own, call in zip(planned, calls, strict=True):
+        for view in (*own.workload.inputs, *own.workload.outputs) if own.workload else ():
             if view.buffer.kind == "arena":
-                users.setdefault((part.backend, view.buffer), []).append(call)
-    return [
-        Block(backend, buffer.place, buffer.nbytes, own[0].start, own[-1].start + own[-1].seconds, own[0].row)
-        for (backend, buffer), own in users.items()
-    ]
+                users.setdefault(view.buffer, []).append(call)
+    blocks = []
+    for buffer, uses in users.items():
+        first, last, writer = uses[0], uses[-1], planned[uses[0].row]
+        offset, nbytes = (value_of(x, writer.sizes) for x in (buffer.place, buffer.nbytes))
+        blocks.append(
+            Block(writer.part.backend, offset, nbytes, first.start, last.start + last.seconds, first.row)
+        )
+    return blocks
