@@ -63,7 +63,7 @@ def test_the_arena_follows_the_recent_runs(tmp_path):
     network = ulna.load(path, backends=["opencl"], pool=pool)
     network.run(uniform(1, 1 << 16, 8))
     assert pool.nbytes >= 4 << 19
-    for _ in range(70):
+    for _ in range(100):
         np.testing.assert_allclose(network.run(uniform(1, 3, 8))["y"], 1, 1e-6)
     assert pool.nbytes < 1 << 12
 
