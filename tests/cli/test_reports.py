@@ -2,6 +2,7 @@ import json
 import sys
 from itertools import pairwise
 
+import onnx
 import pytest
 
 import ulna
@@ -88,3 +89,17 @@ def test_each_command_has_help(command, name):
 
 def test_the_version(command):
     assert command("--version").out == f"ulna {ulna.__version__}\n"
+
+
+def test_explain_leads_with_a_summary(command, tmp_path):
+    ports = ", ".join(f"float[2] cache{at}" for at in range(45))
+    steps = " ".join(f"x{at + 1} = Add(x{at}, cache{at})" for at in range(45))
+    model = onnx.load(
+        path := write_onnx(tmp_path / "m.onnx", f"(float[2] x0, {ports}) => (float[2] x45) {{ {steps} }}")
+    )
+    onnx.helper.set_model_props(model, {"license": "MIT\n\x1b[2J"})
+    onnx.save(model, path)
+    printed = command("explain", path, "--backends", "cpu").out
+    assert len(printed.splitlines()) < 16 and "cache* (45)" in printed and "license: MIT \\x1b[2J" in printed
+    assert "45 on cpu: 45 Add" in printed and "--all lists the 45 layers" in printed
+    assert len(command("explain", path, "--all").out.splitlines()) > 90

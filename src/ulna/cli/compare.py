@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -5,6 +6,7 @@ from typer import Option
 import ulna
 from ulna.cli import terminal
 from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading, Sizes
+from ulna.runtime.feed import Feed
 from ulna.tools import compare as tool
 from ulna.tools.files.inputs import feed_or_made_up
 
@@ -25,6 +27,9 @@ def compare(
     preprocessing: Reading,
     sizes: Sizes,
     inputs: Inputs = None,
+    expected: Annotated[
+        Path | None, _baseline("Tensors from another engine, by their names in the model.", "FILE.npz")
+    ] = None,
     against: Annotated[str | None, _baseline("Another model, such as the float original.", "MODEL")] = None,
     against_backends: Annotated[str, _baseline("Its backends.", "NAMES")] = "reference",
     against_precision: Annotated[str | None, _baseline("Its precision.", "float16|float32")] = None,
@@ -38,14 +43,30 @@ def compare(
 
     The flags for loading describe the one under test. The baseline is the same model on reference, unless the
     --against flags say otherwise. Given no input, it makes one up.
+
+    With --expected it names the first tensor that differs from those in the file, which may hold the inputs too.
     """
     baseline = {"backends": against_backends, "precision": against_precision, "rounding": against_rounding}
-    with terminal.progress("Comparing") as progress:
+
+    def read_feed() -> Feed:
         with ulna.load(model, **options | {"backends": ["reference"]}) as network:
-            feed = feed_or_made_up(inputs, network, preprocessing, terminal.note, sizes)
+            return feed_or_made_up(inputs, network, preprocessing, terminal.note, sizes)
+
+    if expected:
+        if against or against_precision or against_rounding or against_backends != "reference" or sizes:
+            raise ulna.InputError(
+                "--expected is the baseline and sets the sizes; leave out --against and --size"
+            )
+        with terminal.progress("Comparing"):
+            check = tool.check(
+                model, expected, read_feed() if inputs else None, tolerance=tolerance, **options
+            )
+        (terminal.show_json if as_json else _show_check)(check)
+        return
+    with terminal.progress("Comparing") as progress:
         result = tool.compare(
             model,
-            feed,
+            read_feed(),
             against=against,
             against_options=baseline,
             tolerance=tolerance,
@@ -84,6 +105,40 @@ def compare(
         terminal.show(f"They agree at all {len(result.layers)} layers.")
     else:
         terminal.show("The models have no layer in common, so only their outputs were compared.")
+
+
+def _show_check(check: tool.Check) -> None:
+    terminal.show_table(
+        ["", ">error", ">tolerance", ">largest difference", "shape", "tensor"],
+        (
+            (
+                "*" * (x.error > x.tolerance),
+                _error(x.error),
+                f"{x.tolerance:g}",
+                f"{x.largest_difference:.2g}",
+                list(x.shape),
+                x.name,
+            )
+            for x in check.tensors
+        ),
+    )
+    terminal.show()
+    if check.unmatched:
+        terminal.note(
+            f"{len(check.unmatched)} array(s) name nothing that the model computes, such as {check.unmatched[0]!r}."
+        )
+    if not (first := check.first):
+        terminal.show(f"They agree at all {len(check.tensors)} tensor(s).")
+    elif first.shape != first.expected_shape:
+        terminal.show(
+            f"The first to differ is {first.name!r}: it is {list(first.shape)}, "
+            f"and {list(first.expected_shape)} is expected."
+        )
+    else:
+        terminal.show(
+            f"The first to differ is {first.name!r}: its error is {_error(first.error)}, "
+            f"past the tolerance of {first.tolerance:g}."
+        )
 
 
 def _error(error: float) -> str:

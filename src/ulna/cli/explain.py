@@ -81,6 +81,9 @@ def _tensor_cells(tensors: Sequence[tool.Tensor], everything: bool) -> Iterator[
 
 def _facts(explanation: tool.Explanation, everything: bool) -> Iterator[tuple[str, str]]:
     """A label and a sentence for each."""
+    metadata = [f"{key}: {value}" for key, value in explanation.metadata.items()]
+    for text in metadata if everything else _first(metadata, _MOST_KEYS):
+        yield "metadata", text if everything else textwrap.shorten(text, _WIDTH - _LABEL_WIDTH)
     if explanation.signatures:
         yield "signatures", _listed(explanation.signatures)
     if explanation.sizes:

@@ -55,6 +55,12 @@ def _load_options(
     signature: Annotated[
         str | None, _loading("Which of a TFLite model's signatures.", metavar="NAME")
     ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        _loading(
+            "A tensor to give in place of the model's outputs. May be repeated.", "--outputs", metavar="NAME"
+        ),
+    ] = None,
     precision: Annotated[
         str | None, _loading("float16 stores float32 tensors in half the room.", metavar="float16|float32")
     ] = None,
@@ -77,7 +83,7 @@ def _load_options(
     cache: Annotated[bool, _loading("Keep compiled code on disk.")] = True,
     trust_code: Annotated[bool, _loading("Run the machine code in a .ulna file.", "--trust-code")] = False,
 ) -> dict[str, Any]:
-    given = {**locals(), "shapes": dict(map(_shape, shapes)) if shapes else None}
+    given = {**locals(), "shapes": dict(map(_shape, shapes)) if shapes else None, "outputs": outputs or None}
     given["tuning"] = None if tuning is None else ulna.Tuning(file=tuning, mode="use")
     return {name: value for name, value in given.items() if value is not None}
 

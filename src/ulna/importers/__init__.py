@@ -44,6 +44,14 @@ def declared_inputs(file: ModelFile, selection: Selection) -> Sequence[TensorInf
 
 @one_budget()
 @delaying_forks()
+def computed_tensors(file: ModelFile, selection: Selection) -> Sequence[str]:
+    """The names of the tensors that its operators write, in running order. Arm NN's format has none."""
+    package = _format(file, selection)
+    return package.computed_tensors(file, selection) if hasattr(package, "computed_tensors") else []
+
+
+@one_budget()
+@delaying_forks()
 def described(file: ModelFile, part: str) -> Mapping[str, Any]:
     """Its "metadata", "provenance", "signatures" or "optional_inputs", which are empty if its format has none."""
     package = _format(file, Selection())

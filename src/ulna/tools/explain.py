@@ -1,19 +1,19 @@
 """How a model would run, worked out without compiling it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ulna import backends
 from ulna.backends.base import Backend, Part
-from ulna.core import Shape, TensorInfo, UnsupportedError
+from ulna.core import ModelError, Shape, TensorInfo, UnsupportedError
 from ulna.core.sizes import Assumptions, is_open, value_of
 from ulna.graph import Node, Value, every_node
 from ulna.graph.ports import final_outputs_of
 from ulna.optimizer import Plan
 from ulna.optimizer.placement import place
 from ulna.runtime.planning import at_precision, require_kept_layers
-from ulna.runtime.signatures import signatures_of
 from ulna.runtime.source import Model, Source, opened
 from ulna.runtime.stages import FirstStage, axes_of_run
 from ulna.runtime.tracing import Trace
@@ -93,6 +93,7 @@ class Explanation:
     """If not, the shapes of the remaining layers depend on data."""
     obstacle: str | None
     """Why the model cannot run on these backends."""
+    metadata: dict[str, str]
     signatures: list[str]
     sizes: dict[str, int]
     guards: list[str]
@@ -103,7 +104,7 @@ class Explanation:
 
 def explain(model: Model, sizes: AxisSizes | None = None, **options: Any) -> Explanation:
     """Takes the options of `ulna.load`. Open axes that are not in `sizes` get typical ones."""
-    source, chosen = opened(model, options)
+    source, chosen = opened(model, options | {"cache": False})
     inputs, candidates = source.inputs(chosen.shapes), backends.create(chosen)
     resizable = [info for info in inputs if info.open_axes]
     arenas = {backend.name for backend in candidates if backend.alignment}
@@ -130,7 +131,8 @@ def explain(model: Model, sizes: AxisSizes | None = None, **options: Any) -> Exp
             [_summary(part, part.backend in arenas, values) for part in parts],
             graph.remainder is None,
             obstacle,
-            list(signatures_of(source)),
+            _metadata(source),
+            list(source.description.signatures),
             {symbol.name: values[symbol.number] for symbol in stage.symbols},
             guards_in_words(assumptions),
             {symbol.name: reason for symbol, reason in assumptions.fixed.items()},
@@ -143,6 +145,13 @@ def _refused(source: Source, shapes: Mapping[str, Sequence[int]], candidates: Se
     """It has no steps, only each backend's answer for each layer."""
     graph = at_precision(source.graph(shapes), candidates[0].options)
     return Plan(graph, (), tuple(place(x, candidates)[0] for x in every_node(graph)))
+
+
+def _metadata(source: Source) -> dict[str, str]:
+    with suppress(ModelError):  # Damage there does not keep the model from running.
+        found = {**source.description.provenance, **source.description.metadata}
+        return {key: f"{len(x):,} bytes" if isinstance(x, bytes) else str(x) for key, x in found.items() if x}
+    return {}
 
 
 def _rows(plan: Plan, sizes: Sequence[int]) -> list[Row]:

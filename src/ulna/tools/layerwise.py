@@ -69,7 +69,7 @@ def network_of(graph: Graph, options: Options) -> Network:
     """For a graph that already has its shapes and its precision: keeping every layer leaves its types as they are."""
     graph = graph.derive(graph.nodes)
     kept = tuple(node.name for node in every_node(graph)) if options.precision == "float16" else ()
-    options = replace(options, shapes={}, signature=None, keep_float32=kept)
+    options = replace(options, shapes={}, signature=None, outputs=None, keep_float32=kept)
     return Network(Source(graph, options), options, no_entropy)
 
 

@@ -24,6 +24,12 @@ def declared_inputs(file: ModelFile, selection: Selection) -> list[TensorInfo]:
     return _parsed(file).inputs_for(selection)
 
 
+def computed_tensors(file: ModelFile, selection: Selection) -> list[str]:
+    """It leaves out those that nothing reads, such as a Dropout's mask."""
+    body = _parsed(file).body_for(selection)
+    return [name for step in body.steps for name in step.outputs if body.readers[name]]
+
+
 def optional_inputs(file: ModelFile) -> dict[str, TensorInfo]:
     return _parsed(file).optional_inputs
 

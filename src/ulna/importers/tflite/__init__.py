@@ -1,5 +1,6 @@
 """TFLite models. `OPERATORS` has a translator for each operator that is taken, a file to a family."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ulna.core import TensorInfo, UnsupportedError, require
@@ -63,6 +64,16 @@ def _inputs(main: Subgraph, selection: Selection) -> list[TensorInfo]:
     ports = _ports(main, main.inputs)
     resized = zip(ports, selection.resized, strict=False)
     return [x.with_shape(*shape).named(x.name, open_axes) for x, (shape, open_axes) in resized] or ports
+
+
+def computed_tensors(file: ModelFile, selection: Selection) -> list[str]:
+    """It leaves out any name that several tensors have."""
+    main = Model(file).main(selection.signature)
+    if selection.outputs:
+        main.cut(selection.outputs)
+    uses = Counter(tensor.name for tensor in main.table.tensors)
+    names = (main.tensor(index).name for operator in main.operators for index in operator.outputs.tolist())
+    return [name for name in names if uses[name] == 1]
 
 
 def metadata(file: ModelFile) -> dict[str, str | bytes]:

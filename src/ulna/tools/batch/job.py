@@ -110,6 +110,7 @@ def batch(
         "model": origin.digest,
         "source": str(Path(source).resolve()),
         **{name: getattr(chosen, name) for name in ("shapes", "signature", *SAVED_OPTIONS)},
+        "outputs": chosen.outputs,
         "pixel scaling": pixels,
         "sample_rate": preprocessing.sample_rate,
         **{name: getattr(reader, name, None) for name in ("columns", "key")},

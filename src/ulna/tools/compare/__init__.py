@@ -7,7 +7,18 @@ are taken from `reference`, and compared as outputs.
 """
 
 from ulna.tools.compare.configurations import compare
+from ulna.tools.compare.expected import Check, TensorError, check
 from ulna.tools.compare.float16 import SafeFloat16, safe_float16
 from ulna.tools.compare.layers import Comparison, LayerError, OutputError
 
-__all__ = ["Comparison", "LayerError", "OutputError", "SafeFloat16", "compare", "safe_float16"]
+__all__ = [
+    "Check",
+    "Comparison",
+    "LayerError",
+    "OutputError",
+    "SafeFloat16",
+    "TensorError",
+    "check",
+    "compare",
+    "safe_float16",
+]

@@ -38,7 +38,8 @@ def compare(
     graph = source.graph(chosen.shapes)
     feeds = listed(samples) or [_made_up(source, chosen)]
     graph = baseline = settled(feeds[0], graph)
-    shared = {name: value for name, value in options.items() if name in ("threads", "cache", "device")}
+    alike = "threads", "cache", "device", "outputs", *["signature"] * (against is None)
+    shared = {name: value for name, value in options.items() if name in alike}
     given = {name: value for name, value in (against_options or {}).items() if value is not None}
     other, other_options = opened(
         model if against is None else against, {"backends": ["reference"], **shared, **given}

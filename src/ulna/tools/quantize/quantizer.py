@@ -104,7 +104,13 @@ def quantize(
         seconds = _time([original, at_precision(result, chosen)], checked_sample(feeds, 0, graph), chosen)
         # A layer that was merged into another is gone, and a file that named it would not load.
         left = sorted({node.name for node in every_node(result)}.intersection(chosen.keep_float32))
-        int8_bytes = write(stream, result, replace(chosen, keep_float32=left), pixels=pixels)
+        int8_bytes = write(
+            stream,
+            result,
+            replace(chosen, keep_float32=left, outputs=None),
+            pixels=pixels,
+            description=source.description,
+        )
     return Quantized(
         outputs,
         layers,
