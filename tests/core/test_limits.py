@@ -93,7 +93,7 @@ def long_loop(model):
     model.main.gives(repeat(fixed(0), x(3))[1])
 
 
-def loop_that_waits_for_its_shapes(model):
+def growing_loop(model):
     repeat = subgraphs.loop(
         model, [x(3)], 5, lambda g, i, j, y: [g.add("CONCATENATION", [y, y], None, "Concatenation")]
     )
@@ -113,8 +113,9 @@ def three_constants(model):
         (three_constants, "arena_bytes", 11_000),
         (three_constants, "layers", 2),
         (subgraphs.composite, "nesting", 0),
-        (loop_that_waits_for_its_shapes, "unrolling", 0),
-        (loop_that_waits_for_its_shapes, "stages", 4),
+        (growing_loop, "unrolling", 0),
+        (growing_loop, "stages", 1),
+        (growing_loop, "loop_trips", 4),
         (long_loop, "loop_trips", 49),
         (long_loop, "work", 1 << 26),
     ],

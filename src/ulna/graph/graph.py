@@ -136,6 +136,10 @@ class Remainder:
     resume: Callable[[Mapping[str, Array]], "Graph"]
     outputs: tuple[TensorInfo, ...]
     """The model's outputs, as far as the file declares them."""
+    trip_stages: int = 0
+    """If the graph ends a loop's trip, how many graphs back the loop's head is. It goes on just as that one does."""
+    appended: tuple[str, ...] = ()
+    """The outputs that have only the rows to add to the input of the same name."""
 
 
 class Graph:
@@ -160,6 +164,11 @@ class Graph:
     def awaits_shapes(self) -> bool:
         """Whether it has no layers yet, since they cannot take the sizes that stand in for its open axes."""
         return self.remainder is not None and not self.remainder.deciders
+
+    @property
+    def is_whole_trip(self) -> bool:
+        """Whether it is all that a loop repeats."""
+        return self.remainder is not None and self.remainder.trip_stages == 1
 
     def input(
         self,

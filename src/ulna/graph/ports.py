@@ -11,7 +11,7 @@ ENTROPY = "<entropy>"
 _STAGE = "<stage "
 
 
-def handover_name(stage: int, number: int) -> str:
+def handover_name(stage: int, number: int | str) -> str:
     """For a tensor that a graph hands on to its remainder."""
     return f"{_STAGE}{stage}, tensor {number}>"
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ulna.core import TensorInfo, require
 from ulna.core.sizes import is_open
-from ulna.graph import Layer, Value
+from ulna.graph import Graph, Layer, Value
 from ulna.importers.indices import Index, resolve
 from ulna.importers.walk import Scope, Undecided
 from ulna.layers import Binary, Broadcast, Cast, Reshape
@@ -90,6 +90,11 @@ def elements(x: Value) -> tuple[int, ...]:
     if (array := x.constant if x.sizes is None else x.sizes) is None:
         raise Undecided(x)
     return tuple(array.ravel().tolist())
+
+
+def decided_in(graph: Graph, x: Value) -> Value:
+    """A constant or a tensor of sizes, for use in another graph."""
+    return x if x.sizes is None else graph.sizes(x.sizes.flat, x.shape, x.dtype)
 
 
 def require_rank(x: Value, *ranks: int, what: str = "the input") -> None:

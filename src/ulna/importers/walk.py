@@ -21,6 +21,10 @@ class Undecided(Exception):
         self.values = values
 
 
+class TripEnded(Exception):
+    """The graph has its outputs and its remainder, which leads back to a loop's head. See `looping`."""
+
+
 @dataclass
 class Scope:
     """A graph under construction, and the value of each of the file's tensors so far."""
@@ -31,6 +35,8 @@ class Scope:
     """Lists of tensors, which exist only while the model is imported."""
     results: dict[tuple[Layer, tuple[Value, ...]], tuple[Value, ...]] = field(default_factory=dict)
     """The outputs of the layers that `once` added. They outlast a pause, as long as their inputs do."""
+    stage: int | None = None
+    """How many graphs come before this one, unless it is a subgraph, which cannot pause."""
 
     def once(self, layer: Layer, *inputs: Value) -> tuple[Value, ...]:
         """Adds a layer unless it has been applied to these inputs, so that no count is waited for twice."""
@@ -103,7 +109,7 @@ def walk_model(
     go ahead, so one pause serves many operators, and its `remainder` goes on from there.
     """
     graph, refusals, pending = scope.graph, _refusals(operators), deque(operators)
-    put_off, deciders = list[Operator](), dict[Value, None]()
+    put_off, deciders, scope.stage = list[Operator](), dict[Value, None](), stage
     while pending and (not put_off or (put_off[0].is_pure and pending[0].is_pure)):
         operator = pending.popleft()
         is_waiting = (refusals or put_off) and not all(key in scope for key in operator.reads)
@@ -116,6 +122,9 @@ def walk_model(
             pending.extendleft(reversed(following))
         except UnsupportedError as error:
             refusals.append(str(error))
+        except TripEnded:
+            _refuse(refusals)
+            return graph.derive(graph.nodes)
         except Undecided as undecided:
             _refuse(refusals)
             put_off.append(operator)
@@ -174,6 +183,8 @@ def _pause(
     needed |= dict.fromkeys(value for values in results.values() for value in values)
     require(set(deciders) <= set(needed), f"{rest[0]}: its shapes depend on values that it computes")
     names = {value: name for name, value in graph.inputs.items() if name not in graph.states}
+    # A loop's head has named its own deciders, since each trip gives them again.
+    names |= {x: name for name, x in graph.outputs.items() if x in deciders and name not in graph.states}
     for value in needed:
         if value.constant is None and value not in names and (value.sizes is None or value in deciders):
             names[value] = name = handover_name(stage, len(names))

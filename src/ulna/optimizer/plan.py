@@ -23,7 +23,7 @@ def make_plan(graph: Graph, backends: Sequence[Backend]) -> Plan:
     """Each layer goes to the first backend that takes it."""
     graph = graph.derive(graph.nodes)
     if plan := _plan_on_one(graph, backends[0]):
-        return plan
+        return _with_joined(plan, backends[0])
     answers = {node: place(node, backends) for node in every_node(graph)}
     if refused := [(row, refusals) for row, refusals in answers.values() if not row.backend]:
         raise _cannot_run(refused)
@@ -32,7 +32,8 @@ def make_plan(graph: Graph, backends: Sequence[Backend]) -> Plan:
 
 
 def _with_joined(plan: Plan, backend: Backend) -> Plan:
-    if not (backend.takes_flow and backend.alignment) or isinstance(plan.only_step, Part):
+    is_plain = isinstance(plan.only_step, Part) and not plan.graph.is_whole_trip
+    if is_plain or not (backend.takes_flow and backend.alignment):
         return plan
     nodes = list(every_node(plan.graph))
     graphs = [plan.graph, *(inner for node in nodes for inner in node.layer.subgraphs)]

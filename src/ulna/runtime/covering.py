@@ -87,6 +87,8 @@ class _Search:
         return variant, sizes
 
     def _explore_next(self, stage: Stage, variant: Variant, sizes: Sizes, guards: Sequence[Guards]) -> None:
+        if variant.trip:  # It leads back to stages that are being covered already.
+            return
         ports = {x.name: x for x in (*self._variants.outline.inputs, *variant.outputs)}
         deciders = [ports.get(name) for name in variant.deciders]
         choices = [info and _values(info) for info in deciders]

@@ -13,8 +13,9 @@ from ulna.core.sizes import Assumptions, Fixing, Formulas, is_open, simplified, 
 from ulna.graph import Graph, Remainder
 from ulna.graph.ports import final_outputs_of, outputs_of
 from ulna.runtime.planning import plan_for
+from ulna.runtime.repeating import with_rows_apart
 from ulna.runtime.stages import Stage
-from ulna.runtime.variant import Demands, Guards, Idle, Variant, variant_name
+from ulna.runtime.variant import Demands, Guards, Idle, Trip, Variant, variant_name
 
 if TYPE_CHECKING:
     from ulna.optimizer import Plan
@@ -75,7 +76,7 @@ class Trace:
     def _planned(self) -> "Plan":
         if self._plan is None:
             with self._unless_revised():
-                self._plan = plan_for(self._graph(), self.backends)
+                self._plan = plan_for(with_rows_apart(self._graph()), self.backends)
         assert self._plan
         return self._plan
 
@@ -135,8 +136,17 @@ class Trace:
             graph.remainder.deciders if graph.remainder else (),
             {symbol.number: reason for symbol, reason in assumptions.fixed.items()},
             Formulas.of(simplified(symbol.size) for symbol in self.stage.symbols),
+            _trip(plan),
             graph.remainder,
         )
+
+
+def _trip(plan: "Plan") -> Trip | None:
+    from ulna.optimizer.footprint import work
+
+    if (remainder := plan.graph.remainder) and remainder.trip_stages:
+        return Trip(remainder.trip_stages, remainder.appended, Formulas.of([work(plan)]))
+    return None
 
 
 def with_sizes(info: TensorInfo, value: Callable[[int], int]) -> TensorInfo:

@@ -69,6 +69,13 @@ class Demands:
                 raise InputError(f"the inputs ask for too much at {given}: {error}") from None
             start = end
 
+    def ceilings(self) -> list[int]:
+        """The limit on each formula."""
+        most: list[int] = []
+        for limit, _, end in self.groups:
+            most += [getattr(limits, limit)] * (end - len(most))
+        return most
+
     def flatten(self) -> list[Any]:
         return [self.formulas.flatten(), self.groups, self.names]
 
@@ -84,6 +91,22 @@ def _largest(sizes: Iterable[int]) -> list[int]:
         if not any(known(size, larger) for larger in kept):
             kept.append(size)
     return kept
+
+
+@dataclass(frozen=True)
+class Trip:
+    """For a variant that ends a trip of a loop. See `Remainder`."""
+
+    stages: int
+    appended: Sequence[str]
+    work: Formulas
+
+    def flatten(self) -> list[Any]:
+        return [self.stages, self.appended, self.work.flatten()]
+
+    @classmethod
+    def unflatten(cls, stages: int, appended: Sequence[str], work: Any) -> "Trip":
+        return cls(stages, appended, Formulas(*work))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +132,7 @@ class Variant:
     """By number, the symbols that it serves only one value of, each with the reason."""
     implied: Formulas
     """Each symbol in terms of those that no guard ties to others."""
+    trip: Trip | None
     remainder: Remainder | None = field(default=None, repr=False)
     """It makes the next stage's graph. A variant that was read from the cache has to import the model to get it."""
 

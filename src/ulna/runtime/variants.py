@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from copy import copy
 from functools import cache, partial
+from itertools import takewhile
+from operator import ne
 from typing import TYPE_CHECKING
 
 from ulna.backends.base import Backend, Executable, Part, named
@@ -18,6 +20,7 @@ from ulna.runtime.entropy import Entropy
 from ulna.runtime.fallback import Fallback
 from ulna.runtime.feed import Buffers
 from ulna.runtime.planning import plan_for
+from ulna.runtime.repeating import Loops
 from ulna.runtime.source import Source
 from ulna.runtime.stages import FirstStage, LaterStage, Stage, axes_of_run, decided
 from ulna.runtime.tracing import Trace
@@ -107,17 +110,26 @@ class Variants:
     ) -> tuple[dict[str, Array], list[Binding]]:
         """The results, and a binding for each stage that they took. It puts the next values in `state`."""
         path = [self.bind(tensors)]
+        if not path[0].variant.deciders:
+            return path[0].run(tensors, state, entropy, out), path
+        met: dict[Hashable, Binding] = {None: path[0]}
+        loops = Loops(tensors, state, entropy)
         while (variant := path[-1].variant).deciders:
             limits.check("stages", len(path), "the number of times that shapes wait for data in one run")
-            self._pauses = max(self._pauses, len(path))
-            tensors.update(path[-1].run(tensors, state, entropy))
-            key, more = decided(variant.name, {name: tensors[name] for name in variant.deciders})
+            self._pauses = max(self._pauses, len(met))
+            if variant.trip:
+                loops.take_trips(path[-1])
+                del path[-variant.trip.stages :]
+            else:
+                tensors.update(path[-1].run(tensors, state, entropy))
+            key, more = decided(path[-1].variant.name, {name: tensors[name] for name in variant.deciders})
             sizes = (*path[-1].sizes, *more)
             if not (following := self._find(key, sizes)):
-                layers = sum(len(x.variant.placement) for x in path)
+                layers = sum(len(met[x].variant.placement) for x in takewhile(partial(ne, key), met))
                 following = self._obtain(self._stage_after(path, tensors), sizes, layers)
             path.append(Binding(following, sizes))
-        return path[-1].run(tensors, state, entropy, out), path
+            met[key] = path[-1]
+        return path[-1].run(tensors, state, entropy, out), list(met.values())
 
     def _stage_after(self, path: Sequence[Binding], tensors: Mapping[str, Array]) -> Stage:
         key = axes_of_run(self.resizable, [tensors[info.name].shape for info in self.resizable])[0]

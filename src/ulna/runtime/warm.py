@@ -30,7 +30,7 @@ from ulna.graph import Shapes
 from ulna.native.memory import Constant
 from ulna.runtime.saved.model import SavedModel
 from ulna.runtime.source import Source
-from ulna.runtime.variant import Demands, Guards, Idle, Variant, variant_name
+from ulna.runtime.variant import Demands, Guards, Idle, Trip, Variant, variant_name
 from ulna.store import cache
 
 _MOST_LISTED = 64
@@ -119,6 +119,7 @@ class Shelf(ABC):
             header["deciders"],
             dict(header["fixed"]),
             Formulas(*header["implied"]),
+            header["trip"] and Trip.unflatten(*header["trip"]),
         )
 
     def _program(
@@ -156,6 +157,7 @@ class Shelf(ABC):
             "deciders": variant.deciders,
             "fixed": list(variant.fixed.items()),
             "implied": variant.implied.flatten(),
+            "trip": variant.trip and variant.trip.flatten(),
             "program": description,
             "apart": [x.digest for x in apart],
         }

@@ -41,6 +41,10 @@ class Context(_Fields):
     MOST_WORK = auto()
     TURN = auto()
     """The work of all the trips since the caller set this to 0. See `TURN_WORK`."""
+    REPETITION = auto()
+    """The record of a loop that the whole program is a trip of, or 0."""
+    ADVANCE = auto()
+    """The function that goes from one such trip to the next."""
     OUTCOME = auto()
     SCRATCH = auto()
     SCRATCH_BYTES = auto()
@@ -76,6 +80,37 @@ class Action(_Fields):
     START_COUNTING = auto()
     TRIP = auto()
     """Its work."""
+
+
+class Repetition(_Fields):
+    SIZE_TABLE = auto()
+    VALUES = auto()
+    """Those of its lines."""
+    SYMBOLS = auto()
+    """Their values in the coming trip, and then in the latest."""
+    SYMBOL_COUNT = auto()
+    NEW_SYMBOLS = auto()
+    """How many of them, at the end, change from trip to trip."""
+    DECIDERS = auto()
+    """The numbers of the bases that hold the condition, and then the next value of each such symbol."""
+    CARRIED = auto()
+    CARRIED_COUNT = auto()
+    ARENA_LINE = auto()
+    SCRATCH_LINE = auto()
+    WORK_LINE = auto()
+
+
+class CarriedField(_Fields):
+    INPUT = auto()
+    OUTPUT = auto()
+    """Both are the numbers of bases."""
+    BYTES = auto()
+    """The line for the output's."""
+    ROWS = auto()
+    """Likewise, if they are appended to the input's. Otherwise -1."""
+    ROOM = auto()
+    GAINED = auto()
+    """How many rows have been appended."""
 
 
 class Outcome(_Fields):

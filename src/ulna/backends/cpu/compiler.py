@@ -7,10 +7,11 @@ from functools import cache as memoize
 
 from ulna.backends.base import Part, Workload
 from ulna.backends.cpu import abi, driver
+from ulna.backends.cpu.advancing import advance
 from ulna.backends.cpu.float16 import conversions
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import InstructionSet
-from ulna.backends.cpu.program import DRIVER, Calls, ControlStep, KernelCall, Program
+from ulna.backends.cpu.program import ADVANCE, DRIVER, Calls, ControlStep, KernelCall, Program
 from ulna.backends.flow import Copy, Instruction, Jump, StartCounting, Trip
 from ulna.core import ceil_divide
 from ulna.core.sizes import hint, is_open, maximum, minimum, working_on
@@ -156,6 +157,8 @@ def _sharing(frame: CpuFrame) -> tuple[int, int]:
 def compile_part(part: Part, isa: InstructionSet, options: Options) -> Program:
     assembly = Assembly(part, isa, int(options.threads))
     functions = _driver(isa) | assembly.functions
+    if part.graph.is_whole_trip:
+        functions[ADVANCE] = render(advance())
     objects = {
         name: _object(module(with_support({name: function}, isa)), isa, options.cache)
         for name, function in functions.items()

@@ -135,7 +135,12 @@ def run(isa: InstructionSet) -> Kernel:
             partial(k.library, "copy"),
             partial(_note_time, k, context),
         )
-        context.store(Context.OUTCOME, outcome := take_steps(k, context, call, copy, note))
+        with k.loop(None):
+            context.store(Context.OUTCOME, outcome := take_steps(k, context, call, copy, note))
+            k.leave_if(outcome.not_equal(Outcome.DONE) | context.load(Context.REPETITION).equal(0))
+            context.store(Context.POSITION, 0)
+            k.leave_if(k.call(context.load(Context.ADVANCE), context.as_index, result=INDEX).equal(0))
+        outcome = context.load(Context.OUTCOME)
         k.library("restore_thread", thread)
         result.value = k.library("make_bool", outcome.equal(Outcome.DONE).cast(INDEX), result=INDEX)
     k.result = result.value

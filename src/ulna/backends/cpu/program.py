@@ -15,6 +15,7 @@ from ulna.native.code import Code
 from ulna.native.memory import Constant
 
 DRIVER = ("ulna_run", "ulna_work", "ulna_stop")
+ADVANCE = "ulna_advance"
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,11 @@ class Program:
     arrays: int
     faults: Sequence[str]
     """The message for each flag that a kernel can raise."""
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it is a whole trip of a loop, and has the code to go on to the next."""
+        return ADVANCE in self.objects
 
     @cached_property
     def code(self) -> Code:

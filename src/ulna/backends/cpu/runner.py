@@ -10,7 +10,7 @@ import numpy as np
 from ulna.backends.base import Backend, Executable, named
 from ulna.backends.cpu import abi
 from ulna.backends.cpu.abi import Action, Context, Outcome
-from ulna.backends.cpu.program import DRIVER, Program
+from ulna.backends.cpu.program import ADVANCE, DRIVER, Program
 from ulna.backends.cpu.threads import Workers
 from ulna.core import Array, InputError, limits
 from ulna.graph.work import Trips
@@ -37,6 +37,7 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
+_LEAST_ROOM = 1 << 16
 _FAST_CALL = 0x80
 _make_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -60,14 +61,15 @@ class Runner(Executable):
         self.program, self._name, calls = program, cpu.name, program.calls
         self._workers, self._words = cpu.workers, calls.words.copy()
         self._kernels = np.array([program.code.addresses[name] for name in calls.kernels], np.int64)
-        self._loops = Action.TRIP in calls.actions
-        self._threads = min(calls.most_threads, len(cpu.workers.mailboxes))
+        self._loops = Action.TRIP in calls.actions or program.repeats
+        self.threads = min(calls.most_threads, len(cpu.workers.mailboxes))
         self._faults = np.zeros(len(program.faults), np.int32)
         constants = (address(constant.block) for constant in program.constants)
         self._bases = np.array([0, address(self._faults), *[0] * program.arrays, *constants], np.int64)
         self._context = context = np.zeros(len(Context), np.int64)
         context[Context.STEPS], context[Context.STEP_COUNT] = address(self._words), calls.count
-        context[Context.KERNELS], context[Context.THREADS] = address(self._kernels), self._threads
+        context[Context.KERNELS], context[Context.THREADS] = address(self._kernels), self.threads
+        context[Context.ADVANCE] = program.code.addresses.get(ADVANCE, 0)
         context[Context.FAULT_COUNT] = len(self._faults)
         context[Context.BASES] = address(self._bases)
         context[Context.MAILBOXES] = address(cpu.workers.mailboxes)
@@ -76,7 +78,7 @@ class Runner(Executable):
         self._builtin: Callable[..., object] = _make_builtin(
             ctypes.addressof(definition), np.int64(address(context)).tobytes(), None
         )
-        if self._threads > 1:
+        if self.threads > 1:
             cpu.workers.start(code)
         self._is_open, self._has_memory = calls.is_open, False
         self._sizes: Sequence[int] | None = None
@@ -97,7 +99,7 @@ class Runner(Executable):
 
     def _fill(self, sizes: Sequence[int]) -> None:
         self._arena_bytes, scratch_bytes = self.program.calls.fill(self._words, sizes)
-        self._nbytes = self._arena_bytes + self._threads * scratch_bytes
+        self._nbytes = self._arena_bytes + self.threads * scratch_bytes
         self._context[Context.SCRATCH] = self._bases[abi.Base.ARENA] + self._arena_bytes
         self._context[Context.SCRATCH_BYTES] = scratch_bytes
 
@@ -116,14 +118,37 @@ class Runner(Executable):
             self._run_in_turns(arrays)
         else:
             self._builtin(*arrays)
-        if self.program.faults and (first := self._faults.tobytes().find(1)) >= 0:
+        if self.program.faults:
+            self._report_faults()
+
+    def _report_faults(self) -> None:
+        if (first := self._faults.tobytes().find(1)) >= 0:
             self._faults[:] = 0
             raise InputError(self.program.faults[first // 4])
 
-    def _run_in_turns(self, arrays: Sequence[Array]) -> None:
+    def make_room(self) -> int:
+        """For a repeated run, whose sizes may grow. Gives the bytes that the arena has."""
+        self._arena.follow(max(self._nbytes, _LEAST_ROOM))
+        if not self._has_memory:
+            self._arena.acquire()
+        return self._arena.nbytes
+
+    def repeat(self, arrays: Sequence[int], repetition: int, trips: Trips) -> list[int]:
+        """Runs on the arrays at those addresses, and gives where they are afterwards. See `Repeater`."""
+        context, places = self._context, self._bases[len(abi.Base) :][: len(arrays)]
+        places[:], self._sizes = arrays, None
+        context[[Context.TRIPS, Context.WORK]] = trips.count, min(trips.work, abi.LARGEST_COUNT)
+        self._run_in_turns((), repetition)
+        self._report_faults()
+        trips.count, trips.work = context[[Context.TRIPS, Context.WORK]].tolist()
+        trips.check()
+        return places.tolist()
+
+    def _run_in_turns(self, arrays: Sequence[Array], repetition: int = 0) -> None:
         """Python handles signals between the turns, so the run before may have been cut short anywhere."""
         context, self._faults[:] = self._context, 0
         context[Context.POSITION] = context[Context.TURN] = 0
+        context[Context.REPETITION] = repetition
         context[Context.MOST_TRIPS] = min(limits.loop_trips, abi.LARGEST_COUNT)
         context[Context.MOST_WORK] = min(limits.work, abi.LARGEST_COUNT)
         while not self._builtin(*arrays) and context[Context.OUTCOME] != Outcome.FAULTED:

@@ -54,6 +54,10 @@ class SizeTable:
         self._patches += [(lines[formula], place, 0) for place, formula in calls.patches.T.tolist()]
         return lines[0], lines[1]
 
+    def formulas(self, lines: Iterable[int]) -> Formulas:
+        """For Python to work out the same values."""
+        return Formulas(((OPERATIONS[operation], x, y) for operation, x, y in self.lines), lines)
+
     def words(self) -> Array:
         lists = list(self.lines), self._bounds, self._patches
         return np.array([tuple(map(len, lists)), *(row for rows in lists for row in rows)], np.int64)

@@ -54,7 +54,7 @@ def take_steps(
                 position.value = table.load()
             with k.when(action.equal(Action.JUMP_UNLESS)), k.when(k.pointer(place(1), U8).load().equal(0)):
                 position.value = table.load()
-            with k.when(action.equal(Action.START_COUNTING)):
+            with k.when(action.equal(Action.START_COUNTING) & context.load(Context.REPETITION).equal(0)):
                 context.store(Context.TRIPS, k.literal(0, INDEX, 2))
             with k.when(action.equal(Action.TRIP)):
                 outcome.value = count_trip(k, context, table.load())

@@ -21,6 +21,7 @@ from ulna.core.sizes.assumptions import (
     agree,
     current_assumptions,
     equal,
+    is_compiling,
     shapes_agree,
     working_on,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "equal",
     "hint",
     "hints",
+    "is_compiling",
     "is_open",
     "known",
     "maximum",

@@ -177,6 +177,11 @@ def current_assumptions() -> Assumptions:
     return assumptions
 
 
+def is_compiling() -> bool:
+    """Whether a model is being imported for a run, and not just to be looked at or saved."""
+    return judge.get(None) is not None
+
+
 def equal(x: int, y: int) -> bool:
     """Whether they are equal in this run, with a guard."""
     return x == y or (isinstance(x - y, Size) and current_assumptions().is_zero(x - y))

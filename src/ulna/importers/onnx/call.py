@@ -19,6 +19,7 @@ from ulna.core import ModelError, UnsupportedError, require
 from ulna.graph import Graph, Layer, Value
 from ulna.importers.onnx.model import ATTRIBUTE_TYPES, Body, FileNode
 from ulna.importers.onnx.tensor import Tensor
+from ulna.importers.walk import Scope
 
 T = TypeVar("T")
 Item = Tensor | list[Tensor]
@@ -40,6 +41,8 @@ class Continue:
     kept: Sequence[Item] = ()
     trip: int | None = None
     """Which trip this is, if the body is a loop's."""
+    is_pure: bool = True
+    """Whether `then` may trade places with other operators. A loop's head and the end of its trip may not."""
 
 
 Result = Item | tuple[Item | None, ...] | Continue
@@ -78,7 +81,7 @@ class Call(Protocol):
         """Whether more than one node reads it."""
 
     def captured(self) -> list[Item]:
-        """What the node's subgraphs read from round them, constant tensors aside."""
+        """What the node's subgraphs read from round them, constants and sizes aside."""
 
     def subgraph(
         self,
@@ -92,6 +95,12 @@ class Call(Protocol):
 
     def random_words(self, shape: Sequence[int], seed: float | None) -> tuple[Tensor, ...]:
         """Four tensors of uint32, which are new in each run and in each trip of a loop."""
+
+    def readers(self, output: int) -> list[FileNode] | None:
+        """The nodes that read that output, unless it is also one of its graph's."""
+
+    @property
+    def scope(self) -> Scope: ...
 
     @property
     def graph(self) -> Graph: ...

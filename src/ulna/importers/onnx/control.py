@@ -1,172 +1,60 @@
-"""If, Loop and Scan. Each is inlined where it can be, so that its shape arithmetic folds with the rest."""
+"""If, Loop and Scan. A branch is inlined where it can be, so that its shape arithmetic folds with the rest."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from ulna import layers
-from ulna.core import InputError, ModelError, limits, require
+from ulna.core import require
+from ulna.core.sizes import agree
 from ulna.graph import Graph
 from ulna.importers.onnx.call import Call, Continue, Item, Result, Table, support
+from ulna.importers.onnx.loops import Join, Loop
 from ulna.importers.onnx.model import Body, Ints
-from ulna.importers.onnx.tensor import Tensor, concat, decide, integer, stack
-from ulna.importers.walk import Undecided
+from ulna.importers.onnx.subgraphs import NOT_STATIC, finished, stand_ins, tensors_of
+from ulna.importers.onnx.tensor import Tensor, integer
 
-_NOT_STATIC = (Undecided, ModelError, InputError)
-"""What stops a body from being one graph of fixed shapes. A real fault shows again once it is inlined."""
-_SHORT = 2_000
-"""A loop of up to this many nodes in all is unrolled even though it need not be, until two such have been."""
-
-
-def _tensors(items: Sequence[Item]) -> list[Tensor]:
-    tensors = [x.plain() for x in items if isinstance(x, Tensor)]
-    require(len(tensors) == len(items), "a sequence stands where a tensor is needed")
-    return tensors
-
-
-def _stand_ins(graph: Graph, tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [Tensor(graph, graph.input(str(len(graph.inputs)), x.shape, x.dtype)) for x in tensors]
-
-
-def _finished(graph: Graph, outputs: Sequence[Item]) -> Graph:
-    for position, x in enumerate(_tensors(outputs)):
-        graph.output(x.value, f"output {position}")
-    return graph.derive(graph.nodes)
-
-
-def _holds_a_loop(body: Body) -> bool:
-    return any(step.kind in ("Loop", "Scan") or any(map(_holds_a_loop, step.bodies)) for step in body.steps)
+_LARGE = 100
+"""Of a branch, in nodes."""
 
 
 def branch(call: Call, condition: Tensor, *, then_branch: Body, else_branch: Body) -> Result:
-    if not condition.is_constant:
-        with suppress(*_NOT_STATIC):
-            captured, graphs = _tensors(call.captured()), []
+    if not (condition.is_constant or _is_mode(call, condition, then_branch, else_branch)):
+        with suppress(*NOT_STATIC):
+            captured, graphs = tensors_of(call.captured()), []
             for body in (then_branch, else_branch):
                 graph = Graph()
-                graphs.append(_finished(graph, call.subgraph(graph, body, (), _stand_ins(graph, captured))))
+                graphs.append(finished(graph, call.subgraph(graph, body, (), stand_ins(graph, captured))))
             return condition.apply_many(layers.If(*graphs), *captured)
     return Continue(then_branch if integer(condition) else else_branch)
 
 
-@dataclass(frozen=True)
-class Loop:
-    """A Loop, or a Scan if it has `sources`, which are the tensors whose rows the trips read in turn."""
+def _is_mode(call: Call, condition: Tensor, *branches: Body) -> bool:
+    """Whether an input chooses between large branches over open sizes, as in a merged decoder.
 
-    body: Body
-    carried: int
-    sources: int = 0
-    layouts: tuple[tuple[int, int], ...] = ()
-    """For each output that has a row from every trip, the axis of the rows and whether they are reversed."""
-    may_roll: bool = True
-    """Whether a While layer is still worth a try."""
+    Their shapes seldom agree, and a pause costs little beside them, so it is not worth importing both to find out.
+    """
+    inputs = call.graph.inputs.values()
+    return (
+        call.scope.stage is not None
+        and condition.value in inputs
+        and any(x.info.is_open for x in inputs)
+        and max(len(body.steps) for body in branches) > _LARGE
+    )
 
-    def _feed(
-        self, index: Tensor, going: Tensor, carried: Sequence[Item], sources: Sequence[Tensor]
-    ) -> list[Item]:
-        if not self.sources:
-            # Converters from TensorFlow declare the first two as vectors, and ONNX Runtime gives them so.
-            pairs = zip((index, going), self.body.ranks, strict=False)
-            return [*(x.reshape(1) if rank else x for x, rank in pairs), *carried]
-        return [*carried, *(x[integer(index)] if index.is_constant else x.gather(index) for x in sources)]
 
-    def _parts(self, going: Tensor, outputs: Sequence[Item]) -> tuple[Tensor, Sequence[Item], list[Tensor]]:
-        if not self.sources:
-            going, outputs = _tensors(outputs[:1])[0].reshape(), outputs[1:]
-        return going, outputs[: self.carried], _tensors(outputs[self.carried :])
-
-    def _results(self, carried: Sequence[Item], stacked: Sequence[Tensor]) -> Result:
-        laid_out = zip(stacked, self.layouts, strict=True)
-        return *carried, *((x[::-1] if reverse else x).move_axis(0, axis) for x, (axis, reverse) in laid_out)
-
-    def step(self, trip: int, call: Call, trips: Tensor, going: Tensor, *state: Item) -> Result:
-        """`state` has the carried values, the sources, and a sequence of rows for each stacked output."""
-        carried, sources = state[: self.carried], _tensors(state[self.carried : self.carried + self.sources])
-        rows = [x for x in state[self.carried + self.sources :] if isinstance(x, list)]
-        index = call.constant(trip, np.int64)
-        if (trips.is_constant and integer(trips) <= trip) or (going.is_constant and not integer(going)):
-            stacked = map(stack, rows) if trip else self._no_rows(call, [index, going, *carried], sources)
-            return self._results(carried, list(stacked))
-        if self.may_roll and not self._is_short(call, trips, going):
-            with suppress(*_NOT_STATIC):
-                return self._rolled(call, trips, _tensors([index, going, *carried]), sources, rows)
-            return Continue(
-                kept=(trips, going, *state), then=partial(replace(self, may_roll=False).step, trip)
-            )
-        decide(trips, going)
-        kept: list[Item] = [trips, going, *sources, *rows]
-        inputs = self._feed(index, going, carried, sources)
-        return Continue(self.body, inputs, partial(self._next, trip), kept, trip)
-
-    def _is_short(self, call: Call, trips: Tensor, going: Tensor) -> bool:
-        """A loop within it could become a While, which would be compiled again for each trip."""
-        if not (trips.is_constant and going.is_constant) or _holds_a_loop(self.body):
-            return False
-        return integer(trips) * max(len(self.body.steps), 1) <= _SHORT and call.unrolled <= 2 * _SHORT
-
-    def _next(self, trip: int, call: Call, *items: Item) -> Result:
-        outputs, kept = items[: len(self.body.outputs)], items[len(self.body.outputs) :]
-        trips, going, *sources = _tensors(kept[: 2 + self.sources])
-        going, carried, new = self._parts(going, outputs)
-        earlier = (x for x in kept[2 + self.sources :] if isinstance(x, list))
-        rows = [[*old, row] for old, row in zip(earlier, new, strict=True)]
-        return Continue(kept=(trips, going, *carried, *sources, *rows), then=partial(self.step, trip + 1))
-
-    def _trial(
-        self, call: Call, state: Sequence[Tensor], fixed: Sequence[Tensor]
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        """One trip in a graph of its own: the next index, condition and carried values, and the new rows."""
-        graph = Graph()
-        (index, going, *carried), others = _stand_ins(graph, state), _stand_ins(graph, fixed)
-        inputs = _tensors(self._feed(index, going, carried, others[: self.sources]))
-        going, following, rows = self._parts(
-            going, call.subgraph(graph, self.body, inputs, others[self.sources :], index)
-        )
-        return [index + 1, going, *_tensors(following)], rows
-
-    def _no_rows(self, call: Call, state: Sequence[Item], sources: Sequence[Tensor]) -> list[Tensor]:
-        with suppress(*_NOT_STATIC):
-            sources = [x.full((1, *x.shape[1:])) for x in sources]
-            _, rows = self._trial(call, _tensors(state), [*sources, *_tensors(call.captured())])
-            return [call.constant(np.empty((0, *row.shape), row.dtype)) for row in rows]
-        return [call.constant((), np.float32) for _ in self.layouts]
-
-    def _rolled(
-        self,
-        call: Call,
-        trips: Tensor,
-        state: Sequence[Tensor],
-        sources: Sequence[Tensor],
-        rows: Sequence[list[Tensor]],
-    ) -> Continue:
-        """The trips that are left as a While layer, which fills a buffer for each stacked output."""
-        fixed = [*sources, *_tensors(call.captured())]
-        following, new = self._trial(call, state, fixed)
-        graph, buffers, filled = following[0].graph, [], []
-        inputs = list(graph.inputs.items())
-        index = Tensor(graph, inputs[0][1])
-        for earlier, row in zip(rows, new, strict=True):
-            limits.check("loop_trips", integer(trips), "the number of a loop's trips")
-            empty = call.constant(0, row.dtype).broadcast(integer(trips) - len(earlier), *row.shape)
-            buffers.append(concat([*(x.unsqueeze(0) for x in earlier), empty], 0))
-            filled.append(_stand_ins(graph, buffers[-1:])[0].apply(layers.ScatterNd(), index.reshape(1), row))
-        _stand_ins(graph, [trips])
-        # While takes the operands that change first.
-        added = list(graph.inputs.items())[len(inputs) :]
-        graph.inputs = dict(inputs[: len(state)] + added + inputs[len(state) :])
-        operands, test = [*state, *buffers, trips, *fixed], Graph()
-        seen = _stand_ins(test, operands)
-        condition = _finished(test, [seen[1] & (seen[0] < seen[len(state) + len(buffers)])])
-        done, _, *results = operands[0].apply_many(
-            layers.While(condition, _finished(graph, following + filled)), *operands[1:]
-        )
-        return Continue(kept=(trips if self.sources else done, *results), then=self._trimmed)
-
-    def _trimmed(self, call: Call, done: Tensor, *results: Tensor) -> Result:
-        return self._results(results[: self.carried], [x[: integer(done)] for x in results[self.carried :]])
+def _join_of(call: Call, body: Body, position: int) -> Join | None:
+    """How a carried sequence ends up joined, if the trips only append to it and nothing else is done with it."""
+    given, following, readers = body.inputs[2 + position], body.outputs[1 + position], call.readers(position)
+    appends = body.readers[given] == body.readers[following] == 1 and any(
+        (x.kind, x.inputs[:1], x.outputs) == ("SequenceInsert", (given,), (following,))
+        and not any(x.inputs[2:])
+        for x in body.steps
+    )
+    if not (appends and readers) or any(x.kind != "ConcatFromSequence" for x in readers):
+        return None
+    axis, new_axis = ([x.attributes.get(name, 0) for x in readers] for name in ("axis", "new_axis"))
+    is_one = all(isinstance(x, int) and x == own[0] for own in (axis, new_axis) for x in own)
+    return Join(axis[0], bool(new_axis[0])) if is_one else None
 
 
 def loop(
@@ -177,7 +65,8 @@ def loop(
     trips = call.constant(2**63 - 1) if trips is None else trips.reshape()
     going = call.constant(True) if going is None else going.reshape()
     state = (trips, going, *carried, *([] for _ in layouts))
-    return Continue(kept=state, then=partial(Loop(body, len(carried), 0, layouts).step, 0))
+    joins = (_join_of(call, body, at) if isinstance(x, list) else None for at, x in enumerate(carried))
+    return Continue(kept=state, then=partial(Loop(body, tuple(joins), 0, layouts).step, 0))
 
 
 def scan(
@@ -198,12 +87,14 @@ def scan(
         given[-num_scan_inputs:], scan_input_axes or plain, scan_input_directions or plain, strict=True
     )
     sources = [x.move_axis(axis, 0)[:: -1 if reverse else 1] for x, axis, reverse in rows]
-    require(len({x.shape[0] for x in sources}) == 1, "the inputs that it scans differ in length")
+    require(agree(*(x.shape[0] for x in sources)), "the inputs that it scans differ in length")
     plain = (0,) * (len(body.outputs) - len(carried))
     layouts = tuple(zip(scan_output_axes or plain, scan_output_directions or plain, strict=True))
     state: list[Item] = [call.constant(sources[0].shape[0]), call.constant(True), *carried, *sources]
     state += [[] for _ in layouts]
-    return Continue(kept=state, then=partial(Loop(body, len(carried), len(sources), layouts).step, 0))
+    return Continue(
+        kept=state, then=partial(Loop(body, (None,) * len(carried), len(sources), layouts).step, 0)
+    )
 
 
 OPERATORS: Table = {"If": branch, "Loop": loop, "Scan": scan}

@@ -51,8 +51,9 @@ def split(
     ]
 
 
-def join(call: Call, sequence: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
-    return (stack if new_axis else concat)(sequence, axis)
+def join(call: Call, sequence: list[Tensor] | Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
+    """A loop that makes a sequence only for this may have joined it already."""
+    return sequence if isinstance(sequence, Tensor) else (stack if new_axis else concat)(sequence, axis)
 
 
 def has_element(call: Call, x: Item | None = None) -> Tensor:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ulna.core import ModelError, limits, require
 from ulna.graph import Graph, Layer, Value
+from ulna.importers.builder import decided_in
 from ulna.importers.onnx import functions
 from ulna.importers.onnx.call import Continue, Item, Result, Table, Translator, invoke, unknown_attributes
 from ulna.importers.onnx.generator import Generator, may_draw
@@ -191,6 +192,10 @@ class Use:
     def wants(self, output: int) -> bool:
         return output < self.outputs and self.step.outputs[output] in self.frame.body.readers
 
+    def readers(self, output: int) -> list[FileNode] | None:
+        body, name = self.frame.body, self.step.outputs[output] if output < self.outputs else ""
+        return None if name in body.outputs else [step for step in body.steps if name in step.reads]
+
     def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         return constant(self.graph, array, dtype)
 
@@ -226,7 +231,7 @@ class Use:
         return items
 
     def captured(self) -> list[Item]:
-        return [x for x in self._captured().values() if not (isinstance(x, Tensor) and x.is_constant)]
+        return [x for x in self._captured().values() if not (isinstance(x, Tensor) and x.is_decided)]
 
     def subgraph(
         self,
@@ -239,7 +244,11 @@ class Use:
         self.frame.translation.unrollings[graph] = self.frame.translation.unrolling(self.graph)
         scope, stand_ins = Scope(graph, {}), iter(captured)
         for key, x in self._captured().items():
-            _store(scope, key, x if isinstance(x, Tensor) and x.is_constant else next(stand_ins))
+            scope.tensors[key] = (
+                decided_in(graph, x.value)
+                if isinstance(x, Tensor) and x.is_decided
+                else next(stand_ins).value
+            )
         if trip is not None and _GENERATOR[0] in scope:
             _store(scope, _GENERATOR[1], replace(self, scope=scope)._generator().in_trip(trip).stream)
         frame = self._frame(body)
@@ -281,7 +290,7 @@ class Use:
                 self.frame.translation.unrolling(self.graph).add(len(item) // _COPIES_FOR_A_STEP)
         reads = [*filter(None, keys), *self.frame.reads(self.step.reads)]
         resume = partial(_resume, self.frame, self.step, rest.then, keys)
-        return [*operators, Operator(self.name, self.step.kind, reads, resume, is_pure=True)]
+        return [*operators, Operator(self.name, self.step.kind, reads, resume, is_pure=rest.is_pure)]
 
 
 def _store(scope: Scope, key: Hashable, item: Item) -> None:

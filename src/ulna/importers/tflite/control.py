@@ -1,10 +1,14 @@
 """Operators that call subgraphs. A subgraph takes the variables as operands, after its own."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ulna.core import UnsupportedError, limits, require
 from ulna.graph import Graph, Value
+from ulna.importers.builder import decided_in
+from ulna.importers.looping import Axes, Head, changing_axes, may_repeat
+from ulna.importers.tflite.model import Subgraph, Variable
 from ulna.importers.tflite.operation import Operation, Steps, SubgraphInstance, Translator
 from ulna.importers.tflite.translation import enter, operators
 from ulna.importers.tflite.variables import variables_in
@@ -33,9 +37,11 @@ def _traced(
 ) -> tuple[Graph, list[Value], list[Value]]:
     """A subgraph as a graph of its own, with the operands as it sees them and its results.
 
-    The variables follow both. Only the operands at the `given` positions are inputs; the rest are constants.
+    The variables follow both. Only the operands at the `given` positions are inputs; the rest are constants,
+    or sizes.
     """
-    graph, seen, variables = Graph(), list(operands), list(variables_in(op.scope))
+    graph, variables = Graph(), list(variables_in(op.scope))
+    seen = [x if position in given else decided_in(graph, x) for position, x in enumerate(operands)]
     for position in given:
         info = operands[position].info
         seen[position] = graph.input(str(position), info.shape, info.dtype, info.quantization)
@@ -45,6 +51,10 @@ def _traced(
     frame = enter(replace(op, frame=within), index, scope, seen[:first])
     walk(scope, operators(frame))
     return graph, seen, [*frame.results(scope), *(scope[variable] for variable in variables)]
+
+
+def _is_computed(x: Value) -> bool:
+    return x.constant is None and x.sizes is None
 
 
 def _with_outputs(graph: Graph, results: Sequence[Value], positions: Sequence[int]) -> Graph:
@@ -73,7 +83,7 @@ def _if(op: Operation) -> Sequence[Value] | Steps:
     if condition.constant is not None:
         return _call(op, options.then if _holds(condition) else options.otherwise, op.inputs[1:])
     operands = [*op.inputs[1:], *variables_in(op.scope).values()]
-    given = [position for position, x in enumerate(operands) if x.constant is None]
+    given = [position for position, x in enumerate(operands) if _is_computed(x)]
     try:
         then, _, first = _traced(op, options.then, operands, given)
         otherwise, _, second = _traced(op, options.otherwise, operands, given)
@@ -97,26 +107,50 @@ def _case(op: Operation) -> Steps:
 
 def _while(op: Operation) -> Sequence[Value] | Steps:
     try:
-        results = _loop(op)
+        outcome = _loop(op)
     except Undecided:
-        results = None
-    return _trip(op, op.inputs, 0) if results is None else results
+        return _Trips(op.inputs, counters=_counters(op)).test(op)
+    return _Trips(op.inputs, outcome).test(op) if isinstance(outcome, set) else outcome
 
 
-def _loop(op: Operation) -> Sequence[Value] | None:
-    """Translates the loop as one `While` layer, or gives None if an operand changes its shape."""
+def _body(op: Operation) -> tuple[Subgraph, list[int]]:
+    """With the positions of the operands that it does not just pass on."""
+    body = op.subgraph.model.subgraph(op.options("While").body)
+    require(
+        len(body.inputs) == len(body.outputs) == len(op.table.inputs),
+        "its body needs an input and an output for each operand",
+    )
+    return body, [position for position, index in enumerate(body.inputs) if body.outputs[position] != index]
+
+
+def _counters(op: Operation) -> list[int]:
+    """The positions of the integers that start as constants and are added to, since shapes may follow those."""
+    (body, carried), operands = _body(op), op.inputs
+    sums = {
+        int(x.outputs[0]): x.inputs.tolist()
+        for x in body.table.operators
+        if op.subgraph.model.kind(x) == "ADD" and len(x.outputs)
+    }
+    return [
+        at
+        for at, x in ((at, operands[at]) for at in carried)
+        if x.constant is not None and x.info.size == 1 and x.dtype.kind == "i" and not x.info.quantization
+        if x.constant.item() >= 0 and body.inputs[at] in sums.get(body.outputs[at], ())
+    ]
+
+
+def _loop(op: Operation) -> Sequence[Value] | set[tuple[int, int]]:
+    """Translates the loop as one `While` layer. If a trip changes any shapes, it gives those axes instead."""
     options, operands = op.options("While"), [*op.inputs, *variables_in(op.scope).values()]
-    source = op.subgraph.model.subgraph(options.body)
-    require(len(source.inputs) == len(source.outputs), "its body needs an output for each input")
-    carried = [position for position, index in enumerate(source.inputs) if source.outputs[position] != index]
+    carried = _body(op)[1]
     while True:  # Which variables the body assigns to shows only once it is translated.
-        given = carried + [i for i, x in enumerate(operands) if x.constant is None and i not in carried]
+        given = carried + [i for i, x in enumerate(operands) if _is_computed(x) and i not in carried]
         body, seen, results = _traced(op, options.body, operands, given)
         if not (more := [i for i, x in enumerate(results) if x is not seen[i] and i not in carried]):
             break
         carried += more
     if any(results[position].info != operands[position].info for position in carried):
-        return None
+        return changing_axes(*([x.info for x in side] for side in (operands, results)))
     condition, seen, flags = _traced(op, options.condition, operands, given)
     variables = len(operands) - len(op.inputs)
     require(len(flags) == variables + 1, "its condition needs exactly one output")
@@ -127,20 +161,95 @@ def _loop(op: Operation) -> Sequence[Value] | None:
     return _finish(op, [last.get(position, x) for position, x in enumerate(operands)])
 
 
-def _trip(op: Operation, operands: Sequence[Value], trips: int) -> Steps:
-    """Unrolls a loop whose shapes change from trip to trip, as those within a TensorList's do."""
-    limits.check("unrolling", trips, "the number of trips of a loop whose shapes change")
-    options = op.options("While")
-    condition, body = (enter(op, index, op.scope, operands) for index in (options.condition, options.body))
-    require(len(condition.subgraph.outputs) == 1, "its condition needs exactly one output")
+@dataclass(frozen=True)
+class _Trips:
+    """A loop whose shapes change from trip to trip, or depend on data, as those within a TensorList's do.
 
-    def decide(op: Operation) -> Steps | None:
-        if _holds(*condition.results(op.scope)):
-            return _inline(op, body, lambda op: _trip(op, body.results(op.scope), trips + 1))
-        op.give([body.value(op.scope, index) for index in body.subgraph.inputs])
-        return None
+    It is unrolled while its condition is a constant, unless its body is known to need no pause. Otherwise a trip is
+    a stage that the run repeats: see `importers.looping`. Positions count the operands, and then the variables.
+    """
 
-    return _inline(op, condition, decide, body.reads(body.subgraph.inputs))
+    operands: Sequence[Value]
+    axes: Axes | None = None
+    """Those that change, if a trial of the body has shown them."""
+    counters: Sequence[int] = ()
+    unrolled: int = 0
+    head: Head | None = None
+    carried: Sequence[int] = ()
+    """The positions of what the head carries."""
+    variables: Mapping[Variable, Value] = field(default_factory=dict)
+    """As they were at the head."""
+
+    def test(self, op: Operation) -> Steps:
+        """Evaluates the condition on the operands, and goes on from there."""
+        limits.check("unrolling", self.unrolled, "the number of trips of a loop whose shapes change")
+        options = op.options("While")
+        condition, body = (
+            enter(op, index, op.scope, self.operands) for index in (options.condition, options.body)
+        )
+        require(len(condition.subgraph.outputs) == 1, "its condition needs exactly one output")
+        return _inline(
+            op, condition, partial(self._choose, condition, body), body.reads(body.subgraph.inputs)
+        )
+
+    def _choose(self, condition: SubgraphInstance, body: SubgraphInstance, op: Operation) -> Steps | None:
+        (going,), operands = (
+            condition.results(op.scope),
+            [body.value(op.scope, x) for x in body.subgraph.inputs],
+        )
+        is_counted = going.constant is not None
+        unrolls = is_counted and (self.axes is None or not _holds(going))
+        if self.head or (may_repeat(op.scope, is_counted) and not unrolls):
+            return replace(self, operands=operands)._at_head(going, body, op)
+        if not _holds(going):
+            op.give(operands)
+            return None
+        return _inline(op, body, partial(replace(self, unrolled=self.unrolled + 1)._again, body))
+
+    def _again(self, body: SubgraphInstance, op: Operation) -> Steps:
+        return replace(self, operands=body.results(op.scope)).test(op)
+
+    def _at_head(self, going: Value, body: SubgraphInstance, op: Operation) -> Steps:
+        """Ends a trip, or else starts the loop, perhaps anew since more has turned out to change."""
+        variables = variables_in(op.scope)
+        values, own = [*self.operands, *variables.values()], len(self.operands)
+        changed = (
+            at
+            for at, (variable, x) in enumerate(variables.items(), own)
+            if x.constant is None or (self.head and x is not self.variables.get(variable))
+        )
+        carried, axes = sorted({*_body(op)[1], *changed, *self.carried}), self.axes or ()
+        if self.head and carried == self.carried and list(variables) == list(self.variables):
+            wider = self.head.repeat(op.scope, going, [values[at] for at in carried])
+            axes = {(carried[place], axis) for place, axis in wider}
+        head, deciders = Head.begin(
+            op.scope,
+            going,
+            [values[at] for at in carried],
+            [(carried.index(at), axis) for at, axis in axes if at in carried],
+            list(map(carried.index, self.counters)),
+        )
+        keys = [(head, number) for number in range(len(deciders))]
+        op.scope.tensors.update(zip(keys, deciders, strict=True))
+        trips = replace(self, operands=(), axes=axes, head=head, carried=carried, variables=variables)
+        reads = [*keys, *body.reads(body.subgraph.inputs), *op.subgraph.model.variables]
+        return Steps([op.later(reads, partial(trips._enter, keys, body))])
+
+    def _enter(self, keys: Sequence[Hashable], before: SubgraphInstance, op: Operation) -> Steps | None:
+        assert self.head
+        going, taken = self.head.enter(op.scope, [op.scope[key] for key in keys])
+        values = [
+            *(before.value(op.scope, x) for x in before.subgraph.inputs),
+            *variables_in(op.scope).values(),
+        ]
+        for at, x in zip(self.carried, taken, strict=True):
+            values[at] = x
+        operands = _finish(op, values)
+        if not going:
+            op.give(operands)
+            return None
+        body = enter(op, op.options("While").body, op.scope, operands)
+        return _inline(op, body, partial(self._again, body))
 
 
 OPERATORS: dict[str, Translator] = {

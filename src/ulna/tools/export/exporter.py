@@ -12,6 +12,7 @@ from ulna.backends.cpu import isa as instruction_sets
 from ulna.backends.cpu.backend import Cpu
 from ulna.core import InputError, TensorInfo
 from ulna.graph.ports import inputs_of
+from ulna.importers.looping import unrolling
 from ulna.runtime.planning import require_kept_layers
 from ulna.runtime.source import Model, Source, files_read, opened
 from ulna.runtime.stages import FirstStage
@@ -85,6 +86,7 @@ def export(
     )
 
 
+@unrolling()
 def _compile(source: Source, largest: Largest, cpu: Cpu) -> tuple[list[Written], Interface]:
     declared = source.inputs(cpu.options.shapes)
     resizable = [x for x in declared if x.open_axes]

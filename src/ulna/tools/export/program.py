@@ -220,6 +220,7 @@ class ExportedProgram:
             Context.BASES: bases.as_index,
             Context.FAULT_COUNT: len(assembly.faults),
             Context.POSITION: 0,
+            Context.REPETITION: 0,
             Context.MOST_TRIPS: min(limits.loop_trips, LARGEST_COUNT),
             Context.MOST_WORK: min(limits.work, LARGEST_COUNT),
             Context.SCRATCH: (self._workspace + arena_bytes).as_index,

@@ -30,6 +30,7 @@ from ulna.runtime.variant import Guards, Idle, Variant
 _MOST_VARIANTS, _MOST_FLAGS, _MOST_STARTS = 64, 2, 81
 _TRIED = [*range(67), *(3 << shift for shift in range(5, 30))]
 _ADVICE = "Only what the cpu backend compiles can be exported."
+_ENDLESS = "a loop's shapes change from trip to trip, or it stacks rows, and nothing bounds its trips"
 
 Sizes = tuple[int, ...]
 Line = tuple[Sizes, Sequence[int]]
@@ -209,6 +210,8 @@ class _Search:
         variant, graph = written.variant, written.graph
         if not (remainder := graph.remainder):
             return
+        if remainder.trip_stages:
+            raise UnsupportedError(_ENDLESS)
         ports = graph.inputs | graph.outputs
         choices = [_values(name, ports[name].info) for name in variant.deciders]
         runs = list(written.runs)
