@@ -191,7 +191,7 @@ def test_functions_that_multiply_are_refused_but_one_use_of_each_is_free(monkeyp
 
 
 def test_short_loops_within_loops_are_not_all_unrolled(monkeypatch):
-    monkeypatch.setattr("ulna.importers.onnx.control._SHORT", 20)
+    monkeypatch.setattr("ulna.importers.onnx.loops._SHORT", 20)
     monkeypatch.setattr(ulna.limits, "unrolling", 200)
     body = "v0 = Add(u0, one)"
     for depth in range(3):
