@@ -222,8 +222,10 @@ class WeightPanels:
             return _Prefetch(ahead + (each_row * row >> _FRACTION_BITS) * self.words, pace, most)
 
         def tile(row: Register, height: int) -> list[Register]:
+            # The short tiles of open rows wait for memory or for their sums, which hides their loop.
+            unrolled = is_fixed(count) or height == self.tiler.tallest(vectors)
             return self.multiply(
-                rows(row, height), group, column, columns, share(row, height) if prefetch else None
+                rows(row, height), group, column, columns, share(row, height) if prefetch else None, unrolled
             )
 
         self.tiler.for_each_tile(k, count, vectors, tile, finish, self._often_few)
@@ -235,6 +237,7 @@ class WeightPanels:
         column: Register,
         columns: int,
         share: _Prefetch | None = None,
+        unrolled: bool = True,
     ) -> list[Register]:
         """Each row's sums for one panel."""
         k, lanes, vectors = self.frame.k, self.lanes, self._vectors(columns)
@@ -265,7 +268,9 @@ class WeightPanels:
 
             totals = self.tiler.multiply_chains(rows, self.walk, weights, initial, prefetch, start)
         else:
-            totals = self.tiler.multiply(rows, self.walk, weights, [sums() for sums in initial], prefetch)
+            totals = self.tiler.multiply(
+                rows, self.walk, weights, [sums() for sums in initial], prefetch, unrolled
+            )
         for _ in range(self.tiler.fold.bit_length() - 1):
             totals = [x.shuffle(range(0, x.lanes, 2)) + x.shuffle(range(1, x.lanes, 2)) for x in totals]
         return totals

@@ -192,6 +192,7 @@ class Tiler:
         weights: Loader,
         initial: Sequence[Sequence[Register]],
         each_step: Callable[[Register, int], None] = lambda word, count: None,
+        unrolled: bool = True,
     ) -> list[Register]:
         """Each row's sums as one vector. `initial` is by vector, then row. `weights(word, vector)` loads."""
         if self.tile:
@@ -204,7 +205,9 @@ class Tiler:
                 for total, column in zip(sums[row], columns, strict=True):
                     total.value = self.isa.pinned(self.dot.accumulate(total.value, x, column))
 
-        self._walk(rows[0].kernel, walk, _trip_words(walk[-1][0], len(rows) * len(initial)), steps)
+        self._walk(
+            rows[0].kernel, walk, _trip_words(walk[-1][0], len(rows) * len(initial)) if unrolled else 1, steps
+        )
         return [join([total.value for total in row]) for row in sums]
 
     def _multiply_in(
