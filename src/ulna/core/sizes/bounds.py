@@ -1,19 +1,27 @@
 """What holds of a size in every run. None of it records a guard."""
 
 import math
+import operator
+from collections.abc import Callable
 from functools import lru_cache
 
-from ulna.core.sizes.size import LARGEST, Atom, Quotient, Size, Symbol
+from ulna.core.sizes.size import LARGEST, Atom, Quotient, Size, Symbol, evaluated
 
 # How many floors, minima and maxima a proof may open up.
 _DEPTH = 4
+_SAMPLES: tuple[Callable[[Symbol], int], ...] = (
+    lambda symbol: 0,
+    lambda symbol: 1,
+    lambda symbol: 1009 * (symbol.number + 1),
+    lambda symbol: 1000003 // (symbol.number + 1) ** 2,
+)
 
 Interval = tuple[int, int]
 
 
 def known(low: int, high: int) -> bool:
     """Whether `low <= high` whatever the sizes are. False may also mean that it is too hard to prove."""
-    return _is_never_negative(high - low, _DEPTH)
+    return all(map(operator.le, _samples(low), _samples(high))) and _is_never_negative(high - low, _DEPTH)
 
 
 def upper_bound(x: int) -> int:
@@ -28,6 +36,12 @@ def minimum(x: int, y: int) -> int:
 def maximum(x: int, y: int) -> int:
     """Unlike `max`, it leaves the choice to each run."""
     return y if known(x, y) else x if known(y, x) else Atom("max", *sorted((x, y), key=_key)).size
+
+
+@lru_cache(maxsize=1 << 14)
+def _samples(x: int) -> tuple[int, ...]:
+    """Its values in a few runs. They refute most false claims, far sooner than a proof gives up."""
+    return tuple(evaluated(x, value) for value in _SAMPLES)
 
 
 def _key(x: int) -> str:
