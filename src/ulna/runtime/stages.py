@@ -67,6 +67,7 @@ class FirstStage(Stage):
         self._named: dict[str, dict[Symbol, str]] = {}
         """For each of the file's names, the axes that have it, each with its place in words."""
         patterns = key if isinstance(key, tuple) and key else [_pattern(x, x.shape) for x in inputs]
+        self._takes_open_images = all(len(pattern) > 3 and None in pattern[1:] for pattern in patterns)
         for info, pattern in zip(inputs, patterns, strict=True):
             self._shapes[info.name] = [
                 self._open(info, pattern, axis) if size is None else size for axis, size in enumerate(pattern)
@@ -84,13 +85,16 @@ class FirstStage(Stage):
         return symbol.size
 
     def assume(self, ahead: bool) -> None:
-        """Axes of one name are usually equal. A batch of one is common, and has kernels that are much simpler."""
+        """Axes of one name are usually equal. A batch of one is common, and has kernels that are much simpler.
+
+        Those for images of an open size gain nothing by it, so one variant serves every batch.
+        """
         likely = agree if ahead else equal
         for first, *others in self._named.values():
             for other in others:
                 likely(first.size, other.size)
         batches = list(dict.fromkeys(map(simplified, self._batches)))
-        if ahead or reduce(maximum, batches, 0) <= 1:
+        if not self._takes_open_images and (ahead or reduce(maximum, batches, 0) <= 1):
             for size in batches:
                 likely(size, 1)
 
