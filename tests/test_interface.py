@@ -23,6 +23,7 @@ LOADING = (
 READING = f"{LOADING} --pixels --mean --std --bgr --sample-rate"
 FLAGS = {
     "run": f"{READING} --labels --output",
+    "exec": LOADING.replace(" --json", ""),
     "explain": LOADING,
     "bench": f"{READING} --seconds --runs",
     "devices": "--json",
@@ -42,7 +43,7 @@ def public(thing):
 
 def test_the_names_at_the_top():
     names = """
-        load read optimize support limits Network Graph Plan MemoryPool Tuning TensorInfo Quantization
+        load stand_in read optimize support limits Network Graph Plan MemoryPool Tuning TensorInfo Quantization
         Error ModelError UnsupportedError InputError DeviceError FallbackWarning
     """
     assert set(ulna.__all__) == set(names.split())
@@ -71,6 +72,8 @@ def test_the_modules():
         "IOnnxParser",
         "make_input_tensors",
     }
+    assert public(ulna.onnxruntime) >= {"InferenceSession", "SessionOptions", "OrtValue", "IOBinding", "capi"}
+    assert public(ulna.litert) >= {"Interpreter", "load_delegate"}
     assert ulna.ray.__all__ == ["Predictor", "Preprocessing"]
 
 

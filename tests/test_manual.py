@@ -10,6 +10,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
@@ -36,7 +37,7 @@ NOT_RUN = ("make", "pip", "pytest", "python")
 # Words that the manual puts in code, although they belong to other programs.
 FOREIGN = """
     ExecuteNetwork SUBGRAPH fp16 turbo iterations loadtxt OPENBLAS_NUM_THREADS ORT_ENABLE_EXTENDED
-    x64quantprecision
+    x64quantprecision BeamSearch CompiledModel
 """
 for_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -66,6 +67,9 @@ def workplace(page, request, tmp_path, monkeypatch):
 
 def run_line(line, command):
     program, *arguments = shlex.split(line, comments=True)
+    if [program, *arguments[:1]] == ["ulna", "exec"]:  # It takes over its process.
+        Path("my_program.py").write_text("import onnxruntime; assert 'Ulna' in onnxruntime.get_build_info()")
+        return subprocess.check_output([sys.executable, "-m", "ulna", *arguments], text=True)
     if program == "ulna":
         return command(*arguments).out
     if program not in NOT_RUN:

@@ -22,6 +22,7 @@ from ulna.store.tuning import Tuning
 
 if TYPE_CHECKING:
     from ulna.optimizer import Plan
+    from ulna.substitution import stand_in
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,15 +43,24 @@ __all__ = [
     "load",
     "optimize",
     "read",
+    "stand_in",
     "support",
 ]
 
 
+_MODULES = ("armnn", "layers", "litert", "onnx_backend", "onnxruntime", "ray")
+_HOMES = {"Plan": "ulna.optimizer", "stand_in": "ulna.substitution"}
+
+
 def __getattr__(name: str) -> Any:
-    """Imports the submodules and `Plan` on first use, since a warm start needs none of them."""
+    """Imports these on first use, since a warm start needs none of them."""
     from importlib import import_module
 
-    if name in ("armnn", "layers", "onnx_backend", "ray", "Plan"):
+    if name in _MODULES or name in _HOMES:
         with delaying_forks():
-            return import_module("ulna.optimizer").Plan if name == "Plan" else import_module(f"ulna.{name}")
+            return (
+                getattr(import_module(_HOMES[name]), name)
+                if name in _HOMES
+                else import_module(f"ulna.{name}")
+            )
     raise AttributeError(f"module 'ulna' has no attribute {name!r}")

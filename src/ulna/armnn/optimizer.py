@@ -1,10 +1,7 @@
 """`Optimize`, which turns Arm NN's options into those of `ulna.load`, and compiles the network."""
 
-import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import ulna
@@ -26,11 +23,11 @@ from ulna.armnn.enumerations import ShapeInferenceMethod_InferAndValidate
 from ulna.armnn.names import ARM_BACKENDS
 from ulna.armnn.network import INetwork
 from ulna.armnn.options import BackendId, BackendOptions, OptimizerOptions
+from ulna.armnn.settings import cached_network, tuning_of
 from ulna.graph import Graph, Value
 from ulna.layers import Debug
-from ulna.store import cache
 from ulna.store.files import FileName, replacing
-from ulna.tools.files.inputs import prepare_typical
+from ulna.substitution import overruled
 
 _SETTINGS = {
     "FastMathEnabled": flag,
@@ -93,17 +90,16 @@ def Optimize(
         messages.append("WARNING: m_ReduceFp32ToBf16 has no effect; the network stays float32")
     with runtime_errors():
         bound = network._bound(infer=options.m_shapeInferenceMethod == ShapeInferenceMethod_InferAndValidate)
-        with _cached_network(settings, messages):
-            loaded = ulna.load(
-                _with_debugging(bound.graph) if options.m_Debug else bound.model,
-                backends=usable,
-                precision="float16" if options.m_ReduceFp32ToFp16 else None,
-                fast_math=settings.get("FastMathEnabled", False),
-                threads=settings.get("NumberOfThreads") or None,
-                tuning=_tuning(settings, messages),
-            )
-            if any(info.open_axes for info in loaded.inputs):
-                prepare_typical(loaded)
+        given = {
+            "backends": usable,
+            "precision": "float16" if options.m_ReduceFp32ToFp16 else None,
+            "fast_math": settings.get("FastMathEnabled", False),
+            "threads": settings.get("NumberOfThreads") or None,
+            "tuning": tuning_of(settings, messages),
+        }
+        with cached_network(settings, messages):
+            model = _with_debugging(bound.graph) if options.m_Debug else bound.model
+            loaded = ulna.load(model, **overruled(given))
     messages += [
         f"WARNING: layer {row.layer!r} ({row.kind}) is not supported on {ARM_BACKENDS.get(name, name)} ({reason}), "
         f"falling back to {ARM_BACKENDS.get(row.backend, row.backend)}"
@@ -138,44 +134,6 @@ def _settings(groups: Sequence[BackendOptions], usable: Sequence[str], messages:
             except (TypeError, OverflowError) as error:
                 raise RuntimeError(str(error)) from None
     return settings
-
-
-def _tuning(settings: dict[str, Any], messages: list[str]) -> ulna.Tuning:
-    """Arm NN's own tuning files mean nothing here. One is passed over, and never overwritten."""
-    tuning = ulna.Tuning(settings.get("TuningLevel", 0), settings.get("TuningFile") or None)
-    if tuning.file and not tuning.searches:
-        try:
-            replace(tuning, mode="use").load()
-        except ulna.InputError as error:
-            messages.append(f"WARNING: the network is not tuned: {error}")
-            return ulna.Tuning()
-    return tuning
-
-
-@contextmanager
-def _cached_network(settings: dict[str, Any], messages: list[str]) -> Iterator[None]:
-    """The file holds entries of Ulna's cache. Each is named by what it was made from, so none can be stale."""
-    path, saves = settings.get("CachedNetworkFilePath"), settings.get("SaveCachedNetwork")
-    if not path:
-        if saves:
-            messages.append("WARNING: SaveCachedNetwork has no effect without CachedNetworkFilePath")
-        yield
-        return
-    given = {}
-    try:
-        if not saves and Path(path).is_file() and Path(path).stat().st_size:
-            with zipfile.ZipFile(path) as archive:
-                given = {key: archive.read(key) for key in archive.namelist()}
-    except Exception as error:  # The library has no one error for a damaged archive.
-        messages.append(
-            f"WARNING: the cached network {path} is not used ({error}); SaveCachedNetwork rewrites it"
-        )
-    with cache.bundling(given) as used:
-        yield
-    if saves:
-        with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-            for key, contents in used.items():
-                archive.writestr(key, contents)
 
 
 def _with_debugging(graph: Graph) -> Graph:

@@ -13,6 +13,7 @@ from ulna.cli.flags import with_groups_spelled_out
 
 COMMANDS = [
     "run",
+    "exec",
     "explain",
     "bench",
     "devices",
@@ -56,7 +57,11 @@ def application(commands: Sequence[str]) -> typer.Typer:
     ) -> None: ...
 
     for name in commands:
-        app.command(name)(with_groups_spelled_out(getattr(import_module(f"ulna.cli.{name}"), name)))
+        # All that follows a program's name is for the program.
+        settings = {"allow_interspersed_args": name != "exec"}
+        app.command(name, context_settings=settings)(
+            with_groups_spelled_out(getattr(import_module(f"ulna.cli.{name}"), name))
+        )
     return app
 
 

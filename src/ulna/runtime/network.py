@@ -241,7 +241,8 @@ class Network:
             return
         with self._pool.lock:
             if vars(self).pop("_main", None):
-                for owner in *self._timed.values(), *self._state.entries.values(), *self._backends:
+                owners: list[Any] = [*self._timed.values(), *self._state.entries.values(), *self._backends]
+                for owner in owners:
                     owner.close()
                 self._timed, self._backends, self._state = {}, (), State(self._state.entropy)
 
