@@ -8,11 +8,13 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 
 import ulna
 from tests import models
 from tests.conftest import SHARED, finish, start_python
 from tests.damage import changes, mutation
+from tests.damage.open_onnx import OPEN_ONNX
 from tests.guards import guarded_array, guarded_backends
 
 
@@ -23,12 +25,18 @@ def run_model(path, backends):
             for extreme in (np.iinfo(np.int32).max, -1):  # As indices, sizes, trips and divisors.
                 with suppress(ulna.Error):
                     network.run({port.name: _filled(port, extreme) for port in network.inputs})
+        if any(port.open_axes for port in network.inputs):
+            for sizes in (0, 0), (2, 1), (3, 17), (5, 300):
+                with suppress(ulna.Error):
+                    network.run({port.name: _filled(port, 1, *sizes) for port in network.inputs})
         network.run({port.name: _filled(port, 1) for port in network.inputs})
 
 
-def _filled(port, value):
+def _filled(port, value, batch=1, other=64):
     """Images and sounds need more than the size of 1 that stands in for an open axis."""
-    shape = [64 if axis and axis in port.open_axes else size for axis, size in enumerate(port.shape)]
+    shape = [
+        (other if axis else batch) if axis in port.open_axes else size for axis, size in enumerate(port.shape)
+    ]
     ulna.TensorInfo(shape, port.dtype)  # Those sizes are held to the limits too.
     if port.dtype.hasobject:
         return np.full(shape, "text", object)
@@ -77,6 +85,21 @@ def _onnx_models():
     return [case.model.SerializeToString for case in cases]
 
 
+def _open_tflite_models():
+    from tests.importers.tflite.open_models import OPEN_MODELS
+
+    return [lambda case=case: bytes(case.built()) for case in OPEN_MODELS]
+
+
+def _open_onnx_models():
+    def made(text):
+        return onnx.parser.parse_model(
+            f'<ir_version: 8, opset_import: ["": 17]> model {text}'
+        ).SerializeToString()
+
+    return [partial(made, text) for text in OPEN_ONNX]
+
+
 @cache
 def _armnn_models():
     import ulna.armnn
@@ -103,7 +126,7 @@ def _saved_models():
             return Path(folder, "model.ulna").read_bytes()
 
     graphs = [lambda case=case: Batch.of([case]).graph for case in CASES if case.type in ("float32", "int8")]
-    return [partial(saved, make) for make in graphs + _tflite_models()]
+    return [partial(saved, make) for make in graphs + _tflite_models() + 4 * _open_tflite_models()]
 
 
 def run_tuned(path, backends):
@@ -130,6 +153,8 @@ def _tuning_files():
 FORMATS = {
     "tflite": Format(".tflite", _tflite_models, mutation.tflite_with_a_field_changed),
     "onnx": Format(".onnx", _onnx_models, mutation.onnx_with_a_field_changed),
+    "open_tflite": Format(".tflite", _open_tflite_models, mutation.tflite_with_a_field_changed),
+    "open_onnx": Format(".onnx", _open_onnx_models, mutation.onnx_with_a_field_changed),
     "armnn": Format(".armnn", _armnn_models, mutation.armnn_with_a_field_changed),
     "ulna": Format(
         ".ulna", _saved_models, mutation.ulna_with_a_field_changed, mutation.ulna_with_bytes_changed

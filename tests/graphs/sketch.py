@@ -222,7 +222,7 @@ class Sketch:
             natural = self._node(layer, inputs, 0).outputs
             stored = self._refitted(layer, inputs) if refit and natural[0].info.quantization else ()
             first = self._node(layer, inputs, 0, stored)
-        except ulna.ModelError:
+        except (ulna.ModelError, ulna.InputError):
             raise Unfit from None
         need(not slack or all(y.dtype.kind == "f" for y in natural))
         results, refused = self._results(layer, inputs, stored)

@@ -12,6 +12,7 @@ from tests.armnn import writer
 from tests.armnn.cases import CASES
 from tests.armnn.later import LATER
 from tests.armnn.networks import build
+from tests.models import uniform
 from ulna.importers.armnn import file
 from ulna.importers.armnn.schema import SCHEMA
 
@@ -52,6 +53,22 @@ def test_resizing_never_makes_a_splitter_drop_values():
 
 def _layer(root, number=0):
     return root["layers"][number]["layer"][1]
+
+
+@pytest.mark.parametrize("name", ["Transposed NHWC", "Concat", "FullyConnected"])
+def test_a_size_that_is_not_specified_is_open(name):
+    root = described(name)
+    layers = (_layer(root, number) for number in range(len(root["layers"])))
+    for layer in (x for x in layers if x["bound"]["binding"] is not None and not x["base"]["inputs"]):
+        info = layer["base"]["outputs"][0]["info"]
+        info["specified"] = [axis > 0 for axis in range(len(info["sizes"]))]
+    network, reference = (ulna.load(writer.write(root), backends=each) for each in ("cpu", "reference"))
+    for batch in 2, 33, 0, 5:
+        feed = {x.name: uniform(batch, *x.shape[1:]) for x in network.inputs}
+        np.testing.assert_allclose(
+            network.run(feed)["out0"], reference.run(feed)["out0"], atol=1e-5, strict=True
+        )
+    assert not any(x.fixed for x in network._main.variants.held())
 
 
 DAMAGE = {

@@ -9,6 +9,7 @@ import numpy as np
 from ulna.core import UNBOUNDED, require
 from ulna.core.sizes import shapes_agree
 from ulna.graph import Layer, Value
+from ulna.importers.ratios import truncated_sizes
 from ulna.importers.tflite.operation import Operation, Translator, bounds
 from ulna.importers.tflite.spectra import parts
 from ulna.layers import Binary, Cast, Clip, Convert, FakeQuantization, Reduce, Reinterpret, Select, Unary
@@ -100,6 +101,8 @@ def _cast(op: Operation) -> Value:
     output = op.declared()
     if op.imaginary and not op.is_complex(0):
         return op.full(output.with_shape(*op[0].shape))
+    if output.dtype.kind == "i" and (sizes := truncated_sizes(op.scope.graph, op[0])) is not None:
+        return op.cast(op.scope.graph.sizes(sizes, op[0].shape, np.int64), output.dtype)
     return op.add(Cast(output.dtype, output.quantization), op[0])
 
 

@@ -155,7 +155,7 @@ class Operation(Builder):
             count, *kept = (op.scope[key] for key in keys)
             op.give(then(op, *elements(count), *kept))
 
-        return Steps([self.later(keys, resume)])
+        return Steps([replace(self.later(keys, resume), is_pure=True)])
 
     def options(self, kind: str) -> Any:
         return options_of(self.table, kind)

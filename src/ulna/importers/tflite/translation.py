@@ -54,7 +54,11 @@ def _operator(frame: SubgraphInstance, table: Table) -> Operator:
     kind, reads = subgraph.model.kind(table), frame.reads(table.inputs.tolist())
     reads += subgraph.model.variables if kind in _REACH_VARIABLES else []
     translate = partial(_translate, kind, frame, table)
-    return Operator(subgraph.name(table), kind, reads, translate, _refusal(kind, frame, table))
+    has_state = any(
+        index in subgraph.variables for index in (*table.inputs.tolist(), *table.outputs.tolist())
+    )
+    is_pure = kind not in _REACH_VARIABLES and not has_state
+    return Operator(subgraph.name(table), kind, reads, translate, _refusal(kind, frame, table), is_pure)
 
 
 def _update_list(
