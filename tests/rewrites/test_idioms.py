@@ -7,7 +7,7 @@ import ulna
 from tests.layers.batch import Batch, difference, faults
 from tests.layers.cases.formulas import FORMULAS
 from ulna.importers.onnx.tensor import Tensor, concat
-from ulna.layers import Softmax
+from ulna.layers import Softmax, Unary
 from ulna.rewrites.idioms import recognize
 
 COMPILED = ["cpu", "opencl"]
@@ -130,3 +130,19 @@ def test_growing_concatenations_copy_nothing(backend):
     graph = graph_of(dense_block, (3, 8))
     assert kernels(graph, backend) == ["compute", *["convolve"] * 4]
     assert_right(graph, backend)
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_hard_swish"),
+    [
+        (lambda x: x * (x + 3).clip(0, 6) / 6, True),
+        (lambda x: (x + 3).clip(0, 6) * x / 6, True),
+        (lambda x: x * (x + 2).clip(0, 6) / 6, False),
+        (lambda x: x * (x + 3).clip(0, 6) / 5, False),
+        (lambda x: x.unary("abs") * (x + 3).clip(0, 6) / 6, False),
+    ],
+)
+def test_hard_swish_is_known_and_nothing_else_is(formula, is_hard_swish):
+    graph = graph_of(formula, (5,))
+    layers = [node.layer for node in recognize(graph, fast_math=True).nodes]
+    assert layers == ([Unary("hard_swish")] if is_hard_swish else [node.layer for node in graph.nodes])

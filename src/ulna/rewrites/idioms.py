@@ -1,11 +1,11 @@
-"""Recognizes what exporters spell out in several layers: GELU, softmax and attention.
+"""Recognizes what exporters spell out in several layers: GELU, hard swish, softmax and attention.
 
 Normalizations need no rule here, since `rewrites.rows` joins any work along rows.
 """
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, permutations
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ulna.graph import Graph, Layer, Movement, Node, Value
 from ulna.layers import (
     Binary,
     Cast,
+    Clip,
     Concat,
     Convert,
     MatrixProduct,
@@ -33,6 +34,7 @@ _SMOOTH = {"add", "subtract", "multiply", "divide", "power", "square", "erf", "t
 _GELUS: dict[Layer, Unary] = {Unary("erf"): Unary("gelu"), Unary("tanh"): Unary("gelu_tanh")}
 _CLUES = (Unary("erf"), Unary("tanh"), Unary("exp"))
 """A graph with none of these, and no softmax, has nothing to recognize."""
+_RELU6 = Clip(0, 6)
 _PROBES = np.linspace(-9.1, 8.7, 41)
 # The most layers between GELU's input and its `erf` or `tanh`, and between that and its output.
 _BEFORE, _AFTER = 6, 3
@@ -40,6 +42,8 @@ _BEFORE, _AFTER = 6, 3
 
 def recognize(graph: Graph, fast_math: bool) -> Graph:
     """With `fast_math`, it also takes the forms that round a little differently."""
+    if fast_math and any(node.layer == _RELU6 for node in graph.nodes):
+        graph = Rewriter(Rules({Binary: _hard_swish})).rewrite(graph)
     if not any(isinstance(node.layer, Softmax) or node.layer in _CLUES for node in graph.nodes):
         return graph
     if fast_math:
@@ -73,6 +77,27 @@ def _function(r: Rewriter, layer: Binary, node: Node) -> Value | None:
     if layer.function == "divide" and (softmax := _softmax(r, node)):
         return softmax
     return _gelu(r, node) if layer.function in ("multiply", "divide") else None
+
+
+def _hard_swish(r: Rewriter, layer: Binary, node: Node) -> Value | None:
+    """x * relu6(x + 3) / 6, whose division would take as long as a depthwise convolution's products."""
+    if layer != Binary("divide") or not (_is_float(node) and _is_number(node.inputs[1], 6)):
+        return None
+    product = _made_by(r, node.inputs[0], "multiply")
+    for x, gate in permutations(product.inputs) if product else ():
+        clip, clipped = r.producer(gate, Clip) or (None, None)
+        shifted = _made_by(r, clipped.inputs[0], "add") if clipped and clip == _RELU6 else None
+        if not (product and clipped and shifted and x.shape == node.output.shape):
+            continue
+        if any(own is x and _is_number(other, 3) for own, other in permutations(shifted.inputs)):
+            for absorbed in product, clipped, shifted:
+                r.absorb(absorbed)
+            return r.add(Unary("hard_swish"), x, like=node.output.info)
+    return None
+
+
+def _is_number(x: Value, number: float) -> bool:
+    return x.constant is not None and x.info.size == 1 and x.constant.item() == number
 
 
 def _softmax(r: Rewriter, node: Node) -> Value | None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.importers.onnx.building import assert_same, fixed, node, real, weights, whole
+from tests.importers.onnx.building import assert_same, fixed, node, real, weights, whole, written
 from ulna.backends.cpu import isa
 
 NAMES = [own.name for own in isa.available()]
@@ -117,7 +117,7 @@ def check(case, threads):
         for feed in map(case.feed, case.sizes):
             assert_same(network.run(feed), list(reference.run(feed).values()), steps=1)
         variants = network._main.variants.held()
-        assert len(variants) <= 3 and not any(variant.fixed for variant in variants)
+        assert [variant.fixed for variant in variants] == [{}]
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -130,3 +130,32 @@ def test_every_size(case):
 def test_other_instruction_sets(monkeypatch, name, case):
     monkeypatch.setenv("ULNA_ISA", name)
     check(case, threads=1)
+
+
+def test_a_pipeline_takes_any_batch_and_size():
+    case = written(
+        """chain (float[batch, 3, height, width] x0) => (float[batch, 16, lines, pixels] y) {
+            first = Conv <auto_pad = "SAME_UPPER", strides = [2, 2]> (x0, colors)
+            wide = Conv(first, widening)
+            blurred = Conv <group = 48, pads = [1, 1, 1, 1]> (wide, blur)
+            narrow = Conv(blurred, narrowing)
+            y = Add(narrow, first)
+        }""",
+        colors=small(16, 3, 3, 3),
+        widening=small(48, 16, 1, 1),
+        blur=small(48, 1, 3, 3),
+        narrowing=small(16, 48, 1, 1),
+    )
+    chain = Open("chain", case.model.SerializeToString(), 3, [*IMAGES, (3, 90, 101)], np.float32, 1)
+    with ulna.load(chain.model, backends=["cpu"], threads=2) as network:
+        assert "pipeline" in [event.kernel for event in network.profile(chain.feed((2, 4, 4)))]
+    check(chain, threads=2)
+
+
+def test_variants_share_the_weights_of_a_fully_connected_layer():
+    case = opened("classes", "MatMul", len(LARGE), [(1,), (9,)], fixed(LARGE))
+    with ulna.load(case.model, backends=["cpu"], cache=False) as network:
+        for sizes in case.sizes:
+            network.run(case.feed(sizes))
+        one, many = (variant.executable.program.constants for variant in network._main.variants.held())
+        assert one == many

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna.core import Array, Quantization
-from ulna.core.sizes import maximum, minimum
+from ulna.core.sizes import equal, maximum, minimum
 from ulna.graph import Node, Value
 from ulna.layers import Broadcast, Concat, Convolution, Slice, Transpose, TransposeConvolution
 from ulna.rewrites.lowering.tables import expansions
@@ -57,6 +57,8 @@ def _phases(size: int, stride: int, dilation: int) -> list[_Phases]:
 def _by_phases(r: Rewriter, layer: TransposeConvolution, node: Node) -> Value | None:
     x, weights, *bias = node.inputs
     if weights.constant is None or any(b.constant is None for b in bias) or x.info.is_empty:
+        return None
+    if any(equal(size, 0) for size in x.shape[1:-1]):
         return None
     window, quantization = layer.window(weights.info), weights.info.quantization
     if x.rank > 5 or (quantization and quantization.axis not in (None, 0)):
