@@ -151,7 +151,8 @@ class Assumptions:
             return
         for atom, size in solutions:
             floors = [x for x in atoms_of(size) if x.kind == "floor" and atom in atoms_of(x.size)]
-            if len(floors) == 1:
+            # An atom that also stands outside the floor, as in a = a * b + a // 4, would be defined by itself.
+            if len(floors) == 1 and [*atoms_of(size)].count(atom) == [*atoms_of(floors[0].size)].count(atom):
                 self._add_rule(floors[0], Quotient(floors[0]).size)
                 self._add_rule(atom, self.simplified(size))
                 return

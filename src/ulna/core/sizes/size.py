@@ -184,20 +184,28 @@ class Size(_Integer):
     def __index__(self) -> int:
         return judge.get().fix(self)
 
+    def bit_length(self) -> int:
+        return int(self).bit_length()
+
     def __array__(self, dtype: Any = None, copy: object = None) -> Any:
         return np.array(int(self), dtype)
 
 
-def _by_value(name: str) -> Callable[..., Any]:
-    def method(size: Size, *args: Any) -> Any:
-        return getattr(int(size), name)(*(int(x) if isinstance(x, Size) else x for x in args))
+def _by_value(name: str, reflected: bool) -> Callable[..., Any]:
+    function = getattr(operator, f"__{name}__")
+
+    def method(size: Size, other: Any) -> Any:
+        return function(
+            *(int(x) if isinstance(x, Size) else x for x in (size, other)[:: -1 if reflected else 1])
+        )
 
     return method
 
 
-for _name in ("truediv", "rtruediv", "rpow", "rlshift", "rrshift", "and", "rand", "or", "ror"):
-    setattr(Size, f"__{_name}__", _by_value(f"__{_name}__"))
-Size.bit_length = _by_value("bit_length")  # type: ignore[method-assign]
+for _name in ("truediv", "and", "or"):
+    setattr(Size, f"__{_name}__", _by_value(_name, reflected=False))
+for _name in ("truediv", "and", "or", "pow", "lshift", "rshift"):
+    setattr(Size, f"__r{_name}__", _by_value(_name, reflected=True))
 
 
 _PLAIN = int, Size
