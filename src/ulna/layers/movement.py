@@ -230,7 +230,11 @@ class Concat(Movement):
         ends = [
             tuple(map(operator.add, start, part.shape)) for start, part in zip(starts, parts, strict=True)
         ]
-        output = x.with_shape(*(reduce(_further, edges) for edges in zip(*ends, strict=True)))
+        along = None if self.origins else self.axis % x.rank
+        by_axis = enumerate(zip(*ends, strict=True))
+        output = x.with_shape(
+            *(edges[-1] if axis == along else reduce(_further, edges) for axis, edges in by_axis)
+        )
         if self.origins:
             require(not _overlap(starts, ends), f"the inputs overlap at the origins {list(self.origins)}")
         require(agree(sum(part.size for part in parts), output.size), f"{listed} do not fit together")

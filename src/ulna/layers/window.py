@@ -1,14 +1,13 @@
 """The geometry that convolution and pooling share."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from ulna.core import Array, Shape, ceil_divide, require, reserve_table
+from ulna.core import Array, Shape, ceil_divide, require
 from ulna.core.sizes import as_size, maximum
 from ulna.layers.checks import require_within_limits
 
@@ -96,17 +95,6 @@ class Window:
     def taps(self) -> Iterator[Shape]:
         """Each position within the window."""
         return itertools.product(*map(range, self.size))
-
-    def pixels(self, extents: Sequence[int], outside: int) -> Array:
-        """The number of the pixel that each tap sees, or `outside` in the padding, as [taps, positions]."""
-        positions = self.positions(extents)
-        reserve_table(*self.size, *positions)
-        grid = np.indices((*self.size, *positions), sparse=True)
-        number, inside = np.zeros((), np.int64), np.ones((), np.bool_)
-        for axis, (extent, (before, _)) in enumerate(zip(extents, self.padding, strict=True)):
-            index = grid[axis] * self.dilation[axis] + grid[self.rank + axis] * self.stride[axis] - before
-            number, inside = number * extent + index, inside & (index >= 0) & (index < extent)
-        return np.where(inside, number, outside).reshape(math.prod(self.size), -1)
 
     def slide(self, x: Array, fill: Any) -> Iterator[tuple[Shape, Array]]:
         """Each tap, and what it sees of `x` at all the window's positions."""

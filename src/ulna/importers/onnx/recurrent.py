@@ -8,6 +8,7 @@ from typing import Any
 
 from ulna import layers
 from ulna.core import require
+from ulna.core.sizes import agree
 from ulna.graph import Layer
 from ulna.importers.onnx.call import Call, Table, choose
 from ulna.importers.onnx.model import Floats, Strings
@@ -151,7 +152,8 @@ def lstm(
         return concat([gates[:, gate * units : (gate + 1) * units] for gate in order], 1)
 
     require(
-        weights.shape[1] == recurrent.shape[1] == 4 * units, f"{weights} and {recurrent} are not four gates"
+        agree(weights.shape[1], recurrent.shape[1], 4 * units),
+        f"{weights} and {recurrent} are not four gates",
     )
     parameters = [reordered(p, order) for p in (weights, recurrent, add(*_biases(weights, bias)))]
     parameters += [] if peephole is None else [reordered(peephole, [gate for gate in order if gate != 3])]

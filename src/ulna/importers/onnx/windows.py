@@ -1,6 +1,7 @@
 """Convolution and pooling, over any number of spatial axes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -12,8 +13,9 @@ from ulna.core import Shape, TensorInfo, ceil_divide, require
 from ulna.core.sizes import maximum
 from ulna.importers.onnx.call import Call, Table, choose
 from ulna.importers.onnx.elementwise import widened
+from ulna.importers.onnx.interpolation import tap_coordinates
 from ulna.importers.onnx.model import Ints
-from ulna.importers.onnx.tensor import Tensor, decide, integers
+from ulna.importers.onnx.tensor import Tensor, decide, integers, sizes_of
 from ulna.layers.window import Window, for_each_axis
 
 
@@ -140,6 +142,14 @@ def lp_pool(call: Call, x: Tensor, *, geometry: Geometry, ceil_mode: int = 0, p:
     return sums.binary("power", 1 / p).cast(x.dtype)
 
 
+def _pixel_numbers(coordinates: Sequence[Tensor], extents: Shape) -> tuple[Tensor, Tensor]:
+    """The number of each pixel, counted row by row, and whether it lies in the image at all."""
+    number, inside = coordinates[0].like(0), coordinates[0].constant(True)
+    for index, extent in zip(coordinates, extents, strict=True):
+        number, inside = number * extent + index, inside & (index >= 0) & (index < extent)
+    return number, inside
+
+
 def max_pool(
     call: Call, x: Tensor, *, geometry: Geometry, ceil_mode: int = 0, storage_order: int = 0
 ) -> tuple[Tensor, ...]:
@@ -148,14 +158,17 @@ def max_pool(
     if not call.wants(1):
         return (y,)
     extents, window = x.shape[2:], pool.window(_channels_last(x))
-    taps = window.pixels(extents, -1).T
+    coordinates = [own.transpose(1, 0) for own in tap_coordinates(x, window, extents)]
+    taps, inside = _pixel_numbers(coordinates, extents)
     # A tap in the padding repeats the window's first pixel, which cannot change the first maximum.
-    first = np.take_along_axis(taps, (taps >= 0).argmax(axis=-1)[:, None], axis=-1)
-    taps = np.where(taps < 0, np.maximum(first, 0), taps)
-    best = x.flatten(2).gather(taps, 2).apply(layers.ArgMinMax("max"))
-    if storage_order:
-        taps = np.ravel_multi_index(np.unravel_index(taps, extents), extents, order="F")
-    within = call.constant(taps.ravel(), np.int64).gather(best + np.arange(len(taps)) * taps.shape[1])
+    first = inside.apply(layers.ArgMinMax("max", keep_axis=True))
+
+    def repeating(numbers: Tensor) -> Tensor:
+        return numbers.where(inside, numbers.where(inside, 0).apply(layers.GatherElements(1), first))
+
+    best = x.flatten(2).gather(repeating(taps), 2).apply(layers.ArgMinMax("max", dtype=np.int64))
+    numbers = repeating(_pixel_numbers(coordinates[::-1], extents[::-1])[0] if storage_order else taps)
+    within = numbers.flatten().gather(best + x.arange(taps.shape[0], np.int64) * taps.shape[1])
     planes = x.arange(math.prod(x.shape[:2]), np.int64).reshape(*x.shape[:2], 1)
     return y, (within + planes * math.prod(extents)).reshape(*y.shape)
 
@@ -166,7 +179,7 @@ def max_unpool(
     window = geometry.window(geometry.kernel_shape)
     axes = zip(x.shape[2:], window.stride, window.size, window.padding, strict=True)
     natural = (*x.shape[:2], *((extent - 1) * step + size - sum(pads) for extent, step, size, pads in axes))
-    shape = integers(output_shape) or natural
+    shape = sizes_of(output_shape) or natural
     y = x.full([math.prod(shape)]).apply(layers.ScatterElements(), indices.flatten(), x.flatten())
     return y.reshape(*shape)
 
@@ -185,14 +198,15 @@ def columns_to_image(
 ) -> Tensor:
     """Adds each column where a convolution's window would have read it."""
     decide(image_shape, block_shape)
-    extents, stated = integers(image_shape), geometry.window(integers(block_shape))
+    extents, stated = sizes_of(image_shape), geometry.window(integers(block_shape))
     image = TensorInfo((1, *extents, 1), np.int32)
     window = Window.over(image.shape, stated.size, stated.stride, stated.dilation, stated.padding)
     positions = window.fitting(image.shape).positions(extents)
     x = x.reshape(x.shape[0], -1, math.prod(window.size) * math.prod(positions))
-    targets = window.pixels(extents, image.size).ravel().astype(np.int32)
+    numbers, inside = _pixel_numbers(tap_coordinates(x, window, extents), extents)
+    targets = numbers.where(inside, image.size).flatten()
     canvas = x.full((*x.shape[:2], image.size + 1))  # Its last pixel takes what falls on the padding.
-    summed = canvas.apply(layers.ScatterElements(2, "add"), call.constant(targets).broadcast(*x.shape), x)
+    summed = canvas.apply(layers.ScatterElements(2, "add"), targets.broadcast(*x.shape), x)
     return summed[..., :-1].reshape(*x.shape[:2], *extents)
 
 
