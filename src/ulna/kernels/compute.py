@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ulna.core import ceil_divide
-from ulna.core.sizes import hint, is_open, known
+from ulna.core.sizes import hint, is_open, known, minimum
 from ulna.kernels.evaluator import Evaluator, is_contiguous, lanes_within
 from ulna.kernels.formula import Formula, uses
 from ulna.kernels.frame import Frame
@@ -41,7 +41,9 @@ def compute(frame: Frame) -> None:
     middle = (
         [outer.pop()] if frame.whole_rows and len(outer) > 1 and hint(last.extent) * 8 <= hint(run) else []
     )
-    with frame.tasks(math.prod(own.extent for own in outer) * runs) as task:
+    # With nothing to store there must be no task, since what it computes ahead of its loops may divide by zero.
+    looped = math.prod(own.extent for own in [*middle, *[last] * (run == last.extent)])
+    with frame.tasks(math.prod(own.extent for own in outer) * runs * minimum(looped, 1)) as task:
         evaluator = formula.at(task // runs, outer)
         evaluator.hoist(formula.value)
         with frame.k.loop(math.prod(own.extent for own in middle)) as index:

@@ -139,7 +139,7 @@ class DetectionPostProcess(Layer):
             "[batch, boxes, 4 or more], [batch, boxes, classes] and [boxes, 4]",
         )
         require(
-            self.classes > 0 and scores.shape[2] - self.classes in (0, 1),
+            self.classes > 0 and int(scores.shape[2]) - self.classes in (0, 1),
             f"scores of {scores} do not hold {self.classes} classes, with or without a background",
         )
         require(

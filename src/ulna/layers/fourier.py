@@ -29,7 +29,7 @@ class Fourier(Layer):
         require(is_float(x.dtype), f"the input is {x}; it needs floats")
         axis = normalize_axis(self.axis, x.rank)
         require(
-            axis < x.rank - 1 and x.shape[-1] in (1, 2),
+            axis < x.rank - 1 and int(x.shape[-1]) in (1, 2),
             f"the input is {x}; after axis {axis} it needs a last axis of 1 (real) or 2 (complex)",
         )
         require(self.length > 0, f"the length is {self.length}; it needs to be positive")

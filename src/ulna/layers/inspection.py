@@ -32,7 +32,11 @@ class Debug(Layer):
 
     def show(self, info: TensorInfo, stored: Array) -> None:
         real = info.dequantize(stored)
-        facts = [str(info), info.quantization, real.size and f"from {real.min()!s} to {real.max()!s}"]
+        facts = [
+            str(info.with_shape(*stored.shape)),
+            info.quantization,
+            real.size and f"from {real.min()!s} to {real.max()!s}",
+        ]
         heading = ", ".join(map(str, filter(None, facts)))
         label = self.label if self.label.isprintable() else ascii(self.label)  # It may come from a file.
         print(f"{label or 'Debug'}: {heading}\n{np.array2string(real, threshold=64)}", file=sys.stderr)

@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ulna.core import Array, Shape, TensorInfo, arithmetic_type, limits, normalize_axis, require
+from ulna.core import Array, Shape, TensorInfo, arithmetic_type, ceil_divide, limits, normalize_axis, require
 from ulna.core.budget import BYTES_TO_COMPUTE
+from ulna.core.sizes import maximum
 from ulna.graph import Layer, Order, Types
 from ulna.layers.checks import require_countable, require_per_tensor, require_real, require_within_limits
 
@@ -126,9 +127,18 @@ class Resize(Layer):
 
     def tap_counts(self, shape: Shape) -> list[int]:
         """For each axis, how many inputs an output reads."""
-        scales = self._scales(shape) if self.antialias else [1] * len(self.sizes)
-        pairs = zip(scales, self.sizes, strict=True)
-        return [max(2 * self._radius(1 if new == 0 else scale), 1) for scale, new in pairs]
+        reach = RADII[self.mode]
+        if not self.antialias:
+            radii = [reach] * len(self.sizes)
+        elif self.scales:
+            radii = [
+                self._radius(1 if new == 0 else scale)
+                for scale, new in zip(self.scales, self.sizes, strict=True)
+            ]
+        else:
+            pairs = zip(self.axes, self.sizes, strict=True)
+            radii = [maximum(ceil_divide(reach * shape[axis], maximum(new, 1)), reach) for axis, new in pairs]
+        return [maximum(2 * radius, 1) for radius in radii]
 
     def taps(self, shape: Shape, dtype: DTypeLike = np.float32, exact: bool = False) -> dict[int, Taps]:
         """By axis. With `exact`, linear weights that are fractions of small whole numbers are not rounded."""

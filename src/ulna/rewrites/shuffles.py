@@ -53,7 +53,7 @@ def _merged(run: Sequence[Node]) -> list[Node] | None:
     if view is None:
         return None
     axes = view.runs()
-    stored = sorted(axes, key=lambda axis: -axis[1])
+    stored = sorted(axes, key=lambda axis: -hint(axis[1]))
     split, turned = (Value(x.info.with_shape(*(size for size, _ in own))) for own in (stored, axes))
     last = replace(last, origins=origins_of(*run))
     return [
@@ -67,13 +67,15 @@ def _transposed(view: View, shape: Sequence[int], order: Sequence[int]) -> View 
     """Of the view's elements in that shape. Each of its axes may take several of the result's."""
     runs, factors = view.runs(), [list[tuple[int, int]]() for _ in shape]
     for size, own in zip(reversed(shape), reversed(factors), strict=True):
-        while size > 1:
+        while size != 1:
+            if not runs:  # Open sizes can be equal and be spelled differently.
+                return None
             length, stride = runs.pop()
-            taken = min(size, length)
-            if max(size, length) % taken:
+            taken = length if size % length == 0 else size
+            if length % taken != 0:
                 return None
             own.insert(0, (taken, stride))
-            runs += [(length // taken, stride * taken)] * (length > taken)
+            runs += [(length // taken, stride * taken)] * (length != taken)
             size //= taken
     sizes, strides = zip(*(factor for axis in order for factor in factors[axis]), strict=True)
     return replace(view, shape=sizes, strides=strides)

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from ulna.core import Array, Refusal, TensorInfo, arithmetic_type, limits
+from ulna.core.sizes import maximum
 from ulna.graph import Node, Value
 from ulna.layers import Binary, Convert, Fourier, Pad, Slice, Transpose
 from ulna.layers.movement import inverse
@@ -27,7 +28,7 @@ _BYTES_FOR_A_SAMPLE = 128
 
 @lowerings.on(Fourier)
 def _fourier(r: Rewriter, layer: Fourier, node: Node) -> Value:
-    x, length = r.add(Convert(arithmetic_type(node.inputs[0].dtype)), node.inputs[0]), layer.length
+    x, length = r.add(Convert(arithmetic_type(node.inputs[0].dtype)), node.inputs[0]), int(layer.length)
     axis, to_real = layer.axis % x.rank, layer.inverse and layer.onesided
     order = (axis, x.rank - 1, *(own for own in range(x.rank - 1) if own != axis))
     x = r.add(Transpose(order), _resized(r, x, layer.bins if to_real else length, axis))
@@ -49,9 +50,10 @@ def _fourier(r: Rewriter, layer: Fourier, node: Node) -> Value:
 
 def _resized(r: Rewriter, x: Value, length: int, axis: int = 0) -> Value:
     """Cut, or padded with zeros."""
-    if (missing := length - x.shape[axis]) > 0:
-        return r.add(Pad(tuple((0, missing * (own == axis)) for own in range(x.rank))), x)
-    return r.add(Slice.of(x.shape, *[slice(None)] * axis, slice(length)), x) if missing else x
+    if (missing := maximum(length - x.shape[axis], 0)) != 0:
+        x = r.add(Pad(tuple((0, missing * (own == axis)) for own in range(x.rank))), x)
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    return x if x.shape == shape else r.add(Slice((0,) * x.rank, shape), x)
 
 
 def _radices(length: int) -> list[int] | None:

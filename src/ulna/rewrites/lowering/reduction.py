@@ -236,7 +236,8 @@ def _softmax(r: Rewriter, layer: Softmax, node: Node) -> Value:
             )
 
         def share(*at: Expression) -> Expression:
-            reciprocal = (literal(2**62, I64) // element(total, at)).cast(F32) * 2**-62
+            # An open row may be empty, and its total then 0.
+            reciprocal = (literal(2**62, I64) // element(total, at).maximum(1)).cast(F32) * 2**-62
             return stored(load(terms, at).cast(F32) * reciprocal, info)
 
         return r.compute(info, share)

@@ -1,15 +1,15 @@
 """Resizing, as one `Compute` for each axis."""
 
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import TypeVar
 
 from ulna.core import Array, TensorInfo, arithmetic_type
-from ulna.core.sizes import hint, is_open
+from ulna.core.sizes import hint, is_open, known
 from ulna.graph import Node, Value
 from ulna.layers import Resize
 from ulna.layers.resize import Taps, dividing_last
-from ulna.loops import Type, mathematics
+from ulna.loops import mathematics
 from ulna.primitives import Expression, load, reduction
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.storage import Indices, look_up, real, stored
@@ -48,10 +48,7 @@ def _in_order(by_axis: dict[int, T], node: Node) -> dict[int, T]:
 
 def _resize_open(r: Rewriter, layer: Resize, node: Node, exact: bool) -> Value:
     x, floats = node.inputs[0], arithmetic_type(node.inputs[0].dtype)
-    taps = {
-        axis % x.rank: OpenTaps(r, layer, number, x.shape[axis], Type.of(floats), exact)
-        for number, axis in enumerate(layer.axes)
-    }
+    taps = {axis % x.rank: OpenTaps(r, layer, number, x, exact) for number, axis in enumerate(layer.axes)}
     taps = _in_order(taps, node)
     divisors = open_divisors(list(taps.values()))
     for number, (axis, own) in enumerate(taps.items()):
@@ -70,15 +67,24 @@ def _resize_open(r: Rewriter, layer: Resize, node: Node, exact: bool) -> Value:
 def _resample_open(
     r: Rewriter, x: Value, axis: int, taps: OpenTaps, divisor: Expression | None, info: TensorInfo
 ) -> Value:
+    count, weights = taps.sources.shape[0], taps.weights
+
+    def term(at: Indices, tap: Expression | int) -> Expression:
+        pixel = (*at[:axis], load(taps.sources, [tap, at[axis]]), *at[axis + 1 :])
+        if weights is None:
+            return load(x, pixel)
+        weight = load(weights, [tap, at[axis]])
+        return weight.equal(0).select(0, real(x, pixel) * weight)
+
     def element(*at: Expression) -> Expression:
-        places = [[tap, at[axis]] for tap in range(taps.sources.shape[0])]
-        pixels = [(*at[:axis], load(taps.sources, place), *at[axis + 1 :]) for place in places]
-        if taps.weights is None:
-            return load(x, pixels[0])
-        weights = [load(taps.weights, place) for place in places]
-        terms = (w.equal(0).select(0, real(x, pixel) * w) for pixel, w in zip(pixels, weights, strict=True))
-        total = reduce(add, terms)
-        return stored(total if divisor is None else mathematics.quotient(total, divisor, 1 / divisor), info)
+        if weights is None:
+            return term(at, 0)
+        if known(count, _MOST_UNROLLED_TAPS):
+            total = reduce(add, (term(at, tap) for tap in range(count)))
+        else:
+            total = reduction("sum", [count], partial(term, at))
+        own = divisor if taps.totals is None else load(taps.totals, [0, at[axis]])
+        return stored(total if own is None else mathematics.quotient(total, own, 1 / own), info)
 
     return r.compute(info, element)
 

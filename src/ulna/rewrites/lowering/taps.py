@@ -5,13 +5,13 @@ Positions are ratios of integers, so they need no float64 to fall on the right s
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 
-from ulna.core import TensorInfo
+from ulna.core import TensorInfo, arithmetic_type
 from ulna.core.sizes import is_open, maximum, minimum
 from ulna.graph import Value
 from ulna.layers import Resize
@@ -20,16 +20,17 @@ from ulna.layers.resize import (
     FLOAT32_SLACK,
     MOST_DENOMINATOR,
     MOST_JOINT_DENOMINATOR,
-    RADII,
     cubic_far,
     cubic_near,
 )
 from ulna.loops import F32, I32, I64, Type
-from ulna.primitives import Expression, literal, load
+from ulna.primitives import Expression, literal, load, reduction
 from ulna.rewrites.lowering.scans import ScanBuilder
 from ulna.rewrites.lowering.tracing import traced
 from ulna.rewrites.rewriter import Rewriter
 
+_EXPONENT = 0x7F80_0000
+"""The bits of a float32 that hold its power of two."""
 _MOST_EUCLID_STEPS = 96
 """Enough for any two 64-bit integers."""
 
@@ -44,44 +45,56 @@ class _Position(NamedTuple):
 
 
 def has_open_taps(layer: Resize, exact: bool) -> bool:
-    """Other layers need the tables of the definition, and so are compiled for each size."""
-    reweights = layer.mode != "nearest" and (
-        layer.antialias or (layer.exclude_outside and layer.mode == "linear")
-    )
+    """Quantized results need the definition's very weights, and only plain linear ones are made to the last bit."""
     has_long_scale = any(max(scale.as_integer_ratio()) >= 2**31 for scale in layer.scales)
-    return not (reweights or has_long_scale or (layer.mode == "cubic" and not exact))
+    return not has_long_scale and (exact or not _is_filter(layer))
+
+
+def _is_filter(layer: Resize) -> bool:
+    """Whether it does more than choose a pixel, or blend the two nearest."""
+    return layer.mode == "cubic" or (layer.mode == "linear" and (layer.antialias or layer.exclude_outside))
 
 
 class OpenTaps:
-    """Of one axis. `sources` and `weights` are [taps, outputs], and the rest is as in `Taps`."""
+    """Of one axis. `sources` and `weights` are [taps, outputs].
 
-    def __init__(self, r: Rewriter, layer: Resize, number: int, old: int, floats: Type, exact: bool) -> None:
-        self._layer, self._old, self._new, self._floats = layer, old, layer.sizes[number], floats
+    A filter's sums are divided by its `totals`, which are [1, outputs]. Exact linear ones have one `divisor` for all.
+    """
+
+    def __init__(self, r: Rewriter, layer: Resize, number: int, x: Value, exact: bool) -> None:
+        self._layer, self._old, self._new = layer, x.shape[layer.axes[number]], layer.sizes[number]
+        self._floats = Type.of(floats := arithmetic_type(x.dtype))
         scale = layer.scales[number] if layer.scales else None
-        above, below = scale.as_integer_ratio() if scale else _ratio(self._new, old)
-        self._line = _line(layer.coordinates, old, self._new, above, below)
+        above, below = scale.as_integer_ratio() if scale else _ratio(self._new, self._old)
+        self._line = _line(layer.coordinates, self._old, self._new, above, below)
+        self._widening = (maximum(above, below), above) if layer.antialias else (1, 1)
         exact = exact and layer.mode == "linear"
-        in_float32 = scale and layer.locates_in_float32(scale, floats.dtype)
+        in_float32 = scale and layer.locates_in_float32(scale, floats)
         self._float_scale = scale if in_float32 and not (exact and 2 * above <= MOST_DENOMINATOR) else None
+        exact = exact and not self._float_scale
+        self._common = _greatest_common_divisor(r, self._line) if exact else literal(1, I64)
         self.denominator, self.divisor = literal(1, I64), None
         self._unit: Expression | None = None
-        if exact and not self._float_scale:
-            self._make_exact(r)
-        shape = max(2 * RADII[layer.mode], 1), self._new
-        self.sources = r.compute(TensorInfo(shape, np.int32), self._source)
-        self.weights = (
-            None if layer.mode == "nearest" else r.compute(TensorInfo(shape, floats.dtype), self._weight)
-        )
+        if exact and not _is_filter(layer):
+            self._make_exact()
+        self._count = layer.tap_counts(x.shape)[number]
+        self.sources = r.compute(TensorInfo((self._count, self._new), np.int32), self._source)
+        self.weights = self.totals = None
+        if layer.mode != "nearest":
+            weight = self._filter_weight if _is_filter(layer) else self._linear_weight
+            self.weights = r.compute(self.sources.info.with_type(floats), weight)
+        if self.weights and (layer.antialias or layer.exclude_outside):
+            self.totals = r.compute(TensorInfo((1, self._new), floats), partial(_total, self.weights))
 
-    def _make_exact(self, r: Rewriter) -> None:
+    def _make_exact(self) -> None:
         """Whole weights in lowest terms, over the next power of two."""
-        parts, common = self._line[2], _greatest_common_divisor(r, self._line)
-        self.denominator = literal(parts, I64) // common
+        parts = self._line[2]
+        self.denominator = literal(parts, I64) // self._common
         smeared = self.denominator - 1
         for bits in (1, 2, 4, 8):
             smeared |= smeared >> bits
         unit = (self.denominator <= MOST_DENOMINATOR).select(smeared + 1, self.denominator)
-        self._unit = unit * common
+        self._unit = unit * self._common
         if is_open(parts) or parts & (parts - 1):
             self.divisor = self.denominator.cast(self._floats) / unit.cast(self._floats)
 
@@ -102,7 +115,7 @@ class OpenTaps:
 
     def _pixel(self, tap: Expression, at: _Position) -> Expression:
         if self._layer.mode != "nearest":
-            return at.below + tap.cast(I64) + (1 - RADII[self._layer.mode])
+            return at.below + tap.cast(I64) + (1 - self._count // 2)
         if self._layer.nearest == "floor":
             return at.below
         goes_up = {
@@ -115,28 +128,32 @@ class OpenTaps:
     def _source(self, tap: Expression, index: Expression) -> Expression:
         return self._pixel(tap, self._position(index)).clamp(0, self._old - 1).cast(I32)
 
-    def _weight(self, tap: Expression, index: Expression) -> Expression:
-        at, a = self._position(index), self._layer.cubic
+    def _linear_weight(self, tap: Expression, index: Expression) -> Expression:
+        at = self._position(index)
         unit = (at.whole if self._unit is None else self._unit).cast(self._floats)
-        behind, ahead = (part.cast(self._floats) / unit for part in (at.behind, at.ahead))
-        if self._layer.mode == "linear":
-            return tap.equal(0).select(ahead, behind)
-        weights = [
-            cubic_far(behind + 1, a),
-            cubic_near(behind, a),
-            cubic_near(ahead, a),
-            cubic_far(ahead + 1, a),
-        ]
-        if self._layer.exclude_outside:
-            pixels = (at.below + offset for offset in range(-1, 3))
-            weights = [
-                ((x >= 0) & (x < self._old)).select(w, 0) for x, w in zip(pixels, weights, strict=True)
-            ]
-            total = sum(weights[1:], weights[0])
-            weights = [weight / total.equal(0).select(1, total) for weight in weights]
-        return reduce(
-            lambda chosen, own: tap.equal(own).select(weights[own], chosen), range(1, 4), weights[0]
-        )
+        return tap.equal(0).select(at.ahead, at.behind).cast(self._floats) / unit
+
+    def _filter_weight(self, tap: Expression, index: Expression) -> Expression:
+        at, floats, layer = self._position(index), self._floats, self._layer
+        pixel, common = self._pixel(tap, at), self._common.cast(floats)
+        distance = abs((pixel - at.below).cast(at.whole.type) * at.whole - at.behind).cast(floats) / common
+        wider, narrower = (literal(size, floats) for size in self._widening)
+        span = at.whole.cast(floats) / common * wider / narrower
+        if layer.mode == "linear":
+            # Whole numbers over a power of two, which is large enough to keep the sums no larger than the pixels.
+            unit = ((span * self._count).cast(F32).reinterpret(I32) & _EXPONENT).reinterpret(F32)
+            weight = (span - distance).maximum(0) / (unit.cast(floats) * 2)
+        else:
+            distance = (distance / span).minimum(2)
+            weight = (distance <= 1).select(
+                cubic_near(distance, layer.cubic), cubic_far(distance, layer.cubic)
+            )
+        return ((pixel >= 0) & (pixel < self._old)).select(weight, 0) if layer.exclude_outside else weight
+
+
+def _total(weights: Value, _: Expression, index: Expression) -> Expression:
+    total = reduction("sum", weights.shape[:1], lambda tap: load(weights, [tap, index]))
+    return total.equal(0).select(1, total)
 
 
 def open_divisors(taps: Sequence[OpenTaps]) -> list[Expression | None]:
@@ -183,7 +200,7 @@ def _greatest_common_divisor(r: Rewriter, sizes: Sequence[int]) -> Expression:
     if not is_open(*sizes):
         return literal(math.gcd(*sizes), I64)
     scan = ScanBuilder(r, 1, 2 * _MOST_EUCLID_STEPS)
-    held: list[Value] = [scan.tensor((), np.int64) for _ in sizes]
+    held = [scan.tensor((), np.int64) for _ in sizes]
     x, y, z = (load(own, []) for own in held)
     scan.assign(
         (), lambda: {own: abs(literal(size, I64)) for own, size in zip((x, y, z), sizes, strict=True)}
