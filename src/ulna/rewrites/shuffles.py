@@ -53,7 +53,8 @@ def _merged(run: Sequence[Node]) -> list[Node] | None:
     if view is None:
         return None
     axes = view.runs()
-    stored = sorted(axes, key=lambda axis: -hint(axis[1]))
+    # Each stride is a multiple of the smaller ones, which orders open ones too.
+    stored = sorted(axes, key=lambda axis: -sum(axis[1] % stride == 0 for _, stride in axes))
     split, turned = (Value(x.info.with_shape(*(size for size, _ in own))) for own in (stored, axes))
     last = replace(last, origins=origins_of(*run))
     return [
