@@ -73,7 +73,8 @@ class OpenTaps:
         self._float_scale = scale if in_float32 and not (exact and 2 * above <= MOST_DENOMINATOR) else None
         exact = exact and not self._float_scale
         self._common = _greatest_common_divisor(r, self._line) if exact else literal(1, I64)
-        self.denominator, self.divisor = literal(1, I64), None
+        self.denominator = literal(1, I64)
+        self.divisor: Expression | None = None
         self._unit: Expression | None = None
         if exact and not _is_filter(layer):
             self._make_exact()
@@ -108,7 +109,7 @@ class OpenTaps:
             COORDINATES[self._layer.coordinates],
             (literal(self._old, F32), literal(self._new, F32)),
         )
-        position = traced(lambda *given: locate(*given, scale), index.cast(F32), *sizes)
+        position = traced(lambda i, old, new: locate(i, old, new, scale), index.cast(F32), *sizes)
         below = position.floor()
         position = (abs(position - (below + 0.5)) <= FLOAT32_SLACK).select(below + 0.5, position)
         return _Position(below.cast(I32).cast(I64), position - below, below + 1 - position, below.like(1))
