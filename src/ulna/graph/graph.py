@@ -138,6 +138,8 @@ class Remainder:
     """The model's outputs, as far as the file declares them."""
     trip_stages: int = 0
     """If the graph ends a loop's trip, how many graphs back the loop's head is. It goes on just as that one does."""
+    most_trips: int | None = None
+    """Of that loop, if the model bounds them."""
     appended: tuple[str, ...] = ()
     """The outputs that have only the rows to add to the input of the same name."""
 

@@ -111,7 +111,9 @@ class Head:
 
         return bool(going), [taken(position, info) for position, info in enumerate(self.carried)]
 
-    def repeat(self, scope: Scope, going: Value, carried: Sequence[Value]) -> Axes:
+    def repeat(
+        self, scope: Scope, going: Value, carried: Sequence[Value], most_trips: int | None = None
+    ) -> Axes:
         """Ends the graph, unless the trip changed more than was foreseen. It then gives the axes for a new head."""
         infos = [x.info for x in carried]
         axes = changing_axes(self.carried, infos).union(self.axes)
@@ -120,7 +122,9 @@ class Head:
             return axes
         assert scope.stage is not None and self.graph.remainder
         self._hand_on(scope.graph, going, carried)
-        scope.graph.remainder = replace(self.graph.remainder, trip_stages=scope.stage - self.stage)
+        scope.graph.remainder = replace(
+            self.graph.remainder, trip_stages=scope.stage - self.stage, most_trips=most_trips
+        )
         raise TripEnded
 
 

@@ -10,6 +10,7 @@ from ulna.graph import Value
 from ulna.graph.ports import ports_of
 from ulna.layers import If
 from ulna.optimizer.footprint import work
+from ulna.optimizer.in_place import with_updates_in_place
 from ulna.optimizer.memory import place_buffers
 from ulna.optimizer.steps import Plan, Step
 from ulna.primitives import Buffer, View
@@ -111,7 +112,10 @@ class _Joiner:
         """What the loop carries lies in its outputs from the start."""
         self._copy(inputs[: len(outputs)], outputs)
         operands, again = [*outputs, *inputs[len(outputs) :]], Buffer("arena", 1)
-        following = [Buffer("arena", x.nbytes) for x in outputs]
+        part, shared = (
+            with_updates_in_place(only) if isinstance(only := body.only_step, Part) else (None, set())
+        )
+        following = [x if at in shared else Buffer("arena", x.nbytes) for at, x in enumerate(outputs)]
         if not self._depth:
             self._add(StartCounting())
         self._depth += 1
@@ -119,7 +123,7 @@ class _Joiner:
         self.add_plan(condition, operands, [again])
         test = self._add(Jump(0), [again])
         self._add(Trip(work(condition) + work(body)))
-        self.add_plan(body, operands, following)
+        self.add_plan(replace(body, steps=(part,)) if part else body, operands, following)
         self._copy(following, outputs)
         self.flow[test] = Jump(self._add(Jump(start), operands) + 1, unless=again)
         self._depth -= 1

@@ -98,6 +98,8 @@ class Loop:
     """Whether a While layer is still worth a try."""
     grows: bool = False
     """Whether an unrolled trip has changed the shape of what it carries."""
+    most_trips: int | None = None
+    """Of those that are repeated, if that is known."""
 
     @property
     def carried(self) -> int:
@@ -180,7 +182,7 @@ class Loop:
     def _as_a_whole(self, trip: int, call: Call, trips: Tensor, going: Tensor, *items: Item) -> Result:
         """The trips that are left as a While layer or a repeated stage, or else just the next one."""
         state = self._state(trip, call, trips, going, *items)
-        trial = self._trial(call, state) if self.may_roll else None
+        trial = self._trial(call, state)
         with suppress(*NOT_STATIC):
             if trial and (rolled := self._rolled(trip, call, state, trial)):
                 return rolled
@@ -256,7 +258,8 @@ class Loop:
         if trial:  # Its index and its condition stand where the two counts do.
             before, after = ([x.value.info for x in side] for side in (carried, trial.following))
             axes |= changing_axes(before[: len(after)], after)
-        return self._head(call, state.going, carried, state.sources, axes, () if trial else (0,))
+        loop = replace(self, most_trips=size_of(state.trips) - trip if state.trips.is_decided else None)
+        return loop._head(call, state.going, carried, state.sources, axes, () if trial else (0,))
 
     def _head(
         self,
@@ -289,5 +292,7 @@ class Loop:
         results = zip(before, [*own, *([x] for x in rows)], [*self.joins, *[_ROWS] * len(rows)], strict=True)
         after = (join.extended(old, x) if join and isinstance(x, list) else x for old, x, join in results)
         carried = tensors_of([index + 1, left - 1, *after])
-        axes = head.repeat(call.scope, (going & (carried[1] > 0)).value, [x.value for x in carried])
+        axes = head.repeat(
+            call.scope, (going & (carried[1] > 0)).value, [x.value for x in carried], self.most_trips
+        )
         return self._head(call, going, carried, sources, axes, head.counters)

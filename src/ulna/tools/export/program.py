@@ -8,8 +8,9 @@ whatever passes between stages.
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count, islice
 
 import numpy as np
 
@@ -20,10 +21,11 @@ from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.sizing import SizeTable
 from ulna.backends.cpu.stepping import has_faulted, kernel_of, table_of, take_steps
 from ulna.core import Array, UnsupportedError, limits, round_up
-from ulna.core.sizes import LARGEST
+from ulna.core.sizes import LARGEST, Formulas
 from ulna.graph import ENTROPY
 from ulna.loops import BOOL, I32, INDEX, U8, Index, Kernel, Pointer, Register, Type
 from ulna.loops.llvm import Function, blank, module, render
+from ulna.loops.values import Variable
 from ulna.native import toolchain
 from ulna.native.memory import Constant
 from ulna.tools.export.interface import ALIGNMENT, Interface, Status
@@ -36,7 +38,7 @@ _WEIGHTS, _MODEL, _STEPS, _BIND = "ulna_weights", "ulna_model", "ulna_steps", "u
 _DECLARATIONS = LIBC + "declare i32 @getentropy(ptr, i64)\n"
 _STATUS, _STARTED = range(2)
 
-_Places = Mapping[str, Pointer]
+_Places = dict[str, Pointer]
 
 
 class ExportedProgram:
@@ -54,14 +56,14 @@ class ExportedProgram:
         self._flags = self._allocate(8).reinterpret(I32)
         self._workspace_bytes = max(x.workspace_bytes() for x in variants)
         self._workspace = self._allocate(self._workspace_bytes)
-        self._symbols = self._words(max(len(sizes) for x in variants for sizes in x.runs))
+        self._symbols = self._words(max(x.symbols for x in variants))
         self._initials = _states_of(variants)
         self._states = {name: self._allocate(x.nbytes) for name, x in self._initials.items()}
         self._start()
         for number, position in enumerate(interface.symbols):
             self._symbols.store(number, sizes.load(position))
         fed = {x.name: k.pointer(inputs.load(at), U8) for at, x in enumerate(interface.inputs)}
-        self._stage(first, fed, self._states)
+        self._stage(first, partial(self._variant, fed, self._states))
 
     def object_file(self, function: str) -> bytearray:
         """It defines no other global symbol, so any number of models can be linked together."""
@@ -135,63 +137,76 @@ class ExportedProgram:
         self._flags.store(_STARTED, 1)
         self._flags.store(_STATUS, Status.BAD_SIZES)  # Unless a last stage takes them.
 
-    def _stage(self, variants: Sequence[Written], tensors: _Places, states: _Places) -> None:
-        """The symbols have their values. The variants' memory overlaps, since a run takes only one."""
+    def _stage(self, variants: Sequence[Written], run: Callable[[Written], Register]) -> None:
+        """Tries each in turn. Their memory overlaps, since only one is taken."""
         used, waiting = self._used, self._k.variable(self._k.literal(True, BOOL))
         for written in variants:
             with self._k.when(waiting.value):
-                waiting.value = ~self._variant(written, tensors, states)
+                waiting.value = ~run(written)
             self._used = used
 
-    def _variant(self, written: Written, tensors: _Places, states: _Places) -> Register:
+    def _variant(self, tensors: _Places, states: _Places, written: Written) -> Register:
         """Runs it, and the stages after it, if it serves the sizes. Gives whether it does."""
-        k, variant, assembly = self._k, written.variant, written.assembly
+        k, variant = self._k, written.variant
         if variant.deciders:
-            outputs = {x.name: self._allocate(x.nbytes) for x in written.largest_outputs()}
+            outputs = {name: self._allocate(nbytes) for name, nbytes in _rooms(written).items()}
         else:
             outputs = {x.name: k.pointer(self._outputs.load(at), U8) for at, x in enumerate(variant.outputs)}
         following = {name: self._allocate(x.nbytes) for name, x in variant.states.items()}
-        steps = self._constant(assembly.calls.words) if assembly else self._weights
-        if assembly and assembly.calls.is_open:
-            stored, steps = steps, self._words(assembly.calls.words.size)
-            _copy(steps, stored, assembly.calls.words.nbytes)
-        fits, arena_bytes, shapes = self._bind(written, steps)
-        with k.when(fits):
-            status = k.index(Status.OK)
-            if assembly:
-                given = [*map(tensors.__getitem__, variant.inputs), *map(states.__getitem__, following)]
-                status = self._run(
-                    assembly, steps, arena_bytes, [*given, *outputs.values(), *following.values()]
-                )
-            with k.when(status.not_equal(Status.OK)):
-                self._flags.store(_STATUS, status.cast(I32))
-            with k.otherwise():
-                if variant.deciders:
-                    self._go_on(written, {**tensors, **outputs}, {**states, **following})
-                else:
-                    self._finish({**states, **following}, shapes)
+        table, shapes = self._table(written)
+        fits, has_run, values = self._attempt(written, table, tensors | states, outputs | following)
+        with k.when(has_run):
+            if written.trips:
+                self._loop(written, tensors | outputs, states | following)
+            elif variant.deciders:
+                self._go_on(written, tensors | outputs, states | following)
+            else:
+                self._finish(states | following, [list(map(values.load, shape)) for shape in shapes])
         return fits
 
-    def _bind(self, written: Written, steps: Pointer) -> tuple[Register, Index, list[list[Register]]]:
-        """Whether the sizes fit, where its scratch memory starts, and the shapes of its outputs."""
-        k, variant, calls = self._k, written.variant, written.assembly and written.assembly.calls
+    def _table(self, written: Written) -> tuple[SizeTable, list[list[int]]]:
+        """With the conditions for running it, and the lines for the shapes of its outputs."""
+        table, variant, sizes = SizeTable(), written.variant, self._interface.sizes
         if not self._interface.is_open:
-            return k.literal(True, BOOL), calls.formulas(())[0] if calls else 0, []
-        table, sizes = SizeTable(), self._interface.sizes
+            return table, []
         largest = [sizes[position].largest for position in self._interface.symbols]
-        for number in range(len(next(iter(written.runs)))):
+        for number in range(written.symbols):
             table.bound([table.line("symbol", number)], largest[number] if number < len(largest) else LARGEST)
         table.bound(table.add(variant.guards.formulas))
-        arena_bytes, scratch_bytes = table.patch(calls) if calls else [table.line("number", 0)] * 2
-        table.bound([table.line("add", arena_bytes, scratch_bytes)], self._workspace_bytes)
         extents = iter(table.add(variant.shapes))
         shapes = [list(islice(extents, x.rank)) for x in variant.outputs]
         for shape, room in zip(shapes, written.largest_outputs(), strict=True):
             table.bound([table.product(1, shape)], room.size)
-        values = self._words(len(table.lines))
-        arguments = self._constant(table.words()), self._symbols, values, steps
-        fits = k.intrinsic(_BIND, [x.address for x in arguments], INDEX).not_equal(0)
-        return fits, values.load(arena_bytes), [list(map(values.load, shape)) for shape in shapes]
+        return table, shapes
+
+    def _attempt(
+        self, written: Written, table: SizeTable, given: _Places, wanted: _Places
+    ) -> tuple[Register, Register, Pointer]:
+        """Gives whether the sizes fit, whether it then ran to the end, and the values of the table's lines."""
+        k, variant, assembly = self._k, written.variant, written.assembly
+        steps = self._constant(assembly.calls.words) if assembly else self._weights
+        if assembly and assembly.calls.is_open:
+            stored, steps = steps, self._words(assembly.calls.words.size)
+            _copy(steps, stored, assembly.calls.words.nbytes)
+        arena_bytes: Index
+        if self._interface.is_open:
+            arena, scratch = table.patch(assembly.calls) if assembly else [table.line("number", 0)] * 2
+            table.bound([table.line("add", arena, scratch)], self._workspace_bytes)
+            values = self._words(len(table.lines))
+            arguments = self._constant(table.words()), self._symbols, values, steps
+            fits = k.intrinsic(_BIND, [x.address for x in arguments], INDEX).not_equal(0)
+            arena_bytes = values.load(arena)
+        else:
+            fits, values = k.literal(True, BOOL), self._symbols
+            arena_bytes = assembly.calls.formulas(())[0] if assembly else 0
+        has_run = k.variable(fits)
+        if assembly:
+            with k.when(fits):
+                arrays = [*(given[name] for name in (*variant.inputs, *variant.states)), *wanted.values()]
+                with k.when((status := self._run(assembly, steps, arena_bytes, arrays)).not_equal(Status.OK)):
+                    self._flags.store(_STATUS, status.cast(I32))
+                    has_run.value = k.literal(False, BOOL)
+        return fits, has_run.value, values
 
     def _run(
         self, assembly: Assembly, steps: Pointer, arena_bytes: Index, arrays: Sequence[Pointer]
@@ -231,20 +246,52 @@ class ExportedProgram:
         return k.intrinsic(_STEPS, [context.address], INDEX)
 
     def _go_on(self, written: Written, tensors: _Places, states: _Places) -> None:
-        """To the stage that the deciders choose. Those that hold sizes give its new symbols."""
-        k = self._k
         for known, variants in written.following:
-            chosen, number = k.literal(True, BOOL), len(next(iter(written.runs)))
-            for name, array in known.items():
-                for at, value in enumerate(array.ravel().tolist()):
-                    found = tensors[name].reinterpret(Type.of(array.dtype)).load(at)
-                    if array.dtype == np.bool_:
-                        chosen &= found if value else ~found
-                    else:
-                        self._symbols.store(number, found.cast(INDEX))
-                        number += 1
-            with k.when(chosen):
-                self._stage(variants, tensors, states)
+            with self._k.when(self._is_chosen(written, known, tensors)):
+                self._stage(variants, partial(self._variant, tensors, states))
+
+    def _is_chosen(self, written: Written, known: dict[str, Array], tensors: _Places) -> Register:
+        """Whether the deciders that are flags have those values. The others give the next stage's new symbols."""
+        chosen, numbers = self._k.literal(True, BOOL), count(written.symbols)
+        for name, array in known.items():
+            for at, value in enumerate(array.ravel().tolist()):
+                found = tensors[name].reinterpret(Type.of(array.dtype)).load(at)
+                if array.dtype == np.bool_:
+                    chosen &= found if value else ~found
+                else:
+                    self._symbols.store(next(numbers), found.cast(INDEX))
+        return chosen
+
+    def _loop(self, head: Written, tensors: _Places, states: _Places) -> None:
+        """If a trip fails, the condition still holds afterwards, so nothing follows."""
+        k, ended = self._k, head.following[0][0]
+        own = {name: self._allocate(x.nbytes) for name, x in _states_of(head.trips).items()}
+        for name, place in own.items():
+            _copy(place, states[name], self._initials[name].nbytes)
+        with k.loop(None):
+            k.leave_if(self._is_chosen(head, ended, tensors))
+            went = k.variable(k.literal(False, BOOL))
+            self._stage(head.trips, partial(self._trip, _rooms(head), tensors | own, went))
+            k.leave_if(~went.value)
+        self._go_on(head, tensors, states | own)
+
+    def _trip(self, rooms: dict[str, int], places: _Places, went: Variable, written: Written) -> Register:
+        """Its outputs are copied to where the head's are, or to the end of those."""
+        variant, (table, shapes), copies = written.variant, self._table(written), {}
+        assert variant.trip
+        for x, shape in zip(variant.outputs, shapes, strict=True):
+            kept = written.graph.inputs[x.name].info.nbytes if x.name in variant.trip.appended else 0
+            copies[x.name] = *table.add(Formulas.of([kept])), table.product(x.dtype.itemsize, shape)
+            table.bound([table.line("add", *copies[x.name])], rooms[x.name])
+        for name, initial in variant.states.items():
+            copies[name] = table.line("number", 0), table.line("number", initial.nbytes)
+        outputs = {x.name: self._allocate(x.nbytes) for x in written.largest_outputs()}
+        outputs |= {name: self._allocate(x.nbytes) for name, x in variant.states.items()}
+        fits, went.value, values = self._attempt(written, table, places, outputs)
+        with self._k.when(went.value):
+            for name, (start, nbytes) in copies.items():
+                _copy(places[name] + values.load(start), outputs[name], values.load(nbytes))
+        return fits
 
     def _finish(self, states: _Places, shapes: Sequence[Sequence[Register]]) -> None:
         k = self._k
@@ -257,6 +304,15 @@ class ExportedProgram:
                     for axis, size in enumerate(shape):
                         k.pointer(wanted, INDEX).store(axis, size)
         self._flags.store(_STATUS, Status.OK)
+
+
+def _rooms(written: Written) -> dict[str, int]:
+    """The bytes for each output. At a loop's head, that is the most that any trip leaves there."""
+    rooms = {x.name: x.nbytes for x in written.largest_outputs()}
+    for later in (*written.trips, *written.following[0][1]) if written.trips else ():
+        for name in rooms.keys() & later.graph.inputs.keys():
+            rooms[name] = max(rooms[name], later.largest_input(name))
+    return rooms
 
 
 def _states_of(variants: Sequence[Written]) -> dict[str, Array]:

@@ -8,16 +8,17 @@ sizes against the guards and the memory, so nothing that the search might miss c
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice, pairwise, product
+from itertools import count, islice, pairwise, product
 
 import numpy as np
 
 from ulna.backends.base import Executable, Part
 from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.compiler import Assembly
-from ulna.core import Array, InputError, ModelError, Shape, TensorInfo, UnsupportedError
-from ulna.core.sizes import LARGEST, Assumptions, Fixing
+from ulna.core import Array, InputError, ModelError, Shape, TensorInfo, UnsupportedError, limits
+from ulna.core.sizes import LARGEST, Assumptions, Fixing, Formulas, value_of
 from ulna.graph import Graph, every_node
+from ulna.importers.builder import elements
 from ulna.layers import Debug
 from ulna.optimizer import Plan, verdicts
 from ulna.optimizer.joining import join
@@ -30,7 +31,10 @@ from ulna.runtime.variant import Guards, Idle, Variant
 _MOST_VARIANTS, _MOST_FLAGS, _MOST_STARTS = 64, 2, 81
 _TRIED = [*range(67), *(3 << shift for shift in range(5, 30))]
 _ADVICE = "Only what the cpu backend compiles can be exported."
-_ENDLESS = "a loop's shapes change from trip to trip, or it stacks rows, and nothing bounds its trips"
+_UNBOUNDED_LOOP = (
+    "a loop's shapes change from trip to trip, and no arena would be sure to hold them. It can be exported if its "
+    "largest trip count is a constant or an open size, and no shape within a trip depends on the data"
+)
 
 Sizes = tuple[int, ...]
 Line = tuple[Sizes, Sequence[int]]
@@ -48,6 +52,12 @@ class Written:
     """Those that it was found to serve."""
     following: list[tuple[dict[str, Array], list["Written"]]] = field(default_factory=list)
     """For each value of the deciders, the next stage's variants. A decider that holds sizes stands for any."""
+    trips: list["Written"] = field(default_factory=list)
+    """If it is a loop's head, the variants of a trip. What follows is then for when the loop has ended."""
+
+    @property
+    def symbols(self) -> int:
+        return len(next(iter(self.runs)))
 
     @property
     def _extremes(self) -> list[Sizes]:
@@ -56,6 +66,16 @@ class Written:
     def workspace_bytes(self) -> int:
         calls = self.assembly and self.assembly.calls
         return max(sum(calls.formulas(sizes)[:2]) for sizes in self._extremes) if calls else 0
+
+    def largest_input(self, name: str) -> int:
+        """In bytes."""
+        return max(value_of(self.graph.inputs[name].info.nbytes, sizes) for sizes in self._extremes)
+
+    def next_sizes(self) -> Formulas | None:
+        """At a loop's head or the end of its trip, the deciders after the condition follow from the sizes so far."""
+        deciders = [self.graph.outputs.get(name) for name in self.variant.deciders[1:]]
+        known = [x for x in deciders if x and (x.sizes is not None or x.constant is not None)]
+        return Formulas.of(elements(x)[0] for x in known) if 0 < len(known) == len(deciders) else None
 
     def largest_outputs(self) -> list[TensorInfo]:
         extents = iter(map(max, zip(*map(self.variant.shapes, self._extremes), strict=True)))
@@ -70,28 +90,29 @@ def every_variant(stage: Iterable[Written]) -> Iterator[Written]:
     """With those of the stages after it."""
     for written in stage:
         yield written
+        yield from written.trips
         for _, following in written.following:
             yield from every_variant(following)
 
 
 def first_variants(
-    stage: Stage, limits: Sizes, ties: Sequence[Sequence[int]], groups: Sequence[Sequence[int]], cpu: Cpu
+    stage: Stage, largest: Sizes, ties: Sequence[Sequence[int]], groups: Sequence[Sequence[int]], cpu: Cpu
 ) -> list[Written]:
-    """`limits` has each symbol's largest size. `ties` are sets of symbols that are equal, and `groups` may be."""
-    choices = (dict.fromkeys([limits[group[0]], 1, min(2, limits[group[0]])]) for group in groups)
+    """`largest` has each symbol's largest size. `ties` are sets of symbols that are equal, and `groups` may be."""
+    choices = (dict.fromkeys([largest[group[0]], 1, min(2, largest[group[0]])]) for group in groups)
     starts = []
     for values in [*islice(product(*choices), _MOST_STARTS), [1] * len(groups)]:
         sizes = {number: value for group, value in zip(groups, values, strict=True) for number in group}
-        starts.append(tuple(sizes[number] for number in range(len(limits))))
-    search = _Search(stage, limits, cpu, [])
+        starts.append(tuple(sizes[number] for number in range(len(largest))))
+    search = _Search(stage, largest, cpu, [])
     return search.cover(starts, list(product(starts, [*groups, *ties])))
 
 
 class _Search:
     """For one stage. `found` has the variants of all stages."""
 
-    def __init__(self, stage: Stage, limits: Sizes, cpu: Cpu, found: list[Written]) -> None:
-        self._stage, self._limits, self._cpu, self._found = stage, limits, cpu, found
+    def __init__(self, stage: Stage, largest: Sizes, cpu: Cpu, found: list[Written]) -> None:
+        self._stage, self._largest, self._cpu, self._found = stage, largest, cpu, found
         self._own: list[Written] = []
         self._refused: list[tuple[Guards, Exception]] = []
 
@@ -112,7 +133,7 @@ class _Search:
 
     def _walk(self, line: Line, adjusted: Callable[[Sequence[int]], Sizes]) -> None:
         start, moving = line
-        last = self._limits[moving[0]]
+        last = self._largest[moving[0]]
 
         def owner(value: int) -> Written | None:
             return self._owner(adjusted([value if at in moving else size for at, size in enumerate(start)]))
@@ -128,7 +149,7 @@ class _Search:
 
     def _owner(self, sizes: Sizes) -> Written | None:
         """None if the model does not take those sizes."""
-        if not all(0 <= size <= most for size, most in zip(sizes, self._limits, strict=True)):
+        if not all(0 <= size <= most for size, most in zip(sizes, self._largest, strict=True)):
             return None
         written = next((x for x in self._own if x.variant.guards.hold(sizes)), None)
         if not written and not any(guards.hold(sizes) for guards, _ in self._refused):
@@ -211,25 +232,74 @@ class _Search:
         if not (remainder := graph.remainder):
             return
         if remainder.trip_stages:
-            raise UnsupportedError(_ENDLESS)
+            raise UnsupportedError(_UNBOUNDED_LOOP)
         ports = graph.inputs | graph.outputs
         choices = [_values(name, ports[name].info) for name in variant.deciders]
         runs = list(written.runs)
         extremes = {
-            choose(runs, key=lambda x: (x[at], x)) for at in range(len(self._limits)) for choose in (min, max)
+            choose(runs, key=lambda x: (x[at], x))
+            for at in range(len(self._largest))
+            for choose in (min, max)
         }
+        if firsts := written.next_sizes():
+            self._cover_loop(
+                written, choices, [(*sizes, *firsts(sizes)) for sizes in _thinned(runs, extremes)]
+            )
+            return
         for values in product(*choices):
             known = dict(zip(variant.deciders, values, strict=True))
-            key, new = decided(variant.name, known)
-            stage = LaterStage(self._stage, key, known, lambda: remainder)
-            numbers = range(len(self._limits), len(stage.symbols))
+            search = self._after(written, known)
+            new = range(len(self._largest), len(search._largest))
             starts = [
-                (*sizes, *[count] * len(new)) for sizes in sorted(extremes or runs) for count in (1, LARGEST)
+                (*sizes, *[size] * len(new)) for sizes in sorted(extremes or runs) for size in (1, LARGEST)
             ]
-            lines = list(product(starts, [numbers, *([x] for x in numbers)])) if new else []
-            search = _Search(stage, self._limits + (LARGEST,) * len(new), self._cpu, self._found)
-            later = [(*sizes, *[count] * len(new)) for count in (2, 1, 0) for sizes in runs]
+            lines = list(product(starts, [new, *([x] for x in new)])) if new else []
+            later = [(*sizes, *[size] * len(new)) for size in (2, 1, 0) for sizes in runs]
             written.following.append((known, search.cover(later, lines)))
+
+    def _after(self, written: Written, known: dict[str, Array]) -> "_Search":
+        remainder, (key, new) = written.graph.remainder, decided(written.variant.name, known)
+        assert remainder
+        stage = LaterStage(self._stage, key, known, lambda: remainder)
+        return _Search(stage, self._largest + (LARGEST,) * len(new), self._cpu, self._found)
+
+    def _cover_loop(self, head: Written, choices: Sequence[Sequence[Array]], firsts: Sequence[Sizes]) -> None:
+        """Follows the sizes from each of those starts, for as many trips as the model allows."""
+        going, ended = (dict(zip(head.variant.deciders, x, strict=True)) for x in product(*choices))
+        search, reached, steps = (
+            self._after(head, going),
+            dict.fromkeys(firsts),
+            dict[Written, Formulas | None](),
+        )
+        if not any(x and x.variant.trip for x in map(search._owner, firsts)):
+            # The first trip changes more than was foreseen, and so leads to a head of its own.
+            head.following += [
+                (going, search.cover(firsts, [])),
+                (ended, self._after(head, ended).cover(firsts, [])),
+            ]
+            return
+        for sizes in firsts:
+            for trip in count():
+                if not (written := search._owner(sizes)):
+                    break
+                remainder = written.graph.remainder
+                if not (remainder and written.graph.is_whole_trip and remainder.most_trips is not None):
+                    raise UnsupportedError(_UNBOUNDED_LOOP)
+                if (most := value_of(remainder.most_trips, sizes)) > limits.loop_trips:
+                    raise UnsupportedError(_UNBOUNDED_LOOP)
+                following = steps[written] = steps.get(written) or written.next_sizes()
+                assert following
+                reached[sizes := (*sizes[: len(self._largest)], *following(sizes))] = None
+                if trip + 1 >= most:
+                    break
+        head.trips = search._own
+        for written in head.trips:
+            search._check_bounded(written)
+        head.following.append((ended, self._after(head, ended).cover(reached, [])))
+
+
+def _thinned(runs: Sequence[Sizes], extremes: Iterable[Sizes]) -> list[Sizes]:
+    return sorted({*extremes, *sorted(runs)[:: len(runs) // _MOST_STARTS + 1]})
 
 
 def _needs(written: Written, sizes: Sequence[int]) -> tuple[int, ...]:
