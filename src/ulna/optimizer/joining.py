@@ -71,7 +71,7 @@ class _Joiner:
         for step in plan.steps:
             reads, writes = ports_of(step.graph)
             sources = list(map(find, reads))
-            targets = [homes.pop(x, None) or Buffer("arena", x.info.nbytes) for x in writes]
+            targets = [homes.pop(x) if x in homes else Buffer("arena", x.info.nbytes) for x in writes]
             held.update(zip(writes, targets, strict=True))
             self._add_step(step, sources, targets)
         self._copy(list(map(find, wanted)), outputs)

@@ -46,7 +46,8 @@ class Join(NamedTuple):
 _ROWS = Join(0, True)
 
 
-class _State(NamedTuple):
+@dataclass(frozen=True)
+class _State:
     """Of a loop, before some trip."""
 
     index: Tensor
@@ -135,7 +136,7 @@ class Loop:
             return self._ended(trip, call, state)
         if not self._is_short(trip, call, state) and (self.may_roll or self._may_repeat(call, state)):
             return Continue(kept=state.items, then=partial(self._as_a_whole, trip), is_pure=False)
-        return self._unrolled(trip, call, *state.items)
+        return self._unrolled(trip, call, trips, going, *items)
 
     def _is_short(self, trip: int, call: Call, state: _State) -> bool:
         """A loop within it could become a While, which would be compiled again for each trip."""
@@ -155,7 +156,7 @@ class Loop:
     def _ended(self, trip: int, call: Call, state: _State) -> Result:
         if trip:
             return self._results(state.carried, list(map(stack, state.rows)))
-        trial = self._trial(call, state._replace(sources=[x.full((1, *x.shape[1:])) for x in state.sources]))
+        trial = self._trial(call, replace(state, sources=[x.full((1, *x.shape[1:])) for x in state.sources]))
         if not trial:
             return self._results(state.carried, [call.constant((), np.float32) for _ in self.layouts])
         return self._results(state.carried, [_zeros(call, 0, row) for row in trial.rows])
