@@ -9,6 +9,7 @@ import pytest
 import ulna
 from tests import models
 from tests.importers.onnx.building import assert_same, fixed, oracle, real, weights, written
+from tests.runtime.test_loops import SCAN
 from tests.tools.export import native
 from tests.tools.export.test_export import printed_by
 from ulna.tools.export import export
@@ -104,6 +105,12 @@ def test_counts_and_branches_that_depend_on_data(tmp_path):
     for x in (real(200), abs(real(200)), -abs(real(5)), real(1)):
         for twice in (True, False):
             library.check(x=x, twice=twice)
+
+
+def test_a_scan_takes_any_length(tmp_path):
+    library = Library(SCAN, tmp_path, {"batch": 4, "steps": 100})
+    for steps, batch in ((1, 1), (100, 4), (37, 2)):
+        library.check(start=real(batch, 3), x=real(steps, batch, 3))
 
 
 def decoding(most):

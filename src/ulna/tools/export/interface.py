@@ -43,6 +43,8 @@ def largest_outputs(first: Sequence[Written]) -> tuple[TensorInfo, ...]:
 
 
 def _largest(forms: Sequence[TensorInfo]) -> TensorInfo:
+    """What a loop stacks in no trips may have no known rank or type, so an empty form counts only if all are."""
+    forms = [x for x in forms if x.size] or forms[:1]
     first = forms[0]
     for x in forms:
         if (x.rank, x.dtype, x.quantization) != (first.rank, first.dtype, first.quantization):

@@ -220,11 +220,10 @@ class ExportedProgram:
         bases = self._words(len(first) + len(arrays) + len(assembly.constants))
         for number, pointer in enumerate([*map(first.__getitem__, Base), *arrays]):
             bases.store(number, pointer.as_index)
-        places = self._constant(np.array(list(map(self._place, assembly.constants)), np.int64)).reinterpret(
-            INDEX
-        )
-        with k.loop(len(assembly.constants)) as number:
-            bases.store(number + len(first) + len(arrays), self._weights.as_index + places.load(number))
+        offsets = np.array(list(map(self._place, assembly.constants)), np.int64)
+        places = self._constant(offsets).reinterpret(INDEX)
+        with k.loop(len(assembly.constants)) as at:
+            bases.store(at + len(first) + len(arrays), self._weights.as_index + places.load(at))
         kernels, context = self._words(len(calls.kernels)), self._words(len(Context))
         for number, name in enumerate(calls.kernels):
             kernels.store(number, k.effect("symbol", (), INDEX, data=name))
@@ -299,9 +298,9 @@ class ExportedProgram:
             if states[name] is not home:
                 _copy(home, states[name], self._initials[name].nbytes)
         with k.when(self._shapes.as_index.not_equal(0)):
-            for position, shape in enumerate(shapes):
+            for position, (shape, x) in enumerate(zip(shapes, self._interface.outputs, strict=False)):
                 with k.when((wanted := self._shapes.load(position)).not_equal(0)):
-                    for axis, size in enumerate(shape):
+                    for axis, size in enumerate(shape if len(shape) == x.rank else [k.index(0)] * x.rank):
                         k.pointer(wanted, INDEX).store(axis, size)
         self._flags.store(_STATUS, Status.OK)
 
