@@ -391,5 +391,7 @@ def _divide_open_work(
         rounds = minimum(repeats * units // (least * threads), MOST_ROUNDS)
         by_blocks = minimum(rounds, 1)
         blocks = maximum(blocks, by_blocks * round_up(maximum(blocks, rounds * threads // repeats), threads))
-        shares = maximum(minimum(panels, MOST_ROUNDS * threads) * (1 - by_blocks), 1)
+        # Each share may repeat the block's staging, so a thread gets several only if each has some panels.
+        most_shares = threads * max(1, min(MOST_ROUNDS, hint(panels) // (2 * threads)))
+        shares = maximum(minimum(panels, most_shares) * (1 - by_blocks), 1)
     return maximum(ceil_divide(units, maximum(blocks, 1) * grain), 1) * grain, shares
