@@ -98,7 +98,7 @@ SHAPES = {
     "Slice": {3, 4},
     "DynamicSlice": {3},
     "Pad": {1, 3},
-    "Range": {0, 1, 2},
+    "Range": {2},
     "Resize": {1, 2, 3},  # Opset 10 has the scales first.
     "Col2Im": {1, 2},
     "CropAndResize": {3},

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ulna
 from tests.importers.onnx.building import assert_same, fixed, load, oracle, real, weights, whole, written
 
 LENGTHS = 0, 1, 2, 7, 8, 9, 33, 300
@@ -71,6 +72,14 @@ def test_masks_share_one_pause_whatever_their_counts():
     )
     ranges = (-1, 1), (1, 2), (-2, -1)
     check(case, [{"x": real(2, n, low=low, high=high)} for n in LENGTHS[1:] for low, high in ranges], 2)
+
+
+def test_an_empty_axis_takes_no_index():
+    case = written("case (float[n, 3] x, int64[m] places) => (y) { y = Gather (x, places) }")
+    with load(case, "cpu") as network:
+        assert network.run({"x": real(0, 3), "places": whole(0)})["y"].shape == (0, 3)
+        with pytest.raises(ulna.InputError, match="out of range"):
+            network.run({"x": real(0, 3), "places": whole(2, high=1)})
 
 
 def test_unique_and_compress():
