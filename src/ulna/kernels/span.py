@@ -1,14 +1,12 @@
 """A window along one axis of an image, as convolution kernels step through it."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import overload
 
 from ulna.core import Shape
 from ulna.core.sizes import known
 from ulna.layers.window import Window
-from ulna.loops import BOOL, Register
-
-_Count = TypeVar("_Count", int, Register)
+from ulna.loops import BOOL, Index, Register
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,11 @@ class Span:
     before: int = 0
     after: int = 0
 
-    def reach(self, outputs: _Count) -> _Count:
+    @overload
+    def reach(self, outputs: int) -> int: ...
+    @overload
+    def reach(self, outputs: Register) -> Register: ...
+    def reach(self, outputs: Index) -> Index:
         """How many inputs that many neighboring outputs see, padding and all."""
         return (outputs - 1) * self.step + (self.taps - 1) * self.dilation + 1
 

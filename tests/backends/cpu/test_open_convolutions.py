@@ -159,3 +159,19 @@ def test_variants_share_the_weights_of_a_fully_connected_layer():
             network.run(case.feed(sizes))
         one, many = (variant.executable.program.constants for variant in network._main.variants.held())
         assert one == many
+
+
+def test_rows_that_are_not_evenly_spaced_may_be_none():
+    case = written(
+        """later (float[batch, tokens, 300] x0) => (y) {
+            rest = Slice(x0, one, end, one)
+            y = MatMul(rest, matrix)
+        }""",
+        one=fixed([1]),
+        end=fixed([2**62]),
+        matrix=fixed(LARGE),
+    )
+    check(
+        Open("later", case.model.SerializeToString(), 300, [(2, 1), (3, 2), (2, 40)], np.float32, 2),
+        threads=2,
+    )

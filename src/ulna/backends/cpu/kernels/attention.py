@@ -15,7 +15,7 @@ from ulna.backends.cpu.kernels.multiply import (
     float_rows,
     open_height,
 )
-from ulna.backends.cpu.kernels.tiles import divide_work
+from ulna.backends.cpu.kernels.tasks import divide_work
 from ulna.core import ceil_divide, round_up
 from ulna.core.sizes import hint, is_open
 from ulna.kernels.evaluator import fold, lanes_within

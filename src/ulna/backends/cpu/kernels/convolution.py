@@ -10,15 +10,8 @@ from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT
 from ulna.backends.cpu.kernels.image import Image, Staging
 from ulna.backends.cpu.kernels.panels import WeightPanels, best_fold, integer_dot, packed_rows
-from ulna.backends.cpu.kernels.tiles import (
-    MANY,
-    Tiler,
-    block_of,
-    divide_work,
-    for_each_panel,
-    for_each_tile,
-    is_fixed,
-)
+from ulna.backends.cpu.kernels.tasks import block_of, divide_work, for_each_panel
+from ulna.backends.cpu.kernels.tiles import MANY, Tiler, for_each_tile, is_fixed
 from ulna.core import ceil_divide
 from ulna.core.sizes import hint, is_open, maximum
 from ulna.kernels.formula import Epilogue

@@ -91,7 +91,6 @@ class DepthwiseConvolution:
             return tiles * (self.words * step + count * (vectors + (0.5 if self.dot is FLOAT else 2.5)) + 4)
 
         free = min(_MOST_SUMS, isa.registers - 2) // self.dot.vectors
-
         counts = {vectors: free // vectors for vectors in (1, 2, 4, 8) if vectors <= min(whole, free)}
         tiles = (
             counts.items() if self.is_open else ((x, _evenly(outputs, most)) for x, most in counts.items())

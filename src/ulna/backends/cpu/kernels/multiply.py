@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT
-from ulna.backends.cpu.kernels.tiles import Tiler, divide_work, for_each_panel, for_each_tile
+from ulna.backends.cpu.kernels.tasks import divide_work, for_each_panel
+from ulna.backends.cpu.kernels.tiles import Tiler, for_each_tile
 from ulna.core import ceil_divide, round_up
 from ulna.core.sizes import hint, is_open, known
 from ulna.kernels.compute import SQUARE, transposed

@@ -206,7 +206,7 @@ class WeightPanels:
         k, vectors = self.frame.k, self._vectors(columns)
         word = vectors * self.lanes * self.dot.depth
         if prefetch and not is_fixed(count):
-            each_row = (word << _FRACTION_BITS) // k.index(count)
+            each_row = (word << _FRACTION_BITS) // k.index(count).maximum(1)
             # A lone tile streams its own panel. So do those of the last, which nothing follows.
             is_last = group.equal(self.groups - 1) & (column + columns >= self._columns)
             near = k.index(min(_STREAMED_BYTES // self._stored.itemsize, word * self.words))
@@ -214,8 +214,8 @@ class WeightPanels:
 
         def share(row: Register, height: int) -> _Prefetch:
             if is_fixed(count):
-                pace = ceil_divide(word, ceil_divide(count, height))
-                return _Prefetch(((row + (height - 1)) // height * pace + word) * self.words, pace, pace)
+                each = ceil_divide(word, ceil_divide(count, height))
+                return _Prefetch(((row + (height - 1)) // height * each + word) * self.words, each, each)
             tallest = height == self.tiler.tallest(vectors)
             most = ceil_divide(word, (2 if tallest else 1) if self._often_few else 4)
             pace = ((each_row * height >> _FRACTION_BITS) + 1).minimum(most)

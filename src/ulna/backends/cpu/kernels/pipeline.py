@@ -10,7 +10,7 @@ from ulna.backends.cpu.kernels.convolution import Convolution
 from ulna.backends.cpu.kernels.depthwise import DepthwiseConvolution
 from ulna.backends.cpu.kernels.image import Image
 from ulna.backends.cpu.kernels.joined import Joined, MemberFrame, SliceBuffer
-from ulna.backends.cpu.kernels.tiles import MOST_ROUNDS
+from ulna.backends.cpu.kernels.tasks import MOST_ROUNDS
 from ulna.core.sizes import hint
 from ulna.graph import Graph, Node, Value
 from ulna.kernels.frame import unravel

@@ -3,28 +3,21 @@
 Depth is counted in words. A word is 32 bits: one float, or the few integers that a `Dot` takes at once.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
-from itertools import product
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 from ulna.backends.cpu.isa.base import Dot, InstructionSet, TileSums
 from ulna.core import ceil_divide, round_up
-from ulna.core.sizes import hint, is_open, maximum, minimum
-from ulna.core.sizes.size import evaluated
+from ulna.core.sizes import hint, is_open
 from ulna.loops import Index, Kernel, Pointer, Register, Variable, join
 
 # Each row of a tile may need a general register for its address.
 _MOST_ROWS = 10
 MANY = 840
 """Stands for any large number of rows or vectors. Every size of tile up to 8 divides it."""
-MOST_ROUNDS = 4
-"""How many tasks for each thread are enough for fast cores to relieve slow ones."""
 _LOADS_A_CYCLE = 2
-_STRAGGLING = 0.2
-"""Cores are uneven, so a step waits for its last task: for this much of one at each doubling of the threads."""
 _UNROLLED = 4
 _UNROLLED_PRODUCTS = 112
 # A first load takes as long as its code is large, so these two spend code only where it buys speed.
@@ -32,8 +25,6 @@ _TRIP_PRODUCTS = 40
 """Enough to hide a loop's own instructions."""
 _SECOND_HEIGHT_GAIN = 1.02
 """How much faster two heights of tile must be than one, for they take twice the code."""
-_LEAST_OVERHEADS = 8
-"""How many times its own cost a block of open rows must hold, or else threads share its panels instead."""
 
 Walk = Sequence[tuple[int, int]]
 """Nested loops over a row of x: the count of each and its stride in elements. The last steps word by word.
@@ -318,80 +309,3 @@ def for_each_tile(k: Kernel, rows: int, heights: Heights, tile: Callable[[Regist
         with k.loop(stop, start, height) as row:
             tile(row.minimum(rows - height) if stop > rows else row, height)
         start = stop
-
-
-def for_each_panel(
-    k: Kernel,
-    columns: Index,
-    width: int,
-    share: Register,
-    shares: int,
-    panel: Callable[[Register, Any], None],
-) -> None:
-    """Calls `panel(first column, columns)` for one of `shares` even shares of the panels.
-
-    If the columns are open, the last panel's are a register, from 1 to below the width.
-    """
-    total, parts = k.index(columns), k.index(shares)
-    panels, rest = (total + (width - 1)) // width, total % width
-    start, stop = (part * panels // parts * width for part in (share, share + 1))
-    if (whole := total - rest).known != 0:
-        with k.loop(stop.minimum(whole), start, width) as column:
-            panel(column, width)
-    if rest.known != 0:
-        with k.when(share.equal(parts - 1) & (rest > 0)):
-            panel(whole, rest.known or rest)
-
-
-def block_of(number: Register, size: int, units: int) -> tuple[Register, Index]:
-    """The first unit of one of the blocks that `divide_work` gives, and how many it has."""
-    first = number * size
-    if is_open(size):
-        return first, (number.kernel.index(units) - first).minimum(size)
-    return first.minimum(units - size), size
-
-
-def divide_work(
-    units: int, most: int, panels: int, repeats: int, threads: int, overhead: float, grain: int = 1
-) -> tuple[int, int]:
-    """How many units, such as lines, go in a block, and into how many shares a block's panels go.
-
-    `overhead` is a block's own cost, in units. Fixed blocks are all alike, so the last overlaps the one before.
-    If `units` or `most` is open, so are the results. A block is then a multiple of `grain`, within `most` rounded up
-    to one, and the last is shorter.
-    """
-    if is_open(units, most):
-        return _divide_open_work(units, maximum(most, 1), panels, repeats, threads, overhead, grain)
-    # What suits the fewest repeats also shares out more of them evenly.
-    panels, repeats = hint(panels), max(1, evaluated(repeats, lambda symbol: 1))
-
-    def cost(choice: tuple[int, int]) -> float:
-        size, shares = choice
-        rounds = ceil_divide(repeats * ceil_divide(units, size) * shares, threads)
-        return (rounds + _STRAGGLING * math.log2(threads)) * (
-            (size + overhead) * ceil_divide(panels, shares) / panels + 0.03 * size
-        )
-
-    most = max(1, min(units, most))
-    least_blocks = ceil_divide(units, most)
-    sizes = {
-        ceil_divide(units, blocks) for blocks in range(least_blocks, least_blocks + MOST_ROUNDS * threads + 8)
-    }
-    most_shares = min(panels, MOST_ROUNDS * threads) if threads > 1 else 1
-    return min(product(sorted(sizes, reverse=True), range(1, most_shares + 1)), key=cost)
-
-
-def _divide_open_work(
-    units: int, most: int, panels: int, repeats: int, threads: int, overhead: float, grain: int
-) -> tuple[int, int]:
-    """Threads take blocks of their own if there are units enough for that, and otherwise share the panels."""
-    blocks, shares = ceil_divide(units, round_up(most, grain)), 1
-    if threads > 1:
-        least = grain if panels == 1 else max(grain, math.ceil(_LEAST_OVERHEADS * overhead))
-        rounds = minimum(repeats * units // (least * threads), MOST_ROUNDS)
-        by_blocks = minimum(rounds, 1)
-        blocks = maximum(blocks, by_blocks * round_up(maximum(blocks, rounds * threads // repeats), threads))
-        # Each share may repeat the block's staging, so a thread gets several only if each has some panels.
-        most_shares = threads * max(1, min(MOST_ROUNDS, hint(panels) // (2 * threads)))
-        shares = maximum(minimum(panels, most_shares) * (1 - by_blocks), 1)
-    return maximum(ceil_divide(units, maximum(blocks, 1) * grain), 1) * grain, shares

@@ -16,7 +16,8 @@ from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT, InstructionSet
 from ulna.backends.cpu.kernels.image import Image, for_each_vector
 from ulna.backends.cpu.kernels.panels import WeightPanels, as_words, best_fold, integer_dot
-from ulna.backends.cpu.kernels.tiles import MANY, Tiler, block_of, divide_work, for_each_panel
+from ulna.backends.cpu.kernels.tasks import block_of, divide_work, for_each_panel
+from ulna.backends.cpu.kernels.tiles import MANY, Tiler
 from ulna.core import ceil_divide, round_up
 from ulna.core.sizes import hint, is_open
 from ulna.graph import Node
