@@ -36,8 +36,7 @@ def tokenize(sentences: list[str]) -> dict[str, np.ndarray]:
     tokenizer = json.loads(Path(hf_hub_download(REPOSITORY, "tokenizer.json")).read_bytes())
     vocabulary = tokenizer["model"]["vocab"]
     rows = [["[CLS]", *[*word_pieces(text, vocabulary)][: MOST_TOKENS - 2], "[SEP]"] for text in sentences]
-    # Each new length is compiled once, so rounding lengths up keeps their number small.
-    length = -(-max(map(len, rows)) // 16) * 16
+    length = max(map(len, rows))
     ids = np.int64([[vocabulary[token] for token in row + ["[PAD]"] * (length - len(row))] for row in rows])
     return {
         "input_ids": ids,
