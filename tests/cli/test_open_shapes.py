@@ -65,6 +65,13 @@ def test_explain_gives_the_range_of_an_axis(command):
     assert len(guards) == 1 and guards[0].endswith("n <= 512")
 
 
+def test_explain_lists_the_sizes_that_a_model_can_divide(command):
+    text = "(float[1, 1, h, h] x) => (float[1, 16, a, b] y) { y = SpaceToDepth<blocksize = 4>(x) }"
+    result = json.loads(command("explain", write_onnx("m.onnx", text), *CPU, "--json").out)
+    assert result["sizes"] == {"h": 224}
+    assert result["guards"] in ([f"h is {n} or {n + 4} or {n + 8} and so on"] for n in (0, 4, 8))
+
+
 def test_explain_says_what_is_compiled_for_each_size(command):
     printed = command("explain", write_identity("m.onnx", "float[n]"), "--backends", "reference").out
     assert "each n is compiled anew, since reference takes no open sizes" in printed

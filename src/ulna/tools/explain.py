@@ -18,7 +18,7 @@ from ulna.runtime.source import Model, Source, opened
 from ulna.runtime.stages import FirstStage, axes_of_run
 from ulna.runtime.tracing import Trace
 from ulna.tools.guards import guards_in_words
-from ulna.tools.shapes import AxisSizes, with_suitable_shapes
+from ulna.tools.shapes import AxisSizes, names_of_symbols, with_suitable_shapes
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,7 @@ def explain(model: Model, sizes: AxisSizes | None = None, **options: Any) -> Exp
             plan, obstacle = _refused(source, {**chosen.shapes, **shapes}, candidates), str(error)
             outputs = final_outputs_of(plan.graph)
         graph, assumptions = plan.graph, Assumptions(values) if obstacle else trace.assumptions
+        names = dict(zip(stage.symbols, names_of_symbols(resizable, shapes), strict=False))
         parts = [plan.joined] if plan.joined else plan.parts
         if not graph.remainder:
             require_kept_layers(chosen, (row.layer for row in plan.placement))
@@ -128,14 +129,14 @@ def explain(model: Model, sizes: AxisSizes | None = None, **options: Any) -> Exp
             list(map(Tensor.of, outputs)),
             [Tensor.of(graph.inputs[name].info, values) for name in graph.states],
             _rows(plan, values),
-            [_summary(part, part.backend in arenas, values) for part in parts],
+            [_summary(part, part.backend in arenas, values) for part in parts if part.graph.outputs],
             graph.remainder is None,
             obstacle,
             _metadata(source),
             list(source.description.signatures),
-            {symbol.name: values[symbol.number] for symbol in stage.symbols},
-            guards_in_words(assumptions),
-            {symbol.name: reason for symbol, reason in assumptions.fixed.items()},
+            {name: values[symbol.number] for symbol, name in names.items()},
+            guards_in_words(assumptions, names),
+            {names[symbol]: reason for symbol, reason in assumptions.fixed.items()},
         )
 
     return with_suitable_shapes(explained, source, chosen.shapes, inputs, sizes)

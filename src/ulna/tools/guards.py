@@ -1,44 +1,60 @@
 """Puts a variant's guards in words."""
 
 from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from itertools import groupby, islice
 
-from ulna.core.sizes import LARGEST, Assumptions
-from ulna.core.sizes.size import evaluated, polynomial, symbols_of, terms_of
+from ulna.core.sizes import LARGEST, Assumptions, Formulas, Symbol, equal
+from ulna.core.sizes.size import polynomial, symbols_of, terms_of
+
+_MOST_SCANNED, _MOST_RANGES = 4096, 3
 
 
-def guards_in_words(assumptions: Assumptions) -> list[str]:
-    """A range for each axis that has one, and then the other equations and inequalities.
+def guards_in_words(assumptions: Assumptions, names: Mapping[Symbol, str]) -> list[str]:
+    """The sizes that each axis may have, and then the equations and inequalities between axes.
 
-    It leaves out those that only say that axes of one name are equal, and those of the axes that are fixed.
+    It leaves out the guards of axes that are fixed, and those that only say that axes of one name are equal.
     """
-    ranges: dict[str, tuple[int, int]] = {}
-    others: dict[str, None] = {}
-    for size in assumptions.guards:
+    by_axis: dict[Symbol, list[int]] = {}
+    relations = []
+    for size in (guards := _with_one_symbol_for_a_name(assumptions, names)):
         symbols = set(symbols_of(size))
-        if all(symbol in assumptions.fixed for symbol in symbols):
+        if symbols <= assumptions.fixed.keys():
             continue
-        # A single term only rises with its axis, or only falls.
-        if len(symbols) == 1 and sum(bool(atoms) for atoms in terms_of(size)) == 1:
-            (symbol,) = symbols
-            low, high = _range(size, assumptions.value(symbol.size))
-            known_low, known_high = ranges.get(symbol.name, (0, LARGEST))
-            ranges[symbol.name] = max(low, known_low), min(high, known_high)
-        elif text := _relation(size, is_equality=-size in assumptions.guards):
-            others[text] = None
-    return [*filter(None, (_range_in_words(name, *ends) for name, ends in ranges.items())), *others]
+        if len(symbols) == 1:
+            by_axis.setdefault(*symbols, []).append(size)
+        else:
+            relations.append(_relation(size, is_equality=-size in guards))
+    axes = (_sizes_in_words(x, names[x], own, assumptions.value(x.size)) for x, own in by_axis.items())
+    return list(dict.fromkeys([*filter(None, axes), *relations]))
 
 
-def _range(size: int, inside: int) -> tuple[int, int]:
-    """The values of its one symbol for which the size is not negative, given one of them."""
-
-    def holds(value: int) -> bool:
-        return evaluated(size, lambda _: value) >= 0
-
-    low = bisect_left(range(inside), True, key=holds)
-    return low, inside + bisect_left(range(inside + 1, LARGEST + 1), True, key=lambda value: not holds(value))
+def _with_one_symbol_for_a_name(assumptions: Assumptions, names: Mapping[Symbol, str]) -> dict[int, None]:
+    merging, first = Assumptions(assumptions.sizes), dict[str, Symbol]()
+    with merging.in_force():
+        for symbol, name in names.items():
+            equal(first.setdefault(name, symbol).size, symbol.size)
+        return dict.fromkeys(map(merging.simplified, assumptions.guards))
 
 
-def _range_in_words(name: str, low: int, high: int) -> str:
+def _sizes_in_words(symbol: Symbol, name: str, guards: Sequence[int], inside: int) -> str:
+    """The values that pass guards on just this symbol, given one that does."""
+
+    def passes(formulas: Formulas, value: int) -> bool:
+        return min(formulas([value] * (symbol.number + 1)), default=0) >= 0
+
+    # A single term only rises with its axis, or only falls. Others, such as a remainder, can come and go.
+    steady = Formulas.of(x for x in guards if sum(map(bool, terms_of(x))) == 1)
+    low = bisect_left(range(inside), True, key=lambda value: passes(steady, value))
+    high = inside + bisect_left(range(inside + 1, LARGEST + 1), True, key=lambda x: not passes(steady, x))
+    scanned, every = range(low, min(high + 1, low + _MOST_SCANNED)), Formulas.of(guards)
+    runs = (list(values) for holds, values in groupby(scanned, lambda value: passes(every, value)) if holds)
+    ranges = [(values[0], values[-1]) for values in islice(runs, _MOST_RANGES + 1)]
+    if len(ranges) > 1:
+        texts = [str(first) if first == last else f"{first}..{last}" for first, last in ranges[:_MOST_RANGES]]
+        return f"{name} is {' or '.join(texts)}" + " and so on" * (len(ranges) > _MOST_RANGES)
+    for first, last in ranges:
+        low, high = first, high if last == scanned[-1] else last
     if low == high:
         return f"{name} = {low}"
     if high == LARGEST:
@@ -51,7 +67,4 @@ def _relation(size: int, is_equality: bool) -> str:
     rises = next(iter(terms_of(size).values())) > 0
     terms = terms_of(size if rises else -size)
     left = polynomial({atoms: times for atoms, times in terms.items() if atoms and times > 0})
-    right = left - polynomial(terms)
-    if str(left) == str(right):
-        return ""
-    return f"{left} {'=' if is_equality else '>=' if rises else '<='} {right}"
+    return f"{left} {'=' if is_equality else '>=' if rises else '<='} {left - polynomial(terms)}"

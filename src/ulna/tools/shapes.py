@@ -19,6 +19,7 @@ T = TypeVar("T")
 AxisSizes = Mapping[str, int]
 """Sizes by the names that `open_axes_of` gives."""
 
+_HEIGHTS_OF_TEXT = 48, 32
 _FOR_ANY_RANK = (1, 128), (1, 3, 224, 224), (1, 224, 224, 3), (1, 128, 128), (128,)
 
 
@@ -28,6 +29,19 @@ def open_axes_of(info: TensorInfo) -> dict[int, str]:
         axis: name or f"{info.name}[{axis}]"
         for axis, name in zip(info.open_axes, info.axis_names, strict=True)
     }
+
+
+def names_of_symbols(inputs: Sequence[TensorInfo], shapes: Mapping[str, Shape]) -> list[str]:
+    """Those of all the open axes, in the order that a run of these shapes numbers them."""
+    return [
+        name
+        for x in inputs
+        for name in (
+            [f"{x.name}[{axis}]" for axis in range(len(shapes[x.name]))]
+            if x.any_rank
+            else open_axes_of(x).values()
+        )
+    ]
 
 
 def sizes_in(shapes: Mapping[str, Shape], inputs: Sequence[TensorInfo]) -> dict[str, int]:
@@ -71,9 +85,12 @@ def with_suitable_shapes(
     the error is that of the first.
     """
     resizable, wanted = [info for info in inputs if info.open_axes], wanted or {}
-    names = list(dict.fromkeys(name for info in resizable for name in open_axes_of(info).values()))
+    names = list(
+        dict.fromkeys(name for x in resizable if not x.any_rank for name in open_axes_of(x).values())
+    )
     if unknown := [name for name in wanted if name not in names]:
-        raise InputError(f"a size is given for {unknown[0]!r}, but the model's open axes are {names}")
+        advice = "; give the shape of an input of unknown rank with --shape" * any(x.any_rank for x in inputs)
+        raise InputError(f"a size is given for {unknown[0]!r}, but the model's open axes are {names}{advice}")
     tried: list[dict[str, Shape]] = []
     obstacles: list[Error] = []
     for shapes in _candidates(source, fixed, resizable, wanted):
@@ -90,7 +107,7 @@ def _candidates(
     source: Source, fixed: Shapes, inputs: Sequence[TensorInfo], wanted: AxisSizes
 ) -> Iterator[dict[str, Shape]]:
     equalities = cache(partial(_equalities, source, fixed, inputs))
-    for likely in likely_shapes(inputs):
+    for likely in _likely(inputs):
         sizes = sizes_in(likely, inputs)
         sums = [x for x in sizes if "+" in x and all(t in sizes or t.isdecimal() for t in _terms(x))]
         sizes = {name: 1 if "batch" in name.lower() else sizes[name] for name in sizes if name not in sums}
@@ -99,7 +116,20 @@ def _candidates(
             yield guess
             if inputs:
                 key, values = axes_of_run(inputs, list(guess.values()))
-                yield _filled(guess, inputs, _solved(*equalities(key), values, wanted))
+                chosen = list(map(wanted.get, names_of_symbols(inputs, guess)))
+                yield _filled(guess, inputs, _solved(*equalities(key), values, chosen))
+
+
+def _likely(inputs: Sequence[TensorInfo]) -> Iterator[dict[str, Shape]]:
+    """A model that reads lines of text leaves their height open, and yet takes only one."""
+    best, *others, least = likely_shapes(inputs)
+    yield from (best, *others)
+    rows = {x.name: x.open_axes[-2] for x in inputs if x.rank == 4 and len(set(x.open_axes) - {0}) > 1}
+    for height in _HEIGHTS_OF_TEXT:
+        yield best | {
+            name: (*best[name][:axis], height, *best[name][axis + 1 :]) for name, axis in rows.items()
+        }
+    yield least
 
 
 def _equalities(
@@ -113,16 +143,17 @@ def _equalities(
 
 
 def _solved(
-    stage: FirstStage, assumptions: Assumptions, guess: Sequence[int], wanted: AxisSizes
+    stage: FirstStage, assumptions: Assumptions, guess: Sequence[int], wanted: Sequence[int | None]
 ) -> list[int]:
     """A value for each symbol. One that an equality gives in terms of others follows them, unless it is wanted."""
     with assumptions.in_force():
         formulas = [
             x.size if x in assumptions.fixed else assumptions.simplified(x.size) for x in stage.symbols
         ]
-    chosen = {formulas[x.number]: wanted[x.name] for x in stage.symbols if x.name in wanted}
+    pairs = list(zip(formulas, wanted, strict=True))
+    chosen = {formula: size for formula, size in pairs if size is not None}
     free = [chosen.get(x.size, guess[x.number]) for x in stage.symbols]
-    return [wanted.get(x.name, max(value_of(formulas[x.number], free), 0)) for x in stage.symbols]
+    return [max(value_of(formula, free), 0) if size is None else size for formula, size in pairs]
 
 
 def _filled(
