@@ -17,22 +17,23 @@ OPTIONS = (
     "trust_code pool"
 )
 LOADING = (
-    "--backends --device --threads --shape --signature --precision --keep-float32 --fast-math --no-fast-math "
-    "--rounding --tuning --cache --no-cache --trust-code --json"
+    "--backends --device --threads --shape --signature --outputs --verbose --precision --keep-float32 "
+    "--fast-math --no-fast-math --rounding --tuning --cache --no-cache --trust-code --json"
 )
 READING = f"{LOADING} --pixels --mean --std --bgr --sample-rate"
 FLAGS = {
-    "run": f"{READING} --labels --output",
+    "run": f"{READING} --labels --threshold --output",
     "exec": LOADING.replace(" --json", ""),
-    "explain": LOADING,
-    "bench": f"{READING} --seconds --runs",
-    "devices": "--json",
-    "profile": f"{READING} --trace --html --runs --top",
-    "compare": f"{READING} --against --against-backends --against-precision --against-rounding --tolerance",
-    "tune": f"{READING} --level --seconds --output",
+    "explain": f"{LOADING} --size --all",
+    "bench": f"{READING} --seconds --runs --size",
+    "devices": "--json --verbose",
+    "profile": f"{READING} --trace --html --runs --top --size",
+    "compare": f"{READING} --against --against-backends --against-precision --against-rounding --tolerance "
+    "--expected --size",
+    "tune": f"{READING} --level --seconds --output --size",
     "quantize": f"{READING} --output --percentile --keep-float --keep-worst",
     "compile": f"{READING} --output --code --safe-float16 --tolerance",
-    "export": f"{LOADING} --output --name --target --cpu",
+    "export": f"{LOADING} --output --name --target --cpu --largest",
     "batch": f"{READING} --output --address --workers --column --key",
 }
 

@@ -1,14 +1,19 @@
 """Each command on models whose axes, or whose ranks, are open."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ulna
-from tests.models import uniform, write_identity, write_onnx
+from tests.models import DIGITS, uniform, write_identity, write_onnx
+from tests.tools.batch.loop import stand_in_for_ray
 from ulna import armnn, onnx_backend
 from ulna.ray import Predictor
+from ulna.tools.batch import batch
 
 CPU = "--backends", "cpu"
 
@@ -159,3 +164,34 @@ def test_a_quantized_model_compiles_once_for_all_its_batches(command, caplog):
         for x in uniform(2, 24), uniform(37, 24):
             np.testing.assert_allclose(network.run(x)["y"], x @ uniform(24, 4), atol=0.15)
     assert len(caplog.records) == 1
+
+
+def test_a_batch_compiles_before_its_workers_start(monkeypatch, caplog, empty_cache):
+    stand_in_for_ray(monkeypatch)
+    Path("rows").mkdir()
+    for length in 5, 30:
+        np.savez(
+            f"rows/{length}.npz",
+            x=uniform(1, length, 8),
+            cache=uniform(1, 9, 8),
+            mask=uniform(1, length + 9, 1),
+        )
+    with caplog.at_level("INFO", "ulna"):
+        summary = batch(decoder("past + length"), "rows", "results", backends=["cpu"])
+    assert (summary.rows, summary.failed) == (2, 0)
+    (record,) = caplog.records
+    assert "length = 128" in record.getMessage()
+
+
+def test_a_model_of_unknown_rank_is_quantized_at_that_of_its_samples(command):
+    np.save("sample.npy", x := uniform(3, 5, 24))
+    command("quantize", unranked(), "sample.npy", "--output", "int8.ulna", *CPU)
+    np.testing.assert_allclose(ulna.load("int8.ulna").run(x)["y"], x @ uniform(24, 4), atol=0.15)
+
+
+def test_exec_shows_its_programs_compiles_only_if_asked():
+    Path("program.py").write_text(f"import onnxruntime; onnxruntime.InferenceSession({str(DIGITS)!r})")
+    command = sys.executable, "-m", "ulna", "exec", "--backends", "reference"
+    for flags in [], ["-v"]:
+        printed = subprocess.run([*command, *flags, "program.py"], capture_output=True, text=True, check=True)
+        assert ("compiled" in printed.stderr) == bool(flags)

@@ -58,10 +58,10 @@ def run(
         loading = time.perf_counter() - start - seconds_compiling(network)
         runs = for_each_run(inputs or [], network.inputs, network.outputs)
         targets = _targets(output, [file or next(iter(given.files.values()), None) for file, given in runs])
-        for target in filter(None, targets):
-            refuse_overwriting(target, [*files_read(*origin_of(network)), labels, *files_of(inputs)])
-            check_format(target)
-        reports, compiled = [], 0.0
+        for path in filter(None, targets):
+            refuse_overwriting(path, [*files_read(*origin_of(network)), labels, *files_of(inputs)])
+            check_format(path)
+        reports, compiled = list[dict[str, Any]](), 0.0
         for (file, given), target in zip(runs, targets, strict=True):
             with terminal.progress("Running"):
                 outcome = tool.run(network, given, preprocessing, terminal.note)

@@ -5,6 +5,7 @@ installs the finder, and the options of `ulna.load` travel in the environment.
 """
 
 import json
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from ulna.store.tuning import Tuning
 from ulna.substitution import finder
 
 _VARIABLE = "ULNA_LOAD_OPTIONS"
+_VERBOSE = "ULNA_LOG_COMPILES"
 _OF_ONE_MODEL = ("shapes", "signature", "outputs", "keep_float32")
 
 _chosen: dict[str, Any] = {}
@@ -32,6 +34,9 @@ def stand_in(**options: Any) -> None:
 
 def overruled(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that a program's calls amount to, with those of `ulna exec` and of `stand_in` over them."""
+    if os.environ.get(_VERBOSE) and not (logger := logging.getLogger("ulna")).handlers:
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
     inherited = json.loads(os.environ.get(_VARIABLE, "{}"))
     if "tuning" in inherited:
         inherited["tuning"] = Tuning(file=inherited["tuning"], mode="use")
@@ -39,12 +44,16 @@ def overruled(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def environment(options: Mapping[str, Any]) -> dict[str, str]:
-    """This process's variables, changed so that Ulna stands in for any Python that starts with them."""
+    """This process's variables, changed so that Ulna stands in for any Python that starts with them.
+
+    If the `ulna` logger reports compiles here, it will there too.
+    """
     record = _checked(options)
     if "tuning" in record:
         record["tuning"] = os.path.abspath(record["tuning"].path)
     path = filter(None, [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")])
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(path), _VARIABLE: json.dumps(record)}
+    verbose = {_VERBOSE: "1"} if logging.getLogger("ulna").isEnabledFor(logging.INFO) else {}
+    return {**os.environ, **verbose, "PYTHONPATH": os.pathsep.join(path), _VARIABLE: json.dumps(record)}
 
 
 def _checked(options: Mapping[str, Any]) -> dict[str, Any]:

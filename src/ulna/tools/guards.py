@@ -22,7 +22,7 @@ def guards_in_words(assumptions: Assumptions, names: Mapping[Symbol, str]) -> li
         if symbols <= assumptions.fixed.keys():
             continue
         if len(symbols) == 1:
-            by_axis.setdefault(*symbols, []).append(size)
+            by_axis.setdefault(symbols.pop(), []).append(size)
         else:
             relations.append(_relation(size, is_equality=-size in guards))
     axes = (_sizes_in_words(x, names[x], own, assumptions.value(x.size)) for x, own in by_axis.items())

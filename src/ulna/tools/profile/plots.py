@@ -128,7 +128,7 @@ def graph(report: Report) -> Figure:
 def roofline(report: Report) -> Figure:
     shown = [(at, x) for at, x in enumerate(report.workloads) if x.operations and x.bytes and x.seconds]
     intensities = [x.operations / x.bytes for _, x in shown] or [1]
-    traces = []
+    traces: list[Figure] = []
     for backend, color in colors(report).items():
         own, peak = [(at, x) for at, x in shown if x.backend == backend], report.peaks[backend]
         traces.append(
