@@ -28,6 +28,7 @@ from ulna.graph import Graph, Value
 from ulna.layers import Debug
 from ulna.store.files import FileName, replacing
 from ulna.substitution import overruled
+from ulna.tools.files.inputs import prepare_typical
 
 _SETTINGS = {
     "FastMathEnabled": flag,
@@ -100,6 +101,8 @@ def Optimize(
         with cached_network(settings, messages):
             model = _with_debugging(bound.graph) if options.m_Debug else bound.model
             loaded = ulna.load(model, **overruled(given))
+            if any(info.open_axes for info in loaded.inputs):
+                prepare_typical(loaded)
     messages += [
         f"WARNING: layer {row.layer!r} ({row.kind}) is not supported on {ARM_BACKENDS.get(name, name)} ({reason}), "
         f"falling back to {ARM_BACKENDS.get(row.backend, row.backend)}"

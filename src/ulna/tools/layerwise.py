@@ -9,6 +9,7 @@ import numpy as np
 from ulna.core import Array, InputError
 from ulna.graph import Graph, Value, every_node, interpret
 from ulna.graph.ports import inputs_of
+from ulna.graph.work import Trips
 from ulna.options import Options
 from ulna.runtime.entropy import no_entropy
 from ulna.runtime.feed import Feed, checked_inputs
@@ -40,7 +41,10 @@ def settled(feed: Feed, graph: Graph) -> Graph:
     values, nodes, outputs = graph.inputs | graph.outputs, list(graph.nodes), graph.outputs
     deciders: dict[str, Value] = {}
     late: dict[str, Value] = {}
+    trips = Trips()
     while remainder := graph.remainder:
+        if remainder.trip_stages:
+            trips.take(0)
         deciders |= {name: values[name] for name in remainder.deciders if name not in first.inputs}
         results = interpret(graph, [tensors[name] for name in graph.inputs])
         tensors |= zip(graph.outputs, results, strict=True)
