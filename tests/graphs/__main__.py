@@ -4,20 +4,21 @@ python -m tests.graphs --backend cpu --cases 20000 --shard 1/4
 """
 
 import faulthandler
+import gc
 import os
 import pickle
 import random
 import sys
 import tempfile
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
 
 from tests.graphs import formulas  # noqa: F401  It adds its moves.
 from tests.graphs.moves import drawn
 from tests.graphs.trial import Findings, tried
 from tests.shards import Died, command_line, in_a_child
-from ulna.backends.cpu import compiler, isa
+from ulna.backends.cpu import isa
 
 GROUP = 50
 """Graphs with consecutive seeds share a process, and its instruction set."""
@@ -31,7 +32,6 @@ def try_group(seeds, options, report):
     # With a small cache, small tensors are cut into strips and blocks as large ones are.
     chosen = replace(isa.host(), level2_bytes=isa.host().level2_bytes >> rng.choice([0, 4, 6, 8]))
     isa.host = lambda: chosen
-    compiler.machine_code = cache(compiler.machine_code)  # The driver, and what variants have in common.
     sketches = [drawn(seed, options.sizes == "open") for seed in seeds]
     pickle.dump(tried(sketches, options.backend, TO_A_PROGRAM[options.backend]), report)
     report.flush()
@@ -56,11 +56,14 @@ def findings_of(seeds, options):
 
 def warm_up():
     """Each child then finds the imports done."""
+    import ulna.backends.cpu.compiler
     import ulna.backends.cpu.recipes
     import ulna.backends.opencl.backend
     import ulna.optimizer
     import ulna.runtime.execution
     import ulna.runtime.warm  # noqa: F401
+
+    gc.freeze()  # Or its collections would copy every page of them.
 
 
 def print_sizes(findings, cases):

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tests.graphs.runs import NeedsValue
+from tests.graphs.runs import NeedsValue, takes_its_hints
 from tests.graphs.sketch import CHANNELS, TYPES, Sketch, Unfit, need
 from tests.layers.case import QUANTIZED, REAL, fitted
 from ulna import layers
@@ -371,12 +371,12 @@ def positions(s, x):
     s.add(layers.Binary("add"), x, s.add(layers.Cast(x.dtype), numbers))
 
 
-def drawn(seed, is_open):
+def drawn(seed, has_open_axes):
     """Mostly a chain, with branches from earlier tensors. Its outputs are the loose ends, and a few more."""
-    s = Sketch(seed, is_open)
+    s = Sketch(seed, has_open_axes)
     with s.judge.in_force(), np.errstate(all="ignore"):
         s.tensors.append(s.random(s.shape(), s.pick(*TYPES)))
-        wanted = s.pick(3, 2, 4, 5, 7)
+        wanted = s.pick(2, 2, 3, 3, 5) if has_open_axes else s.pick(3, 2, 4, 5, 7)
         for attempt in itertools.count():
             if len(s.graph.nodes) >= (wanted if attempt < 4 * wanted else 1):
                 break
@@ -387,4 +387,5 @@ def drawn(seed, is_open):
     for number, x in enumerate([s.tensors[0], *(y for node in s.graph.nodes for y in node.outputs)]):
         if not users.get(x) or (x in s.tensors and s.rarely(8)):
             s.graph.output(x, f"y{seed}_{number}")
+    s.hints = s.hints if takes_its_hints(s) else s.sizes[0]
     return s

@@ -2,6 +2,7 @@
 
 from dataclasses import fields, is_dataclass, replace
 
+from ulna.core import ModelError
 from ulna.core.sizes import Assumptions, Size, value_of
 from ulna.graph import Graph, Layer
 
@@ -40,6 +41,14 @@ def at_sizes(parameter, sizes):
     return value_of(parameter, sizes) if isinstance(parameter, Size) else parameter
 
 
+def takes_its_hints(sketch):
+    try:
+        model_of([sketch], named=False)
+    except ModelError:
+        return False
+    return True
+
+
 def stored_types(node):
     return [(y.dtype, y.info.quantization) for y in node.outputs]
 
@@ -47,7 +56,7 @@ def stored_types(node):
 def model_of(sketches, named):
     """All the sketches in one graph, which is built again for each set of shapes, as a file is imported again.
 
-    Its own shapes, and so its hints, are those of the first run. If `named`, axes that must be equal share a name.
+    Its own shapes give the hints. If `named`, axes that must be equal share a name.
     """
 
     def built(shapes):
@@ -65,7 +74,7 @@ def _add(graph, sketch, shapes, named):
     for name, x in sketch.graph.inputs.items():
         axes = [] if name in shapes else [axis for axis, size in enumerate(x.shape) if isinstance(size, Size)]
         names = [str(x.shape[axis]) if named else None for axis in axes]
-        shape = shapes.get(name, sketch.known[x].values[0].shape)
+        shape = shapes.get(name, at_sizes(x.shape, sketch.hints))
         new[x] = graph.input(name, shape, x.dtype, x.info.quantization, axes, names)
         given = dict(zip(x.shape, new[x].shape, strict=True)) | given
     sizes = [given.get(symbol.size, 0) for symbol in sketch.symbols]

@@ -58,6 +58,8 @@ class Sketch:
         """Those whose sizes every layer takes. The first is always among them."""
         self.refused = []
         """Those whose sizes a layer refuses. Their inputs are known too."""
+        self.hints = []
+        """The sizes that the model declares for the symbols, which choose its kernels."""
         self.judge = FirstRun(self.sizes[0])
         self.special = self.rarely(6)
         """Whether floats include NaN and infinity, and plain integers the ends of their range."""
@@ -73,7 +75,10 @@ class Sketch:
                 f"{node.name} = {node.layer}({inputs}): {', '.join(str(y.info) for y in node.outputs)}"
             )
         outputs = ", ".join(names.get(x, "constant") for x in self.graph.outputs.values())
-        sizes = (f"{x} = {[run[x.number] for run in self.sizes]}" for x in self.symbols)
+        sizes = (
+            f"{x} = {[run[x.number] for run in self.sizes]}, hint {self.hints[x.number]}"
+            for x in self.symbols
+        )
         traits = f"outputs {outputs}", f"rounding {self.rounding}", f"special values {self.special}", *sizes
         return "\n".join([*lines, "; ".join(traits)])
 
@@ -119,6 +124,7 @@ class Sketch:
     def symbol(self, first, others):
         """A new open size, for an input whose other axes have those sizes."""
         self.symbols.append(Symbol(number := len(self.symbols), f"s{self.seed}_{number}", first))
+        self.hints.append(self.pick(first, first, 56, 200, 1000))
         for run, sizes in enumerate(self.sizes):
             most = max(MOST_DRAWN // max(at_sizes(math.prod(others), sizes), 1), 3)
             sizes.append(self.pick(*(size for size in SIZES if size <= most)) if run else first)
