@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tests.graphs.runs import NeedsValue, takes_its_hints
-from tests.graphs.sketch import CHANNELS, TYPES, Sketch, Unfit, need
+from tests.graphs.sketch import CHANNELS, SIDES, TYPES, Sketch, Unfit, need
 from tests.layers.case import QUANTIZED, REAL, fitted
 from ulna import layers
 from ulna.core import UNBOUNDED
@@ -371,17 +371,40 @@ def positions(s, x):
     s.add(layers.Binary("add"), x, s.add(layers.Cast(x.dtype), numbers))
 
 
+def wide_convolution(s, x):
+    """One that suits Winograd's transform."""
+    need(x.rank == 4)
+    layer = layers.Convolution(1, s.pick("same", "same", "valid"), bounds=bounds(s))
+    s.add(layer, x, *s.parameters(x, (s.pick(32, 48, 67), 3, 3, x.shape[-1])), rounds=True, gain=3)
+
+
+def open_image(s):
+    """Chance alone seldom reaches the kernels that are chosen only for large images with many channels."""
+    batch, channels = s.pick(1, 1, 2), s.pick(16, 24, 32, 33, 48)
+    width = s.symbol(s.pick(*SIDES), (batch, channels, 3))
+    height = s.symbol(s.pick(*SIDES[:7]), (batch, channels, width))
+    s.hints[:] = s.pick(56, 200), s.pick(56, 200)
+    return s.random((batch, height, width, channels), s.pick("float32", "float32", "int8"))
+
+
 def drawn(seed, has_open_axes):
     """Mostly a chain, with branches from earlier tensors. Its outputs are the loose ends, and a few more."""
     s = Sketch(seed, has_open_axes)
     with s.judge.in_force(), np.errstate(all="ignore"):
-        s.tensors.append(s.random(s.shape(), s.pick(*TYPES)))
+        if has_open_axes and s.rarely(12):
+            x, moves = (
+                open_image(s),
+                (wide_convolution, wide_convolution, bottleneck, bottleneck, convolution),
+            )
+        else:
+            x, moves = s.random(s.shape(), s.pick(*TYPES)), MOVES
+        s.tensors.append(x)
         wanted = s.pick(2, 2, 3, 3, 5) if has_open_axes else s.pick(3, 2, 4, 5, 7)
         for attempt in itertools.count():
             if len(s.graph.nodes) >= (wanted if attempt < 4 * wanted else 1):
                 break
             with contextlib.suppress(Unfit, NeedsValue):
-                s.pick(*MOVES)(s, s.pick(*s.tensors) if s.rarely(4) else s.tensors[-1])
+                s.pick(*moves)(s, s.pick(*s.tensors) if s.rarely(4) else s.tensors[-1])
     users = s.graph.users()
     s.graph.inputs = {name: x for name, x in s.graph.inputs.items() if x in users or x is s.tensors[0]}
     for number, x in enumerate([s.tensors[0], *(y for node in s.graph.nodes for y in node.outputs)]):
