@@ -45,12 +45,12 @@ def _widened(layer: Layer) -> Layer:
 
 def _needing_headroom(graph: Graph) -> set[Value]:
     readers, large = graph.users(), handed_on(graph)
-    sources = {x: x.info.name for x in large} | {x: node.name for node in graph.nodes for x in node.outputs}
+    sources = {x: node.name for node in graph.nodes for x in node.outputs}
     scores = leading_to_softmax(graph)
     scalings = [node for node in graph.nodes if _scales_for_scores(node, graph, readers, scores)]
     activations = _activations(graph, set(scalings))
     free = (node for node in graph.nodes if activations.isdisjoint(node.outputs))
-    steps = [node for node in free if _can_widen(node, sources) and node.output.dtype.kind == "f"]
+    steps = [node for node in free if _can_widen(node, sources, large) and node.output.dtype.kind == "f"]
     for node in _until_settled(steps, large):
         is_score = node.output in scores and not is_moving(node.layer)
         follows = not large.isdisjoint(node.inputs) and not _bounds(node)
@@ -119,10 +119,11 @@ def _is_flexible(layer: Layer) -> bool:
     return takes_either_width(layer) or isinstance(layer, others)
 
 
-def _can_widen(node: Node, sources: dict[Value, str]) -> bool:
+def _can_widen(node: Node, sources: Mapping[Value, str], handed: Collection[Value]) -> bool:
     """A model's own cast to float16 is obeyed. One that an importer adds, after an operator or a stage, need not be."""
     if isinstance(node.layer, layers.Cast | layers.Convert) and node.output.dtype == np.float16:
-        return isinstance(node.layer, layers.Cast) and sources.get(node.inputs[0]) == node.name
+        is_added = node.inputs[0] in handed or sources.get(node.inputs[0]) == node.name
+        return isinstance(node.layer, layers.Cast) and is_added
     return _is_flexible(node.layer) or isinstance(node.layer, layers.Cast)
 
 
