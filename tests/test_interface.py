@@ -31,7 +31,7 @@ FLAGS = {
     "compare": f"{READING} --against --against-backends --against-precision --against-rounding --tolerance "
     "--expected --size",
     "tune": f"{READING} --level --seconds --output --size",
-    "quantize": f"{READING} --output --percentile --keep-float --keep-worst",
+    "quantize": f"{READING} --output --percentile --keep-float --keep-worst --weights --block",
     "compile": f"{READING} --output --code --safe-float16 --tolerance",
     "export": f"{LOADING} --output --name --target --cpu --largest",
     "batch": f"{READING} --output --address --workers --column --key",

@@ -25,6 +25,7 @@ from ulna.layers.blocks import (
     Stack,
     Tile,
 )
+from ulna.layers.compressed import CompressedProduct, Decompress
 from ulna.layers.control import If, While
 from ulna.layers.detection import DetectionPostProcess, NonMaxSuppression
 from ulna.layers.determinant import Determinant
@@ -58,11 +59,13 @@ __all__ = [
     "ChannelShuffle",
     "ChannelsFirst",
     "Clip",
+    "CompressedProduct",
     "Concat",
     "Convert",
     "Convolution",
     "Cumulative",
     "Debug",
+    "Decompress",
     "DepthToSpace",
     "DetectionPostProcess",
     "Determinant",

@@ -5,10 +5,11 @@ pools. `Convolve`, `Depthwise` and `Multiply` are the tuned products, and take a
 epilogue. `Rows` is an expression with totals along rows, as a norm or a softmax has, and `Attention` is two products
 with a softmax between them. `Scan` is one kernel that loops over serial steps, so a recurrence of any length compiles
 in the same time.
-`Butterflies` is one pass of a Fourier transform.
+`Butterflies` is one pass of a Fourier transform. `MultiplyCodes` is a product whose weights stay compressed.
 """
 
 from ulna.primitives.butterflies import Butterflies
+from ulna.primitives.compressed import MultiplyCodes
 from ulna.primitives.expression import Axis, Expression, axes_of, element, literal, load, reduction
 from ulna.primitives.operations import (
     Compute,
@@ -35,6 +36,7 @@ __all__ = [
     "Expression",
     "Fusing",
     "Multiply",
+    "MultiplyCodes",
     "Primitive",
     "Rows",
     "Scan",

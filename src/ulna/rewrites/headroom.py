@@ -23,6 +23,7 @@ from ulna.rewrites.boundaries import Crossing, Widening, flattened
 from ulna.rewrites.idioms import leading_to_softmax, scaled_down
 from ulna.rewrites.precision import LARGEST, is_moving, takes_either_width
 
+_PRODUCTS = Product | layers.CompressedProduct
 _SUMS = {"sum", "mean"}
 _GROWING = {*_SUMS, "product", "power", "cosh", "sinh", "reciprocal", "rsqrt"}
 _BOUNDED = {"tanh", "sigmoid", "hard_sigmoid", "erf", "sin", "cos", "sign"}
@@ -106,7 +107,7 @@ def _activations(graph: Graph, scalings: Collection[Node]) -> set[Value]:
         only_moves = is_moving(node.layer) and not isinstance(node.layer, Crossing)
         if is_rigid or (only_moves and not kept.isdisjoint(node.outputs)):
             kept.update(node.inputs)
-        elif isinstance(inner_layer(node.layer), Product):
+        elif isinstance(inner_layer(node.layer), _PRODUCTS):
             others = {*node.inputs} - squares
             kept.update(others - totals if _multiplies_activations(node) else others)
         elif node in scalings:
@@ -164,7 +165,7 @@ def _bounds(node: Node) -> bool:
 
 def _is_term(node: Node, readers: list[Node], large: Collection[Value]) -> bool:
     """Whether its readers only go on with the same formula. They mostly fuse, so the width costs little."""
-    if not isinstance(inner_layer(node.layer), Elementwise | Product | layers.BatchNormalization):
+    if not isinstance(inner_layer(node.layer), Elementwise | _PRODUCTS | layers.BatchNormalization):
         return False
     if len(readers) != 1:  # A sum that a spelled-out norm alone reads is like that of a fused norm.
         return _function(node) == "add" and all(

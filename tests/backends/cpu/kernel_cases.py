@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tests.layers.case import cases, given, weights, x
+from tests.layers.cases import compressed
 from tests.layers.cases.product import BYTES, filtered
 from ulna import Quantization
 from ulna.layers import Convolution, FullyConnected, Transpose
@@ -95,4 +96,4 @@ MOVES = [
     *cases("interleaved", Transpose((1, 0)), x(3, 45), types=BYTES),
 ]
 
-CASES = MOVES + PLANES + WINOGRAD + CHAINS + EXTREMES + FEW_COLUMNS + ONE_ROW + DEPTHWISE
+CASES = MOVES + PLANES + WINOGRAD + CHAINS + EXTREMES + FEW_COLUMNS + ONE_ROW + DEPTHWISE + compressed.KERNELS

@@ -2,6 +2,7 @@
 
 from tests.layers.case import DOUBLE, REAL, given, in_other_types, known
 from tests.layers.cases import (
+    compressed,
     detection,
     elementwise,
     faults,
@@ -22,6 +23,7 @@ FAMILIES = {
         elementwise,
         movement,
         product,
+        compressed,
         reduction,
         normalization,
         indexing,

@@ -12,6 +12,8 @@ The kernels, as `ulna explain` names them:
     depthwise   Convolutions with one channel to a group.
     pipeline    Convolutions in a row whose tensors would not fit in the cache. They pass each other a few lines.
     multiply    Two matrices that are known only at run time.
+    multiply_codes, multiply_levels
+                Floats times compressed weights. The second multiplies integers, which `round_blocks` makes.
     attention   Two such products with row-wise work between them.
     compute     Any expression, from the same source as on `opencl`.
     scan        Recurrences, sorting and other serial work, likewise.

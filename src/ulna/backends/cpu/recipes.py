@@ -6,6 +6,8 @@ from functools import partial
 from ulna.backends.base import Recipe
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.kernels.attention import attention
+from ulna.backends.cpu.kernels.compressed.product import multiply_codes, multiply_levels
+from ulna.backends.cpu.kernels.compressed.rounding import MultiplyLevels, Round, round_blocks, with_rounding
 from ulna.backends.cpu.kernels.convolution import convolve
 from ulna.backends.cpu.kernels.depthwise import depthwise
 from ulna.backends.cpu.kernels.multiply import multiply
@@ -16,7 +18,7 @@ from ulna.core import Refusal
 from ulna.graph import Graph, Node
 from ulna.kernels import SHARED
 from ulna.options import Options
-from ulna.primitives import Attention, Convolve, ConvolveColors, Depthwise, Multiply, Rows
+from ulna.primitives import Attention, Convolve, ConvolveColors, Depthwise, Multiply, MultiplyCodes, Rows
 from ulna.rewrites import to_primitives
 from ulna.rewrites.rows import join_rows
 
@@ -26,6 +28,9 @@ _KERNELS = {
     ConvolveColors: convolve,
     Depthwise: depthwise,
     Multiply: multiply,
+    MultiplyCodes: multiply_codes,
+    MultiplyLevels: multiply_levels,
+    Round: round_blocks,
     Pipeline: pipeline,
     Attention: attention,
     Rows: rows,
@@ -41,6 +46,7 @@ def lower(graph: Graph, isa: InstructionSet, options: Options) -> Graph:
         [ConvolveColors.where_suited(node) if _is_picture(node) else node for node in graph.nodes]
     )
     graph = join_rows(graph, suits)
+    graph = with_rounding(graph, isa) if options.fast_math else graph
     return join_pipelines(graph, isa.level2_bytes, int(options.threads), by_lines)
 
 

@@ -8,6 +8,7 @@ from ulna.backends.base import Recipe, Workload
 from ulna.backends.opencl import attention, elementwise, rows, winograd
 from ulna.backends.opencl.depthwise import depthwise, patches
 from ulna.backends.opencl.frame import BYTES_FOR_AN_ARGUMENT, OpenclFrame, Spread
+from ulna.backends.opencl.product import compressed
 from ulna.backends.opencl.product import primitives as products
 from ulna.backends.opencl.product.gated import Gated
 from ulna.backends.opencl.product.grouped import Bundled
@@ -17,7 +18,16 @@ from ulna.core import Refusal
 from ulna.core.sizes import hint
 from ulna.graph import Node, Value
 from ulna.kernels import SHARED
-from ulna.primitives import Attention, Compute, Convolve, ConvolveColors, Depthwise, Multiply, Rows
+from ulna.primitives import (
+    Attention,
+    Compute,
+    Convolve,
+    ConvolveColors,
+    Depthwise,
+    Multiply,
+    MultiplyCodes,
+    Rows,
+)
 
 # An index has 32 bits, and a tile may reach some way past its tensor's end.
 _MOST_ELEMENTS = 2**31 - 2**24
@@ -50,6 +60,8 @@ _WRITERS = {
     winograd.WinogradInput: Writer(winograd.winograd_input, winograd.spreads),
     winograd.WinogradOutput: Writer(winograd.winograd_output, winograd.spreads),
     Multiply: Writer(products.multiply, products.schedules),
+    MultiplyCodes: Writer(products.multiply_codes, products.schedules),
+    compressed.FewRows: Writer(compressed.few_rows, compressed.shares),
     Depthwise: Writer(depthwise, patches),
     Rows: Writer(rows.rows, rows.holds),
     Attention: Writer(attention.attention, attention.schedules),

@@ -1,7 +1,7 @@
 """The backend's own rewrites, of a graph that is already primitives."""
 
 from ulna.backends.opencl import rows
-from ulna.backends.opencl.product import gated, grouped, separable
+from ulna.backends.opencl.product import compressed, gated, grouped, separable
 from ulna.backends.opencl.reductions import split_reductions
 from ulna.backends.opencl.staging import staged
 from ulna.backends.opencl.target import Target
@@ -28,6 +28,7 @@ def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
         nodes = [own for node in nodes for own in by_winograd(node, target) or [node]]
     if target.multiplier(F16).unit > 1:
         nodes = list(map(grouped.bundled, nodes))
+    nodes = list(map(compressed.FewRows.where_suited, nodes))
     return graph.derive(list(map(ConvolveColors.where_suited, nodes)))
 
 

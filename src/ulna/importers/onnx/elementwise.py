@@ -3,13 +3,12 @@
 from functools import partial, reduce
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ulna import layers
 from ulna.core import arithmetic_type, is_float
 from ulna.importers.onnx.call import Call, Table, choose, support
-from ulna.importers.onnx.model import element_type
+from ulna.importers.onnx.elements import element_type, finite_range
 from ulna.importers.onnx.tensor import Tensor
 
 _SAME_NAME = (
@@ -112,14 +111,6 @@ def clip(
         if low <= high:
             return x.clip(low, high)
     return x.binary("maximum", x.like(bounds[0]).reshape()).binary("minimum", x.like(bounds[1]).reshape())
-
-
-def finite_range(dtype: np.dtype[Any]) -> tuple[float, float]:
-    if is_float(dtype):
-        most = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
-        return -most, most
-    integers = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-    return integers.min, integers.max
 
 
 def where(call: Call, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:

@@ -1,28 +1,34 @@
 """The file's protocol buffers, checked and turned into plain Python."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import AttributeProto, TensorProto
 
-from ulna.core import Array, ModelError, TensorInfo, UnsupportedError, ceil_divide, limits, require
+from ulna.core import Array, ModelError, Shape, TensorInfo, UnsupportedError, ceil_divide, limits, require
 from ulna.core.budget import current_budget
 from ulna.core.files import ModelFile
 from ulna.core.selection import Selection, no_tensor
+from ulna.importers.compressed import Codes
 from ulna.importers.onnx import wire
+from ulna.importers.onnx.elements import element_type, elements
+from ulna.importers.onnx.protos import protos
 from ulna.importers.order import running_order
+from ulna.layers.compressed import unpacked
 
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
 Strings = tuple[str, ...]
-Attributes = Mapping[str, AttributeProto]
+Attributes = Mapping[str, protos.AttributeProto]
+_NARROW_INTEGERS = {21: (4, False), 22: (4, True), 25: (2, False), 26: (2, True)}
+"""The bits, and whether they have a sign, of UINT4, INT4, UINT2 and INT2."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +64,34 @@ class FileNode:
 
 
 @dataclass(frozen=True, eq=False)
+class Narrow:
+    """An initializer of 2-bit or 4-bit integers. It is unpacked only for an operator that needs that."""
+
+    codes: Codes
+    data_type: int
+
+    @property
+    def shape(self) -> Shape:
+        return self.codes.shape
+
+    @property
+    def levels(self) -> Array:
+        """As int8 or uint8."""
+        levels = unpacked(self.codes.data, self.codes.bits, self.codes.signed)
+        return levels[: math.prod(self.shape)].reshape(self.shape)
+
+    @cached_property
+    def array(self) -> Array:
+        return self.levels.astype(element_type(self.data_type))
+
+
+@dataclass(frozen=True, eq=False)
 class Body:
     """A graph, subgraph or function, with the steps that its outputs need in running order."""
 
     inputs: Strings
     outputs: Strings
-    constants: Mapping[str, Array]
+    constants: Mapping[str, Array | Narrow]
     steps: Sequence[FileNode]
     opsets: Mapping[str, int]
     ranks: Ints = ()
@@ -85,24 +113,17 @@ class Body:
 
 
 ATTRIBUTE_TYPES: dict[int, Any] = {
-    AttributeProto.INT: int,
-    AttributeProto.FLOAT: float,
-    AttributeProto.STRING: str,
-    AttributeProto.INTS: Ints,
-    AttributeProto.FLOATS: Floats,
-    AttributeProto.STRINGS: Strings,
-    AttributeProto.TENSOR: np.ndarray,
-    AttributeProto.SPARSE_TENSOR: np.ndarray,
-    AttributeProto.GRAPH: Body,
+    protos.AttributeProto.INT: int,
+    protos.AttributeProto.FLOAT: float,
+    protos.AttributeProto.STRING: str,
+    protos.AttributeProto.INTS: Ints,
+    protos.AttributeProto.FLOATS: Floats,
+    protos.AttributeProto.STRINGS: Strings,
+    protos.AttributeProto.TENSOR: np.ndarray,
+    protos.AttributeProto.SPARSE_TENSOR: np.ndarray,
+    protos.AttributeProto.GRAPH: Body,
 }
 """How an operator's function annotates a parameter that takes each type of attribute."""
-
-
-def element_type(code: int) -> np.dtype[Any]:
-    """The NumPy type for one of `TensorProto`'s."""
-    if code not in onnx.helper.get_all_tensor_dtypes():
-        raise ModelError(f"there is no element type {code}")
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
 
 
 class Model:
@@ -110,7 +131,7 @@ class Model:
 
     def __init__(self, file: ModelFile) -> None:
         proto, contents = wire.parse(file)
-        self.file, self.proto = file, proto
+        self.file, self.proto, self.contents = file, proto, contents
         require(proto.graph.output, f"{file.name} has no graph with outputs; it is damaged or cut short")
         require(proto.opset_import, f"{file.name} names no operator set; it is damaged or cut short")
         self.functions = {(_domain(f.domain), _text(f.name), _text(f.overload)): f for f in proto.functions}
@@ -119,7 +140,7 @@ class Model:
         """How many the file holds in its functions and subgraphs."""
         limits.check("layers", len(proto.graph.node) + self.inner_steps, "the number of layers")
         self.body = self._graph(proto.graph, _opsets(proto.opset_import), {}, contents)
-        file.read_companions(_place(x).get("location", "") for x in _external_tensors(proto.functions))
+        file.read_companions(_place(x).get("location", "") for x in external_tensors(proto.functions))
         # An input that has an initializer is a weight: old files list them all.
         self.inputs = [_declared(x) for x in proto.graph.input if _text(x.name) not in self.body.constants]
         self.outputs = list({x.name: _declared(x, is_output=True) for x in proto.graph.output}.values())
@@ -171,28 +192,32 @@ class Model:
             constants = {name: x for name, x in body.constants.items() if name not in fed}
             body = replace(body, inputs=(*body.inputs, *fed), constants=constants)
         if outputs := tuple(map(str, selection.outputs or ())):
-            body = replace(body, outputs=outputs, steps=_ordered(body.nodes, outputs))
+            body = replace(body, outputs=outputs, steps=ordered(body.nodes, outputs))
         return body
 
     def function(
-        self, proto: onnx.FunctionProto, given: Attributes, opsets: Mapping[str, int], wanted: Sequence[bool]
+        self,
+        proto: protos.FunctionProto,
+        given: Attributes,
+        opsets: Mapping[str, int],
+        wanted: Sequence[bool],
     ) -> Body:
         """A function's body, for a call with these attributes. Outputs that are not wanted have no name."""
         given = {**{_text(default.name): default for default in proto.attribute_proto}, **given}
         opsets = {**opsets, **_opsets(proto.opset_import)}
         outputs = tuple(_text(name) if used else "" for name, used in zip(proto.output, wanted, strict=False))
-        steps = _ordered([self._step(node, opsets, given) for node in proto.node], outputs)
+        steps = ordered([self._step(node, opsets, given) for node in proto.node], outputs)
         return Body(tuple(map(_text, proto.input)), outputs, {}, steps, opsets)
 
     def _graph(
         self,
-        proto: onnx.GraphProto,
+        proto: protos.GraphProto,
         opsets: Mapping[str, int],
         given: Attributes,
         contents: Sequence[memoryview | None] = (),
     ) -> Body:
         constants = {
-            _text(x.name): self._array(x, data) for x, data in zip_longest(proto.initializer, contents)
+            _text(x.name): self._initializer(x, data) for x, data in zip_longest(proto.initializer, contents)
         }
         constants |= {_text(x.values.name): self._sparse(x) for x in proto.sparse_initializer}
         declared = [x for x in proto.input if _text(x.name) not in constants]
@@ -200,58 +225,61 @@ class Model:
         ranks = tuple(len(x.type.tensor_type.shape.dim) for x in declared)
         outputs = tuple(_text(x.name) for x in proto.output)
         nodes = [self._step(node, opsets, given) for node in proto.node]
-        return Body(inputs, outputs, constants, _ordered(nodes, outputs), opsets, ranks, nodes)
+        return Body(inputs, outputs, constants, ordered(nodes, outputs), opsets, ranks, nodes)
 
-    def _step(self, node: onnx.NodeProto, opsets: Mapping[str, int], given: Attributes) -> FileNode:
-        protos = {
+    def _step(self, node: protos.NodeProto, opsets: Mapping[str, int], given: Attributes) -> FileNode:
+        stored = {
             _text(x.name): given[x.ref_attr_name] if x.ref_attr_name else x
             for x in node.attribute
             if not x.ref_attr_name or x.ref_attr_name in given
         }
-        attributes = {name: self._attribute(x, opsets, given) for name, x in protos.items()}
+        attributes = {name: self._attribute(x, opsets, given) for name, x in stored.items()}
         inputs, outputs = tuple(map(_text, node.input)), tuple(map(_text, node.output))
         name = _text(node.name) or next(filter(None, outputs), "")
         kind = _domain(node.domain), _text(node.op_type), _text(node.overload)
-        return FileNode(name, *kind, inputs, outputs, attributes, protos)
+        return FileNode(name, *kind, inputs, outputs, attributes, stored)
 
-    def _attribute(self, proto: AttributeProto, opsets: Mapping[str, int], given: Attributes) -> Any:
+    def _attribute(self, proto: protos.AttributeProto, opsets: Mapping[str, int], given: Attributes) -> Any:
         match proto.type:
-            case AttributeProto.GRAPH:
+            case protos.AttributeProto.GRAPH:
                 return self._graph(proto.g, opsets, given)
-            case AttributeProto.TENSOR:
+            case protos.AttributeProto.TENSOR:
                 return self._array(proto.t)
-            case AttributeProto.SPARSE_TENSOR:
+            case protos.AttributeProto.SPARSE_TENSOR:
                 return self._sparse(proto.sparse_tensor)
         return {
-            AttributeProto.INT: proto.i,
-            AttributeProto.FLOAT: proto.f,
-            AttributeProto.STRING: _text(proto.s),
-            AttributeProto.INTS: tuple(proto.ints),
-            AttributeProto.FLOATS: tuple(proto.floats),
-            AttributeProto.STRINGS: tuple(map(_text, proto.strings)),
+            protos.AttributeProto.INT: proto.i,
+            protos.AttributeProto.FLOAT: proto.f,
+            protos.AttributeProto.STRING: _text(proto.s),
+            protos.AttributeProto.INTS: tuple(proto.ints),
+            protos.AttributeProto.FLOATS: tuple(proto.floats),
+            protos.AttributeProto.STRINGS: tuple(map(_text, proto.strings)),
         }.get(proto.type)
 
-    def _array(self, proto: TensorProto, data: bytes | memoryview | None = None) -> Array:
-        try:
-            info = TensorInfo(proto.dims, element_type(proto.data_type))
-            if proto.data_location == TensorProto.EXTERNAL:
-                place = _place(proto)
-                length = int(place.get("length", 0)) or _stored_bytes(info)
-                data = self.file.companion(place.get("location", ""), int(place.get("offset", 0)), length)
-            if data is None:
-                array = onnx.numpy_helper.to_array(proto)
-            elif info.dtype.kind in "biuf":
-                array = np.frombuffer(data, info.dtype).reshape(info.shape)
-            else:  # Narrow types are packed.
-                array = onnx.numpy_helper.to_array(
-                    TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(data))
-                )
+    def _initializer(self, proto: protos.TensorProto, data: bytes | memoryview | None) -> Array | Narrow:
+        if not (kind := _NARROW_INTEGERS.get(proto.data_type)):
+            return self._array(proto, data)
+        with _reading(proto):
+            data, size = self.external_data(proto) or data or proto.raw_data, _stored_bytes(proto)
+            stored = np.frombuffer(data, np.uint8) if data else np.array(proto.int32_data).astype(np.uint8)
+            require(stored.size >= size, f"it has {stored.size} bytes, not {size}")
+        return Narrow(Codes(stored[:size], tuple(proto.dims), *kind), proto.data_type)
+
+    def external_data(self, proto: protos.TensorProto) -> memoryview | None:
+        if proto.data_location != protos.TensorProto.EXTERNAL:
+            return None
+        place = _place(proto)
+        length = int(place.get("length", 0)) or _stored_bytes(proto)
+        return self.file.companion(place.get("location", ""), int(place.get("offset", 0)), length)
+
+    def _array(self, proto: protos.TensorProto, data: bytes | memoryview | None = None) -> Array:
+        with _reading(proto):
+            info, external = TensorInfo(proto.dims, element_type(proto.data_type)), self.external_data(proto)
+            array = elements(proto, info, data if external is None else external)
             # Generated code takes it that a bool is 0 or 1.
             return np.asarray(array.view(np.uint8) != 0) if array.dtype == np.bool_ else array
-        except (ValueError, TypeError, ModelError) as error:
-            raise ModelError(f"the constant {proto.name!r} cannot be read: {error}") from None
 
-    def _sparse(self, proto: onnx.SparseTensorProto) -> Array:
+    def _sparse(self, proto: protos.SparseTensorProto) -> Array:
         values, indices = self._array(proto.values), self._array(proto.indices)
         info = TensorInfo(proto.dims, values.dtype)
         current_budget().spend(info.nbytes)
@@ -263,30 +291,41 @@ class Model:
         return dense
 
 
-def _place(proto: TensorProto) -> dict[str, str]:
+@contextmanager
+def _reading(proto: protos.TensorProto) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, ModelError) as error:
+        raise ModelError(f"the constant {proto.name!r} cannot be read: {error}") from None
+
+
+def _place(proto: protos.TensorProto) -> dict[str, str]:
     """The location, offset and length of a tensor's external data."""
     return {entry.key: _text(entry.value) for entry in proto.external_data}
 
 
-def _stored_bytes(info: TensorInfo) -> int:
+def _stored_bytes(proto: protos.TensorProto) -> int:
     """Types of 2, 4 and 6 bits are packed."""
+    if kind := _NARROW_INTEGERS.get(proto.data_type):
+        return ceil_divide(TensorInfo(proto.dims, np.uint8).size * kind[0], 8)
+    info = TensorInfo(proto.dims, element_type(proto.data_type))
     narrow = re.match(r"(?:u?int|float)([246])(?!\d)", info.dtype.name)
     return ceil_divide(info.size * int(narrow[1]), 8) if narrow else info.nbytes
 
 
-def _external_tensors(messages: Iterable[Any]) -> Iterator[TensorProto]:
+def external_tensors(messages: Iterable[Any]) -> Iterator[protos.TensorProto]:
     """All that lie within the messages. A function's are parsed only when it is called."""
     for message in messages:
-        if not isinstance(message, TensorProto):
+        if not isinstance(message, protos.TensorProto):
             for field, value in message.ListFields():
                 if field.message_type:
-                    yield from _external_tensors([value] if hasattr(value, "ListFields") else value)
-        elif message.data_location == TensorProto.EXTERNAL:
+                    yield from external_tensors([value] if hasattr(value, "ListFields") else value)
+        elif message.data_location == protos.TensorProto.EXTERNAL:
             yield message
 
 
-def _steps_within(nodes: Iterable[onnx.NodeProto]) -> int:
-    graphs = (x.g for node in nodes for x in node.attribute if x.type == AttributeProto.GRAPH)
+def _steps_within(nodes: Iterable[protos.NodeProto]) -> int:
+    graphs = (x.g for node in nodes for x in node.attribute if x.type == protos.AttributeProto.GRAPH)
     return sum(len(graph.node) + _steps_within(graph.node) for graph in graphs)
 
 
@@ -299,11 +338,11 @@ def _domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else _text(domain)
 
 
-def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def _opsets(imports: Iterable[protos.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
 
 
-def _declared(proto: onnx.ValueInfoProto, is_output: bool = False) -> TensorInfo:
+def _declared(proto: protos.ValueInfoProto, is_output: bool = False) -> TensorInfo:
     """An input or output, with 1 for each open size. Exporters often leave an output's type out."""
     name, held = _text(proto.name), proto.type
     held = held.optional_type.elem_type if held.HasField("optional_type") else held
@@ -311,7 +350,7 @@ def _declared(proto: onnx.ValueInfoProto, is_output: bool = False) -> TensorInfo
         raise UnsupportedError(
             f"{name!r} is a {kind.removesuffix('_type')}; inputs and outputs must be tensors"
         )
-    code = held.tensor_type.elem_type or (TensorProto.FLOAT if is_output else 0)
+    code = held.tensor_type.elem_type or (protos.TensorProto.FLOAT if is_output else 0)
     sizes = [x.dim_value if x.HasField("dim_value") else -1 for x in held.tensor_type.shape.dim]
     any_rank = not (held.tensor_type.HasField("shape") or is_output)
     sizes = [-1] if any_rank else sizes
@@ -327,7 +366,7 @@ def _declared(proto: onnx.ValueInfoProto, is_output: bool = False) -> TensorInfo
         raise ModelError(f"{'output' if is_output else 'input'} {name!r}: {error}") from None
 
 
-def _ordered(steps: Sequence[FileNode], outputs: Strings) -> list[FileNode]:
+def ordered(steps: Sequence[FileNode], outputs: Strings) -> list[FileNode]:
     """The steps that the outputs need, in running order.
 
     The standard asks for sorted nodes, but ONNX Runtime does not, so some tools write them unsorted.

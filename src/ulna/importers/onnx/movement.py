@@ -10,7 +10,8 @@ from ulna import layers
 from ulna.core import TensorInfo, ceil_divide, normalize_axis, require
 from ulna.core.sizes import agree, equal
 from ulna.importers.onnx.call import Call, Item, Table, choose
-from ulna.importers.onnx.model import Floats, Ints, Strings, element_type
+from ulna.importers.onnx.elements import element_type
+from ulna.importers.onnx.model import Floats, Ints, Strings
 from ulna.importers.onnx.tensor import Tensor, concat, decide, integers, sizes_of
 from ulna.layers.checks import broadcast
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from ulna import layers
 from ulna.importers.onnx.call import Call, Result, Table, choose, invoke
+from ulna.importers.onnx.elements import element_type
 from ulna.importers.onnx.elementwise import widened
-from ulna.importers.onnx.model import Ints, element_type
+from ulna.importers.onnx.model import Ints
 from ulna.importers.onnx.quantization import dequantize
 from ulna.importers.onnx.tensor import Tensor
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from ulna.core import Quantization, is_float
 from ulna.importers.onnx import elementwise
 from ulna.importers.onnx.call import Call, Table
-from ulna.importers.onnx.model import element_type
+from ulna.importers.onnx.elements import element_type, finite_range
 from ulna.importers.onnx.pairs import Quantizer, labeled
 from ulna.importers.onnx.tensor import Tensor
 
@@ -85,7 +85,7 @@ def quantize(
     offset = 0 if zero is None else spread(zero.cast(np.float32), x, axis, block_size)
     if is_float(dtype):
         return elementwise.converted(steps + offset, dtype, saturate)
-    return (steps.unary("round") + offset).clip(*elementwise.finite_range(dtype)).cast(dtype)
+    return (steps.unary("round") + offset).clip(*finite_range(dtype)).cast(dtype)
 
 
 def dynamic_quantize(call: Call, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

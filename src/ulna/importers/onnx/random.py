@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ulna import layers
 from ulna.core import Shape, is_float, require
 from ulna.importers.onnx.call import Call, Table
+from ulna.importers.onnx.elements import element_type, finite_range
 from ulna.importers.onnx.elementwise import widened
-from ulna.importers.onnx.model import Ints, element_type
+from ulna.importers.onnx.model import Ints
 from ulna.importers.onnx.tensor import Tensor
 
 _FLOAT32 = np.dtype(np.float32)
@@ -65,7 +65,7 @@ def uniform(
 ) -> Tensor:
     sizes, stored = _result(shape, dtype)
     fraction = _fraction(call.random_words(sizes, seed), stored)
-    if high - low > float(ml_dtypes.finfo(fraction.dtype).max):  # type: ignore[no-untyped-call]
+    if high - low > finite_range(fraction.dtype)[1]:
         drawn = (1 - fraction) * low + fraction * high
     else:
         drawn = fraction * (high - low) + low

@@ -6,7 +6,7 @@ import numpy as np
 
 from ulna import layers
 from ulna.importers.onnx.call import Call, Table
-from ulna.importers.onnx.model import element_type
+from ulna.importers.onnx.elements import element_type
 from ulna.importers.onnx.tensor import Tensor, decide, integer, stack
 
 

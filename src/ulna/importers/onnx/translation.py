@@ -14,8 +14,9 @@ from ulna.graph import Graph, Layer, Value
 from ulna.importers.builder import decided_in
 from ulna.importers.onnx import functions
 from ulna.importers.onnx.call import Continue, Item, Result, Table, Translator, invoke, unknown_attributes
+from ulna.importers.onnx.dequantized import with_compressed_weights
 from ulna.importers.onnx.generator import Generator, may_draw
-from ulna.importers.onnx.model import Body, FileNode, Model
+from ulna.importers.onnx.model import Body, FileNode, Model, Narrow
 from ulna.importers.onnx.tensor import Tensor, constant
 from ulna.importers.walk import Operator, Scope, walk
 
@@ -73,7 +74,7 @@ class BodyInstance:
     def __init__(
         self, translation: Translation, body: Body, caller: "Use | None" = None, trip: int | None = None
     ) -> None:
-        self.translation, self.body = translation, body
+        self.translation, self.body = translation, with_compressed_weights(body)
         outer = caller.frame if caller else None
         self.prefix = f"{caller.name}/" if caller else ""
         self.depth: int = outer.depth + 1 if outer else 0
@@ -121,7 +122,10 @@ class BodyInstance:
             else:
                 self.translation.absent.add(self.key(name))
         for name, array in body.constants.items():
-            scope.tensors[self.key(name)] = scope.graph.constant(array)
+            if not isinstance(array, Narrow):
+                scope.tensors[self.key(name)] = scope.graph.constant(array)
+            elif name in body.readers:
+                scope.tensors[self.key(name)] = scope.graph.constant(array.array)
         return [self._operator(step) for step in body.steps]
 
     def _operator(self, step: FileNode) -> Operator:

@@ -16,8 +16,17 @@ from ulna.core import (
 )
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
+from ulna.importers.tflite.compressed import compressed_input
 from ulna.importers.tflite.operation import Operation, Translator, bounds
-from ulna.layers import Cast, Convolution, FullyConnected, MatrixProduct, Transpose, TransposeConvolution
+from ulna.layers import (
+    Cast,
+    Clip,
+    Convolution,
+    FullyConnected,
+    MatrixProduct,
+    Transpose,
+    TransposeConvolution,
+)
 
 
 def weights_for(op: Operation, x: TensorInfo, weights: Value) -> Value:
@@ -108,10 +117,19 @@ def _transposed_convolution_3d(op: Operation) -> Value:
 
 
 def _fully_connected(op: Operation) -> Value:
-    options, x, weights = op.options("FullyConnected"), op[0], op[1]
-    require_rank(weights, 2)
+    options, x = op.options("FullyConnected"), op[0]
     if options.shuffled_weights:
         raise UnsupportedError("its weights are shuffled for Arm's kernel; convert the model without that")
+    if is_float(x.dtype) and (compressed := compressed_input(op, 1)):
+        y = compressed.times(op, x if options.keep_dims else op.reshape(x, -1, compressed.layer.depth))
+        for bias in _bias(op, 2):
+            require(
+                bias.shape == y.shape[-1:], f"the bias is {bias.info}; it needs the shape [{y.shape[-1]}]"
+            )
+            y = op.binary("add", y, bias)
+        y = y if options.activation == "none" else op.add(Clip(*bounds(options.activation)), y)
+        return op.cast(y, op.declared().dtype)
+    require_rank(weights := op[1], 2)
     rows = x if options.keep_dims else op.reshape(x, -1, weights.shape[1])
     return op.result(
         FullyConnected(bounds=bounds(options.activation)),

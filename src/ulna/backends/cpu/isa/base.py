@@ -120,6 +120,8 @@ class InstructionSet:
     """On 16-bit integers, which hold any byte less its zero point."""
     quads: tuple[Dot, ...] = ()
     """On 8-bit integers. A layer takes whichever of these and `pairs` suits its weights."""
+    small_quads: tuple[Dot, ...] = ()
+    """If it has no `quads`: any that pay where one operand has at most 4 bits."""
     depthwise: tuple[Dot, ...] = ()
     """If a depthwise kernel has its own: any on bytes, and then one that takes all weights."""
     to_bytes: Callable[[Register, int, Type], Register] = to_bytes

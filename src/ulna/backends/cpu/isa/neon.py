@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product, starmap
 from typing import TypeVar
 
-from ulna.backends.cpu.isa.base import Dot, InstructionSet, TileSums, ahead
+from ulna.backends.cpu.isa.base import Dot, InstructionSet, SaturatingDot, TileSums, ahead
 from ulna.backends.cpu.isa.portable import PORTABLE
 from ulna.core import Array, ceil_divide, round_up
 from ulna.loops import I8, I16, I32, I64, Pointer, Register, Type, Variable, join
@@ -45,6 +45,17 @@ def _sdot(sums: Register, x: Register, weights: Register) -> Register:
         return _apply("sdot.v4i32.v16i8", I32, 4, sums, weights.reinterpret(I8), x.reinterpret(I8))
 
     return _by_register(sdot, sums, x, weights)
+
+
+def _multiply_bytes(x: Register, weights: Register) -> Register:
+    """Each product by itself, in 16 bits."""
+    halves = ([own.reinterpret(I8).part(first, 8) for own in (x, weights)] for first in (0, 8))
+    return join([_apply("smull.v8i16", I16, 8, *half) for half in halves])
+
+
+def _add_fours(products: Register) -> Register:
+    pairs = (_apply("saddlp.v4i32.v8i16", I32, 4, products.part(first, 8)) for first in (0, 8))
+    return _apply("addp.v4i32", I32, 4, *pairs)
 
 
 def _interleave_bytes(parts: Sequence[Register], type: Type) -> Register:
@@ -182,6 +193,12 @@ def _to_bytes(whole: Register, zero_point: int, type: Type) -> Register:
 # x stands for 32-bit lanes, with one byte in each, but it is never widened beyond 16.
 _SINGLES = Dot(I32, I16, _add_singles, cycles=1, latency=2, vectors=2)
 _QUADS = Dot(I8, I8, _sdot, interleave=_interleave_bytes, vectors=2)
+_SMALL_QUADS = Dot(
+    I8,
+    I8,
+    lambda sums, x, weights: sums + _add_fours(_multiply_bytes(x, weights)),
+    saturating=SaturatingDot(_multiply_bytes, _add_fours),
+)
 
 NEON = InstructionSet(
     "neon",
@@ -189,6 +206,7 @@ NEON = InstructionSet(
     16,
     32,
     replace(PORTABLE.pairs, cycles=2, latency=4, tile=_HalfLanes),
+    small_quads=(_SMALL_QUADS,),
     depthwise=(_SINGLES,),
     to_bytes=_to_bytes,
     cpu="generic",

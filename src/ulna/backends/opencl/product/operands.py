@@ -149,13 +149,15 @@ class Weights(Columns):
         return self.packed.load((step * math.prod(self.tiling.slots) + slot) * words, words)
 
 
-class Matrix(Columns):
-    """Known only at run time, so each chunk is gathered from where its elements lie."""
+class Unpacked(Columns):
+    """Not in the order of the slots, so each chunk is gathered from where its elements lie."""
 
-    def __init__(self, frame: Frame, tiling: Tiling, batch: Register, block: Register) -> None:
-        view = frame.inputs[1]
-        self.tiling, self.first, self.strides = tiling, block * tiling.width, view.strides[-2:]
-        self.y = frame.input(1) + flat_offset(view, batch, slice(-2))
+    def __init__(self, tiling: Tiling, block: Register) -> None:
+        self.tiling, self.first = tiling, block * tiling.width
+
+    @abstractmethod
+    def read(self, depth: Register, column: Register, lanes: int) -> Register:
+        """So many neighboring columns, which all exist."""
 
     def chunk(self, step: Register, slot: Register) -> Register:
         tiling, multiplier, k = self.tiling, self.tiling.multiplier, step.kernel
@@ -167,6 +169,18 @@ class Matrix(Columns):
             column, _ = within(
                 self.first + column, tiling.problem.columns, tiling.blocks[2] * tiling.width, lanes
             )
-            found = self.y.load(depth * self.strides[0] + column * self.strides[1], lanes, self.strides[1])
+            found = self.read(depth, column, lanes)
             parts.append(is_deep.select(found, k.literal(0, found.type, lanes)))
         return join(parts).cast(multiplier.element).reinterpret(multiplier.word)
+
+
+class Matrix(Unpacked):
+    """Known only at run time."""
+
+    def __init__(self, frame: Frame, tiling: Tiling, batch: Register, block: Register) -> None:
+        super().__init__(tiling, block)
+        self.strides = frame.inputs[1].strides[-2:]
+        self.y = frame.input(1) + flat_offset(frame.inputs[1], batch, slice(-2))
+
+    def read(self, depth: Register, column: Register, lanes: int) -> Register:
+        return self.y.load(depth * self.strides[0] + column * self.strides[1], lanes, self.strides[1])

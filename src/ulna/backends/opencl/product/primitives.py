@@ -8,6 +8,7 @@ from ulna.backends.base import Workload
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Image
 from ulna.backends.opencl.product.choices import tiles
+from ulna.backends.opencl.product.compressed import Decoded
 from ulna.backends.opencl.product.gated import Gated, Scaled
 from ulna.backends.opencl.product.grouped import Bundled, mended
 from ulna.backends.opencl.product.kernel import Block
@@ -110,4 +111,13 @@ def multiply(frame: OpenclFrame) -> None:
     block.compute(
         Windows(frame, block.tiling, _image(frame.workload), first),
         Matrix(frame, block.tiling, block.batch, block.column_block),
+    )
+
+
+def multiply_codes(frame: OpenclFrame) -> None:
+    block = _block(frame)
+    first = flat_offset(frame.inputs[0], block.batch, slice(-2))
+    block.compute(
+        Windows(frame, block.tiling, _image(frame.workload), first),
+        Decoded(frame, block.tiling, block.column_block),
     )

@@ -1,0 +1,56 @@
+"""Products with compressed weights, for any number of rows."""
+
+import numpy as np
+import pytest
+
+import ulna
+from tests.layers.batch import difference, faults
+from tests.layers.case import bias, cases, weights, x
+from tests.layers.cases.compressed import KERNELS, levels
+from ulna.layers import CompressedProduct, FullyConnected
+
+BACKENDS = ["cpu", "opencl"]
+
+
+def open_product(may_round):
+    graph, rng = ulna.Graph(), np.random.default_rng(0)
+    parts = rng.integers(0, 256, (37, 32), np.uint8), np.float32(rng.normal(0, 0.1, (37, 2)))
+    graph.output(graph.add(CompressedProduct(may_round), graph.input("x", (1, 64), open_axes=[0]), *parts))
+    return graph
+
+
+@pytest.mark.parametrize(("backend", "may_round"), [("cpu", False), ("cpu", True), ("opencl", True)])
+def test_open_rows(backend, may_round):
+    network, oracle = (
+        ulna.load(open_product(may_round), backends=name, threads=2) for name in (backend, "reference")
+    )
+    for rows in 0, 1, 2, 3, 4, 5, 6, 7, 11, 31, 9000:
+        feed = levels(rows, 64, seed=rows)
+        assert not difference(network.run(feed)["output"], oracle.run(feed)["output"]), rows
+    variants = network._main.variants.held()
+    assert len(variants) <= 4 and not any(variant.fixed for variant in variants)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_rounding_hides_no_value_that_is_not_finite(bad):
+    feed = levels(3, 64)
+    feed[1, 40] = bad
+    result = ulna.load(open_product(True), backends="cpu").run(feed)["output"]
+    assert np.isfinite(result).sum(1).tolist() == [37, 0, 37]
+
+
+def test_the_kernels_of_opencl():
+    found = faults([case for case in KERNELS if not case.layer.may_round], "opencl")
+    assert not any(found.values()), found
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_large_hybrid_weights_stay_bytes(backend):
+    tensors = x(2, 500), weights(70, 500, axis=0), bias(70)
+    [case] = cases("hybrid", FullyConnected(bounds=(0, 6)), *tensors, types=("hybrid",))
+    assert not faults([case], backend)[case]
+    case.add_to(graph := ulna.Graph())
+    constants = (
+        x for own in ulna.optimize(graph, backends=[backend]).parts[0].workloads for x in own.node.inputs
+    )
+    assert max(x.info.nbytes for x in constants) < 2 * 70 * 500

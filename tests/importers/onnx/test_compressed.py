@@ -1,0 +1,178 @@
+"""Weights of a few bits stay compressed, and give what ONNX Runtime gives."""
+
+import subprocess
+import sys
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ulna
+from tests.importers.onnx.building import (
+    BACKENDS,
+    CONTRIB,
+    assert_agrees,
+    fixed,
+    load,
+    node,
+    oracle,
+    real,
+    weights,
+    whole,
+    written,
+)
+
+NARROW = {ml_dtypes.int4: (-8, 8), ml_dtypes.uint4: (0, 16), np.int8: (-128, 128), np.uint8: (0, 256)}
+
+
+def codes(*shape, dtype=np.uint8):
+    return fixed(whole(*shape, low=NARROW[dtype][0], high=NARROW[dtype][1]), dtype)
+
+
+def product(x, outputs, bits=4, block=16, zeros=None, groups=None, bias=None, **changes):
+    depth = x.shape[-1]
+    blocks = -(-depth // block)
+    kinds = {"packed": codes(outputs * -(-blocks * bits // 8)), "float": weights(outputs * blocks, high=3)}
+    parts = {
+        "stored": codes(outputs, blocks, block * bits // 8),
+        "scales": weights(outputs * blocks, low=-(2.0**-bits), high=2.0**-bits),
+        "zeros": kinds.get(zeros, zeros) if isinstance(zeros, str) else zeros,
+    }
+    inputs = [changes.pop(name, part) for name, part in parts.items()]
+    attributes = {"K": depth, "N": outputs, "bits": bits, "block_size": block} | changes
+    return node("MatMulNBits", x, *inputs, groups, bias, domain=CONTRIB, **attributes)
+
+
+def dequantized(name, use, x, shape, dtype, axis, block, zeros=True, **others):
+    sizes = (
+        [-(-size // block) if at == axis else size for at, size in enumerate(shape)]
+        if block
+        else [shape[axis]]
+    )
+    given = {"zero": codes(*sizes, dtype=dtype)} if zeros else {}
+    return written(
+        f"""{name} ({"int64" if x.dtype == np.int64 else "float"}{list(x.shape)} x) => (y) {{
+            w = DequantizeLinear<axis = {axis}, block_size = {block}>(stored, scale{", zero" * zeros})
+            {use}
+        }}""",
+        opset=21,
+        x=x,
+        stored=codes(*shape, dtype=dtype),
+        scale=weights(*sizes, low=0.001, high=0.01),
+        **given | others,
+    )
+
+
+def table(stored, scales, zeros=None, **attributes):
+    indices = whole(2, 3, low=-5, high=5)
+    return node(
+        "GatherBlockQuantized", stored, indices, scales, zeros, domain=CONTRIB, block_size=16, **attributes
+    )
+
+
+MATMUL = "y = MatMul(x, w)"
+CASES = [
+    *(product(real(2, 40), 5, bits, zeros=zeros) for bits in (2, 4, 8) for zeros in (None, "packed")),
+    product(real(1, 2, 64), 3, block=32, zeros="float", bias=weights(3)),
+    dequantized("signed", MATMUL, real(2, 37), (37, 5), ml_dtypes.int4, 0, 16),
+    dequantized("unsigned", MATMUL, real(37), (37, 5), ml_dtypes.uint4, 0, 10, zeros=False),
+    dequantized("bytes", MATMUL, real(2, 32), (32, 3), np.int8, 0, 16, zeros=False),
+    dequantized("channels", MATMUL, real(2, 9), (9, 4), ml_dtypes.int4, 1, 0),
+    dequantized("turned", "t = Transpose(w) y = MatMul(x, t)", real(2, 33), (4, 33), np.uint8, 1, 16),
+    dequantized(
+        "gemm",
+        "y = Gemm<transB = 1, alpha = 2.0, beta = 0.5>(x, w, c)",
+        *(real(2, 33), (4, 33), ml_dtypes.uint4, 1, 16),
+        c=weights(4),
+    ),
+    dequantized("rows", "y = Gather(w, x)", whole(2, 3), (4, 33), ml_dtypes.int4, 1, 16),
+    table(codes(5, 32), weights(5, 2, high=0.1), bits=8),
+    table(codes(5, 24), weights(5, 3), codes(5, 2)),
+    table(codes(5, 33, dtype=ml_dtypes.int4), weights(5, 3)),
+    table(codes(5, 32, dtype=ml_dtypes.uint4), weights(5, 2), codes(5, 2, dtype=ml_dtypes.uint4)),
+]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_agrees_with_onnx_runtime(case, backend):
+    assert_agrees(case, backend)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_graph_holds_the_codes(case):
+    kinds = {node.layer.kind for node in ulna.read(case.model.SerializeToString()).nodes}
+    assert kinds & {"CompressedProduct", "Decompress"} and not kinds & {"FullyConnected", "MatrixProduct"}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("used", [2, 3], ids=["uneven", "even"])
+def test_each_weight_may_name_its_block(used, backend):
+    x, stored, scales, groups = real(2, 48), codes(3, 3, 8), weights(3, 3), np.arange(48) % used
+    case = product(x, 3, stored=stored, scales=scales, groups=fixed(groups, np.int32))
+    levels = np.stack([stored.array & 15, stored.array >> 4], -1).reshape(3, 48)
+    wanted = x @ ((levels - 8.0) * scales.array[:, groups]).T
+    np.testing.assert_allclose(load(case, backend).run(case.feed)["y0"], wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 32, None), (4, 128, "packed"), (8, 64, "packed")])
+def test_rounding_the_input_costs_no_more_than_in_onnx_runtime(bits, block, zeros):
+    case = product(real(9, 256) ** 5, 64, bits, block, zeros, accuracy_level=4)
+    model = case.model.SerializeToString()
+    exact, rounded, unrounded = (
+        ulna.load(model, **options).run(case.feed)["y0"]
+        for options in (
+            {"backends": "reference"},
+            {"backends": "cpu"},
+            {"backends": "cpu", "fast_math": False},
+        )
+    )
+    ours, theirs = (np.linalg.norm(y - exact) for y in (rounded, *oracle(model, case.feed)))
+    # Where ONNX Runtime has no integer kernel it does not round at all.
+    assert 0 < ours <= 1.001 * theirs or theirs < 1e-5 * np.linalg.norm(exact)
+    np.testing.assert_allclose(unrounded, exact, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"stored": codes(3, 2, 7)}, "the weights are"),
+        ({"scales": weights(5)}, "the scales are"),
+        ({"scales": weights(9)}, "the scales are"),
+        ({"zeros": codes(6)}, "the zero points are"),
+        ({"zeros": weights(3)}, "the zero points are"),
+        ({"block_size": 0}, "block_size"),
+        ({"K": 31}, "its K is 31"),
+    ],
+)
+def test_parts_that_do_not_fit(changes, message):
+    with pytest.raises(ulna.ModelError, match=message):
+        load(product(real(2, 32), 3, **changes))
+
+
+def test_a_table_whose_scales_do_not_fit():
+    with pytest.raises(ulna.ModelError, match="the scales are"):
+        load(table(codes(5, 24), weights(4, 3)))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_no_widened_copy_is_made(backend):
+    def peak(case):
+        model = case.model.SerializeToString()
+        tracemalloc.start()
+        ulna.load(model, backends=backend, cache=False).run(case.feed)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    load(product(real(1, 32), 3), backend)  # Importing the compiler takes memory too.
+    assert peak(product(real(1, 2048), 8192, block=128)) < 1.5 * 2048 * 8192
+
+
+def test_only_the_messages_of_the_onnx_package_are_imported(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(CASES[7].model.SerializeToString())
+    program = f"""import sys, numpy, ulna
+ulna.load({str(path)!r}, cache=False).run(numpy.ones((2, 37), "float32"))
+print({{"onnx", "ml_dtypes"}} & {{*sys.modules}})"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
