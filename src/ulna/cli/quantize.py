@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from ulna.cli import terminal
 from ulna.cli.flags import Json, LoadOptions, Model, Reading
+from ulna.core import InputError
 from ulna.store.files import refuse_overwriting
 from ulna.tools import quantize as tool
 from ulna.tools.files.samples import samples_for
@@ -16,11 +17,17 @@ def quantize(
     model: Model,
     options: LoadOptions,
     preprocessing: Reading,
-    samples: Annotated[
-        list[Path],
-        Argument(metavar="SAMPLE...", help="Images, sound, .npy or .npz files, or folders of them."),
-    ],
     output: Annotated[Path, Option(metavar="FILE.ulna", help="The file to write.")],
+    samples: Annotated[
+        list[Path] | None,
+        Argument(metavar="[SAMPLE...]", help="Images, sound, .npy or .npz files, or folders of them."),
+    ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="int4|int8", help="Compress only the weights, which needs no samples.")
+    ] = None,
+    block: Annotated[
+        int | None, Option(metavar="COUNT", help="With --weights, how many share a scale: 32 unless given.")
+    ] = None,
     percentile: Annotated[
         float | None, Option(help="Ranges by percentile, such as 99.99, instead of min-max.")
     ] = None,
@@ -37,7 +44,27 @@ def quantize(
     The result is a .ulna file that takes and gives the same tensors as the float model. A model with several
     inputs needs .npz samples, and an array with more rows than the model's batch holds a sample in each.
     The file records how the pixels were scaled, so other commands need no --pixels for it.
+    With --weights, activations stay float and open axes stay open. Any samples then only measure the error.
     """
+    if weights is not None:
+        if percentile is not None or keep_worst:
+            raise InputError(
+                "--percentile and --keep-worst are for activations, which --weights leaves in float"
+            )
+        if samples:
+            options["samples"] = feeds = samples_for(model, options, samples, preprocessing, terminal.note)
+            refuse_overwriting(output, feeds.files)
+        options |= {"block": 32 if block is None else block, "keep_float": keep_float or ()}
+        report = tool.quantize_weights(model, output, weights, preprocessing=preprocessing, **options)
+        if as_json:
+            terminal.show_json(report)
+        else:
+            _show_weights(report, output)
+        return
+    if block is not None or not samples:
+        raise InputError(
+            "give samples to make an int8 model, or --weights int4 to compress only the weights, in blocks"
+        )
     with terminal.progress("Quantizing") as progress:
         feeds = samples_for(model, options, samples, preprocessing, terminal.note)
         refuse_overwriting(output, feeds.files)
@@ -68,3 +95,21 @@ def quantize(
     )
     if result.kept_float:
         terminal.show(f"\nLeft in float: {', '.join(map(repr, result.kept_float))}")
+
+
+def _show_weights(report: tool.CompressedWeights, output: Path) -> None:
+    before, after = report.float_bytes, report.compressed_bytes
+    terminal.show(
+        f"Wrote {output}, with the weights of {len(report.layers)} layers compressed: "
+        f"{terminal.size(after)}, from {terminal.size(before)}.\n"
+        f"\nThe weights' relative error is {report.error:.2%}. These layers suffer most:"
+    )
+    worst = sorted(report.layers, key=lambda x: -x.error)[:_MOST_SHOWN]
+    terminal.show_table(
+        [">error", ">bits", "layer"], ((f"{x.error:.2%}", str(x.bits), x.layer) for x in worst)
+    )
+    if report.outputs:
+        terminal.show("\nRelative error against the float model, on the samples:")
+        terminal.show_table([">error", "output"], ((f"{x:.2%}", name) for name, x in report.outputs.items()))
+    if report.kept_float:
+        terminal.show(f"\nLeft in float: {', '.join(map(repr, report.kept_float))}")
