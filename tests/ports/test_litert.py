@@ -157,13 +157,24 @@ def test_tensors_within_the_model_can_be_read(preserves):
 
 def test_a_resized_axis_is_compiled_open_once(monkeypatch):
     made, selections, prepare = opened(ulna.litert), set(), Engine.prepare
-    run(made)
     monkeypatch.setattr(Engine, "prepare", lambda *given: selections.add(given[1]) or prepare(*given))
     for rows in range(2, 9):
         made.resize_tensor_input(0, [rows, 3])
         made.allocate_tensors()
         np.testing.assert_allclose(run(made, value := uniform(rows, 3)), 4 * value**2)
     assert len(selections) == 1
+
+
+def test_a_length_that_is_still_to_be_given_need_not_suit_the_layers():
+    model = Model()
+    samples = model.main.tensor(x(1, 1, stored={"shapeSignature": [1, -1]}))
+    model.main.gives(model.main.add("RESHAPE", [samples, fixed([-1, 2])]))
+    made = opened(ulna.litert, bytes(model))
+    with pytest.raises(RuntimeError, match="RESHAPE"):
+        made.invoke()
+    made.resize_tensor_input(0, [1, 4], strict=True)
+    made.allocate_tensors()
+    assert run(made, np.float32([[1, 2, 3, 4]])).tolist() == [[1, 2], [3, 4]]
 
 
 def test_a_quantized_model_has_literts_details(shared):

@@ -148,6 +148,19 @@ def seeded(ort):
     return draws[0] == draws[1], draws[0][0] == draws[0][1]
 
 
+def enumerations(ort):
+    names = "GraphOptimizationLevel ExecutionMode ExecutionOrder OrtAllocatorType OrtMemType"
+    return [{key: int(x) for key, x in getattr(ort, name).__members__.items()} for name in names.split()]
+
+
+def tuning_the_process(ort):
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
+    ort.set_default_logger_verbosity(0)
+    ort.disable_telemetry_events()
+    return memory.name, session(ort).run(None, FEED)
+
+
 def errors(ort):
     names = (
         "Fail InvalidArgument NoSuchFile InvalidProtobuf InvalidGraph NotImplemented RuntimeException EPFail"
@@ -211,6 +224,8 @@ CASES = {
     "run_async": called_back,
     "set_seed": seeded,
     "errors": errors,
+    "enumerations": enumerations,
+    "tuning the process": tuning_the_process,
 }
 
 

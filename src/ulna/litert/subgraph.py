@@ -14,13 +14,15 @@ from ulna.litert.engine import Engine
 
 _MOST_WATCHED = 4
 """Each tensor that is watched means a compile, so past this many, all are watched."""
+_NOT_REAL = "cOS"
+"""NumPy's kinds for complex numbers, resources and text."""
 
 Pattern = tuple[Shape, tuple[int, ...]]
 """An input's shape, and the axes that are left open in it."""
 
 
 class Subgraph:
-    """It is compiled for its inputs' very shapes, until it has run and is resized. The axes that changed stay open.
+    """It is compiled for the file's shapes, but for the axes that have been resized, which stay open.
 
     A tensor within it is not kept until it is first read. The latest run is then repeated with that tensor as one
     more output, and from then on it is watched: every run gives it.
@@ -34,7 +36,7 @@ class Subgraph:
         self._shapes: dict[int, Shape] = {}
         """Where they may differ from the file's."""
         self._arrays: dict[int, Array] = {}
-        self._is_allocated = self._has_run = False
+        self._is_allocated = self._is_prepared = self._has_run = False
         self._latest: tuple[list[Array], dict[str, Array]] | None = None
         """The inputs of the latest run at these shapes, and the variables as they were before it."""
         if watches_all:
@@ -62,7 +64,7 @@ class Subgraph:
     def _computed(self) -> list[int]:
         """The real tensors that get their values in a run."""
         written = [index for operator in self._table.operators for index in operator.outputs.tolist()]
-        return [x for x in (*written, *self._variables) if dtype_of(self._tensor(x)).kind not in "cOS"]
+        return [x for x in (*written, *self._variables) if dtype_of(self._tensor(x)).kind not in _NOT_REAL]
 
     def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
         tensor, before = self._tensor(index), self._shape(index)
@@ -80,21 +82,38 @@ class Subgraph:
     def allocate(self) -> None:
         if self._is_allocated:
             return
-        shapes, before = list(map(self._shape, self.inputs)), self._selection.resized
-        exact = tuple((shape, ()) for shape in shapes)
-        patterns = tuple(map(_widened, before, shapes)) if self._has_run else exact
-        self._selection = self._selection._replace(resized=patterns)
-        try:
-            outputs = self._engine.prepare(self._selection, shapes)
-        except Error as error:
-            self._selection = self._selection._replace(resized=before)
-            raise RuntimeError(str(error)) from None
-        self._shapes.update(zip(self._given, (info.shape for info in outputs or ()), strict=False))
+        self._is_prepared = False
+        if not any(map(self._awaits_size, self.inputs)):
+            self._prepare()
         kept = {index: x for index, x in self._arrays.items() if x.shape == self._shape(index)}
         self._arrays = {index: kept[index] if index in kept else self._zeros(index) for index in self.inputs}
         self._is_allocated, self._latest = True, None
         if self._has_run:
             self.reset_variables()
+
+    def _awaits_size(self, index: int) -> bool:
+        """Whether an input still has the file's stand-in for a length. The layers may not even take that."""
+        declared = self._tensor(index).shape_signature
+        return index not in self._shapes and bool((declared[len(declared) > 1 :] < 0).any())
+
+    def _prepare(self) -> None:
+        before = self._selection.resized or [((), ())] * len(self.inputs)
+        selection = self._selection._replace(resized=tuple(map(self._pattern, self.inputs, before)))
+        try:
+            outputs = self._engine.prepare(selection, list(map(self._shape, self.inputs)))
+        except Error as error:
+            raise RuntimeError(str(error)) from None
+        self._shapes.update(zip(self._given, (info.shape for info in outputs or ()), strict=False))
+        self._selection, self._is_prepared = selection, True
+
+    def _pattern(self, index: int, before: Pattern) -> Pattern:
+        """Open axes keep the file's sizes, so that other processes find it in the cache whatever sizes they meet."""
+        stored, shape = tuple(self._tensor(index).shape.tolist()), self._shape(index)
+        if len(stored) != len(shape):
+            return shape, ()
+        return stored, tuple(
+            axis for axis, size in enumerate(shape) if size != stored[axis] or axis in before[1]
+        )
 
     def _zeros(self, index: int) -> Array:
         return np.zeros(self._shape(index), dtype_of(self._tensor(index)))
@@ -125,6 +144,8 @@ class Subgraph:
     def invoke(self) -> None:
         if not self._is_allocated:
             raise RuntimeError("the tensors have no memory yet; call allocate_tensors first")
+        if not self._is_prepared:
+            self._prepare()
         inputs = [self._arrays[index] for index in self.inputs]
         latest = inputs, self._engine.variables()
         self._arrays = self._run(inputs) | dict(zip(self.inputs, inputs, strict=True))
@@ -148,6 +169,8 @@ class Subgraph:
 
     def _obtain(self, index: int) -> Array:
         tensor = self._tensor(index)
+        if dtype_of(tensor).kind in _NOT_REAL:
+            raise ValueError(f"tensor {index} ({tensor.name!r}) cannot be read; Ulna gives only real numbers")
         if index not in (*self.inputs, *self._computed):
             return self._constant(index)
         if not self._is_allocated:
@@ -173,11 +196,3 @@ class Subgraph:
             return np.array(Model(self._engine.source.file).main(self._selection.signature).array(index))
         except Error as error:
             raise ValueError(f"tensor {index} cannot be read: {error}") from None
-
-
-def _widened(pattern: Pattern, shape: Shape) -> Pattern:
-    """One that takes this shape too. The sizes of its open axes guide the choice of kernels."""
-    sizes, open_axes = pattern
-    if len(sizes) != len(shape):
-        return shape, ()
-    return sizes, tuple(axis for axis, size in enumerate(shape) if axis in open_axes or size != sizes[axis])

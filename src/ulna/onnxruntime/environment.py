@@ -55,8 +55,9 @@ def session_entropy() -> Entropy:
 
 
 def _no_effect(*arguments: Any, **keywords: Any) -> None:
-    """Ulna sends no reports and loads no CUDA libraries, and it logs through `logging`."""
+    """Ulna sends no reports and loads no CUDA libraries. It logs through `logging`, and has its own pools."""
 
 
 disable_telemetry_events = enable_telemetry_events = preload_dlls = _no_effect
 set_default_logger_severity = set_default_logger_verbosity = _no_effect
+create_and_register_allocator = set_global_thread_pool_sizes = _no_effect

@@ -26,6 +26,32 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+class OrtAllocatorType(IntEnum):
+    INVALID = -1
+    ORT_DEVICE_ALLOCATOR = 0
+    ORT_ARENA_ALLOCATOR = 1
+
+
+class OrtMemType(IntEnum):
+    CPU_INPUT = -2
+    CPU_OUTPUT = CPU = -1
+    DEFAULT = 0
+
+
+class OrtMemoryInfo:
+    """For `create_and_register_allocator`."""
+
+    def __init__(self, name: str, allocator: OrtAllocatorType, device_id: int, memory: OrtMemType) -> None:
+        self.name, self.allocator_type, self.device_id, self.mem_type = name, allocator, device_id, memory
+
+
+class OrtArenaCfg:
+    """For `create_and_register_allocator`."""
+
+    def __init__(self, *settings: Any) -> None:
+        self.settings = settings
+
+
 def _refuse(call: str, advice: str) -> NoReturn:
     raise errors.NotImplemented.of(f"{call} would change the answers, and Ulna does not have it; {advice}")
 

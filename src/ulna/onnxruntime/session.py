@@ -85,6 +85,8 @@ class InferenceSession:
         self._providers, self._network = wanted, network
         self._clones: dict[tuple[tuple[str, Shape], ...], Clones] = {(): Clones(network, self._entropy)}
         """By the shapes that scalar inputs were given. ONNX Runtime takes any array for one."""
+        self._inputs_meta = list(map(self._argument, network.inputs))
+        self._outputs_meta = list(map(self._argument, network.outputs))
         self._required = dict.fromkeys(info.name for info in network.inputs).keys()
         self._scalars = [info.name for info in network.inputs if not info.shape]
         self._output_names = dict.fromkeys(info.name for info in network.outputs).keys()
@@ -184,10 +186,10 @@ class InferenceSession:
         iobinding._receive(results)
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(self._argument, self._network.inputs))
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(self._argument, self._network.outputs))
+        return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return list(map(self._argument, self._source.description.optional_inputs.values()))
