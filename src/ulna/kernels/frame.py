@@ -74,6 +74,12 @@ class Frame(ABC):
     def to_bytes(self, whole: Register, zero_point: int, type: Type) -> Register:
         return to_bytes(whole, zero_point, type)
 
+    def add_dots(self, small: Register, words: Register, sums: Register) -> Register:
+        """Adds to each lane the products of its four bytes and those of one word, which are from 0 to 127."""
+        for rise in range(0, 32, 8):
+            sums += (small << rise >> 24) * (words << rise >> 24)
+        return sums
+
     def _pointer(self, key: Hashable, argument: Argument, element: Type) -> Pointer:
         if key not in self._pointers:
             self._pointers[key] = self.bind(argument, element)

@@ -92,7 +92,7 @@ class _SweepWriter:
         own, k = self.values[0].args[:1], self.frame.k
         if not all(
             (x.op, x.data, x.args[:1]) == ("reduce", "sum", own)
-            and x.args[1].op == "multiply"
+            and x.args[1].op in ("multiply", "dot")
             and self.last in x.axes
             for x in self.values
         ):
@@ -104,7 +104,8 @@ class _SweepWriter:
             inner = evaluator.bind(own[0], index)
             for total, x in zip(totals, self.values, strict=True):
                 left, right = map(inner, x.args[1].args)
-                total.value = left.multiply_add(right, total.value)
+                add = self.frame.add_dots if x.args[1].op == "dot" else Register.multiply_add
+                total.value = add(left, right, total.value)
         return [total.value for total in totals]
 
     def _assign(self, evaluator: Evaluator) -> None:

@@ -34,6 +34,9 @@ class Lstm(Recurrent):
     less the other of the first two, and has no rows; the cell gate has no peephole. `activations` are
     those of the three gates, of the cell gate, and of the output. A clip of 0 is none.
 
+    If `driven`, x is already the input's part of the gates, and the first weights are left out. With `may_round`, a
+    backend under `fast_math` may round the hidden state to 8 bits, to multiply it by 8-bit recurrent weights.
+
     A quantized `x` selects the integer form, with an int16 cell and int32 biases. There `gate_scales` are
     the scales of the gates before they are `normalized`, and `hidden_quantization` is the output's
     before its `projection`.
@@ -48,6 +51,8 @@ class Lstm(Recurrent):
     projection_clip: float = 0.0
     gate_scales: tuple[float, ...] = ()
     hidden_quantization: Quantization | None = None
+    driven: bool = False
+    may_round: bool = False
 
     @property
     def gates(self) -> list[str]:
@@ -61,11 +66,8 @@ class Lstm(Recurrent):
     def shapes(self, features: int = 0, outputs: int = 0, units: int = 0) -> dict[str, Shape]:
         """The inputs that follow the states."""
         rows = len(self.gates) * units
-        shapes: dict[str, Shape] = {
-            "weights": (rows, features),
-            "recurrent": (rows, outputs),
-            "bias": (rows,),
-        }
+        shapes: dict[str, Shape] = {} if self.driven else {"weights": (rows, features)}
+        shapes |= {"recurrent": (rows, outputs), "bias": (rows,)}
         if self.peephole:
             shapes["peephole"] = (rows - units,)
         if self.projection:
@@ -86,6 +88,9 @@ class Lstm(Recurrent):
             f"with no projection, {hidden} needs the shape of {cell}",
         )
         self.require_operands(operands, batch, **self.shapes(features, outputs, units))
+        if self.driven:
+            rows = len(self.gates) * units
+            require(not x.quantization and agree(features, rows), f"the input is {x}; it needs {rows} floats")
         if x.quantization:
             self._require_integers(x, hidden, cell, self.named(operands))
         else:
@@ -150,7 +155,7 @@ class Lstm(Recurrent):
                 hidden = _clipped(hidden, self.projection_clip)
             return hidden, cell
 
-        driven = x @ given["weights"].T
+        driven = x if self.driven else x @ given["weights"].T
         return self.scan(
             step, driven if self.normalized else driven + given["bias"], [hidden, cell], operands
         )

@@ -11,6 +11,8 @@ arithmetic there are these operations:
     function    its first argument, which is known to be a named function of its second
     checked     an index that came from data
     quantize    a float rounded, offset and saturated to a small integer
+    dot         the sum of four products, of the bytes of two int32. The first has only bytes from 0 to 127.
+                It is only the term of a sum in a `Scan`
     sums        what a product has summed, in that product's epilogue
 """
 

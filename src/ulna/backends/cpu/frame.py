@@ -8,7 +8,7 @@ from ulna.core import round_up
 from ulna.core.sizes import hint
 from ulna.graph import Node
 from ulna.kernels.frame import Argument, Frame
-from ulna.loops import INDEX, U8, Pointer, Register, Type
+from ulna.loops import INDEX, U8, Pointer, Register, Type, join
 from ulna.primitives import Primitive, View
 
 
@@ -60,6 +60,16 @@ class CpuFrame(Frame):
 
     def to_bytes(self, whole: Register, zero_point: int, type: Type) -> Register:
         return self.isa.to_bytes(whole, zero_point, type)
+
+    def add_dots(self, small: Register, words: Register, sums: Register) -> Register:
+        lanes = self.isa.lanes
+        if words.lanes % lanes:
+            return super().add_dots(small, words, sums)
+        x, parts = (
+            small.splat(lanes),
+            ((words.part(at, lanes), sums.part(at, lanes)) for at in range(0, words.lanes, lanes)),
+        )
+        return join([self.isa.add_small_dots(total, x, own) for own, total in parts])
 
     def finishing(self) -> AbstractContextManager[None]:
         """Goes round the epilogues of a tile's rows. A core that works in order needs a few interleaved."""

@@ -8,9 +8,9 @@ from typing import Any
 
 from ulna import layers
 from ulna.core import require
-from ulna.core.sizes import agree
 from ulna.graph import Layer
 from ulna.importers.onnx.call import Call, Table, choose
+from ulna.importers.onnx.integer import product_to_float
 from ulna.importers.onnx.model import Floats, Strings
 from ulna.importers.onnx.quantization import dequantize, dynamic_quantize
 from ulna.importers.onnx.tensor import Tensor, concat, stack
@@ -29,6 +29,7 @@ _ACTIVATIONS: dict[str, tuple[str, Floats]] = {
     "thresholdedrelu": ("thresholded_relu", (1.0,)),
     "elu": ("elu", (1.0,)),
 }
+_LSTM_FUNCTIONS = "sigmoid", "tanh", "tanh"
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,15 @@ class Recurrence:
         x: Tensor,
         lengths: Tensor | None,
         states: Sequence[Tensor | None],
-        parameters: Sequence[Tensor],
+        parameters: Sequence[Tensor | list[Tensor]],
+        driven: bool = False,
     ) -> tuple[Tensor, ...]:
-        """`parameters` have a row for each direction, and the recurrent weights are the second."""
+        """`parameters` have a row for each direction, and the recurrent weights are the second.
+
+        If `driven`, the first are not weights but their products with x.
+        """
         ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-        reversals, units = choose("direction", self.direction, ways), parameters[1].shape[2]
+        reversals, units = choose("direction", self.direction, ways), parameters[1][0].shape[1]
         require(self.hidden_size in (0, units), f"its weights have {units} units, not {self.hidden_size}")
         functions, count = self.functions(defaults, len(reversals)), len(defaults)
         batch, first = x.shape[0 if self.layout else 1], int(bool(self.layout))
@@ -80,7 +85,8 @@ class Recurrence:
             initial = (
                 x.full((batch, units)) if state is None else state.part(first, way) for state in states
             )
-            results.append(x.apply_many(one_way, *initial, *(p[way] for p in parameters), lengths))
+            own = [p[way] for p in parameters]
+            results.append((own.pop(0) if driven else x).apply_many(one_way, *initial, *own, lengths))
         sequences, *finals = zip(*results, strict=True)
         if lengths is not None:
             # In ONNX Runtime a sequence of no steps ends with zeros, not with its first states.
@@ -145,20 +151,30 @@ def lstm(
     recurrence: Recurrence,
     input_forget: int = 0,
 ) -> tuple[Tensor, ...]:
+    layer, vectors = _lstm_parts(weights, recurrent, bias, peephole, input_forget)
+    matrices = [_gates(p, recurrent.shape[2], input_forget) for p in (weights, recurrent)]
+    return recurrence.run(layer, _LSTM_FUNCTIONS, x, lengths, [hidden, cell], [*matrices, *vectors])
+
+
+def _gates(stacked: Tensor, units: int, input_forget: int, has_cell: bool = True) -> Tensor:
     """ONNX stacks the gates as input, output, forget, cell; the layer as input, forget, cell, output."""
-    units, order = recurrent.shape[2], (0, 3, 1) if input_forget else (0, 2, 3, 1)
+    order = [gate for gate in ((0, 3, 1) if input_forget else (0, 2, 3, 1)) if has_cell or gate != 3]
+    return concat([stacked[:, gate * units : (gate + 1) * units] for gate in order], 1)
 
-    def reordered(gates: Tensor, order: Sequence[int]) -> Tensor:
-        return concat([gates[:, gate * units : (gate + 1) * units] for gate in order], 1)
 
+def _lstm_parts(
+    weights: Tensor, recurrent: Tensor, bias: Tensor | None, peephole: Tensor | None, input_forget: int
+) -> tuple[Callable[..., Layer], list[Tensor]]:
+    """The layer, and its inputs that follow the weights."""
+    units = recurrent.shape[2]
     require(
-        agree(weights.shape[1], recurrent.shape[1], 4 * units),
-        f"{weights} and {recurrent} are not four gates",
+        weights.shape[1] == recurrent.shape[1] == 4 * units, f"{weights} and {recurrent} are not four gates"
     )
-    parameters = [reordered(p, order) for p in (weights, recurrent, add(*_biases(weights, bias)))]
-    parameters += [] if peephole is None else [reordered(peephole, [gate for gate in order if gate != 3])]
-    layer = partial(layers.Lstm, derived="forget" if input_forget else None, peephole=peephole is not None)
-    return recurrence.run(layer, ("sigmoid", "tanh", "tanh"), x, lengths, [hidden, cell], parameters)
+    vectors = [_gates(add(*_biases(weights, bias)), units, input_forget)]
+    vectors += [] if peephole is None else [_gates(peephole, units, input_forget, has_cell=False)]
+    return partial(
+        layers.Lstm, derived="forget" if input_forget else None, peephole=peephole is not None
+    ), vectors
 
 
 def quantized_lstm(
@@ -179,14 +195,27 @@ def quantized_lstm(
     recurrence: Recurrence,
     input_forget: int = 0,
 ) -> tuple[Tensor, ...]:
-    """The input is rounded to 8 bits, as in ONNX Runtime. That also rounds the hidden state, and this does not."""
-    x = dequantize(call, *dynamic_quantize(call, x))
-    weights, recurrent = (
-        dequantize(call, stored.transpose(0, 2, 1), *(p.reshape(stored.shape[0], -1, 1) for p in parameters))
-        for stored, *parameters in ((weights, w_scale, w_zero), (recurrent, r_scale, r_zero))
+    """The input is rounded to 8 bits as in ONNX Runtime, which also rounds the hidden state."""
+    weights, recurrent = (stored.transpose(0, 2, 1) for stored in (weights, recurrent))
+    (ways, rows, units), (levels, scale, zero) = recurrent.shape, dynamic_quantize(call, x)
+    bias = x.full((ways, 2 * rows)) if bias is None else bias
+    layer, vectors = _lstm_parts(weights, recurrent, bias, peephole, input_forget)
+
+    def directions(stored: Tensor, *parameters: Tensor) -> list[list[Tensor]]:
+        """For each: the weights, and a scale and a zero point for each of their rows."""
+        parts = stored, *(p.reshape(ways, -1).broadcast(ways, rows) for p in parameters)
+        ordered = [_gates(part, units, input_forget) for part in parts]
+        return [[part[way] for part in ordered] for way in range(ways)]
+
+    products = [
+        product_to_float(call, levels, stored.transpose(1, 0), scale, scales, zero, zeros)
+        for stored, scales, zeros in directions(weights, w_scale, w_zero)
+    ]
+    feedback = [dequantize(call, *parts, axis=0) for parts in directions(recurrent, r_scale, r_zero)]
+    layer = partial(layer, driven=True, may_round=True)
+    return recurrence.run(
+        layer, _LSTM_FUNCTIONS, x, lengths, [hidden, cell], [products, feedback, *vectors], driven=True
     )
-    others = bias, lengths, hidden, cell, peephole
-    return lstm(call, x, weights, recurrent, *others, recurrence=recurrence, input_forget=input_forget)
 
 
 OPERATORS: Table = {"RNN": rnn, "GRU": gru, "LSTM": lstm, "com.microsoft.DynamicQuantizeLSTM": quantized_lstm}

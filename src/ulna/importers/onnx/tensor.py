@@ -27,7 +27,7 @@ class Tensor:
     """A value of the graph under construction, with methods that add layers or fold them.
 
     A quantized value stands for the float32 output of a DequantizeLinear. It stays quantized through
-    layers that only move it, and as a product's weights; any other layer gets it converted.
+    layers that only move it, and as the weights of a product or an LSTM; any other layer gets it converted.
     """
 
     graph: Graph
@@ -106,7 +106,7 @@ class Tensor:
         """Absent inputs are left out. `dtype` is how the first output is stored, if not as the layer would."""
         inputs = [x for x in (self, *others) if x is not None]
         if not _stays_quantized(layer, [x.value.info for x in inputs]):
-            weights = inputs[1:] if isinstance(inner_layer(layer), Product) else []
+            weights = inputs[1:] if isinstance(inner_layer(layer), Product | layers.Lstm) else []
             inputs = [x if x.is_constant and x in weights and x is not self else x.plain() for x in inputs]
         stored = () if dtype is None else [(dtype, None)]
         outputs = self.graph.add_many(layer, *(x.value for x in inputs), stored=stored)

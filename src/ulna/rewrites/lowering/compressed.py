@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ulna.core import UNBOUNDED, Array, arithmetic_type, ceil_divide, round_up
-from ulna.graph import Node, Value
-from ulna.layers import Binary, Clip, CompressedProduct, Convert, Decompress, FullyConnected, Pad
+from ulna.graph import Graph, Node, Value
+from ulna.layers import Binary, Clip, CompressedProduct, Convert, Decompress, FullyConnected, Lstm, Pad
 from ulna.layers.compressed import packed, row_batches, unpacked
 from ulna.loops import F32, I32, Type
 from ulna.primitives import Expression, MultiplyCodes, axes_of, load
@@ -19,6 +19,17 @@ from ulna.rewrites.rewriter import Rewriter
 
 # Smaller hybrid weights stay in the cache however they are stored, and fewer outputs fill no panel.
 _LEAST_HYBRID_WEIGHTS, _LEAST_HYBRID_OUTPUTS = 1 << 15, 32
+
+
+def without_rounding(graph: Graph) -> Graph:
+    """Withdraws each layer's permission to round its input."""
+
+    def exact(node: Node) -> Node:
+        if isinstance(node.layer, CompressedProduct | Lstm) and node.layer.may_round:
+            return replace(node, layer=replace(node.layer, may_round=False))
+        return node
+
+    return graph.derive(list(map(exact, graph.nodes)))
 
 
 @lowerings.on(Decompress)

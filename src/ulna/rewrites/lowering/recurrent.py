@@ -19,11 +19,13 @@ from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.scans import ScanBuilder
 from ulna.rewrites.lowering.storage import bounded, look_up
 from ulna.rewrites.lowering.tables import lowerings
-from ulna.rewrites.lowering.tracing import Traced, Tracer
+from ulna.rewrites.lowering.tracing import Traced, Tracer, rounded_product
 from ulna.rewrites.rewriter import Rewriter
 
 # The rows of a batch that share each load of the weights.
 _MOST_ROWS = 4
+_LEAST_ROUNDED = 32
+"""With fewer units, rounding them takes longer than it saves."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,33 @@ class _Hybrid:
         return (x @ self.steps) * self.scales
 
 
-def _weights(tracer: Tracer, x: Value) -> Any:
+@dataclass(frozen=True)
+class _Rounding:
+    """8-bit weights as int8, for a hidden state that is rounded too."""
+
+    levels: Array
+    zero_points: Array
+    scales: Array
+
+    @property
+    def T(self) -> "_Rounding":
+        return _Rounding(self.levels.T, self.zero_points, self.scales)
+
+    __array_ufunc__ = None
+
+    def __rmatmul__(self, x: Traced) -> Traced:
+        return rounded_product(x, self.levels, self.zero_points) * self.scales
+
+
+def _weights(tracer: Tracer, x: Value, may_round: bool) -> Any:
     quantization = x.info.quantization
     if x.constant is None or x.rank != 2 or not quantization or quantization.axis:
         return tracer.real(x)
     scales = np.broadcast_to(np.array(quantization.scales, np.float32), x.shape[:1])
+    if may_round and x.dtype.itemsize == 1 and x.shape[1] % 4 == 0 and x.shape[1] >= _LEAST_ROUNDED:
+        middle = 128 * (x.dtype == np.uint8)
+        zero_points = np.array(quantization.zero_points, np.int32) - middle
+        return _Rounding((x.constant ^ middle).view(np.int8), zero_points, scales)
     return _Hybrid(quantization.center(x.constant).astype(np.float32), scales)
 
 
@@ -61,7 +85,12 @@ def _recurrent(r: Rewriter, layer: Recurrent, node: Node) -> list[Value]:
     if not (isinstance(layer, Lstm) and node.inputs[0].info.quantization):
         wide = arithmetic_type(*(x.dtype for x in node.inputs))
         reals = (tracer.array(tracer.real(x)).astype(wide) for x in signals)
-        results = layer.evaluate(*reals, *(_weights(tracer, x) for x in operands))
+        rounded = None
+        if isinstance(layer, Lstm) and layer.may_round and wide == np.float32:
+            rounded = layer.named(range(len(operands)))["recurrent"]
+        results = layer.evaluate(
+            *reals, *(_weights(tracer, x, at == rounded) for at, x in enumerate(operands))
+        )
         return [tracer.store(result, y.info) for result, y in zip(results, node.outputs, strict=True)]
     integers: Sequence[Any] = layer.evaluate_integers(
         node.types(), [*(tracer.array(tracer.stored(x)) for x in signals), *map(tracer.stored, operands)]

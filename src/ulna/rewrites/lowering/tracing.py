@@ -7,6 +7,7 @@ Elementwise work and slices stay one expression. Sums, products and whatever is 
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,15 @@ from ulna.layers.movement import Stretch
 from ulna.layers.window import Window
 from ulna.loops import BOOL, I32, INDEX, Type, mathematics
 from ulna.primitives import Convolve, Expression, axes_of, literal, load
-from ulna.primitives.expression import reductions, sums
+from ulna.primitives.expression import reductions, saturate, sums
 from ulna.rewrites.lowering import functions
 from ulna.rewrites.lowering.scans import ScanBuilder
-from ulna.rewrites.lowering.storage import along, look_up, real, stored
+from ulna.rewrites.lowering.storage import Function, along, look_up, real, stored
 from ulna.rewrites.rewriter import Rewriter
 
 # Kernels are written by recursion over an expression, so a longer chain of operations is cut.
 _DEEPEST = 100
-# The sums of a product that a scan keeps at once: as many as a core has registers for.
+# The sums of a product that a scan keeps at once for one row. Each of several rows has half as many.
 _PANEL = 64
 
 _BINARY = ("add", "subtract", "multiply", "divide", "floor_divide", "maximum", "minimum", "power")
@@ -197,16 +198,25 @@ def _is_shared(x: Traced, shape: Shape) -> bool:
 
 
 def _product(x: Traced, matrix: Traced | Array) -> Traced:
-    tracer, (depth, columns) = x.tracer, matrix.shape
     if not x._scan():
-        return tracer.array(tracer.stored(_whole_product(tracer.r, x, matrix)))
-    # The matrix is cut into panels, so that each is read straight through, and once for all the rows of x.
-    scan, r, x, height = tracer.scan, tracer.r, x.settled(), x.shape[0]
+        return x.tracer.array(x.tracer.stored(_whole_product(x.tracer.r, x, matrix)))
+    x = x.settled()
+    whole = matrix.value() if isinstance(matrix, Traced) else x.tracer.r.constant(_narrowed(matrix))
+    return _sums_in_scan(x, whole, lambda at, weight: x.at(at) * weight.cast(x.element.type))
+
+
+def _sums_in_scan(
+    x: Traced, matrix: Value, term: Callable[[list[Expression], Expression], Expression]
+) -> Traced:
+    """For each row of x and each column, the sum of `term([row, depth], the matrix's element)`.
+
+    The matrix is cut into panels, so that each is read straight through, and once for all the rows of x.
+    """
+    scan, r, height, (depth, columns) = x.tracer.scan, x.tracer.r, x.shape[0], matrix.shape
     assert scan
-    width = min(_PANEL >> (height - 1).bit_length(), 1 << (columns - 1).bit_length())
+    width = min(_PANEL // min(height, 2), 1 << (columns - 1).bit_length())
     panels = ceil_divide(columns, width)
-    whole = matrix.value() if isinstance(matrix, Traced) else r.constant(_narrowed(matrix))
-    padded = r.reshape(r.add(Pad(((0, 0), (0, -columns % width))), whole), depth, panels, width)
+    padded = r.reshape(r.add(Pad(((0, 0), (0, -columns % width))), matrix), depth, panels, width)
     packed = r.add(Transpose((1, 0, 2)), padded)
     results = scan.tensor((scan.rows, height, panels * width), x.dtype)
 
@@ -215,14 +225,50 @@ def _product(x: Traced, matrix: Traced | Array) -> Traced:
         panel = (scan.step % 2).equal(0).select(number, panels - 1 - number)
 
         def terms(index: Expression) -> list[Expression]:
-            weight = load(packed, [panel, index, lane]).cast(x.element.type)
-            return [x.at([literal(row, INDEX), index]) * weight for row in range(height)]
+            weight = load(packed, [panel, index, lane])
+            return [term([literal(row, INDEX), index], weight) for row in range(height)]
 
         places = (load(results, [scan.row, row, panel * width + lane]) for row in range(height))
         return dict(zip(places, reductions("sum", [depth], terms), strict=True))
 
     scan.assign((panels, width), totals)
-    return Traced(tracer, (height, columns), load(results, [scan.row, *axes_of((height, columns))]))
+    return Traced(x.tracer, (height, columns), load(results, [scan.row, *axes_of((height, columns))]))
+
+
+def rounded_product(x: Traced, matrix: Array, zero_points: Array) -> Traced:
+    """A scan's rows, each rounded to 8 bits, times int8 less each column's zero point. The depth is whole words.
+
+    Dot products want one side without a sign. For a negative x, x * w is |x| * ~w + |x|.
+    """
+    x, (height, depth) = x.settled(), x.shape
+    words, (row, word) = depth // 4, axes_of((height, depth // 4))
+
+    def of_rows(function: Function, y: Traced) -> Traced:
+        return Traced(
+            x.tracer, (height, 1), along(function, y.shape, [1], axes_of((height, 1)), y.at)
+        ).settled()
+
+    def packed(bytes_: Traced) -> Traced:
+        """A word takes one element from each quarter, so that vectors of them are neighbors."""
+        fields = (bytes_.at([row, word + at * words]) << 8 * at for at in range(4))
+        return Traced(x.tracer, (height, words), reduce(operator.or_, fields)).settled()
+
+    low, high = of_rows("min", x), of_rows("max", x)
+    middle, scale = (high + low) / 2, (high - low).map(lambda span: span.maximum(2.0**-100) / 254)
+    steps = (x - middle) * (1 / scale)
+    levels = steps.map(lambda step: saturate(step, -127, 127).round_to_integer()).settled()
+    sizes, signs = packed(levels.map(abs)), packed(levels.map(lambda level: level >> 31 & 255))
+    weights = np.ascontiguousarray(matrix.reshape(4, words, -1).transpose(1, 2, 0)).view(np.int32)[..., 0]
+
+    def term(at: list[Expression], weight: Expression) -> Expression:
+        return weight.emit("dot", (sizes.at(at), weight ^ signs.at(at)), I32)
+
+    dots = _sums_in_scan(sizes, x.tracer.r.constant(weights), term)
+    whole = dots - of_rows("sum", levels.map(lambda level: level.minimum(0)))
+    whole = whole - of_rows("sum", levels) * zero_points if zero_points.any() else whole
+    totals = matrix.sum(0, np.int64) - depth * zero_points
+    result: Traced = whole.astype(np.float32) * scale + middle * totals.astype(np.float32)
+    return result
 
 
 def _whole_product(r: Rewriter, x: Traced, matrix: Traced | Array) -> Value:

@@ -8,7 +8,7 @@ from typing import ClassVar, TypeVar
 
 from ulna.core import Array
 from ulna.kernels.frame import to_bytes
-from ulna.loops import F32, I32, Kernel, Pointer, Register, Type, join
+from ulna.loops import F32, I16, I32, Kernel, Pointer, Register, Type, join
 
 _Item = TypeVar("_Item")
 WIDENING_STEPS = 1.2
@@ -149,6 +149,15 @@ class InstructionSet:
     @property
     def features(self) -> str:
         return ",".join(f"+{feature}" for feature in sorted(self.needs))
+
+    def add_small_dots(self, sums: Register, small: Register, words: Register) -> Register:
+        """As a `Dot` on bytes. Those of `small` are from 0 to 127, so they suit either sign, and nothing saturates."""
+        if quads := self.quads or self.small_quads:
+            return quads[0].accumulate(sums, small, words)
+        for rise in 8, 0:
+            halves = ((x.reinterpret(I16) << rise >> 8).reinterpret(I32) for x in (small, words))
+            sums = self.pairs.accumulate(sums, *halves)
+        return sums
 
     def pinned(self, vector: Register) -> Register:
         registers, rest = divmod(vector.lanes * vector.type.bytes, self.vector_bytes)

@@ -15,7 +15,7 @@ from ulna.loops import F32, I32, U8, Pointer, Register, Variable, join
 _UNROLLED_CODES = 32
 """The products of so many 4-bit codes fit the 16-bit sums of a `SaturatingDot`."""
 _LANE_WORDS = 4
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 8192
 
 Loader = Callable[[int, int], Register]
 
