@@ -11,7 +11,7 @@ from tests.conftest import ROOT, absent
 
 
 @pytest.mark.parametrize(
-    ("formats", "cases"), [("tflite,onnx,armnn,ulna", 40), ("open_tflite,open_onnx", 16), ("tuning", 20)]
+    ("formats", "cases"), [("tflite,onnx,armnn,ulna,open_tflite,open_onnx", 48), ("tuning", 20)]
 )
 def test_damaged_files_run_or_are_refused(formats, cases):
     if formats == "tuning" and not ulna.backends.survey(["opencl"])["opencl"].devices:
