@@ -225,6 +225,19 @@ def test_arm_nns_delegate_runs_on_opencl(tmp_path):
     assert (tmp_path / "network.bin").stat().st_size
 
 
+def test_a_cached_network_holds_all_that_was_compiled(tmp_path, monkeypatch):
+    for saves in True, False:
+        monkeypatch.setenv("ULNA_CACHE_DIR", str(tmp_path / str(saves)))
+        options = {"save-cached-network": saves, "cached-network-filepath": tmp_path / "network.bin"}
+        delegate = ulna.litert.load_delegate("libarmnnDelegate.so", options)
+        made = opened(ulna.litert, experimental_delegates=[delegate])
+        for rows in 1, 4, 5:
+            made.resize_tensor_input(0, [rows, 3])
+            made.allocate_tensors()
+            np.testing.assert_allclose(run(made, value := uniform(rows, 3)), 4 * value**2)
+        monkeypatch.setattr("ulna.importers.read", None)
+
+
 def test_what_cannot_be_honored_is_refused_by_name():
     with pytest.raises(OSError, match="libedgetpu"):
         ulna.litert.load_delegate("libedgetpu.so.1")

@@ -23,7 +23,7 @@ from ulna.armnn.enumerations import ShapeInferenceMethod_InferAndValidate
 from ulna.armnn.names import ARM_BACKENDS
 from ulna.armnn.network import INetwork
 from ulna.armnn.options import BackendId, BackendOptions, OptimizerOptions
-from ulna.armnn.settings import cached_network, tuning_of
+from ulna.armnn.settings import CachedNetwork, tuning_of
 from ulna.graph import Graph, Value
 from ulna.layers import Debug
 from ulna.store.files import FileName, replacing
@@ -98,7 +98,7 @@ def Optimize(
             "threads": settings.get("NumberOfThreads") or None,
             "tuning": tuning_of(settings, messages),
         }
-        with cached_network(settings, messages):
+        with CachedNetwork(settings, messages).compiling():
             model = _with_debugging(bound.graph) if options.m_Debug else bound.model
             loaded = ulna.load(model, **overruled(given))
             if any(info.open_axes for info in loaded.inputs):

@@ -2,8 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ulna import backends
@@ -41,32 +40,25 @@ class NoDelegate(OSError, ValueError):
 
 class Delegate:
     def __init__(self, library: str | os.PathLike[str], options: Mapping[Any, Any] | None = None) -> None:
-        from ulna.armnn.settings import tuning_of
+        from ulna.armnn.settings import CachedNetwork, tuning_of
 
         if "armnn" not in os.path.basename(library).lower():
             raise NoDelegate(f"cannot load the delegate {os.fspath(library)}: Ulna takes only Arm NN's")
-        self._settings, messages = _settings(options or {}), list[str]()
+        settings, messages = _settings(options or {}), list[str]()
         try:
             self.load_options: dict[str, Any] = {
-                "backends": _backends(self._settings, messages),
-                "threads": self._settings.get("NumberOfThreads") or None,
-                "precision": "float16" if self._settings.get("ReduceFp32ToFp16") else None,
-                "fast_math": self._settings.get("FastMathEnabled", False),
-                "tuning": tuning_of(self._settings, messages),
+                "backends": _backends(settings, messages),
+                "threads": settings.get("NumberOfThreads") or None,
+                "precision": "float16" if settings.get("ReduceFp32ToFp16") else None,
+                "fast_math": settings.get("FastMathEnabled", False),
+                "tuning": tuning_of(settings, messages),
             }
             Options.of(self.load_options)
         except Error as error:
             raise ValueError(f"the delegate's options do not fit: {error}") from None
-        _warn(messages)
-
-    @contextmanager
-    def compiling(self) -> Iterator[None]:
-        """Reads or writes the cached network's file."""
-        from ulna.armnn.settings import cached_network
-
-        with cached_network(self._settings, messages := list[str]()):
-            yield
-        _warn(messages)
+        self.compiling = CachedNetwork(settings, messages).compiling
+        for message in messages:
+            warnings.warn(message.removeprefix("WARNING: "), stacklevel=3)
 
 
 def load_delegate(library: str | os.PathLike[str], options: Mapping[Any, Any] | None = None) -> Delegate:
@@ -98,8 +90,3 @@ def _backends(settings: Mapping[str, Any], messages: list[str]) -> tuple[str, ..
     if settings.get("DisableFallback"):
         return tuple(chosen)
     return (*chosen, *ON_THE_HOST) if "reference" in chosen else HostBackends((*chosen, *ON_THE_HOST))
-
-
-def _warn(messages: list[str]) -> None:
-    for message in messages:
-        warnings.warn(message.removeprefix("WARNING: "), stacklevel=4)

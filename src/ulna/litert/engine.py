@@ -27,9 +27,10 @@ class Engine:
 
     def prepare(self, selection: Selection, shapes: Sequence[Shape]) -> Sequence[TensorInfo] | None:
         """Gives the outputs for inputs of those shapes, unless they depend on data."""
-        with self._pool.lock, self._compiling():
+        with self._pool.lock:
             entry = self._entry(selection)
-            return entry.prepare({x.name: shape for x, shape in zip(entry.inputs, shapes, strict=True)})
+            with self._compiling():
+                return entry.prepare({x.name: shape for x, shape in zip(entry.inputs, shapes, strict=True)})
 
     def run(
         self, selection: Selection, inputs: Sequence[Array], variables: dict[str, Array] | None = None
@@ -38,14 +39,16 @@ class Engine:
         with self._pool.lock:
             entry = self._entry(selection)
             feed = {info.name: x for info, x in zip(entry.inputs, inputs, strict=True)}
-            if variables is not None:
-                apart = State(system_entropy, dict(variables), {None: entry})
-                results = entry.run(feed, None, apart)[0]
-                apart.clear()
-            elif (quick := entry.shortcut(feed)) is None:
-                results = entry.run(feed, None, self._state)[0]
-            else:
-                results = quick
+            if variables is not None or (results := entry.shortcut(feed)) is None:
+                state = (
+                    self._state
+                    if variables is None
+                    else State(system_entropy, dict(variables), {None: entry})
+                )
+                with self._compiling():
+                    results = entry.run(feed, None, state)[0]
+                if state is not self._state:
+                    state.clear()  # The entry's shortcut would go on with these variables.
             return list(results.values())
 
     def variables(self) -> dict[str, Array]:
@@ -59,7 +62,8 @@ class Engine:
     def _entry(self, selection: Selection) -> Entry:
         entries = self._state.entries
         if not (entry := entries.pop(selection, None)):
-            variants = Variants(self.source.selecting(selection), self._backends, {})
+            with self._compiling():
+                variants = Variants(self.source.selecting(selection), self._backends, {})
             warn_of_absent(variants.fallback.working, variants.outline.placement)
             entry = Entry(variants)
             if len(entries) >= _MOST_ENTRIES:
