@@ -100,10 +100,21 @@ def _compare(network, runs, at_end, findings):
     outputs = network.run(feed, out)
     findings.counts["runs"] += len(runs)
     for sketch, run in runs.items():
-        known = {name: sketch.known[y] for name, y in sketch.graph.outputs.items()}
-        differences = (_difference(name, outputs[name], x.values[run], x.slack) for name, x in known.items())
+        wanted = _wanted(sketch, run)
+        differences = (
+            _difference(name, outputs[name], wanted[name], sketch.known[y].slack)
+            for name, y in sketch.graph.outputs.items()
+        )
         if text := "\n".join(filter(None, differences)):
             findings.failures.setdefault(sketch.seed, f"{sketch}\nin run {run}, {text}")
+
+
+def _wanted(sketch, run):
+    """Every backend keeps some float16 tensors in float32, so for those the definitions alone are not the answer."""
+    if all(y.dtype != "float16" for node in sketch.graph.nodes[:-1] for y in node.outputs):
+        return {name: sketch.known[y].values[run] for name, y in sketch.graph.outputs.items()}
+    with ulna.load(model_of([sketch], False), backends=["reference"], **dict(_options(sketch))) as oracle:
+        return oracle.run(_feed(sketch, run, False))
 
 
 def _difference(name, found, wanted, slack):

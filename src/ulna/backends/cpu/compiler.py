@@ -139,6 +139,8 @@ class Assembly:
 
 def _sharing(frame: CpuFrame) -> tuple[int, int]:
     """How many threads a kernel is worth, and into how many pieces to cut the share of each."""
+    if frame.threads == 1:
+        return 1, 1
     node = frame.node
     # Its tensors lie in the caches of the threads that shared the steps round it.
     moved = sum(hint(x.info.nbytes) for x in (*node.inputs[:1], *node.outputs) if x.constant is None)

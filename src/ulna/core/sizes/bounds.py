@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import lru_cache
 
-from ulna.core.sizes.size import LARGEST, Atom, Quotient, Size, Symbol, evaluated
+from ulna.core.sizes.size import LARGEST, OPERATIONS, Atom, Quotient, Size, Symbol
 
 # How many floors, minima and maxima a proof may open up.
 _DEPTH = 4
@@ -41,7 +41,22 @@ def maximum(x: int, y: int) -> int:
 @lru_cache(maxsize=1 << 14)
 def _samples(x: int) -> tuple[int, ...]:
     """Its values in a few runs. They refute most false claims, far sooner than a proof gives up."""
-    return tuple(evaluated(x, value) for value in _SAMPLES)
+    if not isinstance(x, Size):
+        return (x,) * len(_SAMPLES)
+    terms = (
+        map(math.prod, zip(_samples(times), *map(_atom_samples, atoms), strict=True))
+        for atoms, times in x.terms
+    )
+    return tuple(map(sum, zip(*terms, strict=True)))
+
+
+@lru_cache(maxsize=1 << 14)
+def _atom_samples(atom: Atom) -> tuple[int, ...]:
+    if isinstance(atom, Symbol):
+        return tuple(value(atom) for value in _SAMPLES)
+    if isinstance(atom, Quotient):
+        return _atom_samples(atom.floor)
+    return tuple(map(OPERATIONS[atom.kind], *map(_samples, atom.args)))
 
 
 def _key(x: int) -> str:
@@ -94,6 +109,7 @@ def _interval(x: int) -> Interval:
     return lows, highs
 
 
+@lru_cache(maxsize=1 << 14)
 def _atom_interval(atom: Atom) -> Interval:
     if isinstance(atom, Symbol):
         return 0, LARGEST
