@@ -91,13 +91,13 @@ class _Search:
             return
         ports = {x.name: x for x in (*self._variants.outline.inputs, *variant.outputs)}
         deciders = [ports.get(name) for name in variant.deciders]
-        choices = [info and _values(info) for info in deciders]
+        choices = [_values(info) if info else [] for info in deciders]
         if not all(choices):
             self.gaps.append(
                 f"its shapes depend on the exact values of {', '.join(map(repr, variant.deciders))}"
             )
             return
-        for values in product(*filter(None, choices)) if deciders else ():
+        for values in product(*choices) if deciders else ():
             known: Mapping[str, Array] = dict(zip(variant.deciders, values, strict=True))
             key, new = decided(variant.name, known)
             following = LaterStage(

@@ -31,7 +31,7 @@ class Sizes(NamedTuple):
 
     @property
     def typical(self) -> "Sizes":
-        return self._make(hints(self))
+        return Sizes(*hints(self))
 
 
 class Matrix(NamedTuple):
