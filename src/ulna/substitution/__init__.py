@@ -37,6 +37,7 @@ def overruled(options: Mapping[str, Any]) -> dict[str, Any]:
     if os.environ.get(_VERBOSE) and not (logger := logging.getLogger("ulna")).handlers:
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.INFO)
+        logger.propagate = False  # Or a program that sets up its own log would print each line twice.
     inherited = json.loads(os.environ.get(_VARIABLE, "{}"))
     if "tuning" in inherited:
         inherited["tuning"] = Tuning(file=inherited["tuning"], mode="use")
