@@ -14,10 +14,10 @@ from ulna.options import Options
 
 OPTIONS = (
     "backends device threads shapes signature outputs precision keep_float32 fast_math rounding tuning cache "
-    "trust_code pool"
+    "trust_code pool carry"
 )
 LOADING = (
-    "--backends --device --threads --shape --signature --outputs --verbose --precision --keep-float32 "
+    "--backends --device --threads --shape --signature --outputs --carry --verbose --precision --keep-float32 "
     "--fast-math --no-fast-math --rounding --tuning --cache --no-cache --trust-code --json"
 )
 READING = f"{LOADING} --pixels --mean --std --bgr --sample-rate"
@@ -153,7 +153,8 @@ def test_every_option_is_a_flag_that_reaches_load(command, monkeypatch):
     monkeypatch.setattr(ulna, "load", load)
     flags = (
         "--backends opencl,cpu --device 1 --threads 3 --shape a=b=1,3 --shape c= --signature s --precision float16 "
-        "--keep-float32 one --no-fast-math --rounding fixed_point --tuning t.json --no-cache --trust-code"
+        "--keep-float32 one --no-fast-math --rounding fixed_point --tuning t.json --no-cache --trust-code "
+        "--carry a*=b*"
     )
     command("run", DIGITS, *flags.split(), status=1)
     assert Options.of(given | {"pool": (pool := ulna.MemoryPool())}) == Options(
@@ -162,6 +163,7 @@ def test_every_option_is_a_flag_that_reaches_load(command, monkeypatch):
         threads=3,
         shapes={"a=b": (1, 3), "c": ()},
         signature="s",
+        carry={"a*": "b*"},
         precision="float16",
         keep_float32=("one",),
         fast_math=False,

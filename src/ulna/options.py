@@ -30,6 +30,7 @@ class Options:
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     signature: str | None = None
     outputs: Sequence[str | int] | None = None
+    carry: Mapping[str, str] = field(default_factory=dict)
     precision: Literal["float32", "float16"] = "float32"
     keep_float32: Sequence[str] = ()
     fast_math: bool = True
@@ -61,6 +62,7 @@ class Options:
             chosen["shapes"] = {name: tuple(map(int, shape)) for name, shape in chosen["shapes"].items()}
         if "outputs" in chosen:
             chosen["outputs"] = tuple(dict.fromkeys(chosen["outputs"]))
+        chosen["carry"] = dict(chosen.get("carry", {}))
         if chosen.get("keep_float32") and chosen.get("precision") != "float16":
             raise InputError(
                 "keep_float32 names layers to leave out of float16; give precision='float16' too"
@@ -77,6 +79,10 @@ def _is_shape(shape: Any) -> bool:
 
 def _is_names(names: Any) -> bool:
     return isinstance(names, list | tuple | Set) and all(isinstance(name, str) for name in names)
+
+
+def _is_carried_pair(name: Any, output: Any) -> bool:
+    return isinstance(name, str) and isinstance(output, str) and name.count("*") == output.count("*") <= 1
 
 
 _CHECKS: dict[str, tuple[Any, str]] = {
@@ -97,6 +103,10 @@ _CHECKS: dict[str, tuple[Any, str]] = {
     "outputs": (
         lambda x: isinstance(x, list | tuple) and x and all(isinstance(y, str) or type(y) is int for y in x),
         "a list of one or more tensors' names",
+    ),
+    "carry": (
+        lambda x: isinstance(x, Mapping) and all(map(_is_carried_pair, x, x.values())),
+        "{input name: output name}, with one * on both sides or on neither",
     ),
     "precision": (lambda x: x in ("float32", "float16"), "'float16' or 'float32'"),
     "keep_float32": (_is_names, "a list of layers' names"),

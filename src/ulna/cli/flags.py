@@ -61,6 +61,13 @@ def _load_options(
             "A tensor to give in place of the model's outputs. May be repeated.", "--outputs", metavar="NAME"
         ),
     ] = None,
+    carry: Annotated[
+        list[str] | None,
+        _loading(
+            "An input that takes an output of the run before. A `*` is any text. May be repeated.",
+            metavar="INPUT=OUTPUT",
+        ),
+    ] = None,
     precision: Annotated[
         str | None, _loading("float16 stores float32 tensors in half the room.", metavar="float16|float32")
     ] = None,
@@ -84,8 +91,16 @@ def _load_options(
     trust_code: Annotated[bool, _loading("Run the machine code in a .ulna file.", "--trust-code")] = False,
 ) -> dict[str, Any]:
     given = {**locals(), "shapes": dict(map(_shape, shapes)) if shapes else None, "outputs": outputs or None}
+    given["carry"] = dict(map(_carried, carry)) if carry else None
     given["tuning"] = None if tuning is None else ulna.Tuning(file=tuning, mode="use")
     return {name: value for name, value in given.items() if value is not None}
+
+
+def _carried(text: str) -> tuple[str, str]:
+    name, _, output = text.partition("=")
+    if not name or not output:
+        raise InputError(f"--carry is {text!r}; it needs an input and an output, as in 'past.*=present.*'")
+    return name, output
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:

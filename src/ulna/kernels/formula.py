@@ -149,12 +149,29 @@ class Scores:
         count: Register | None = None,
     ) -> Register:
         """In the matrix with that number. `products` holds neighboring keys: all must exist, or the first `count`."""
+        evaluator = self._evaluator(number, row, key, products.lanes, count)
+        evaluator.provide(sums(F32), products)
+        return evaluator(self._value).splat(products.lanes)
+
+    @property
+    def has_mask(self) -> bool:
+        """Whether some condition that needs no product makes a score minus infinity."""
+        value = self._value
+        return value.op == "select" and value.args[2].known == -math.inf and not value.args[0].find("sums")
+
+    def visible(
+        self, number: Register, row: Register, key: Register, lanes: int, count: Register | None
+    ) -> Register:
+        """If it `has_mask`, which of those neighboring keys it lets through."""
+        return self._evaluator(number, row, key, lanes, count)(self._value.args[0]).splat(lanes)
+
+    def _evaluator(
+        self, number: Register, row: Register, key: Register, lanes: int, count: Register | None
+    ) -> Evaluator:
         evaluator, (*batch, rows, keys) = Evaluator(self._frame), self._axes
         for own, index in zip(batch, unravel(number, [own.extent for own in batch]), strict=True):
             evaluator = evaluator.bind(own, index)
-        evaluator = evaluator.bind(rows, row).bind(keys, key, products.lanes, count)
-        evaluator.provide(sums(F32), products)
-        return evaluator(self._value).splat(products.lanes)
+        return evaluator.bind(rows, row).bind(keys, key, lanes, count)
 
 
 def uses(value: Expression, *addresses: Expression) -> tuple[list[dict[Expression, int]], set[Axis]]:

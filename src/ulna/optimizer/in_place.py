@@ -1,9 +1,11 @@
-"""Lets a loop's body change a few rows of a tensor that it carries, without copying all the others in each trip."""
+"""Lets a loop's trip, or a network's run, change or add a few rows of a tensor that it carries, and copy no others."""
 
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
 from ulna.backends.base import Part, Workload
-from ulna.primitives import Scan, View, axes_of
+from ulna.primitives import Compute, Scan, ScatterRows, View, axes_of, load
 from ulna.store import events
 
 
@@ -12,7 +14,8 @@ def with_updates_in_place(body: Part) -> tuple[Part, set[int]]:
 
     A scatter is a scan that starts by copying its input. If nothing reads that input later, it need not.
     """
-    workloads, shared = list(body.workloads), set()
+    body, shared = with_growth_in_place(body, {(at, at) for at in range(len(body.graph.outputs))})
+    workloads = list(body.workloads)
     last_reads = {view.buffer: at for at, x in enumerate(workloads) for view in x.inputs}
     for at, workload in enumerate(workloads):
         if not (copy := _first_copy(workload)):
@@ -49,3 +52,31 @@ def _first_copy(workload: Workload) -> tuple[View, View] | None:
             if source.shape == output.shape and all(view.buffer is not source.buffer for view in views):
                 return source, output
     return None
+
+
+def with_growth_in_place(part: Part, pairs: Collection[tuple[int, int]]) -> tuple[Part, set[int]]:
+    """For pairs of an input's position and an output's, it drops any copy of the one to the start of the other.
+
+    Also gives the positions of those outputs, whose memory must now start with the input's values.
+    """
+    reads = Counter(view.buffer for x in part.workloads for view in x.inputs)
+    scattered = {x.outputs[0].buffer for x in part.workloads if isinstance(x.node.layer, ScatterRows)}
+
+    def is_needless(workload: Workload) -> bool:
+        node = workload.node
+        if len(node.inputs) != 1 or node.layer != Compute(
+            load(node.inputs[0], axes_of(node.inputs[0].shape))
+        ):
+            return False
+        (source,), (target,) = workload.inputs, workload.outputs
+        return (
+            (source.buffer.kind, target.buffer.kind) == ("input", "output")
+            and (source.buffer.place, target.buffer.place) in pairs
+            and replace(source, buffer=target.buffer) == target
+            and node.output.info.nbytes == source.buffer.nbytes
+            and (target.buffer not in scattered or reads[source.buffer] == 1)
+        )
+
+    dropped = {at: x.outputs[0].buffer.place for at, x in enumerate(part.workloads) if is_needless(x)}
+    kept = tuple(x for at, x in enumerate(part.workloads) if at not in dropped)
+    return replace(part, workloads=kept, copies_saved=part.copies_saved + len(dropped)), set(dropped.values())

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from ulna.graph import Graph, Node, Value
 from ulna.layers import Broadcast, Concat, Reshape, Slice, Transpose
 from ulna.layers.movement import inverse
-from ulna.primitives import Buffer, Compute, Primitive, View, axes_of, load
+from ulna.primitives import Buffer, Compute, Primitive, ScatterRows, View, axes_of, load
 
 VIEWS = (Reshape, Transpose, Slice, Broadcast)
 FREE = (*VIEWS, Concat)
@@ -48,6 +48,8 @@ class _Planner:
         self.writers: dict[Value, Node] = {}
         self.readers: dict[Value, list[Node]] = {}
         self._dense_copies: dict[Value, Value] = {}
+        self._overwritten: set[Buffer] = set()
+        """Those that a scatter changes, so that a tensor with any other reader cannot lie there."""
 
     def view(self, x: Value) -> View:
         if x not in self.views:
@@ -56,6 +58,8 @@ class _Planner:
         return self.views[x]
 
     def add(self, node: Node) -> None:
+        if isinstance(node.layer, ScatterRows):
+            node = replace(node, inputs=(self.copy(node.inputs[0], node), *node.inputs[1:]))
         inputs = (
             x if self._takes(node, at, self.view(x)) else self._dense(x, node)
             for at, x in enumerate(node.inputs)
@@ -94,6 +98,9 @@ class _Planner:
         for node in reversed(self.nodes):
             if isinstance(node.layer, Primitive):
                 nodes.append(node)
+                if isinstance(node.layer, ScatterRows):
+                    self.views[node.inputs[0]] = self.views[node.output]
+                    self._overwritten.add(self.views[node.output].buffer)
             elif isinstance(node.layer, Slice):
                 readers = self.readers.get(node.output, ())
                 copied = any(
@@ -119,8 +126,9 @@ class _Planner:
 
     def _move(self, x: Value, place: View | None, moved: set[Value]) -> bool:
         """Makes `place` the home of `x`, if its writer and all who read it, through any view, agree."""
+        way = [x]
         while place and (writer := self.writers.get(x)) and isinstance(writer.layer, Reshape | Transpose):
-            x = writer.inputs[0]
+            way.append(x := writer.inputs[0])
             place = (
                 place.reshaped(x.shape)
                 if isinstance(writer.layer, Reshape)
@@ -128,6 +136,8 @@ class _Planner:
             )
         writer = self.writers.get(x)
         if place is None or writer is None or x in moved or isinstance(writer.layer, VIEWS):
+            return False
+        if place.buffer in self._overwritten and not all(map(self._is_read_once, way)):
             return False
         fits = (
             writer.layer.produces(writer.outputs.index(x), place)
@@ -139,6 +149,9 @@ class _Planner:
         self.views.update(views)
         moved.add(x)
         return True
+
+    def _is_read_once(self, x: Value) -> bool:
+        return len(self.readers[x]) == 1 and self.readers[x][0].inputs.count(x) == 1
 
     def _consequences(self, x: Value, place: View) -> dict[Value, View] | None:
         views, pending = {x: place}, [x]

@@ -22,6 +22,7 @@ from ulna.primitives.operations import (
 )
 from ulna.primitives.rows import Attention, Rows
 from ulna.primitives.scan import Scan, Sweep
+from ulna.primitives.scatter import ScatterRows
 from ulna.primitives.view import Buffer, View
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "Primitive",
     "Rows",
     "Scan",
+    "ScatterRows",
     "Sweep",
     "View",
     "axes_of",

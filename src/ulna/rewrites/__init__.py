@@ -7,6 +7,8 @@ from ulna.rewrites.fusion import fuse
 from ulna.rewrites.idioms import recognize
 from ulna.rewrites.layout import sink_views
 from ulna.rewrites.lowering import expand, lower
+from ulna.rewrites.repeats import merge_repeats
+from ulna.rewrites.rotations import inline_halves
 from ulna.rewrites.siblings import merge_siblings, nest_concatenations
 
 __all__ = ["to_primitives"]
@@ -17,4 +19,5 @@ def to_primitives(graph: Graph, rounding: Rounding, fast_math: bool, whole_rows:
     graph = fold_padding(sink_views(recognize(expand(graph), fast_math)))
     if fast_math:
         graph = fold_affine(graph)
-    return fuse(nest_concatenations(lower(merge_siblings(graph), rounding)), whole_rows)
+    graph = fuse(nest_concatenations(lower(merge_siblings(graph), rounding)), whole_rows)
+    return merge_repeats(inline_halves(graph, only_copied=True) if whole_rows else graph)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ulna.graph import Graph, Node, Value, origins_of
-from ulna.layers import Concat, Reshape
+from ulna.layers import Concat, Reshape, Slice
 from ulna.primitives import Compute, Expression, axes_of, load
 from ulna.rewrites.fusion import is_too_large
 
@@ -11,11 +11,17 @@ _LEAST_WIDTH = 4
 """A half has to fill a vector."""
 
 
-def inline_halves(graph: Graph) -> Graph:
-    """Takes a fused graph."""
+def inline_halves(graph: Graph, only_copied: bool = False) -> Graph:
+    """Takes a fused graph. `only_copied` leaves the halves that their kernels can write side by side at no cost."""
     users, outputs = graph.users(), set(graph.outputs.values())
     read_once = {
         x: node for node in graph.nodes for x in node.outputs if x not in outputs and len(users[x]) == 1
+    }
+    slices = {node.output for node in graph.nodes if isinstance(node.layer, Slice)}
+    read_once = {
+        x: node
+        for x, node in read_once.items()
+        if not (only_copied and isinstance(node.layer, Concat) and slices.isdisjoint(node.inputs))
     }
     return graph.derive([own for node in graph.nodes for own in _inlined(node, read_once) or [node]])
 

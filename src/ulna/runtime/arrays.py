@@ -1,5 +1,6 @@
 """The few things that the runtime does to an array, whether it is NumPy's or lies on an OpenCL device."""
 
+import math
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ulna.core import Array, Shape
+
+_LEAST_ROOM = 1 << 16
 
 
 def is_on_device(x: Any) -> bool:
@@ -34,9 +37,32 @@ def on_host(x: Any) -> Array:
 def copy(target: Any, source: Any) -> None:
     if isinstance(target, np.ndarray):
         np.copyto(target, on_host(source))
-    elif isinstance(source, np.ndarray):
-        target.set(np.ascontiguousarray(source).reshape(target.shape))
+    elif target.size and isinstance(source, np.ndarray):
+        sys.modules["pyopencl"].enqueue_copy(target.queue, target.base_data, np.ascontiguousarray(source))
     elif target.size:
         sys.modules["pyopencl"].enqueue_copy(
             target.queue, target.base_data, source.base_data, byte_count=target.nbytes
         ).wait()
+
+
+def grown(x: Any, queue: Any, shape: Shape) -> Any:
+    """An array that starts with the values of `x`. If it is longer, it shares their memory where that has room."""
+    nbytes = math.prod(shape) * x.dtype.itemsize
+    is_local = isinstance(x, np.ndarray)
+    block = x.base if is_local else x.base_data
+    if (
+        block is not None
+        and is_local == (queue is None)
+        and x.nbytes < nbytes <= (block.nbytes if is_local else block.size)
+    ):
+        return _within(block, queue, shape, x.dtype)
+    room = empty(queue, (max(nbytes + nbytes // 2, _LEAST_ROOM),), np.uint8)
+    block = room if queue is None else room.base_data
+    copy(_within(block, queue, x.shape, x.dtype), x)
+    return _within(block, queue, shape, x.dtype)
+
+
+def _within(block: Any, queue: Any, shape: Shape, dtype: DTypeLike) -> Any:
+    if queue is None:
+        return np.ndarray(shape, dtype, block)
+    return sys.modules["pyopencl.array"].Array(queue, shape, dtype, data=block)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, TensorInfo
+from ulna.core import Array, Shape, TensorInfo
 from ulna.graph import ENTROPY
+from ulna.runtime.arrays import on_host
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import Buffers, checked_buffers
 from ulna.runtime.variant import Variant
@@ -16,8 +17,20 @@ Shortcut = Callable[[Any], dict[str, Array] | None]
 """Takes a feed and gives the results, or None if the feed has to go the long way."""
 
 
+Allocate = Callable[[Variant, str, Shape, np.dtype[Any]], Any]
+"""Gives memory for the output of that name."""
+
+
+def fresh(variant: Variant, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    return np.empty(shape, dtype)
+
+
 def no_shortcut(feed: Any) -> None:
     return None
+
+
+def _overlap(buffer: Array, x: Any) -> bool:
+    return isinstance(x, np.ndarray) and np.may_share_memory(buffer, x)
 
 
 class Binding:
@@ -46,24 +59,31 @@ class Binding:
         return present, {name: np.empty_like(initial) for name, initial in states.items()}
 
     def run(
-        self, tensors: Mapping[str, Array], state: dict[str, Array], entropy: Entropy, out: Buffers = None
+        self,
+        tensors: Mapping[str, Array],
+        state: dict[str, Array],
+        entropy: Entropy,
+        out: Buffers = None,
+        allocate: Allocate = fresh,
     ) -> dict[str, Array]:
         """Gives the outputs, and puts the next values in `state`."""
         buffers = {} if out is None else checked_buffers(out, self.outputs)
         present, following = self.state_arrays(state, entropy)
         given = [*map(tensors.__getitem__, self.variant.inputs), *present]
+        if not self.variant.executable.takes_device_arrays:
+            given = list(map(on_host, given))
         # Kernels write densely, and may do so before they have read all their inputs.
         direct = {
             name: buffer
             for name, buffer in buffers.items()
-            if buffer.flags.c_contiguous and not any(np.may_share_memory(buffer, x) for x in given)
+            if buffer.flags.c_contiguous and not any(_overlap(buffer, x) for x in given)
         }
         results: dict[str, Array] = {}
         for name, shape, dtype in self._outputs:
-            if name in direct and not any(np.may_share_memory(direct[name], x) for x in results.values()):
+            if name in direct and not any(_overlap(direct[name], x) for x in results.values()):
                 results[name] = direct[name]
             else:
-                results[name] = np.empty(shape, dtype)
+                results[name] = allocate(self.variant, name, shape, dtype)
         self.variant.executable.run(*given, *results.values(), *following.values())
         state.update(following)
         for name, buffer in buffers.items():
@@ -73,7 +93,8 @@ class Binding:
 
     def shortcut(self, tensors: Mapping[str, Array], state: dict[str, Array], entropy: Entropy) -> Shortcut:
         """Does what `run` would in about a microsecond of Python, on arrays that are just like these."""
-        inputs, outputs = [(name, x.shape, x.dtype) for name, x in tensors.items()], self._outputs
+        inputs = [(name, tensors[name].shape, tensors[name].dtype) for name in self.variant.inputs]
+        outputs = self._outputs
         spare = {name: np.empty_like(initial) for name, initial in self.variant.states.items()}
         run, empty, ndarray, count = self.variant.executable.run, np.empty, np.ndarray, len(inputs)
         draws = ENTROPY in spare

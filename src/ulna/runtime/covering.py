@@ -33,7 +33,7 @@ def cover(variants: Variants) -> dict[Variant, Hashable]:
     for rank in _RANKS if unranked else [0]:
         shapes = [(2,) * rank if info.any_rank else info.shape for info in variants.resizable]
         key = axes_of_run(variants.resizable, shapes)[0]
-        stage = FirstStage(variants.source, variants.shapes, variants.resizable, key)
+        stage = variants.first_stage(key)
         search.explore(stage, _first_runs(variants, stage), ())
     if not search.found:
         raise InputError("the model takes none of the usual sizes; give them with shapes= or --shape")

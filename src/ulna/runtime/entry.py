@@ -1,19 +1,25 @@
 """One way into a network: the model as it was loaded, or another selection of its inputs and outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
+
+import numpy as np
 
 from ulna.backends.base import Backend
-from ulna.core import Array, TensorInfo
+from ulna.core import Array, InputError, Shape, TensorInfo
 from ulna.core.placement import Placement
 from ulna.core.selection import Selection
 from ulna.graph import Shapes
 from ulna.runtime import resident
 from ulna.runtime.arrays import on_host
-from ulna.runtime.binding import Binding, Shortcut, no_shortcut
+from ulna.runtime.binding import Allocate, Binding, Shortcut, fresh, no_shortcut
+from ulna.runtime.carry.holding import Carrier, Held
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import Buffers, Feed, checked_inputs, checked_shapes
+from ulna.runtime.recycling import Recycler
+from ulna.runtime.variant import Variant
 from ulna.runtime.variants import Variants
 
 
@@ -26,6 +32,7 @@ class State:
     """A state that is not here has its initial value. After a run on a device's arrays, they are there too."""
     entries: dict[Selection | None, "Entry"] = field(default_factory=dict)
     """With None for the one that was loaded."""
+    carried: Held = field(default_factory=dict)
 
     def commit(self, draft: dict[str, Array]) -> None:
         """Takes the copy of `arrays` that a run has changed. One that fails leaves the state as it was."""
@@ -38,9 +45,13 @@ class State:
     def on_host(self) -> dict[str, Array]:
         return {name: on_host(x) for name, x in self.arrays.items()}
 
+    def copy_of_carried(self) -> Held:
+        """A copy, since a run may write into the room that they have to grow."""
+        return {name: on_host(x).copy() for name, x in self.carried.items()}
+
     def clear(self) -> None:
         self._drop_shortcuts()
-        self.arrays = {}
+        self.arrays, self.carried = {}, {}
 
     def _drop_shortcuts(self) -> None:
         """They take it on trust that their arrays are here, in the shapes that they had."""
@@ -52,7 +63,10 @@ class Entry:
     """The variants of one selection, and the quick way to repeat its latest run."""
 
     def __init__(self, variants: Variants) -> None:
-        self.variants, self.inputs = variants, variants.outline.inputs
+        self.variants, self.carrier = variants, Carrier(variants.carried, variants.outline.inputs)
+        self.inputs = self.carrier.given
+        self.outputs = tuple(x for x in variants.outline.outputs if x.name not in self.carrier.by_output)
+        self._recycler = Recycler()
         self.names = frozenset(info.name for info in self.inputs)
         self.shortcut: Shortcut = no_shortcut
         self._call: resident.DeviceRun | None = None
@@ -62,23 +76,61 @@ class Entry:
         if not (self._call and self._call.repeats(feed, out)):
             self._forget()
             if resident.is_resident(feed) or resident.is_resident(out):
-                self._call = resident.DeviceRun(self.variants, feed, out)
+                self._call = resident.DeviceRun(self.variants, feed, out, self.carrier, state.carried)
         if call := self._call:
             results = call.run(draft := dict(state.arrays), state.entropy)
             state.commit(draft)
+            self.carrier.take(results, state.carried)
             return results, call.binding.variant.placement
         tensors, draft = checked_inputs(feed, self.inputs), state.on_host()
-        results, path = self.variants.run(tensors, draft, state.entropy, out)
+        if self.variants.carried:
+            tensors |= self.carrier.inputs(tensors, state.carried)
+            out = self._named(out)
+        results, path = self.variants.run(tensors, draft, state.entropy, out, self.allocator(tensors))
         state.commit(draft)
+        self.carrier.take(results, state.carried)
         if len(path) > 1:
             return results, tuple(chain.from_iterable(x.variant.placement for x in path))
-        self.shortcut = path[0].shortcut(tensors, state.arrays, state.entropy)
+        if not self.variants.carried:
+            self.shortcut = path[0].shortcut(tensors, state.arrays, state.entropy)
+        elif not path[0].variant.in_place and all(
+            x.shape == tensors[name].shape for name, x in state.carried.items()
+        ):
+            inner = path[0].shortcut(tensors, state.arrays, state.entropy)
+            self.shortcut = self.carrier.shortcut(inner, state.carried)
         return results, path[0].variant.placement
 
-    def prepare(self, shapes: Shapes) -> list[TensorInfo] | None:
+    def _named(self, out: Buffers) -> Buffers:
+        """The caller's buffers, which must be for the outputs that are not carried."""
+        if out is not None and not isinstance(out, Mapping):
+            return {self.outputs[0].name: out} if len(self.outputs) == 1 else out
+        if carried := [name for name in out or () if name in self.carrier.by_output]:
+            raise InputError(
+                f"the output {carried[0]!r} is carried, so it stays in the network and takes no buffer"
+            )
+        return out
+
+    def allocator(self, tensors: Mapping[str, Array]) -> Allocate:
+        """For the outputs of a run on those inputs."""
+        if not self.variants.carried and not self.variants.resizable:
+            return fresh
+        carrier, recycler = self.carrier, self._recycler
+        queue = resident.queue_for_arrays(self.variants.fallback.working) if self.variants.carried else None
+
+        def allocate(variant: Variant, name: str, shape: Shape, dtype: np.dtype[Any]) -> Any:
+            if name in carrier.by_output:
+                return carrier.memory(tensors, queue, variant, name, shape, dtype)
+            return recycler.empty(name, shape, dtype)
+
+        return allocate
+
+    def prepare(self, shapes: Shapes, carried: Held | None = None) -> list[TensorInfo] | None:
         """Gives the outputs for inputs of those shapes, unless they depend on data."""
         self._forget()
-        binding = Binding(*self.variants.prepare(checked_shapes(shapes, self.inputs)))
+        names = [x.name for x in self.inputs if x.open_axes]
+        known = dict(zip(names, checked_shapes(shapes, self.inputs), strict=True))
+        known |= self.carrier.shapes(known, carried or {})
+        binding = Binding(*self.variants.prepare([known[x.name] for x in self.variants.resizable]))
         return None if binding.variant.deciders else binding.outputs
 
     def _forget(self) -> None:
@@ -90,4 +142,5 @@ class Entry:
 
     def close(self) -> None:
         self._forget()
+        self._recycler = Recycler()
         self.variants.close()

@@ -42,8 +42,8 @@ class Network:
         outline = variants.outline
         warn_of_absent(variants.fallback.working, outline.placement)
         self._open(options, chosen, State(entropy, entries={None: Entry(variants)}))
-        self.inputs: tuple[TensorInfo, ...] = outline.inputs
-        self.outputs: tuple[TensorInfo, ...] = outline.outputs
+        self.inputs: tuple[TensorInfo, ...] = self._main.inputs
+        self.outputs: tuple[TensorInfo, ...] = self._main.outputs
         self.placement: tuple[Placement, ...] = outline.placement
         """A row for each layer. Where shapes are open or depend on data, it follows the latest run."""
         if outline.is_whole:
@@ -81,6 +81,10 @@ class Network:
 
     def _run_signature(self, feed: Feed, out: Buffers, name: str) -> dict[str, Array]:
         self._require_open()
+        if self._options.carry:
+            raise InputError(
+                "a network that carries outputs runs one signature; give that one to load instead"
+            )
         entry, signature = self._entry_of_signature(name), self.signatures[name]
         tensors = signatures.to_tensors(feed, signature.inputs, "input")
         if out is not None or (results := entry.shortcut(tensors)) is None:
@@ -164,7 +168,7 @@ class Network:
             else:
                 entry = self._entry_taking(feed)
                 shapes = {name: x.shape for name, x in checked_inputs(feed, entry.inputs).items()}
-            entry.prepare(shapes)
+            entry.prepare(shapes, self._state.carried)
 
     def profile(self, feed: Feed) -> "Profile":
         """Times one run, with a row for each workload. It leaves the state as it was.
@@ -178,7 +182,9 @@ class Network:
                     from ulna.runtime.profile import TimedVariants
                 self._timed[source.selection] = TimedVariants(source, self._working, self._options.shapes)
             timed = self._timed[source.selection]
-            return timed.profile(checked_inputs(feed, entry.inputs), self._state.on_host())
+            tensors = checked_inputs(feed, entry.inputs)
+            tensors |= entry.carrier.inputs(tensors, self._state.copy_of_carried())
+            return timed.profile(tensors, self._state.on_host(), entry.allocator(tensors))
 
     def save(
         self, path: "FileName", code: bool = False, *, pixels: "Mapping[str, PixelScaling] | None" = None
@@ -207,7 +213,7 @@ class Network:
             source.release()
 
     def reset(self) -> None:
-        """Clears the state of a stateful model."""
+        """Clears the state of a stateful model, and what `carry` has kept."""
         with self._pool.lock:
             self._state.clear()
 
@@ -227,6 +233,7 @@ class Network:
         with self._pool.lock:
             twin = self.clone()
             twin._state.arrays = {name: x.copy() for name, x in self._state.on_host().items()}
+            twin._state.carried = self._state.copy_of_carried()
             return twin
 
     def __deepcopy__(self, memo: object) -> "Network":
@@ -283,6 +290,22 @@ class Network:
 def origin_of(network: Network) -> tuple[Source, Options]:
     """What a network was loaded from, and how. It is for Ulna's own tools, so it is not a member."""
     return network._source, network._options
+
+
+def carried_rows(network: Network) -> int | None:
+    """The length of the carried tensors, if they all grow and are equally long. For Ulna's own tools."""
+    lengths = {
+        len(x) if own.growing_axis is not None else None
+        for own in network._main.variants.carried
+        if (x := network._state.carried.get(own.input)) is not None
+    }
+    return lengths.pop() if len(lengths) == 1 else None
+
+
+def keep_rows(network: Network, count: int) -> None:
+    """Drops all but the first of the `carried_rows`. For Ulna's own tools."""
+    with network._pool.lock:
+        network._state.carried.update({name: x[:count] for name, x in network._state.carried.items()})
 
 
 def seconds_compiling(network: Network) -> float:

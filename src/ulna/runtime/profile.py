@@ -16,6 +16,7 @@ from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product
 from ulna.optimizer import Plan
 from ulna.primitives import Primitive
+from ulna.runtime.binding import Allocate
 from ulna.runtime.entropy import no_entropy
 from ulna.runtime.source import Source
 from ulna.runtime.stages import Stage
@@ -118,12 +119,14 @@ class TimedVariants(Variants):
     def _open_shelves(self) -> Shelves:
         return Shelves.of(self.source, self.shapes, None)
 
-    def profile(self, tensors: Mapping[str, Array], state: Mapping[str, Array]) -> Profile:
+    def profile(
+        self, tensors: Mapping[str, Array], state: Mapping[str, Array], allocate: Allocate
+    ) -> Profile:
         for _ in range(2):  # A run that compiles, and touches its memory for the first time, does not count.
             self._fresh = False
             self._runs.clear()
             start = time.perf_counter()
-            path = self.run(dict(tensors), dict(state), no_entropy, None)[1]
+            path = self.run(dict(tensors), dict(state), no_entropy, None, allocate)[1]
             seconds = time.perf_counter() - start
             if not self._fresh:
                 break

@@ -13,6 +13,7 @@ from ulna.core import Array, TensorInfo
 from ulna.graph import Graph
 from ulna.graph.work import Trips
 from ulna.native.memory import address, aligned
+from ulna.runtime.arrays import on_host
 from ulna.runtime.binding import Binding
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.variant import Variant
@@ -84,7 +85,7 @@ class Loops:
         variant = binding.variant
         assert variant.trip
         present, spare = binding.state_arrays(self._state, self._entropy)
-        given = {name: self._tensors[name] for name in variant.inputs} | dict(
+        given = {name: on_host(self._tensors[name]) for name in variant.inputs} | dict(
             zip(spare, present, strict=True)
         )
         outputs = [*binding.outputs, *_states(variant)]

@@ -10,6 +10,7 @@ import numpy as np
 from ulna.backends.base import Backend
 from ulna.core import Array, DeviceError, InputError, TensorInfo
 from ulna.runtime.arrays import empty, is_on_device
+from ulna.runtime.carry.holding import Carrier, Held
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import checked_buffers, checked_inputs
 from ulna.runtime.variants import Variants
@@ -20,6 +21,13 @@ def queue_of(backends: Sequence[Backend]) -> Any:
         if (queue := backend.command_queue()) is not None:
             return queue
     raise DeviceError("the network does not use opencl, so it has no queue; load it with backends=['opencl']")
+
+
+def queue_for_arrays(backends: Sequence[Backend]) -> Any:
+    """That of the first backend, or None if it works in the host's memory."""
+    if (queue := backends[0].command_queue()) is not None:
+        import pyopencl.array  # noqa: F401
+    return queue
 
 
 def is_resident(given: Any) -> bool:
@@ -34,11 +42,13 @@ def _values(given: Any) -> list[Any]:
 class DeviceRun:
     """A run's arguments, checked. If an input is on the device, so are the outputs that `out` does not place."""
 
-    def __init__(self, variants: Variants, feed: Any, out: Any) -> None:
-        self.queue, inputs = queue_of(variants.fallback.working), variants.outline.inputs
+    def __init__(self, variants: Variants, feed: Any, out: Any, carrier: Carrier, held: Held) -> None:
+        self.queue, inputs = queue_of(variants.fallback.working), carrier.given
         tensors = checked_inputs(_stand_ins(feed), inputs)
-        self.binding = variants.bind(tensors)
-        self._outputs = outputs = self.binding.outputs
+        self._carrier, self._carried = carrier, carrier.inputs(tensors, held)
+        self.binding = variants.bind(tensors | self._carried)
+        self._outputs = self.binding.outputs
+        outputs = [x for x in self._outputs if x.name not in carrier.by_output]
         if self.binding.variant.deciders or not self.binding.variant.executable.takes_device_arrays:
             raise InputError(
                 "arrays can stay on the device only if opencl runs the whole model, and it has no shapes"
@@ -51,7 +61,9 @@ class DeviceRun:
             raise InputError(
                 "an output on the device shares its buffer with another array; each needs its own"
             )
-        self._inputs, self._places = list(map(self._here, (tensors | read).values())), {**places, **written}
+        arrays = tensors | read | self._carried
+        self._inputs = [self._here(arrays[name]) for name in self.binding.variant.inputs]
+        self._places = {**places, **written}
         self._stays, self._resident_arrays = bool(read), [*read.values(), *written.values()]
         # A NumPy array may have been converted, so only arrays on the device are known by their identity.
         self._given = (
@@ -76,7 +88,11 @@ class DeviceRun:
 
     def repeats(self, feed: Any, out: Any) -> bool:
         given = _values(feed) + _values(out)
-        return len(given) == len(self._given) and all(map(operator.is_, given, self._given))
+        return (
+            not self._carried
+            and len(given) == len(self._given)
+            and all(map(operator.is_, given, self._given))
+        )
 
     def run(self, state: dict[str, Array], entropy: Entropy) -> dict[str, Any]:
         """It puts the next values in `state`, on the device if an input is there."""
@@ -97,6 +113,9 @@ class DeviceRun:
         return results
 
     def _output(self, info: TensorInfo) -> Any:
+        if info.name in self._carrier.by_output:
+            variant = self.binding.variant
+            return self._carrier.memory(self._carried, self.queue, variant, info.name, info.shape, info.dtype)
         place = self._places.get(info.name)
         if place is None and self._stays:
             return empty(self.queue, info.shape, info.dtype)

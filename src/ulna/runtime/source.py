@@ -16,6 +16,7 @@ from ulna.core.selection import Selection
 from ulna.graph import Graph, Shapes, every_node
 from ulna.graph.ports import inputs_of
 from ulna.options import Options
+from ulna.runtime.carry.pairs import matching
 from ulna.runtime.planning import require_kept_layers
 from ulna.runtime.saved.model import SavedModel
 from ulna.store import hub
@@ -162,6 +163,10 @@ def opened(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:
     if str(given.get("precision")) == "float32":
         saved.pop("keep_float32", None)
     options = Options.of(saved | given)
+    if options.carry and (chosen := source.selection.outputs):
+        names = [x.name for x in source.selecting(source.selection._replace(outputs=None)).inputs({})]
+        outputs = dict.fromkeys([*chosen, *matching(options.carry, names).values()])
+        source.selection = source.selection._replace(outputs=tuple(outputs))
     if isinstance(source.file, SavedModel):
         options = replace(options, tuning=options.tuning.carrying(source.file.records))
     return source, options

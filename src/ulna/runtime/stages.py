@@ -14,6 +14,7 @@ from ulna.core import Array, Shape, TensorInfo
 from ulna.core.sizes import LARGEST, Symbol, agree, equal, maximum, simplified
 from ulna.graph import Graph, Remainder, Shapes
 from ulna.graph.sizes import size_array
+from ulna.runtime.carry.pairs import Carried
 from ulna.runtime.source import Source
 
 _MOST_DECIDING = 16
@@ -29,6 +30,7 @@ class Stage(ABC):
     """Equal for the stages that one set of variants serves, and the same in every process."""
     symbols: list[Symbol]
     """All that a run has bound once it gets here."""
+    carried: Sequence[Carried]
 
     @abstractmethod
     def graph(self) -> Graph:
@@ -60,8 +62,14 @@ class FirstStage(Stage):
     """`inputs` are those that have open axes, and `shapes` has the sizes that the user fixed."""
 
     def __init__(
-        self, source: Source, shapes: Shapes, inputs: Sequence[TensorInfo], key: Hashable = ()
+        self,
+        source: Source,
+        shapes: Shapes,
+        inputs: Sequence[TensorInfo],
+        key: Hashable = (),
+        carried: Sequence[Carried] = (),
     ) -> None:
+        self.carried = carried
         self.key, self.symbols, self._source, self._shapes = key, [], source, dict(shapes)
         self._batches: list[int] = []
         self._named: dict[str, dict[Symbol, str]] = {}
@@ -147,6 +155,7 @@ class LaterStage(Stage):
         self, before: Stage, key: Hashable, deciders: Mapping[str, Array], remainder: Callable[[], Remainder]
     ) -> None:
         self.key, self.symbols, self._remainder = key, list(before.symbols), remainder
+        self.carried = before.carried
         self._known = {name: self._opened(x) if are_sizes(x) else x.copy() for name, x in deciders.items()}
 
     def _opened(self, x: Array) -> Array:

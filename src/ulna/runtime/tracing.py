@@ -32,6 +32,7 @@ class Trace:
     def __init__(self, stage: Stage, sizes: Sequence[int] | None, backends: Sequence[Backend]) -> None:
         self.stage, self.backends, self.assumptions = stage, backends, Assumptions(sizes)
         self._plan: Plan | None = None
+        self._in_place = frozenset[str]()
         with self.assumptions.in_force():
             if backends[0].takes_open_sizes:
                 stage.assume(sizes is None)
@@ -76,9 +77,17 @@ class Trace:
     def _planned(self) -> "Plan":
         if self._plan is None:
             with self._unless_revised():
-                self._plan = plan_for(with_rows_apart(self._graph()), self.backends)
+                graph = with_rows_apart(self._graph())
+                self._plan = self._carrying(graph) if self.stage.carried else plan_for(graph, self.backends)
         assert self._plan
         return self._plan
+
+    def _carrying(self, graph: Graph) -> "Plan":
+        from ulna.runtime.carry.planning import growing_in_place, with_growing_axes_first
+
+        plan = plan_for(with_growing_axes_first(graph, self.stage.carried), self.backends)
+        plan, self._in_place = growing_in_place(plan, self.stage.carried)
+        return plan
 
     def plan(self) -> "Plan":
         return self._settled(self._planned)
@@ -137,6 +146,7 @@ class Trace:
             {symbol.number: reason for symbol, reason in assumptions.fixed.items()},
             Formulas.of(simplified(symbol.size) for symbol in self.stage.symbols),
             _trip(plan),
+            self._in_place,
             graph.remainder,
         )
 

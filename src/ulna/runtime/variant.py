@@ -133,6 +133,8 @@ class Variant:
     implied: Formulas
     """Each symbol in terms of those that no guard ties to others."""
     trip: Trip | None
+    in_place: frozenset[str]
+    """The carried outputs of which it writes only the new rows. Their memory must start with the old ones."""
     remainder: Remainder | None = field(default=None, repr=False)
     """It makes the next stage's graph. A variant that was read from the cache has to import the model to get it."""
 

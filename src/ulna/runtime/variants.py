@@ -9,13 +9,17 @@ from itertools import takewhile
 from operator import ne
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ulna.backends.base import Backend, Executable, Part, named
 from ulna.core import Array, InputError, ModelError, Shape, TensorInfo, limits
 from ulna.core.errors import needs_memory
 from ulna.core.forks import delaying_forks, wait_ahead_of
 from ulna.graph import Remainder, Shapes
 from ulna.graph.ports import final_outputs_of
-from ulna.runtime.binding import Binding
+from ulna.runtime.arrays import on_host
+from ulna.runtime.binding import Allocate, Binding, fresh
+from ulna.runtime.carry.pairs import Carried
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.fallback import Fallback
 from ulna.runtime.feed import Buffers
@@ -51,6 +55,8 @@ class Variants:
         with delaying_forks():
             stored = self._shelves.outline()
             inputs = stored.inputs if stored else source.inputs(shapes)
+            self.carried = stored.carried if stored else self._find_carried(inputs)
+        self._turned = {x.input: x for x in self.carried if x.growing_axis}
         self.resizable = [info for info in inputs if info.open_axes]
         if not self.resizable:
             self.prepare(())
@@ -58,6 +64,16 @@ class Variants:
         if not stored:
             self._shelves.keep_outline(self.outline)
         source.release()
+
+    def _find_carried(self, inputs: Sequence[TensorInfo]) -> tuple[Carried, ...]:
+        if not (carry := self.fallback.working[0].options.carry):
+            return ()
+        from ulna.runtime.carry.planning import find_carried
+
+        return find_carried(self.source, self.shapes, inputs, carry)
+
+    def first_stage(self, key: Hashable = ()) -> FirstStage:
+        return FirstStage(self.source, self.shapes, self.resizable, key, self.carried)
 
     def _open_shelves(self) -> Shelves:
         return Shelves.of(self.source, self.shapes, self.fallback.working[0])
@@ -68,19 +84,19 @@ class Variants:
         for variant in self._held:
             if not variant.deciders or variant.remainder:
                 outputs = variant.remainder.outputs if variant.remainder else tuple(variant.outputs)
-                return Outline(tuple(inputs), outputs, variant.placement, not variant.deciders)
+                return Outline(tuple(inputs), outputs, variant.placement, not variant.deciders, self.carried)
         if self.resizable and (draft := self._drafted()):
             stored = axes_of_run(self.resizable, [info.shape for info in self.resizable])[1]
             self._draft, plan, outputs = draft, draft.plan(), draft.outputs(stored)
         else:
             plan = plan_for(self.source.graph(self.shapes), self.fallback.working)
             outputs = final_outputs_of(plan.graph)
-        return Outline(tuple(inputs), outputs, plan.placement, not plan.graph.remainder)
+        return Outline(tuple(inputs), outputs, plan.placement, not plan.graph.remainder, self.carried)
 
     def _drafted(self) -> Trace | None:
         """Whatever stops it may come of guessing. The file's own sizes will then show a fault of the model's."""
         if self.fallback.working[0].takes_open_sizes:
-            draft = Trace(FirstStage(self.source, self.shapes, self.resizable), None, self.fallback.working)
+            draft = Trace(self.first_stage(), None, self.fallback.working)
             with suppress(Exception):
                 draft.plan()
                 return draft
@@ -91,7 +107,7 @@ class Variants:
         key, sizes = axes_of_run(self.resizable, shapes)
         if variant := self._find(key, sizes):
             return variant, sizes
-        stage = FirstStage(self.source, self.shapes, self.resizable, key)
+        stage = self.first_stage(key)
         try:
             return self._obtain(stage, sizes, 0), sizes
         except ModelError as error:
@@ -102,16 +118,35 @@ class Variants:
             raise InputError(message) from None
 
     def bind(self, tensors: Mapping[str, Array]) -> Binding:
-        return Binding(*self.prepare([tensors[info.name].shape for info in self.resizable]))
+        return Binding(*self.prepare(self._shapes_of(tensors)))
+
+    def _shapes_of(self, tensors: Mapping[str, Array]) -> list[Shape]:
+        """Those of `resizable`. A carried one may be stored in another order."""
+        turned = self._turned
+        return [
+            turned[x.name].declared(tensors[x.name].shape) if x.name in turned else tensors[x.name].shape
+            for x in self.resizable
+        ]
+
+    def _deciders(self, variant: Variant, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        found = {name: on_host(tensors[name]) for name in variant.deciders}
+        for name in found.keys() & self._turned.keys():
+            found[name] = found[name].transpose(np.argsort(self._turned[name].order))
+        return found
 
     @needs_memory
     def run(
-        self, tensors: dict[str, Array], state: dict[str, Array], entropy: Entropy, out: Buffers
+        self,
+        tensors: dict[str, Array],
+        state: dict[str, Array],
+        entropy: Entropy,
+        out: Buffers,
+        allocate: Allocate = fresh,
     ) -> tuple[dict[str, Array], list[Binding]]:
         """The results, and a binding for each stage that they took. It puts the next values in `state`."""
         path = [self.bind(tensors)]
         if not path[0].variant.deciders:
-            return path[0].run(tensors, state, entropy, out), path
+            return path[0].run(tensors, state, entropy, out, allocate), path
         met: dict[Hashable, Binding] = {None: path[0]}
         loops = Loops(tensors, state, entropy)
         while (variant := path[-1].variant).deciders:
@@ -122,20 +157,20 @@ class Variants:
                 del path[-variant.trip.stages :]
             else:
                 tensors.update(path[-1].run(tensors, state, entropy))
-            key, more = decided(path[-1].variant.name, {name: tensors[name] for name in variant.deciders})
+            key, more = decided(path[-1].variant.name, self._deciders(variant, tensors))
             sizes = (*path[-1].sizes, *more)
             if not (following := self._find(key, sizes)):
                 layers = sum(len(met[x].variant.placement) for x in takewhile(partial(ne, key), met))
                 following = self._obtain(self._stage_after(path, tensors), sizes, layers)
             path.append(Binding(following, sizes))
             met[key] = path[-1]
-        return path[-1].run(tensors, state, entropy, out), list(met.values())
+        return path[-1].run(tensors, state, entropy, out, allocate), list(met.values())
 
     def _stage_after(self, path: Sequence[Binding], tensors: Mapping[str, Array]) -> Stage:
-        key = axes_of_run(self.resizable, [tensors[info.name].shape for info in self.resizable])[0]
-        stage: Stage = FirstStage(self.source, self.shapes, self.resizable, key)
+        key = axes_of_run(self.resizable, self._shapes_of(tensors))[0]
+        stage: Stage = self.first_stage(key)
         for binding in path:
-            variant, deciders = binding.variant, {name: tensors[name] for name in binding.variant.deciders}
+            variant, deciders = binding.variant, self._deciders(binding.variant, tensors)
             remainder = cache(partial(self.remainder, stage, variant, binding.sizes))
             stage = LaterStage(stage, decided(variant.name, deciders)[0], deciders, remainder)
         return stage

@@ -28,6 +28,7 @@ from ulna.core.placement import Placement
 from ulna.core.sizes import Formulas
 from ulna.graph import Shapes
 from ulna.native.memory import Constant
+from ulna.runtime.carry.pairs import Carried
 from ulna.runtime.saved.model import SavedModel
 from ulna.runtime.source import Source
 from ulna.runtime.variant import Demands, Guards, Idle, Trip, Variant, variant_name
@@ -48,6 +49,8 @@ class Outline:
     placement: tuple[Placement, ...]
     is_whole: bool
     """Whether `placement` has all the layers. If not, the rest wait for sizes."""
+    carried: tuple[Carried, ...]
+    """`inputs` and `outputs` have these too."""
 
 
 class Shelf(ABC):
@@ -73,7 +76,8 @@ class Shelf(ABC):
         if not header or not self.has_companions(header["companions"]):
             return None
         inputs, outputs = (tuple(_info(**x) for x in header[side]) for side in ("inputs", "outputs"))
-        return Outline(inputs, outputs, _placement(header["placement"]), header["is_whole"])
+        carried = tuple(Carried.unflatten(*x) for x in header["carried"])
+        return Outline(inputs, outputs, _placement(header["placement"]), header["is_whole"], carried)
 
     def has_companions(self, digests: Mapping[str, str]) -> bool:
         return True
@@ -85,6 +89,7 @@ class Shelf(ABC):
             "outputs": list(map(_describe, outline.outputs)),
             "placement": list(map(astuple, outline.placement)),
             "is_whole": outline.is_whole,
+            "carried": list(map(astuple, outline.carried)),
         }
         self.save(_pack(header), "outline")
 
@@ -120,6 +125,7 @@ class Shelf(ABC):
             dict(header["fixed"]),
             Formulas(*header["implied"]),
             header["trip"] and Trip.unflatten(*header["trip"]),
+            frozenset(header["in_place"]),
         )
 
     def _program(
@@ -158,6 +164,7 @@ class Shelf(ABC):
             "fixed": list(variant.fixed.items()),
             "implied": variant.implied.flatten(),
             "trip": variant.trip and variant.trip.flatten(),
+            "in_place": sorted(variant.in_place),
             "program": description,
             "apart": [x.digest for x in apart],
         }

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna import layers
-from ulna.core import ModelError
-from ulna.core.sizes import agree, maximum, shapes_agree
+from ulna.core import ModelError, require
+from ulna.core.sizes import agree, equal, maximum, shapes_agree
 from ulna.importers.onnx.call import Call, Table, support
 from ulna.importers.onnx.integer import product_to_float
 from ulna.importers.onnx.model import Ints
@@ -144,12 +144,12 @@ def _rotated(x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, inter
     """Turns pairs of each head's leading channels by the angles for [batch, time] positions."""
     cosine, sine = (table.gather(positions).unsqueeze(1) for table in (cosines, sines))
     half = cosines.shape[1]
-    a, b = (
-        (x[..., : 2 * half : 2], x[..., 1 : 2 * half : 2])
-        if interleaved
-        else (x[..., :half], x[..., half : 2 * half])
-    )
-    turned = stack([a * cosine - b * sine, a * sine + b * cosine], -1 if interleaved else -2)
+    if interleaved:
+        a, b = x[..., : 2 * half : 2], x[..., 1 : 2 * half : 2]
+        turned = stack([a * cosine - b * sine, a * sine + b * cosine], -1)
+    else:  # As one formula for both halves, it is one kernel.
+        halves, signs = x[..., : 2 * half].reshape(*x.shape[:3], 2, half), x.like([[-1], [1]])
+        turned = halves * cosine.unsqueeze(3) + halves[..., ::-1, :] * signs * sine.unsqueeze(3)
     return concat([turned.flatten(3), x[..., 2 * half :]], -1)
 
 
@@ -179,7 +179,6 @@ def rotary_embedding(
 class Variants:
     """What GroupQueryAttention can also do. ONNX Runtime writes these into a model even when they are off."""
 
-    causal: int = 1
     k_quant_type: str = "NONE"
     v_quant_type: str = "NONE"
     qk_output: int = 0
@@ -204,6 +203,7 @@ def group_query_attention(
     num_heads: int,
     kv_num_heads: int,
     scale: float = 0.0,
+    causal: int = 1,
     softcap: float = 0.0,
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
@@ -214,49 +214,73 @@ def group_query_attention(
 ) -> tuple[Tensor, ...]:
     """`last` is the position of each sequence's last token, and the caches grow to `total` at least.
 
+    With empty keys and values it borrows another layer's cache, which has these tokens already.
     `qk_norm_epsilon` concerns only later inputs than these.
     """
     support(variants == Variants(), f"it has {variants}; Ulna takes {Variants()}")
+    require(
+        kv_num_heads > 0 and num_heads % kv_num_heads == 0,
+        f"{num_heads} heads do not form {kv_num_heads} groups",
+    )
     if k is None or v is None:
         size = q.shape[2] // (num_heads + 2 * kv_num_heads)
         q, k, v = q.split(2, [num_heads * size, kv_num_heads * size, kv_num_heads * size])
     q, k, v = _heads(q, num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
-    batch, _, time, size = q.shape
-    positions = (last.reshape(batch, 1) + (1 - time)).binary("maximum", 0) + q.arange(time)
+    (batch, _, time, size), length = q.shape, size_of(total)
+    borrows = k.shape[2] == 0 or not agree(k.shape[2], time)
+    require(
+        not borrows or (past_k is not None and equal(k.shape[2], 0)),
+        f"it has {time} queries and {k.shape[2]} keys",
+    )
+    keys, last = q.arange(length), last.reshape(batch, 1)
+    # Looking them up makes it an error that any lies past `total`.
+    positions = keys.gather((last + (1 - time)).binary("maximum", 0) + q.arange(time))
     if do_rotary:
         if cosines is None or sines is None:
             raise ModelError("it has no angles to rotate by")
-        support(position_ids is None or agree(time, 1), "it gives positions for several tokens")
-        turns = positions if position_ids is None else position_ids
-        q, k = (_rotated(x, turns, cosines, sines, rotary_interleaved) for x in (q, k))
-    places, caches = positions.reshape(batch, 1, time, 1), []
-    for past, new in ((past_k, k), (past_v, v)):
-        past = new[:, :, :0] if past is None else past
-        room = new.full((batch, kv_num_heads, maximum(size_of(total) - past.shape[2], 0), size))
-        caches.append(
-            concat([past, room], 2).apply(layers.ScatterElements(2), places.broadcast(*new.shape), new)
-        )
-    k, v = caches
-    keys = q.arange(k.shape[2])
-    scores = _scores(q.reshape(batch, kv_num_heads, -1, size), k, scale).reshape(
-        batch, num_heads, time, keys.size
+        turns = positions if position_ids is None else _given_positions(position_ids, time, length)
+        q = _rotated(q, turns, cosines, sines, rotary_interleaved)
+        k = k if borrows else _rotated(k, turns, cosines, sines, rotary_interleaved)
+    k, v = (
+        _cache(past, new, None if borrows else positions, length) for past, new in ((past_k, k), (past_v, v))
     )
+    groups = batch, kv_num_heads, num_heads // kv_num_heads
+    used_k, used_v = (x[:, :, :length].unsqueeze(2) for x in (k, v))
+    scores = _scores(q.reshape(*groups, time, size), used_k, scale)
     scores = scores.unary("scaled_tanh", softcap, 1 / softcap) if softcap else scores
-    visible = (
-        keys <= places if local_window_size < 0 else (keys <= places) & (keys > places - local_window_size)
-    )
     if score_bias is not None:
-        scores = scores + score_bias.pad(
-            [(0, 0)] * 3 + [(0, keys.size - score_bias.shape[3])], scores.like(0)
-        )
+        missing = 0 if agree(score_bias.shape[3], length) else maximum(length - score_bias.shape[3], 0)
+        bias = score_bias.pad([(0, 0)] * 3 + [(0, missing)], scores.like(0))[..., :length]
+        scores = scores + bias.broadcast(batch, num_heads, time, length).reshape(*scores.shape)
+    latest = (positions if causal else last).reshape(batch, 1, 1, time if causal else 1, 1)
+    visible = (
+        keys <= latest if local_window_size < 0 else (keys <= latest) & (keys > latest - local_window_size)
+    )
     scores = scores.where(visible, -np.inf)
     if sinks is not None or smooth_softmax == 1:
         # A sink is one more key, which has no value.
-        sink = scores.like(0) if sinks is None else sinks.along(1, 4)
-        scores = concat([scores, sink.broadcast(batch, num_heads, time, 1)], 3)
-    weights = scores.apply(layers.Softmax()).cast(v.dtype)
-    weights = weights[..., : keys.size].reshape(batch, kv_num_heads, -1, keys.size)
-    return _merged((weights @ v).reshape(*q.shape)), k, v
+        sink = scores.like(0) if sinks is None else sinks.reshape(*groups[1:], 1, 1)
+        scores = concat([scores, sink.broadcast(*groups, time, 1)], 4)
+    weights = scores.apply(layers.Softmax()).cast(v.dtype)[..., :length]
+    return (weights @ used_v).transpose(0, 3, 1, 2, 4).flatten(2), k, v
+
+
+def _given_positions(given: Tensor, time: int, length: int) -> Tensor:
+    """In a prompt with no past, ONNX Runtime reads only the first, and counts on from it."""
+    steps = given.arange(time, given.dtype)
+    is_first = steps + (length - time) <= steps  # Comparing the sizes themselves would split the variant.
+    return (given[:1, :1] + steps).where(is_first, given[:, :time])
+
+
+def _cache(past: Tensor | None, new: Tensor, positions: Tensor | None, length: int) -> Tensor:
+    """The past, grown to that length at least, with the new rows at their positions."""
+    past = new[:, :, :0] if past is None else past
+    batch, heads, time, size = new.shape
+    grown = concat([past, new.full((batch, heads, maximum(length - past.shape[2], 0), size))], 2)
+    if positions is None:
+        return grown
+    places = positions.reshape(batch, 1, time, 1).broadcast(*new.shape)
+    return grown.apply(layers.ScatterElements(2), places, new)
 
 
 OPERATORS: Table = {

@@ -1,4 +1,4 @@
-"""Gathers are `Compute`s. Scatters are `Scan`s, since their updates apply in order."""
+"""Gathers are `Compute`s. Most scatters are `Scan`s, since their updates apply in order."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from ulna.core import Array, InputError, Shape, TensorInfo, arithmetic_type
 from ulna.core.sizes import equal, is_open, minimum
 from ulna.graph import Node, Value
 from ulna.layers import (
+    Broadcast,
     Gather,
     GatherElements,
     GatherNd,
@@ -21,7 +22,7 @@ from ulna.layers import (
 from ulna.layers.checks import is_real
 from ulna.layers.functions import ON_BOOLS
 from ulna.loops import BOOL, I32, I64, INDEX
-from ulna.primitives import Expression, literal, load
+from ulna.primitives import Expression, ScatterRows, literal, load
 from ulna.rewrites.lowering import functions
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.scans import ScanBuilder
@@ -124,6 +125,8 @@ def _gather_nd(r: Rewriter, layer: GatherNd, node: Node) -> Value:
 def _scatter(r: Rewriter, layer: ScatterNd | ScatterElements, node: Node) -> Value:
     """`x` is taken as rows, and each update as a row with the number of the one that it goes to."""
     x, indices, updates = node.inputs
+    if isinstance(layer, ScatterElements) and (result := _scattered_rows(r, layer, node)):
+        return result
     by_element = isinstance(layer, ScatterElements)
     depth, places = (x.rank, indices.shape) if by_element else (indices.shape[-1], indices.shape[:-1])
     count, rows, width = math.prod(places), math.prod(x.shape[:depth]), math.prod(x.shape[depth:])
@@ -154,6 +157,20 @@ def _scatter(r: Rewriter, layer: ScatterNd | ScatterElements, node: Node) -> Val
         numbers = r.reshape(r.compute(TensorInfo(places, np.int32), row_number), count)
         result = _updated(r, old, numbers, new, layer.reduction)
     return converted(r, r.reshape(result, *x.shape), node.output)
+
+
+def _scattered_rows(r: Rewriter, layer: ScatterElements, node: Node) -> Value | None:
+    """If it replaces whole rows of each matrix, as for a cache of keys, where each row repeats one index."""
+    (x, indices, updates), info = node.inputs, node.output.info
+    repeating = r.producer(indices, Broadcast)
+    if not repeating or (layer.reduction, layer.axis % x.rank) != ("replace", x.rank - 2):
+        return None
+    column, (*batch, count, width) = repeating[1].inputs[0], indices.shape
+    if column.shape[-1:] != (1,) or (*batch, x.shape[-2], width) != x.shape or is_open(width) or count == 0:
+        return None
+    places = r.add(Broadcast((*batch, count)), r.reshape(column, *column.shape[:-1]))
+    old, new = (converted(r, own, node.output) for own in (x, updates))
+    return r.primitive(ScatterRows(), [old, places, new], info)[0]
 
 
 def _last_writers(layer: ScatterNd | ScatterElements, node: Node, depth: int) -> Array | None:

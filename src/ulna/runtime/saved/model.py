@@ -41,14 +41,14 @@ _NOT_IN_CODE = (
 class SavedModel(Container):
     @property
     def options(self) -> dict[str, Any]:
-        return {name: x for name, x in self._options.items() if name in SAVED_OPTIONS}
+        return {name: x for name, x in self._options.items() if name != "outputs"}
 
     @cached_property
     def _options(self) -> dict[str, Any]:
         with self.parsing():
             options = {**self.header["options"]}
             try:
-                if unknown := options.keys() - {*SAVED_OPTIONS, "outputs"}:
+                if unknown := options.keys() - {*SAVED_OPTIONS, "outputs", "carry"}:
                     raise InputError(f"there is no option {min(unknown)!r}")
                 Options.of(options)
             except InputError as error:
@@ -189,6 +189,8 @@ def write(
         "options": {name: getattr(options, name) for name in SAVED_OPTIONS},
         "shapes": {info.name: info.shape for info in given if not info.open_axes},
     }
+    if options.carry:
+        header["options"]["carry"] = options.carry
     described = description.records() if description else {}
     has_choices = "optional_inputs" in described or len(described.get("signatures", ())) > 1
     changes = has_choices or graph.remainder or any(info.open_axes for info in given)
@@ -237,7 +239,7 @@ def _circumstances(options: Options) -> dict[str, str]:
     root = Path(__file__).parents[2]
     runner = [
         path
-        for files in ("backends/cpu/*.py", "native/*.py", "runtime/*.py", "core/sizes/*.py")
+        for files in ("backends/cpu/*.py", "native/*.py", "runtime/**/*.py", "core/sizes/*.py")
         for path in sorted(root.glob(files))
     ]
     chosen = (option.name for option in fields(options) if option.name not in _NOT_IN_CODE)

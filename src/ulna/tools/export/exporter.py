@@ -66,6 +66,10 @@ def export(
     source, chosen = opened(model, options)
     if "cpu" not in backends.names(chosen) or options.get("threads") not in (None, 1):
         raise InputError("exported code runs on one thread of the cpu; leave out backends and threads")
+    if chosen.carry:
+        raise InputError(
+            "exported code carries nothing; leave out carry, and pass those outputs back as inputs"
+        )
     paths = [Path(output) / f"{name}{suffix}" for suffix in (".o", ".h")]
     for path in paths:
         refuse_overwriting(path, files_read(source, chosen))
