@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ HISTORY = parsed(
 
 def logits(network, edges, tokens=TOKENS[:1]):
     names = [x.name for x in network.inputs]
-    feeds = (step(names, tokens[:, start:stop], start) for start, stop in zip(edges, edges[1:], strict=False))
+    feeds = (step(names, tokens[:, start:stop], start) for start, stop in pairwise(edges))
     return np.concatenate([network.run(feed)["logits"] for feed in feeds], 1)
 
 
