@@ -19,12 +19,18 @@ import numpy as np
 
 from ulna.core.limits import limits
 from ulna.core.parallel import parallel_map
+from ulna.core.types import Array
 
 _MOST_IN_MEMORY = 1 << 16
 _BLOCK_BYTES = 1 << 19
 """A block is still in the processor's cache when it is hashed and written."""
 _BLOCKS_FOR_A_THREAD = 4
 _MAP_FIXED = 0x10
+_LEAST_RELEASED = 1 << 18
+
+
+class _Mapping(mmap.mmap):
+    """Of a snapshot. A user's own mapping may have changes that giving up its pages would lose."""
 
 
 class Snapshot:
@@ -55,9 +61,7 @@ class Snapshot:
 
     def release(self) -> None:
         """Gives up the memory of the pages that have been read. They come back if they are read again."""
-        if self._mapping is not None:
-            with suppress(OSError):  # The process has locked its memory.
-                self._mapping.madvise(mmap.MADV_DONTNEED)
+        _release(self._mapping)
 
     def _copy_to_file(self, stream: BinaryIO, size: int, folder: str) -> None:
         def write(offset: int, block: bytearray) -> None:
@@ -93,6 +97,24 @@ class Snapshot:
         return self
 
 
+def release_source(array: Array) -> None:
+    """As `Snapshot.release`, for the one that a large array is a view of, once that has been copied.
+
+    Otherwise a first load would hold all the weights twice.
+    """
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, _Mapping) and array.nbytes >= _LEAST_RELEASED:
+        _release(owner)
+
+
+def _release(mapping: mmap.mmap | None) -> None:
+    if mapping is not None:
+        with suppress(OSError):  # The process has locked its memory.
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
 def _temporary_folders() -> list[str]:
     """/var/tmp is on a disk, where /tmp is often in memory. Only POSIX lets an open file lose its name."""
     return list(filter(None, [os.environ.get("TMPDIR"), "/var/tmp", "/tmp"])) if os.name == "posix" else []
@@ -123,7 +145,7 @@ def _copy(stream: BinaryIO, size: int, write: Callable[[int, bytearray], None]) 
 
 def _map(descriptor: int, size: int) -> mmap.mmap:
     """Python's own mapping of a file keeps a descriptor open, so the file is mapped over an anonymous one."""
-    mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    mapping = _Mapping(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
     address = np.frombuffer(mapping, np.uint8).ctypes.data
     if _mmap()(address, size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) != address:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,29 +1,33 @@
 """The constants of a `MultiplyCodes`, packed so that the lanes of a vector are neighboring outputs.
 
-Packing only moves whole 32-bit words, so it is one copy of the file's bytes, and it serves any number of rows.
+Packing only moves whole words, so it is one copy of the file's bytes, and it serves any number of rows.
 """
 
 import numpy as np
 
 from ulna.core import Array, ceil_divide
 from ulna.kernels.frame import Frame
-from ulna.loops import F32, I32, U16, U32, Index, Pointer, Register
+from ulna.loops import F32, I8, I32, U8, U16, U32, Index, Pointer, Register
 from ulna.primitives import MultiplyCodes
 
 
 class CodePanels:
     """A panel is `width` outputs. It has a line of as many elements for each word of codes, and for each block."""
 
-    def __init__(self, frame: Frame, width: int, converts_halves: bool = True) -> None:
+    def __init__(
+        self, frame: Frame, width: int, converts_halves: bool = True, by_bytes: bool = False
+    ) -> None:
+        """`by_bytes` makes each 8-bit code a word, which a processor widens as it loads."""
         assert isinstance(frame.node.layer, MultiplyCodes)
         self.primitive, self.width = frame.node.layer, width
         codes, scales, zeros = (np.asarray(x.constant) for x in frame.node.inputs[1:4])
         (self.columns, self.blocks), self.bits = scales.shape, self.primitive.bits
-        self.count, self.fields = ceil_divide(self.columns, width), 32 // self.bits
+        self.word = U8 if by_bytes and self.bits == 8 else U32
+        self.count, self.fields = ceil_divide(self.columns, width), self.word.bits // self.bits
         self.block_words = self.primitive.block // self.fields
         self.words = self.blocks * self.block_words
         codes = codes if codes.strides[1] == 1 else np.ascontiguousarray(codes)
-        self.codes = frame.constant(self._packed(codes.view(np.uint32)))
+        self.codes = frame.constant(self._packed(codes.view(self.word.dtype)))
         self._scales = frame.constant(self._packed(_narrowed(scales, converts_halves)))
         self._zeros: Pointer | None = None
         if zeros.size:
@@ -49,10 +53,9 @@ class CodePanels:
         words, signs = self.codes.load(place, lanes), self.repeated(2 ** (self.bits - 1), self.bits)
         return words if signed == self.primitive.signed else words ^ signs
 
-    @staticmethod
-    def repeated(value: int, bits: int) -> int:
+    def repeated(self, value: int, bits: int) -> int:
         """A word with the value in each field of so many bits."""
-        return sum(value << shift for shift in range(0, 32, bits))
+        return sum(value << shift for shift in range(0, self.word.bits, bits))
 
     def scales(self, panel: Index, block: Index, first: Index, lanes: int) -> Register:
         stored = self._scales.load((panel * self.blocks + block) * self.width + first, lanes)
@@ -71,10 +74,13 @@ class CodePanels:
 
     def steps(self, words: Register, field: Register | int, zeros: Register | None) -> Register:
         """One code of each signed word, less its zero point, as a float."""
-        rise = 32 - self.bits - field * self.bits
-        raised = words << (rise.cast(U32) if isinstance(rise, Register) else rise)
-        codes = (raised.reinterpret(I32) >> 32 - self.bits).cast(F32)
-        return codes if zeros is None else codes - zeros
+        if self.word == U8:
+            codes = words.reinterpret(I8).cast(I32)
+        else:
+            rise = 32 - self.bits - field * self.bits
+            raised = words << (rise.cast(U32) if isinstance(rise, Register) else rise)
+            codes = raised.reinterpret(I32) >> 32 - self.bits
+        return codes.cast(F32) if zeros is None else codes.cast(F32) - zeros
 
 
 def _narrowed(scales: Array, converts_halves: bool) -> Array:

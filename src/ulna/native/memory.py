@@ -8,6 +8,7 @@ import numpy as np
 
 from ulna.core import Array
 from ulna.core.errors import OutOfMemory
+from ulna.core.snapshot import release_source
 
 
 def address(array: Array) -> int:
@@ -42,9 +43,10 @@ class Constant:
         """Given the digest, the array is a stored one that nothing will change, and is used where it lies."""
         block = np.ravel(array).view(np.uint8)
         name = digest or hashlib.sha256(block.data).hexdigest()
-        if held := cls.find(name):
-            return held
-        if not digest or address(block) % 64:
-            source, block = block, aligned(block.size)
-            block[:] = source
-        return cls(name, block)
+        if not (held := cls.find(name)):
+            if not digest or address(block) % 64:
+                source, block = block, aligned(block.size)
+                block[:] = source
+            held = cls(name, block)
+        release_source(array)
+        return held

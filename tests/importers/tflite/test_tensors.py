@@ -184,3 +184,27 @@ def test_ports_get_distinct_names():
     unnamed = model.main.add("NEG", [x(2)], [out(stored={"name": ""})])
     model.main.gives(unnamed, 0, 0, unnamed)
     assert list(ulna.read(bytes(model)).outputs) == ["", "NEG:0", "NEG:0#2", "#3"]
+
+
+@pytest.mark.parametrize("block", [32, 63], ids=["blocks", "channels"])
+def test_four_bit_weights_stay_compressed(block):
+    model, depth = Model(), 64 - (block == 63)
+    levels = model.rng.integers(-8, 8, (6, depth))
+    scales = np.float16(model.rng.uniform(0.1, 1, (6, depth // block)))
+    if block == depth:
+        quantization = schema.QuantizationParametersT(scale=np.float32(scales.ravel()), zeroPoint=[0] * 6)
+    else:
+        details = schema.BlockwiseQuantizationT(model.main.tensor(fixed(scales, "float16")), -1, block)
+        quantization = schema.QuantizationParametersT(detailsType=2, details=details)
+    data = np.uint8(levels.ravel()[::2] & 15 | (levels.ravel()[1::2] & 15) << 4)
+    stored = stored_as(
+        model, constant(6, depth, type="int8"), data, type=schema.TensorType.INT4, quantization=quantization
+    )
+    rows = model.main.add("EMBEDDING_LOOKUP", [fed([5, 0]), stored])
+    model.main.gives(
+        model.main.add("FULLY_CONNECTED", [rows, stored, fixed([1] * 6, "float32")], None, "FullyConnected")
+    )
+    graph, real = ulna.read(bytes(model)), levels * np.repeat(np.float64(scales), block, 1)
+    assert {"Decompress", "CompressedProduct"} <= {node.layer.kind for node in graph.nodes}
+    [found] = ulna.load(graph).run(np.int32([5, 0])).values()
+    np.testing.assert_allclose(found, real[[5, 0]] @ real.T + 1, 1e-5, 1e-4)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ulna.backends.opencl.driver import cl, translating
 from ulna.core import Array, limits, round_up
+from ulna.core.snapshot import release_source
 
 _POOL_ALIGNMENT = 256
 
@@ -50,6 +51,7 @@ class Constants:
         digest = hashlib.sha256(contents.data).digest()
         if (held := self._held.get(digest)) is None:
             held = self._held[digest] = Constant(self._device.copy_of(contents, writable=False), digest)
+        release_source(array)
         return held
 
     def pooled(self, constants: Sequence[Constant]) -> tuple[Constant, dict[Constant, range]]:

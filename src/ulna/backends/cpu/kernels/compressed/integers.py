@@ -22,8 +22,8 @@ Loader = Callable[[int, int], Register]
 
 def prefetch(codes: Pointer, count: int) -> None:
     """Asks for as many words, some way ahead. One core alone does not have enough reads under way."""
-    for offset in range(0, count, 16):
-        codes.prefetch(offset + _PREFETCH_BYTES // 4)
+    for offset in range(0, count, 64 // codes.element.bytes):
+        codes.prefetch(offset + _PREFETCH_BYTES // codes.element.bytes)
 
 
 class _BroadcastSums:

@@ -1,6 +1,7 @@
 """The kernels of `MultiplyCodes`. A task is one panel of weights and one block of rows."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -36,9 +37,9 @@ class _LimitedTiler(Tiler):
 
 
 class _Product:
-    def __init__(self, frame: CpuFrame) -> None:
+    def __init__(self, frame: CpuFrame, by_bytes: bool) -> None:
         self.frame, self.k, self.lanes = frame, frame.k, frame.isa.lanes
-        self.panels = CodePanels(frame, _VECTORS * self.lanes, frame.isa.converts_halves)
+        self.panels = CodePanels(frame, _VECTORS * self.lanes, frame.isa.converts_halves, by_bytes)
         self.epilogue, self.depth = Epilogue(frame), self.panels.blocks * self.panels.primitive.block
         self.rows = self.epilogue.rows
 
@@ -47,7 +48,7 @@ class _Product:
         frame, panels = self.frame, self.panels
         height = max(frame.isa.level2_bytes // (2 * x_bytes * self.depth * _ROWS_UNIT), 1) * _ROWS_UNIT
         extents = ceil_divide(self.rows, height), panels.count
-        frame.least_cycles = 4 * panels.count * panels.width * panels.words // _BYTES_A_CYCLE
+        frame.least_cycles = panels.columns * self.depth * panels.bits // 8 // _BYTES_A_CYCLE
         products = hint(self.rows) * self.depth * panels.count * _VECTORS
         frame.cycles = frame.least_cycles + products * x_bytes / 6
         with frame.tasks(math.prod(extents)) as task:
@@ -90,9 +91,9 @@ class _Product:
             self._from_memory(panel, first, rows)
 
     def _decode(
-        self, panel: Register, block: Register, use: Callable[[Register, int, int, Register], None]
+        self, panel: Register, block: Register, use: Callable[[Register, list[Register]], None]
     ) -> None:
-        """For each code of a block, calls `use(depth, further depth, vector, code less its zero point)`."""
+        """For each code of a block, calls `use(its depth, each vector of codes less their zero points)`."""
         panels, lanes, words = self.panels, self.lanes, GRAIN // self.panels.fields
         zeros = [panels.zero_points(panel, block, v * lanes, lanes, signed=True) for v in range(_VECTORS)]
         with self.k.loop(panels.block_words, step=words) as at:
@@ -102,9 +103,8 @@ class _Product:
                 line = panels.place(panel, start + word)
                 stored = [panels.load(line + v * lanes, lanes, signed=True) for v in range(_VECTORS)]
                 for field in range(panels.fields):
-                    for v in range(_VECTORS):
-                        steps = panels.steps(stored[v], field, zeros[v])
-                        use(start * panels.fields, word * panels.fields + field, v, steps)
+                    steps = [panels.steps(own, field, zero) for own, zero in zip(stored, zeros, strict=True)]
+                    use((start + word) * panels.fields + field, steps)
 
     def _scales(self, panel: Register, block: Register) -> list[Register]:
         return [self.panels.scales(panel, block, v * self.lanes, self.lanes) for v in range(_VECTORS)]
@@ -114,18 +114,20 @@ class _Product:
         totals = [[Variable(zero) for _ in range(_VECTORS)] for _ in range(height)]
         chains = 2 if height == 1 else 1  # One row alone would wait for its own last sum.
         with self.k.loop(self.panels.blocks) as block:
-            sums = [[[Variable(zero) for _ in range(chains)] for _ in row] for row in totals]
+            sums = deque([[Variable(zero) for _ in row] for row in totals] for _ in range(chains))
 
-            def add(depth: Register, further: int, vector: int, steps: Register) -> None:
-                for i, row in enumerate(sums):
-                    total, element = row[vector][further % chains], x.load(depth + (i * self.depth + further))
-                    total.value = self.frame.isa.pinned(steps.multiply_add(element, total.value))
+            def add(depth: Register, steps: list[Register]) -> None:
+                sums.rotate()
+                for i, row in enumerate(sums[0]):
+                    element = x.load(depth + i * self.depth)
+                    for total, own in zip(row, steps, strict=True):
+                        total.value = self.frame.isa.pinned(own.multiply_add(element, total.value))
 
             self._decode(panel, block, add)
             for vector, scales in enumerate(self._scales(panel, block)):
-                for row, own in zip(totals, sums, strict=True):
-                    for chain in own[vector]:
-                        row[vector].value = chain.value.multiply_add(scales, row[vector].value)
+                for chain in sums:
+                    for i, row in enumerate(totals):
+                        row[vector].value = chain[i][vector].value.multiply_add(scales, row[vector].value)
         return [join([total.value for total in row]) for row in totals]
 
     def _from_memory(self, panel: Register, first: Register, rows: Index) -> None:
@@ -134,8 +136,9 @@ class _Product:
         with k.loop(self.panels.blocks) as block:
             scales = self._scales(panel, block)
 
-            def put(depth: Register, further: int, vector: int, steps: Register) -> None:
-                weights.store((depth + further) * width + vector * lanes, steps * scales[vector])
+            def put(depth: Register, steps: list[Register]) -> None:
+                for vector, own in enumerate(steps):
+                    weights.store(depth * width + vector * lanes, own * scales[vector])
 
             self._decode(panel, block, put)
 
@@ -151,10 +154,10 @@ class _Product:
 
 
 def multiply_codes(frame: CpuFrame) -> None:
-    product = _Product(frame)
+    product = _Product(frame, by_bytes=True)
     frame.write_once((), partial(product.write, F32.bytes, product.in_floats))
 
 
 def multiply_levels(frame: CpuFrame) -> None:
-    product = _Product(frame)
+    product = _Product(frame, by_bytes=False)
     frame.write_once((), partial(product.write, frame.node.inputs[4].dtype.itemsize, product.in_integers))
