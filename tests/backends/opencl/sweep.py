@@ -28,7 +28,7 @@ from tests.backends.opencl.open_cases import (
 )
 from tests.layers.batch import faults
 from tests.layers.case import bias, cases, weights, x
-from tests.layers.cases import CASES, ROUNDED
+from tests.layers.cases import CASES, ROUNDED, compressed
 from tests.layers.cases.formulas import FORMULAS
 from ulna import Quantization, TensorInfo
 from ulna.backends.opencl import isa
@@ -99,6 +99,8 @@ SCHEDULED = [
     *cases("pool", Pool("max", 3, 2, "same"), x(1, 5, 6, 20), types=TYPES),
     *cases("softmax", Softmax(), x(2, 521), types=TYPES),
     *cases("mean", Reduce("mean", (1, 2)), x(1, 40, 13, 3), types=TYPES),
+    *compressed.product("few-rows", (2,), 96, 44, "uint8"),
+    *compressed.product("many-rows", (9,), 48, 38, block=16),
     *FORMULAS,
     *filtered("wide-tiles", Convolution(1, "same"), (1, 11, 13, 24), 136, 3, 3)[1:2],
 ]
