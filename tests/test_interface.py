@@ -23,6 +23,7 @@ LOADING = (
 READING = f"{LOADING} --pixels --mean --std --bgr --sample-rate"
 FLAGS = {
     "run": f"{READING} --labels --threshold --output",
+    "chat": f"{LOADING} --prompt --tokens --temperature --top-p --seed",
     "exec": LOADING.replace(" --json", ""),
     "explain": f"{LOADING} --size --all",
     "bench": f"{READING} --seconds --runs --size",

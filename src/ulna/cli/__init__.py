@@ -13,6 +13,7 @@ from ulna.cli.flags import with_groups_spelled_out
 
 COMMANDS = [
     "run",
+    "chat",
     "exec",
     "explain",
     "bench",

@@ -15,6 +15,11 @@ def show(text: str = "") -> None:
     print(_printable(text))
 
 
+def show_piece(text: str) -> None:
+    """Of running text, at once and with no end of line. Tabs stay tabs."""
+    print(*map(_printable, text.split("\t")), sep="\t", end="", flush=True)
+
+
 def note(text: str) -> None:
     print(_printable(text), file=sys.stderr)
 

@@ -7,6 +7,7 @@ from ulna.rewrites.fusion import fuse
 from ulna.rewrites.idioms import recognize
 from ulna.rewrites.layout import sink_views
 from ulna.rewrites.lowering import expand, lower
+from ulna.rewrites.lowering.compressed import without_rounding
 from ulna.rewrites.repeats import merge_repeats
 from ulna.rewrites.rotations import inline_halves
 from ulna.rewrites.siblings import merge_siblings, nest_concatenations
@@ -16,6 +17,7 @@ __all__ = ["to_primitives"]
 
 def to_primitives(graph: Graph, rounding: Rounding, fast_math: bool, whole_rows: bool) -> Graph:
     """Raises `Refusal` at a layer that has no lowering. For `whole_rows`, see `fuse`."""
+    graph = graph if fast_math else without_rounding(graph)
     graph = fold_padding(sink_views(recognize(expand(graph), fast_math)))
     if fast_math:
         graph = fold_affine(graph)

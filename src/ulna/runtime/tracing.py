@@ -9,6 +9,7 @@ import numpy as np
 from ulna.backends.base import Backend, Executable, Part
 from ulna.core import DeviceError, InputError, TensorInfo
 from ulna.core.errors import needs_memory
+from ulna.core.garbage import collecting_seldom
 from ulna.core.sizes import Assumptions, Fixing, Formulas, is_open, simplified, value_of
 from ulna.graph import Graph, Remainder
 from ulna.graph.ports import final_outputs_of, outputs_of
@@ -42,6 +43,7 @@ class Trace:
     def _fix_all(self, reason: str) -> None:
         self.assumptions.specialize((symbol.size for symbol in self.stage.symbols), reason)
 
+    @collecting_seldom()
     def _settled(self, step: Callable[[], T]) -> T:
         while True:
             with self.assumptions.in_force(), suppress(Fixing), self._unless_revised():
