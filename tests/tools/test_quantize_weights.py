@@ -1,5 +1,8 @@
 """`ulna quantize --weights`."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -92,3 +95,11 @@ def test_compressed_weights_are_not_compressed_again(model, tmp_path):
     quantize_weights(model, tmp_path / "small.ulna")
     with pytest.raises(ulna.UnsupportedError, match="no float weights"):
         quantize_weights(tmp_path / "small.ulna", tmp_path / "smaller.ulna")
+
+
+def test_the_command(model, tmp_path):
+    command = [sys.executable, "-m", "ulna", "quantize", model, "--output", tmp_path / "small.ulna"]
+    assert "the weights of 5 layers compressed" in subprocess.check_output(
+        [*command, "--weights", "int4"], text=True
+    )
+    assert "give samples" in subprocess.run(command, capture_output=True, text=True).stderr

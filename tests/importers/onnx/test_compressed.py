@@ -22,6 +22,7 @@ from tests.importers.onnx.building import (
     whole,
     written,
 )
+from ulna.graph import every_node
 
 NARROW = {ml_dtypes.int4: (-8, 8), ml_dtypes.uint4: (0, 16), np.int8: (-128, 128), np.uint8: (0, 256)}
 
@@ -86,6 +87,14 @@ CASES = [
         *(real(2, 33), (4, 33), ml_dtypes.uint4, 1, 16),
         c=weights(4),
     ),
+    dequantized(
+        "branch",
+        """s = ReduceMax<keepdims = 0>(x) c = Cast<to = 9>(s) y = If(c) <
+            then_branch = first () => (float[2, 5] a) { a = MatMul(x, w) },
+            else_branch = second () => (float[2, 5] b) { n = Neg(x) b = MatMul(n, w) }
+        >""",
+        *(real(2, 32), (32, 5), ml_dtypes.uint4, 0, 16),
+    ),
     dequantized("rows", "y = Gather(w, x)", whole(2, 3), (4, 33), ml_dtypes.int4, 1, 16),
     table(codes(5, 32), weights(5, 2, high=0.1), bits=8),
     table(codes(5, 24), weights(5, 3), codes(5, 2)),
@@ -102,7 +111,7 @@ def test_agrees_with_onnx_runtime(case, backend):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_graph_holds_the_codes(case):
-    kinds = {node.layer.kind for node in ulna.read(case.model.SerializeToString()).nodes}
+    kinds = {node.layer.kind for node in every_node(ulna.read(case.model.SerializeToString()))}
     assert kinds & {"CompressedProduct", "Decompress"} and not kinds & {"FullyConnected", "MatrixProduct"}
 
 

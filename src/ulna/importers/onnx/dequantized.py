@@ -18,21 +18,40 @@ _GEMM_ATTRIBUTES = {"alpha": float, "beta": float, "transA": int, "transB": int}
 
 
 def with_compressed_weights(body: Body) -> Body:
-    if not body.constants:
-        return body
-    writers = {name: step for step in body.steps for name in step.outputs}
-    steps = [_joined(step, writers, body.constants) or step for step in body.steps]
-    if steps == list(body.steps):
-        return body
-    constants = dict(body.constants)
-    for at, step in enumerate(steps):
-        if step.operator in (PRODUCT, GATHER) and isinstance(
-            zeros := constants.get([*step.inputs, ""][2]), Narrow
-        ):
+    return _rewritten(body, {}, {}) if body.constants else body
+
+
+def _rewritten(body: Body, writers: Mapping[str, FileNode], constants: Mapping[str, Array | Narrow]) -> Body:
+    """Takes the nodes and constants of the graphs round it."""
+    if any(name in writers or name in constants for name in body.defined):
+        writers, constants = (
+            {},
+            {},
+        )  # The standard allows no name twice, so such a file is just translated as it is.
+    writers = {**writers, **{name: step for step in body.steps for name in step.outputs if name}}
+    constants, added = {**constants, **body.constants}, dict[str, Array]()
+
+    def rewritten(step: FileNode) -> FileNode:
+        if joined := _joined(step, writers, constants):
+            if not isinstance(zeros := constants.get([*joined.inputs, ""][2]), Narrow):
+                return joined
             # As plain bytes, they need none of `ml_dtypes`' types, which are slow to import.
-            constants[name := f"{step.inputs[2]}\0levels"] = zeros.levels
-            steps[at] = replace(step, inputs=(*step.inputs[:2], name, *step.inputs[3:]))
-    return replace(body, constants=constants, steps=ordered(steps, body.outputs))
+            added[name := f"{joined.inputs[2]}\0levels"] = zeros.levels
+            return replace(joined, inputs=(*joined.inputs[:2], name, *joined.inputs[3:]))
+        inner = {
+            name: _rewritten(x, writers, constants)
+            for name, x in step.attributes.items()
+            if isinstance(x, Body)
+        }
+        return (
+            step
+            if [*inner.values()] == step.bodies
+            else replace(step, attributes={**step.attributes, **inner})
+        )
+
+    if (steps := list(map(rewritten, body.steps))) == list(body.steps):
+        return body
+    return replace(body, constants={**body.constants, **added}, steps=ordered(steps, body.outputs))
 
 
 def _has(step: FileNode, inputs: tuple[int, ...], **attributes: type) -> bool:
