@@ -46,7 +46,7 @@ def lower(graph: Graph, isa: InstructionSet, options: Options) -> Graph:
         [ConvolveColors.where_suited(node) if _is_picture(node) else node for node in graph.nodes]
     )
     graph = join_rows(graph, suits)
-    graph = with_rounding(graph, isa) if options.fast_math else graph
+    graph = with_rounding(graph, isa)
     return join_pipelines(graph, isa.level2_bytes, int(options.threads), by_lines)
 
 
