@@ -13,7 +13,9 @@ from tests.models import DIGITS
 from ulna.tools.generate import Generator
 from ulna.tools.generate.generator import _Spelling, sample
 
-TEMPLATE = "{% for x in messages %}{{ bos_token }} {{ x.content }} {% endfor %}{% if add_generation_prompt %}w2{% endif %}"
+TEMPLATE = (
+    "{% for x in messages %}{{ bos_token }} {{ x.content }} {% endfor %}{{ 'w2' * add_generation_prompt }}"
+)
 TOKENIZER = {
     "version": "1.0",
     "added_tokens": [],
@@ -125,7 +127,8 @@ def test_a_character_of_several_tokens_comes_whole():
 def test_the_command(tmp_path, command, monkeypatch):
     flags = export(tmp_path) / "onnx/model.onnx", "--backends", "cpu", "--threads", 1, "--tokens", 3
     report = json.loads(command("chat", *flags, "--prompt", "w5", "--temperature", 0, "--json").out)
-    assert (report["text"], report["tokens"]) == (words(first := best([1, 5, 2], 3)), 3)
+    first = best([1, 5, 2], 3)
+    assert (report["text"], report["tokens"]) == (words(first), 3)
     assert report["tokens_per_second"] > 0 < report["prompt_tokens_per_second"]
     monkeypatch.setattr("sys.stdin", io.StringIO("w5\n\nw6\n/new\nw5\n"))
     second = best([1, 5, 1, *first, 1, 6, 2], 3)

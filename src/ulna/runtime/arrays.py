@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ulna.core import Array, Shape
+from ulna.core import Shape
 
 _LEAST_ROOM = 1 << 16
+_ON_HOST = np.ndarray, np.generic
 
 
 def is_on_device(x: Any) -> bool:
@@ -30,8 +31,8 @@ def empty(queue: Any, shape: Shape, dtype: DTypeLike) -> Any:
     )
 
 
-def on_host(x: Any) -> Array:
-    return x if isinstance(x, np.ndarray) else x.get()
+def on_host(x: Any) -> Any:
+    return x if isinstance(x, _ON_HOST) else x.get()
 
 
 def copy(target: Any, source: Any) -> None:

@@ -1,7 +1,7 @@
 """A variant at the sizes of one run, and the ways to run it on arrays."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,8 @@ class Binding:
     def __init__(self, variant: Variant, sizes: Sequence[int]) -> None:
         self.variant, self.sizes = variant, sizes
         variant.demands.check(sizes)
-        extents = iter(variant.shapes(sizes))
-        self._outputs = [(x.name, tuple(islice(extents, len(x.shape))), x.dtype) for x in variant.outputs]
+        extents = variant.shapes(sizes)
+        self._outputs = [(name, extents[span], dtype) for name, span, dtype in variant.output_spans]
         variant.executable.resize(sizes)
 
     @property
@@ -70,7 +70,7 @@ class Binding:
         buffers = {} if out is None else checked_buffers(out, self.outputs)
         present, following = self.state_arrays(state, entropy)
         given = [*map(tensors.__getitem__, self.variant.inputs), *present]
-        if not self.variant.executable.takes_device_arrays:
+        if "pyopencl.array" in sys.modules and not self.variant.executable.takes_device_arrays:
             given = list(map(on_host, given))
         # Kernels write densely, and may do so before they have read all their inputs.
         direct = {

@@ -104,7 +104,10 @@ def _checked(given: ArrayLike, info: TensorInfo, position: int) -> Array:
 def _fits(shape: tuple[int, ...], info: TensorInfo) -> bool:
     if len(shape) != len(info.shape):
         return info.any_rank
-    return all(size == shape[axis] or axis in info.open_axes for axis, size in enumerate(info.shape))
+    for axis, size in enumerate(info.shape):  # A decoder checks dozens for each token, and `all` is slower.
+        if size != shape[axis] and axis not in info.open_axes:
+            return False
+    return True
 
 
 def checked_buffers(out: Buffers, outputs: Sequence[TensorInfo]) -> Mapping[str, Array]:

@@ -2,15 +2,13 @@
 
 import math
 import sys
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ulna.core import Array, Shape
 
 _LEAST_BYTES = 1 << 14
-_MOST_BLOCKS = 2
-"""For each output: one that the caller holds while the next run fills the other."""
 
 
 class Recycler:
@@ -23,15 +21,17 @@ class Recycler:
     def __init__(self) -> None:
         self._sizes: dict[str, int] = {}
         self._blocks: dict[str, list[Array]] = {}
+        """Two for each output: the caller holds one while the next run fills the other."""
 
-    def empty(self, name: str, shape: Shape, dtype: DTypeLike) -> Array:
+    def empty(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
         size, before = math.prod(shape), self._sizes.get(name, 0)
         self._sizes[name] = size
-        if not before < size <= before + before // 8 or size * np.dtype(dtype).itemsize < _LEAST_BYTES:
+        if not before < size <= before + before // 8 or size * dtype.itemsize < _LEAST_BYTES:
             self._blocks.pop(name, None)
             return np.empty(shape, dtype)
-        blocks = self._blocks.setdefault(name, [np.empty(0, dtype) for _ in range(_MOST_BLOCKS)])
-        blocks.append(blocks.pop(0))
+        if not (blocks := self._blocks.get(name)):
+            self._blocks[name] = blocks = [np.empty(0, dtype)] * 2
+        blocks.reverse()
         if blocks[-1].size < size or blocks[-1].dtype != dtype or _references(blocks) != _UNUSED:
             blocks[-1] = np.empty(size + size // 4, dtype)
         return np.ndarray(shape, dtype, blocks[-1])

@@ -44,8 +44,9 @@ def axes_of_run(inputs: Sequence[TensorInfo], shapes: Sequence[Shape]) -> tuple[
     """For the shapes of the inputs that have open axes: the first stage's key, and the values of its symbols."""
     sizes, is_plain = list[int](), True
     for info, shape in zip(inputs, shapes, strict=True):
-        sizes += shape if info.any_rank else [shape[axis] for axis in info.open_axes]
         is_plain &= not info.any_rank
+        for axis in range(len(shape)) if info.any_rank else info.open_axes:
+            sizes.append(shape[axis])
     if is_plain and max(sizes, default=0) <= LARGEST:
         return (), tuple(sizes)
     return tuple(map(_pattern, inputs, shapes)), tuple(size for size in sizes if size <= LARGEST)

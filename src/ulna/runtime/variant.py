@@ -3,11 +3,15 @@
 import hashlib
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from typing import Any
+
+import numpy as np
 
 from ulna.backends.base import Backend, Executable
 from ulna.core import Array, InputError, ModelError, TensorInfo, limits
 from ulna.core.placement import Placement
+from ulna.core.properties import cached_property
 from ulna.core.sizes import Assumptions, Formulas, Symbol, hint, known
 from ulna.graph import Remainder
 
@@ -137,6 +141,12 @@ class Variant:
     """The carried outputs of which it writes only the new rows. Their memory must start with the old ones."""
     remainder: Remainder | None = field(default=None, repr=False)
     """It makes the next stage's graph. A variant that was read from the cache has to import the model to get it."""
+
+    @cached_property
+    def output_spans(self) -> list[tuple[str, slice, np.dtype[Any]]]:
+        """Each output's name, its part of `shapes`, and its type."""
+        edges = pairwise(accumulate((x.rank for x in self.outputs), initial=0))
+        return [(x.name, slice(*span), x.dtype) for x, span in zip(self.outputs, edges, strict=True)]
 
     def clone(self, backends: Sequence[Backend]) -> "Variant":
         return replace(self, executable=self.executable.clone(backends))

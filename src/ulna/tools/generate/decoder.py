@@ -1,6 +1,7 @@
 """Runs a decoder on a growing list of tokens, and keeps its cache for as long as the list starts the same."""
 
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ class Decoder:
         if self._settled == len(seen) and wanted[: len(seen)] == seen:
             return len(seen)
         rows = carried_rows(self.network)
-        kept = len(commonprefix([seen[:rows], wanted])) if rows in (self._settled, len(seen)) else 0
+        kept = sum(takewhile(bool, map(eq, seen[:rows], wanted))) if rows in (self._settled, len(seen)) else 0
         self._settled = -1
         if kept:
             keep_rows(self.network, kept)
