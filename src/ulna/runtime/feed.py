@@ -104,7 +104,8 @@ def _checked(given: ArrayLike, info: TensorInfo, position: int) -> Array:
 def _fits(shape: tuple[int, ...], info: TensorInfo) -> bool:
     if len(shape) != len(info.shape):
         return info.any_rank
-    for axis, size in enumerate(info.shape):  # A decoder checks dozens for each token, and `all` is slower.
+    # A decoder has dozens of inputs to check for each token, and `all` takes twice as long.
+    for axis, size in enumerate(info.shape):  # noqa: SIM110
         if size != shape[axis] and axis not in info.open_axes:
             return False
     return True

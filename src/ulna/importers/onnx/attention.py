@@ -222,6 +222,7 @@ def group_query_attention(
         kv_num_heads > 0 and num_heads % kv_num_heads == 0,
         f"{num_heads} heads do not form {kv_num_heads} groups",
     )
+    support(bool(causal) or local_window_size < 0, "it has a sliding window, and is not causal")
     if k is None or v is None:
         size = q.shape[2] // (num_heads + 2 * kv_num_heads)
         q, k, v = q.split(2, [num_heads * size, kv_num_heads * size, kv_num_heads * size])

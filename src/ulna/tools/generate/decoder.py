@@ -1,5 +1,6 @@
 """Runs a decoder on a growing list of tokens, and keeps its cache for as long as the list starts the same."""
 
+from collections.abc import Callable
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
@@ -15,7 +16,7 @@ from ulna.runtime.source import opened
 _CARRY = {"past_key_values.*": "present.*"}
 _PIECE = 128
 """Tokens of a prompt for one run. More would take more memory, and be no faster."""
-_INPUTS = {
+_INPUTS: dict[str, Callable[[list[int], int], Any]] = {
     "input_ids": lambda tokens, start: [tokens[start:]],
     "attention_mask": lambda tokens, start: np.ones((1, len(tokens)), np.int64),
     "position_ids": lambda tokens, start: [range(start, len(tokens))],
