@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import ulna
+from tests.guards import guarded_array
 from tests.importers.onnx.building import assert_same, fixed, node, real, weights, whole, written
+from ulna import layers
 from ulna.backends.cpu import isa
 
 NAMES = [own.name for own in isa.available()]
@@ -175,3 +177,16 @@ def test_rows_that_are_not_evenly_spaced_may_be_none():
         Open("later", case.model.SerializeToString(), 300, [(2, 1), (3, 2), (2, 40)], np.float32, 2),
         threads=2,
     )
+
+
+@pytest.mark.parametrize(
+    "layer", [layers.Convolution(padding=((2, 2),)), layers.Pool("max", 3, 1, ((2, 2),))]
+)
+def test_a_window_that_fits_in_the_padding_reads_nothing_of_an_empty_image(layer):
+    graph = ulna.Graph()
+    x = graph.input("x", (2, 1, 4), open_axes=[1])
+    filters = [graph.input("w", (3, 3, 4))] if isinstance(layer, layers.Convolution) else []
+    graph.output(graph.add(layer, x, *filters))
+    feed = {"x": guarded_array((2, 0, 4), np.float32, True)} | {"w": real(3, 3, 4) for _ in filters}
+    found, wanted = (ulna.load(graph, backends=name).run(feed)["output"] for name in ("cpu", "reference"))
+    np.testing.assert_array_equal(found, wanted)

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from ulna.core import Array, Shape, TensorInfo, arithmetic_type
-from ulna.core.sizes import maximum
 from ulna.graph import Node, Value
 from ulna.layers import (
     Broadcast,
@@ -28,7 +27,7 @@ from ulna.primitives import Convolve, Depthwise, Expression, Multiply, axes_of, 
 from ulna.primitives.expression import sums
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.output_stage import constant_bias, finish, with_bias
-from ulna.rewrites.lowering.reduction import window_pixel
+from ulna.rewrites.lowering.reduction import last_index, window_pixel
 from ulna.rewrites.lowering.storage import Indices, centered, look_up, real
 from ulna.rewrites.lowering.tables import expansions, lowerings
 from ulna.rewrites.rewriter import Rewriter
@@ -171,7 +170,7 @@ def _transpose_convolution(r: Rewriter, layer: TransposeConvolution, node: Node)
         pixel, hits = [], at[0] >= 0
         for axis, (extent, step) in enumerate(zip(x.shape[1:-1], window.stride, strict=True)):
             place = at[1 + axis] + window.padding[axis][0] - inner[axis] * window.dilation[axis]
-            pixel.append((place.maximum(0) // step).minimum(maximum(extent - 1, 0)))
+            pixel.append((place.maximum(0) // step).minimum(last_index(extent)))
             hits &= (pixel[-1] * step).equal(place) & (extent > 0)
         channel = _first_channel(layer.groups, weights, at[-1]) + inner[-1]
         return hits.select(factor(x, [at[0], *pixel, channel]) * factor(weights, [at[-1], *inner]), 0)

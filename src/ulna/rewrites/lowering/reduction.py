@@ -46,9 +46,14 @@ def window_pixel(
         index = position[axis] * window.stride[axis] + tap[axis] * window.dilation[axis] - before
         if (before, after) != (0, 0):
             inside &= (index >= 0) & (index < extent)
-            index = index.clamp(0, maximum(extent - 1, 0))
+            index = index.maximum(0).minimum(last_index(extent))
         pixel.append(index)
     return pixel, inside
+
+
+def last_index(extent: int) -> int:
+    """To clamp a read to. An empty axis has no element to read instead, so it is compiled apart, with no reads."""
+    return 0 if equal(extent, 0) else extent - 1
 
 
 def _summand(x: Value, indices: Indices, count: int, power: int = 1) -> Expression:
