@@ -187,6 +187,6 @@ def test_a_window_that_fits_in_the_padding_reads_nothing_of_an_empty_image(layer
     x = graph.input("x", (2, 1, 4), open_axes=[1])
     filters = [graph.input("w", (3, 3, 4))] if isinstance(layer, layers.Convolution) else []
     graph.output(graph.add(layer, x, *filters))
-    feed = {"x": guarded_array((2, 0, 4), np.float32, True)} | {"w": real(3, 3, 4) for _ in filters}
+    feed = {"x": guarded_array((2, 0, 4), x.dtype, True)} | {w.info.name: real(*w.shape) for w in filters}
     found, wanted = (ulna.load(graph, backends=name).run(feed)["output"] for name in ("cpu", "reference"))
     np.testing.assert_array_equal(found, wanted)
