@@ -143,6 +143,8 @@ def test_a_warm_start_and_a_saved_file(tmp_path, command):
         "--output",
         tmp_path / "saved.ulna",
     )
+    assert "seen [2, " in command("bench", tmp_path / "saved.ulna", "--runs", 1, "--backends", "cpu").err
+    assert "leave out carry" in command("bench", path, "--carry", "seen=all", status=1).err
     program = """
         import sys, numpy as np, ulna
         warm = ulna.load(sys.argv[1], backends=["cpu"], carry={"seen": "all"})

@@ -49,7 +49,7 @@ def compare(
     baseline = {"backends": against_backends, "precision": against_precision, "rounding": against_rounding}
 
     def read_feed() -> Feed:
-        with ulna.load(model, **options | {"backends": ["reference"]}) as network:
+        with ulna.load(model, **options | {"backends": ["reference"], "carry": {}}) as network:
             return feed_or_made_up(inputs, network, preprocessing, terminal.note, sizes)
 
     if expected:

@@ -7,7 +7,7 @@ from typer import Option
 import ulna
 from ulna.cli import terminal
 from ulna.cli.flags import Inputs, Json, LoadOptions, Model, Reading, Sizes
-from ulna.runtime.source import opened
+from ulna.runtime.source import opened_for_study
 from ulna.store.files import refuse_overwriting
 from ulna.tools.files.arguments import files_of
 from ulna.tools.files.inputs import feed_or_made_up
@@ -38,7 +38,7 @@ def tune(
     options = {"backends": ["opencl", "cpu", "reference"], **options}
     with terminal.progress("Tuning") as progress:
         tuning = replace(tuning, progress=progress)
-        source, chosen = opened(model, options | {"tuning": tuning})
+        source, chosen = opened_for_study(model, options | {"tuning": tuning})
         refuse_overwriting(tuning.path, [*source.paths, *files_of(inputs)])
         with ulna.Network(source, chosen) as network:
             network.queue  # noqa: B018  # It raises if there is no device to tune.

@@ -172,6 +172,15 @@ def opened(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:
     return source, options
 
 
+def opened_for_study(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:
+    """For the tools that look into one run, or repeat it. A `.ulna` file's carried inputs become ordinary ones."""
+    if given.get("carry"):
+        raise InputError(
+            "this looks at one run by itself; leave out carry, and its inputs are like any others"
+        )
+    return opened(model, {**given, "carry": {}})
+
+
 def files_read(source: Source, options: Options) -> list[Path]:
     """The model's files and the tuning file, which nothing may write over."""
     return [*source.paths, options.tuning.path]

@@ -12,7 +12,7 @@ import numpy as np
 from ulna.core import InputError
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network, seconds_compiling
-from ulna.runtime.source import Model, opened
+from ulna.runtime.source import Model, opened_for_study
 from ulna.tools.files.inputs import made_up_feed
 from ulna.tools.progress import Progress, unwatched
 from ulna.tools.shapes import AxisSizes
@@ -66,7 +66,7 @@ def bench(
     if not 0 < seconds < np.inf or (runs is not None and runs < 1):
         raise InputError(f"seconds is {seconds} and runs is {runs}; each needs to be more than 0")
     start = time.perf_counter()
-    source, chosen = opened(model, options)
+    source, chosen = opened_for_study(model, options)
     with Network(source, chosen) as network:
         load_seconds, compiled, arena_bytes = time.perf_counter() - start, 0.0, 0
         answered, timings = list[float](), list[Timing]()

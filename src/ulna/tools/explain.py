@@ -14,7 +14,7 @@ from ulna.graph.ports import final_outputs_of
 from ulna.optimizer import Plan
 from ulna.optimizer.placement import place
 from ulna.runtime.planning import at_precision, require_kept_layers
-from ulna.runtime.source import Model, Source, opened
+from ulna.runtime.source import Model, Source, opened_for_study
 from ulna.runtime.stages import FirstStage, axes_of_run
 from ulna.runtime.tracing import Trace
 from ulna.tools.guards import guards_in_words
@@ -104,7 +104,7 @@ class Explanation:
 
 def explain(model: Model, sizes: AxisSizes | None = None, **options: Any) -> Explanation:
     """Takes the options of `ulna.load`. Open axes that are not in `sizes` get typical ones."""
-    source, chosen = opened(model, options | {"cache": False})
+    source, chosen = opened_for_study(model, options | {"cache": False})
     inputs, candidates = source.inputs(chosen.shapes), backends.create(chosen)
     resizable = [info for info in inputs if info.open_axes]
     arenas = {backend.name for backend in candidates if backend.alignment}

@@ -9,7 +9,7 @@ from ulna.graph import Graph, every_node
 from ulna.options import Options
 from ulna.runtime.feed import Feed
 from ulna.runtime.planning import at_precision, require_kept_layers
-from ulna.runtime.source import Model, Source, opened
+from ulna.runtime.source import Model, Source, opened_for_study
 from ulna.tools.compare.layers import Comparison, Pair, Side, restored
 from ulna.tools.compare.matching import matching_ports
 from ulna.tools.files.inputs import made_up_for
@@ -34,14 +34,14 @@ def compare(
     layer has that of its types.
     """
     check_tolerance(tolerance)
-    source, chosen = opened(model, options)
+    source, chosen = opened_for_study(model, options)
     graph = source.graph(chosen.shapes)
     feeds = listed(samples) or [_made_up(source, chosen)]
     graph = baseline = settled(feeds[0], graph)
     alike = "threads", "cache", "device", "outputs", *["signature"] * (against is None)
     shared = {name: value for name, value in options.items() if name in alike}
     given = {name: value for name, value in (against_options or {}).items() if value is not None}
-    other, other_options = opened(
+    other, other_options = opened_for_study(
         model if against is None else against, {"backends": ["reference"], **shared, **given}
     )
     if against is not None:

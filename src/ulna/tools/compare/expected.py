@@ -15,7 +15,7 @@ from ulna.runtime.entropy import no_entropy
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
 from ulna.runtime.saved.model import SavedModel
-from ulna.runtime.source import Model, Source, opened
+from ulna.runtime.source import Model, Source, opened_for_study
 from ulna.store.files import FileName
 from ulna.tools.compare.configurations import check_tolerance
 from ulna.tools.compare.difference import FLOAT16, FLOAT32, QUANTIZED, Difference
@@ -58,7 +58,7 @@ def check(
     check_tolerance(tolerance)
     name = "expected" if isinstance(expected, Mapping) else os.fspath(expected)
     arrays = expected if isinstance(expected, Mapping) else read_archive(name)
-    source, chosen = opened(model, options)
+    source, chosen = opened_for_study(model, options)
     inputs = [info.name for info in source.inputs(chosen.shapes)]
     if feed is None:
         if missing := [own for own in inputs if own not in arrays]:

@@ -13,7 +13,7 @@ from ulna.runtime.entropy import no_entropy
 from ulna.runtime.feed import Feed, checked_inputs
 from ulna.runtime.network import Network
 from ulna.runtime.planning import at_precision
-from ulna.runtime.source import Model, opened
+from ulna.runtime.source import Model, opened_for_study
 from ulna.tools.compare.configurations import check_tolerance
 from ulna.tools.compare.difference import FLOAT16, Difference
 from ulna.tools.compare.layers import Pair, Side
@@ -46,7 +46,7 @@ def safe_float16(
     check_tolerance(tolerance)
     if not (feeds := listed(samples)):
         raise InputError("safe float16 needs samples, since only real inputs show which layers overflow")
-    kept = set(opened(model, options | {"precision": "float16"})[1].keep_float32)
+    kept = set(opened_for_study(model, options | {"precision": "float16"})[1].keep_float32)
     wide = options | {"precision": "float32", "keep_float32": None}
     with _load(model, wide) as network:
         right = [network.run(feed) for feed in feeds]
@@ -74,14 +74,14 @@ def safe_float16(
 
 def _load(model: Model, options: dict[str, Any]) -> Network:
     """Random operators draw the same at each precision."""
-    return Network(*opened(model, options), no_entropy)
+    return Network(*opened_for_study(model, options), no_entropy)
 
 
 def _examine(
     model: Model, feeds: Sequence[Feed], wide: dict[str, Any], kept: set[str], progress: Progress
 ) -> tuple[list[str], list[str]]:
     """The layers whose values are too large for float16, and all layers with the most suspect first."""
-    source, options = opened(model, wide)
+    source, options = opened_for_study(model, wide)
     narrow = replace(options, precision="float16", keep_float32=tuple(kept))
     open_graph = source.graph(options.shapes)
     by_shape: dict[object, list[Feed]] = {}

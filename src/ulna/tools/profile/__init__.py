@@ -12,7 +12,7 @@ from typing import Any
 from ulna.core import InputError
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
-from ulna.runtime.source import Model, files_read, opened
+from ulna.runtime.source import Model, files_read, opened_for_study
 from ulna.store.files import FileName, refuse_overwriting
 from ulna.tools.files.inputs import feed_or_made_up
 from ulna.tools.files.preprocessing import Preprocessing
@@ -38,7 +38,7 @@ def profile(
         raise InputError(f"runs is {runs}; it needs to be 1 or more")
     if trace and html and os.path.realpath(trace) == os.path.realpath(html):
         raise InputError(f"the trace and the page would both be {os.fspath(html)}; give two files")
-    source, chosen = opened(model, options)
+    source, chosen = opened_for_study(model, options)
     with Network(source, chosen) as network:
         for path in filter(None, [trace, html]):
             refuse_overwriting(path, files_read(source, chosen))

@@ -18,7 +18,7 @@ from ulna.runtime.network import Network
 from ulna.runtime.pixels import pixel_records
 from ulna.runtime.planning import at_precision, require_kept_layers
 from ulna.runtime.saved.model import check_output, write
-from ulna.runtime.source import Model, files_read, opened
+from ulna.runtime.source import Model, files_read, opened_for_study
 from ulna.store.files import FileName, replacing
 from ulna.tools.compare import LayerError, OutputError
 from ulna.tools.compare.layers import Pair, Side
@@ -70,7 +70,7 @@ def quantize(
     """
     feeds = listed(samples)
     _check(feeds, percentile, keep_worst)
-    source, chosen = opened(model, options)
+    source, chosen = opened_for_study(model, options)
     declared = source.graph(chosen.shapes)
     check_output(output, files_read(source, chosen))
     inputs = inputs_of(declared)

@@ -23,7 +23,7 @@ from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
 from ulna.runtime.pixels import pixel_records
 from ulna.runtime.saved.model import check_output, write
-from ulna.runtime.source import Model, Source, files_read, opened
+from ulna.runtime.source import Model, Source, files_read, opened_for_study
 from ulna.store.files import FileName, replacing
 from ulna.tools.compare.difference import Difference
 from ulna.tools.files.preprocessing import Preprocessing
@@ -67,7 +67,7 @@ def quantize_weights(
         raise InputError(f"weights is {weights!r}; it needs to be 'int4' or 'int8'")
     if block not in _BLOCKS:
         raise InputError(f"the block is {block!r}; it needs to be one of {', '.join(map(str, _BLOCKS))}")
-    source, chosen = opened(model, options)
+    source, chosen = opened_for_study(model, options)
     declared, feeds = source.graph(chosen.shapes), listed(samples)
     check_output(output, files_read(source, chosen))
     inputs = inputs_of(declared)
