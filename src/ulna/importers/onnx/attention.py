@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna import layers
-from ulna.core import ModelError, require
-from ulna.core.sizes import agree, equal, maximum, shapes_agree
+from ulna.core.sizes import agree, shapes_agree
 from ulna.importers.onnx.call import Call, Table, support
 from ulna.importers.onnx.integer import product_to_float
 from ulna.importers.onnx.model import Ints
-from ulna.importers.onnx.tensor import Tensor, concat, size_of, stack
+from ulna.importers.onnx.tensor import Tensor, concat, stack
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Heads:
         """The first `past` keys are from earlier runs. As in ONNX Runtime, the last query sees every key."""
         # ONNX Runtime has these only for CUDA, but its exporters write them out when they are off.
         support(not self.do_rotary and not self.past_present_share_buffer, "it rotates, or shares its cache")
-        scores = _scores(q, k, self.scale)
+        scores = scaled_products(q, k, self.scale)
         scores = scores if bias is None else scores + bias
         keys = q.arange(k.shape[2])
         if mask is not None:
@@ -43,7 +42,7 @@ class Heads:
         return _merged(scores.apply(layers.Softmax()).cast(v.dtype) @ v)
 
 
-def _heads(x: Tensor, count: int) -> Tensor:
+def split_heads(x: Tensor, count: int) -> Tensor:
     """[batch, time, heads * size] as [batch, heads, time, size]."""
     return x if x.rank == 4 else x.reshape(*x.shape[:2], count, x.shape[2] // count).transpose(0, 2, 1, 3)
 
@@ -52,7 +51,7 @@ def _merged(x: Tensor) -> Tensor:
     return x.transpose(0, 2, 1, 3).flatten(2)
 
 
-def _scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
+def scaled_products(q: Tensor, k: Tensor, scale: float) -> Tensor:
     """In float32 at least, as is all that is added to them, since float16 holds neither them nor a mask's value."""
     products = q.times(k.move_axis(-1, -2), np.promote_types(q.dtype, np.float32))
     return products * (scale or q.shape[-1] ** -0.5)
@@ -71,7 +70,7 @@ def _visible(mask: Tensor, batch: int, keys: Tensor) -> Tensor:
 def _self_attention(
     heads: Heads, packed: Tensor, sizes: Ints, mask: Tensor | None, past: Tensor | None, bias: Tensor | None
 ) -> tuple[Tensor, ...]:
-    q, k, v = (_heads(x, heads.num_heads) for x in packed.split(2, sizes or [packed.shape[2] // 3] * 3))
+    q, k, v = (split_heads(x, heads.num_heads) for x in packed.split(2, sizes or [packed.shape[2] // 3] * 3))
     if past is not None:
         k, v = concat([past[0], k], 2), concat([past[1], v], 2)
     y = heads.attend(q, k, v, mask, bias, k.shape[2] - q.shape[2])
@@ -130,7 +129,7 @@ def multi_head_attention(
         width = q.shape[2]
         parts = bias[:width], bias[width : 2 * width], bias[2 * width :]
         q, k, v = (x + part if x.rank == 3 else x for x, part in zip((q, k, v), parts, strict=True))
-    q, k, v = (_heads(x, heads.num_heads) for x in (q, k, v))
+    q, k, v = (split_heads(x, heads.num_heads) for x in (q, k, v))
     call.require_all_used(
         (past_k is None) == (past_v is None), "it has past keys or past values, but not both"
     )
@@ -140,7 +139,7 @@ def multi_head_attention(
     return heads.attend(q, k, v, mask, score_bias, k.shape[2] - new), k, v
 
 
-def _rotated(x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, interleaved: int) -> Tensor:
+def rotated(x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, interleaved: int) -> Tensor:
     """Turns pairs of each head's leading channels by the angles for [batch, time] positions."""
     cosine, sine = (table.gather(positions).unsqueeze(1) for table in (cosines, sines))
     half = cosines.shape[1]
@@ -167,127 +166,17 @@ def rotary_embedding(
     is_packed_batching: int = 0,
 ) -> Tensor:
     support(scale == 1 and not is_packed_batching, "it has a scale or packed batches")
-    split = _heads(x, num_heads or x.shape[-1] // (2 * cosines.shape[1]))
+    split = split_heads(x, num_heads or x.shape[-1] // (2 * cosines.shape[1]))
     if positions.rank < 2:
         positions = (positions + x.arange(split.shape[2], positions.dtype)).unsqueeze(0)
     half = (rotary_embedding_dim or split.shape[3]) // 2
-    y = _rotated(split, positions, cosines[:, :half], sines[:, :half], interleaved)
+    y = rotated(split, positions, cosines[:, :half], sines[:, :half], interleaved)
     return y if x.rank == 4 else _merged(y)
-
-
-@dataclass(frozen=True)
-class Variants:
-    """What GroupQueryAttention can also do. ONNX Runtime writes these into a model even when they are off."""
-
-    k_quant_type: str = "NONE"
-    v_quant_type: str = "NONE"
-    qk_output: int = 0
-    sliding_window_cache: int = 0
-
-
-def group_query_attention(
-    call: Call,
-    q: Tensor,
-    k: Tensor | None,
-    v: Tensor | None,
-    past_k: Tensor | None,
-    past_v: Tensor | None,
-    last: Tensor,
-    total: Tensor,
-    cosines: Tensor | None = None,
-    sines: Tensor | None = None,
-    position_ids: Tensor | None = None,
-    score_bias: Tensor | None = None,
-    sinks: Tensor | None = None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    scale: float = 0.0,
-    causal: int = 1,
-    softcap: float = 0.0,
-    do_rotary: int = 0,
-    rotary_interleaved: int = 0,
-    local_window_size: int = -1,
-    smooth_softmax: int = 0,
-    qk_norm_epsilon: float = 1e-6,
-    variants: Variants,
-) -> tuple[Tensor, ...]:
-    """`last` is the position of each sequence's last token, and the caches grow to `total` at least.
-
-    With empty keys and values it borrows another layer's cache, which has these tokens already.
-    `qk_norm_epsilon` concerns only later inputs than these.
-    """
-    support(variants == Variants(), f"it has {variants}; Ulna takes {Variants()}")
-    require(
-        kv_num_heads > 0 and num_heads % kv_num_heads == 0,
-        f"{num_heads} heads do not form {kv_num_heads} groups",
-    )
-    support(bool(causal) or local_window_size < 0, "it has a sliding window, and is not causal")
-    if k is None or v is None:
-        size = q.shape[2] // (num_heads + 2 * kv_num_heads)
-        q, k, v = q.split(2, [num_heads * size, kv_num_heads * size, kv_num_heads * size])
-    q, k, v = _heads(q, num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
-    (batch, _, time, size), length = q.shape, size_of(total)
-    borrows = k.shape[2] == 0 or not agree(k.shape[2], time)
-    require(
-        not borrows or (past_k is not None and equal(k.shape[2], 0)),
-        f"it has {time} queries and {k.shape[2]} keys",
-    )
-    keys, last = q.arange(length), last.reshape(batch, 1)
-    # Looking them up makes it an error that any lies past `total`.
-    positions = keys.gather((last + (1 - time)).binary("maximum", 0) + q.arange(time))
-    if do_rotary:
-        if cosines is None or sines is None:
-            raise ModelError("it has no angles to rotate by")
-        turns = positions if position_ids is None else _given_positions(position_ids, time, length)
-        q = _rotated(q, turns, cosines, sines, rotary_interleaved)
-        k = k if borrows else _rotated(k, turns, cosines, sines, rotary_interleaved)
-    k, v = (
-        _cache(past, new, None if borrows else positions, length) for past, new in ((past_k, k), (past_v, v))
-    )
-    groups = batch, kv_num_heads, num_heads // kv_num_heads
-    used_k, used_v = (x[:, :, :length].unsqueeze(2) for x in (k, v))
-    scores = _scores(q.reshape(*groups, time, size), used_k, scale)
-    scores = scores.unary("scaled_tanh", softcap, 1 / softcap) if softcap else scores
-    if score_bias is not None:
-        missing = 0 if agree(score_bias.shape[3], length) else maximum(length - score_bias.shape[3], 0)
-        bias = score_bias.pad([(0, 0)] * 3 + [(0, missing)], scores.like(0))[..., :length]
-        scores = scores + bias.broadcast(batch, num_heads, time, length).reshape(*scores.shape)
-    latest = (positions if causal else last).reshape(batch, 1, 1, time if causal else 1, 1)
-    visible = (
-        keys <= latest if local_window_size < 0 else (keys <= latest) & (keys > latest - local_window_size)
-    )
-    scores = scores.where(visible, -np.inf)
-    if sinks is not None or smooth_softmax == 1:
-        # A sink is one more key, which has no value.
-        sink = scores.like(0) if sinks is None else sinks.reshape(*groups[1:], 1, 1)
-        scores = concat([scores, sink.broadcast(*groups, time, 1)], 4)
-    weights = scores.apply(layers.Softmax()).cast(v.dtype)[..., :length]
-    return (weights @ used_v).transpose(0, 3, 1, 2, 4).flatten(2), k, v
-
-
-def _given_positions(given: Tensor, time: int, length: int) -> Tensor:
-    """In a prompt with no past, ONNX Runtime reads only the first, and counts on from it."""
-    steps = given.arange(time, given.dtype)
-    is_first = steps + (length - time) <= steps  # Comparing the sizes themselves would split the variant.
-    return (given[:1, :1] + steps).where(is_first, given[:, :time])
-
-
-def _cache(past: Tensor | None, new: Tensor, positions: Tensor | None, length: int) -> Tensor:
-    """The past, grown to that length at least, with the new rows at their positions."""
-    past = new[:, :, :0] if past is None else past
-    batch, heads, time, size = new.shape
-    grown = concat([past, new.full((batch, heads, maximum(length - past.shape[2], 0), size))], 2)
-    if positions is None:
-        return grown
-    places = positions.reshape(batch, 1, time, 1).broadcast(*new.shape)
-    return grown.apply(layers.ScatterElements(2), places, new)
 
 
 OPERATORS: Table = {
     "com.microsoft.Attention": attention,
     "com.microsoft.QAttention": quantized_attention,
     "com.microsoft.MultiHeadAttention": multi_head_attention,
-    "com.microsoft.GroupQueryAttention": group_query_attention,
     "com.microsoft.RotaryEmbedding": rotary_embedding,
 }
