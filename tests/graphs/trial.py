@@ -113,8 +113,12 @@ def _wanted(sketch, run):
     """Every backend keeps some float16 tensors in float32, so for those the definitions alone are not the answer."""
     if all(y.dtype != "float16" for node in sketch.graph.nodes[:-1] for y in node.outputs):
         return {name: sketch.known[y].values[run] for name, y in sketch.graph.outputs.items()}
-    with ulna.load(model_of([sketch], False), backends=["reference"], **dict(_options(sketch))) as oracle:
-        return oracle.run(_feed(sketch, run, False))
+    feed = _feed(sketch, run, False)
+    options = dict(
+        _options(sketch), backends=["reference"], shapes={name: x.shape for name, x in feed.items()}
+    )
+    with ulna.load(model_of([sketch], False), **options) as oracle:
+        return oracle.run(feed)
 
 
 def _difference(name, found, wanted, slack):

@@ -56,8 +56,8 @@ def test_any_form_of_the_right_array_works(network, form):
         (X.astype(np.float64), r"'x' is float64 .*\n.*astype\(np.float32\)"),
         (X.view(np.int32), "'x' is int32"),
         ([[1], [1, 2]], "'x' is not an array"),
-        (None, "'x' is object"),
-        ("photo.jpg", "'x' is <U9"),
+        (None, "'x' is of the type NoneType"),
+        ("photo.jpg", r"'x' is of the type str;.*\nGive a NumPy array"),
     ],
 )
 def test_a_wrong_input_is_named_and_loses_nothing(network, feed, message):

@@ -5,4 +5,5 @@ from ulna.backends.cpu import peak
 
 
 def test_every_limit_is_measured():
-    assert all(0 < rate < math.inf for rate in astuple(peak.measure(threads=2)))
+    *rates, by_size = astuple(peak.measure(threads=2))
+    assert by_size and all(0 < rate < math.inf for rate in [*rates, *by_size.values()])

@@ -155,7 +155,7 @@ def test_each_trip_draws_anew_through_branches_and_functions(backend, trips, see
     case = loops(trips, seed)
     with load(case, backend) as network:
         runs = [network.run(case.feed | {"flag": np.array(flag)})["y"] for flag in (True, True, False)]
-        assert ("While" in {row.kind for row in network.placement}) == (trips == "known")
+        assert "While" in {row.kind for row in network.placement}  # So the trips are not just unrolled.
     assert np.unique(runs).size == np.size(runs) == 3 * 3 * 3 * 2
 
 
