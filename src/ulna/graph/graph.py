@@ -108,7 +108,8 @@ class Node:
     def evaluate(self, inputs: Sequence[Array], rounding: Rounding = "float") -> Sequence[Array]:
         """The layer's definition, applied to stored values."""
         # NumPy sums in another order for unaligned weights, and where they lie in a file must not matter.
-        inputs = [x if x.flags.aligned else x.copy("K") for x in map(np.asarray, inputs)]
+        only_copies = isinstance(self.layer, Movement) and self.layer.only_copies(self.types())
+        inputs = [x if only_copies or x.flags.aligned else x.copy("K") for x in map(np.asarray, inputs)]
         try:
             with np.errstate(all="ignore"):
                 return self.layer.evaluate_stored(self.types(rounding), inputs)
@@ -383,16 +384,18 @@ def _has_left_range(node: Node, results: Sequence[Value]) -> bool:
     return not all(np.allclose(x, wide[at], float(half.eps), 0, equal_nan=True) for at, x in halves.items())
 
 
-_signature = cache(inspect.signature)
+@cache
+def _check_count(infer: Callable[..., object], count: int) -> None:
+    signature = inspect.signature(infer)
+    try:
+        signature.bind("self", *range(count))
+    except TypeError:
+        names = ", ".join(list(signature.parameters)[1:])
+        raise ModelError(f"it takes the inputs ({names}), but was given {count}") from None
 
 
 def _infer(layer: Layer, inputs: list[TensorInfo]) -> tuple[TensorInfo, ...]:
-    signature = _signature(type(layer).infer)
-    try:
-        signature.bind(layer, *inputs)
-    except TypeError:
-        names = ", ".join(list(signature.parameters)[1:])
-        raise ModelError(f"it takes the inputs ({names}), but was given {len(inputs)}") from None
+    _check_count(type(layer).infer, len(inputs))
     return as_tuple(layer.infer(*inputs))
 
 
@@ -402,8 +405,6 @@ def _stored_as(
     stored = info.with_type(info.dtype if dtype is None else dtype, quantization)
     keeps_type = stored.dtype == info.dtype and (quantization or not info.quantization)
     both_real = all(x.quantization or is_float(x.dtype) for x in (info, stored))
-    require(
-        keeps_type or (both_real and layer.converts),
-        f"its result is {info}, which cannot be stored as {stored}",
-    )
+    if not (keeps_type or (both_real and layer.converts)):
+        raise ModelError(f"its result is {info}, which cannot be stored as {stored}")
     return stored

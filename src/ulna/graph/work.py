@@ -18,8 +18,8 @@ class Work:
 
     elements: int
     """How many values it reads or writes, once for each pass over them."""
-    largest: int
-    """The size of the largest array that its definition computes with."""
+    arrays: tuple[int, ...]
+    """The sizes of the arrays that its definition computes with."""
     multiply_adds: int = 0
     passes: int = 1
     python_calls: int = 0
@@ -34,7 +34,7 @@ class Work:
 
     @property
     def temporary_bytes(self) -> int:
-        return BYTES_TO_COMPUTE * self.largest
+        return BYTES_TO_COMPUTE * reduce(maximum, self.arrays, 0)
 
 
 @singledispatch
@@ -42,8 +42,8 @@ def work_of(layer: Layer, types: Types) -> Work:
     """One pass over the tensors. `ulna.layers.work` has the layers that take more."""
     sizes = [x.size for x in types.inputs + types.outputs]
     if isinstance(layer, Movement) and layer.only_copies(types):
-        return Work(sum(x.size for x in types.outputs), 0)
-    return Work(sum(sizes), reduce(maximum, sizes, 0))
+        return Work(sum(x.size for x in types.outputs), ())
+    return Work(sum(sizes), tuple(sizes))
 
 
 @dataclass

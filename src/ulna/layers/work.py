@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import reduce
 
 from ulna.core.sizes import maximum, minimum, upper_bound
 from ulna.graph import Layer, Types
@@ -45,7 +44,7 @@ def _sliding(layer: Layer, types: Types, window: Window) -> Work:
     work = _repeated(
         layer, types, math.prod(window.size), math.prod(pixels) * maximum(channels, _LEAST_LANES)
     )
-    return replace(work, largest=maximum(work.largest, padded))
+    return replace(work, arrays=(*work.arrays, padded))
 
 
 @work_of.register
@@ -74,7 +73,7 @@ def _transposed_convolution(layer: TransposeConvolution, types: Types) -> Work:
     work = _repeated(layer, types, math.prod(weights.shape[1:-1]), each)
     uncropped = x.shape[0] * math.prod(layer.uncropped(x, weights)) * weights.shape[0]
     multiply_adds = each * math.prod(weights.shape[1:])
-    return replace(work, multiply_adds=multiply_adds, largest=maximum(work.largest, uncropped))
+    return replace(work, multiply_adds=multiply_adds, arrays=(*work.arrays, uncropped))
 
 
 @work_of.register
@@ -85,8 +84,8 @@ def _product(layer: FullyConnected | MatrixProduct, types: Types) -> Work:
 @work_of.register
 def _compressed_product(layer: CompressedProduct, types: Types) -> Work:
     x, output = types.inputs[0], types.output
-    largest = maximum(maximum(x.size, output.size), WEIGHTS_AT_ONCE)
-    return Work(x.size + output.size + x.shape[-1] * output.shape[-1], largest, output.size * x.shape[-1])
+    arrays = x.size, output.size, WEIGHTS_AT_ONCE
+    return Work(x.size + output.size + x.shape[-1] * output.shape[-1], arrays, output.size * x.shape[-1])
 
 
 @work_of.register
@@ -95,7 +94,7 @@ def _recurrent(layer: Recurrent, types: Types) -> Work:
     x, gates = types.inputs[0], 4 * types.output.size
     work = _repeated(layer, types, x.shape[not layer.time_major], gates // x.shape[not layer.time_major])
     weights = sum(operand.size for operand in types.inputs[1:] if operand.rank == 2)
-    return replace(work, multiply_adds=math.prod(x.shape[:2]) * weights, largest=maximum(work.largest, gates))
+    return replace(work, multiply_adds=math.prod(x.shape[:2]) * weights, arrays=(*work.arrays, gates))
 
 
 @work_of.register
@@ -112,7 +111,7 @@ def _resize(layer: Resize, types: Types) -> Work:
     ):
         shape[axis] = size
         each = math.prod(shape)
-        work = Work(work.elements + taps * each, maximum(work.largest, each), passes=work.passes + taps)
+        work = Work(work.elements + taps * each, (*work.arrays, each), passes=work.passes + taps)
     return work
 
 
@@ -156,7 +155,7 @@ def _control(layer: If | While, types: Types) -> Work:
     parts = [work_of(node.layer, node.types()) for graph in layer.subgraphs for node in graph.nodes]
     return Work(
         sum(part.elements for part in parts),
-        reduce(maximum, (part.largest for part in parts), 0),
+        tuple(size for part in parts for size in part.arrays),
         sum(part.multiply_adds for part in parts),
         sum(part.passes for part in parts),
         sum(part.python_calls for part in parts),

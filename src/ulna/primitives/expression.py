@@ -18,7 +18,7 @@ arithmetic there are these operations:
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 from typing import Any, Literal, Self, cast
 from weakref import WeakValueDictionary
 
@@ -30,10 +30,12 @@ from ulna.loops.mathematics import ROUNDER
 
 
 class Expression(Operand):
-    __slots__ = ("__weakref__", "args", "axes", "data", "op", "type")
+    __slots__ = ("__weakref__", "_parts", "args", "axes", "data", "op", "type")
     args: tuple["Expression", ...]
     axes: frozenset["Expression"]
     """The axes that it depends on, apart from those that it reduces."""
+    _parts: "list[Expression] | None"
+    """What `walk` gives before this itself, once it has been asked."""
 
     def literal(self, number: Number, type: Type) -> Self:
         return cast(Self, literal(number, type))
@@ -69,6 +71,11 @@ class Expression(Operand):
 
     def walk(self) -> Iterator["Expression"]:
         """Each distinct part once, after its own parts."""
+        if self._parts is None:
+            self._parts = list(self._search())[:-1]
+        return chain(self._parts, (self,))
+
+    def _search(self) -> Iterator["Expression"]:
         seen, pending = {self}, [(self, iter(self.args))]
         while pending:
             args = pending[-1][1]
@@ -85,7 +92,7 @@ class Expression(Operand):
         """Rebuilds from the leaves up, with whatever `rule` gives in place of a part."""
         new: dict[Expression, Expression] = {}
         for part in self.walk():
-            args = tuple(new[arg] for arg in part.args)
+            args = tuple(map(new.__getitem__, part.args))
             rebuilt = part if args == part.args else _rebuild(part, args)
             replacement = rule(rebuilt)
             new[part] = rebuilt if replacement is None else replacement
@@ -128,7 +135,7 @@ def _make(op: str, args: tuple[Expression, ...], type: Type, data: Any = None) -
     key = op, args, type, repr(data) if op == "literal" else data
     if (made := _shared.get(key)) is None:
         made = Expression()
-        made.op, made.args, made.type, made.data = op, args, type, data
+        made.op, made.args, made.type, made.data, made._parts = op, args, type, data, None
         made.axes = frozenset([made] if op == "axis" else []).union(*(arg.axes for arg in args))
         if op == "reduce":
             made.axes -= {args[0]}

@@ -4,6 +4,8 @@ Nothing is rounded. Hybrid and float16 models have such weights, and so do float
 in float16 or bfloat16.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ulna.backends.cpu.isa.base import InstructionSet
@@ -13,31 +15,47 @@ from ulna.loops import F32, U32, Pointer, Register
 BFLOAT16 = np.dtype(np.uint16)
 """The upper half of a float32, for which NumPy has no type."""
 _LOWER_HALF = 0xFFFF
+_BLOCK = 1 << 15
 
 
 def narrowed(
-    words: Array, multiplied: np.dtype[np.generic], isa: InstructionSet
+    weights: Array, multiplied: np.dtype[np.generic], isa: InstructionSet
 ) -> tuple[Array, np.dtype[np.generic]]:
-    """The weights to pack, and the smallest type that holds them exactly. A sample rules most types out."""
-    sample = words[:, :1]
-    if _exactly(sample, np.int8) is not None and (whole := _exactly(words, np.int8)) is not None:
-        return whole, whole.dtype
-    if words.dtype == np.float32 and _is_bfloat16(sample) and _is_bfloat16(words):
-        return words, BFLOAT16
-    may_halve = multiplied == np.float32 and isa.converts_halves and _exactly(sample, np.float16) is not None
-    if may_halve and (halves := _exactly(words, np.float16)) is not None:
-        return halves, halves.dtype
-    return words, multiplied
+    """The weights to pack, and the smallest type that holds them exactly."""
+    if _all(_is_int8, weights):
+        return weights.astype(np.int8, copy=False), np.dtype(np.int8)
+    if weights.dtype == np.float32 and _all(_is_bfloat16, weights):
+        return weights, BFLOAT16
+    if multiplied == np.float32 and isa.converts_halves and _all(_is_float16, weights):
+        return weights.astype(np.float16, copy=False), np.dtype(np.float16)
+    return weights, multiplied
 
 
-def _exactly(x: Array, dtype: type[np.generic]) -> Array | None:
+def _all(test: Callable[[Array], bool], weights: Array) -> bool:
+    """Tests blocks that stay in the cache. The first of them rules most types out."""
+    blocks = np.nditer(weights, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK)
     with np.errstate(all="ignore"):
-        narrow = x.astype(dtype, copy=False)
-    return narrow if narrow is x or np.array_equal(narrow, x) else None
+        return all(test(np.asarray(block)) for block in blocks)
+
+
+def _is_int8(x: Array) -> bool:
+    return x.dtype == np.int8 or np.array_equal(x.astype(np.int8), x)
 
 
 def _is_bfloat16(x: Array) -> bool:
-    return not np.bitwise_or.reduce(x.view(np.uint32), axis=None) & _LOWER_HALF
+    return _ends_in_zeros(x, 16)
+
+
+def _is_float16(x: Array) -> bool:
+    """NumPy converts to and from float16 slowly, so float32 is tested for its digits, its range and its step."""
+    if x.dtype != np.float32:
+        return x.dtype == np.float16 or np.array_equal(x.astype(np.float16), x)
+    steps = x * np.float32(2**24)
+    return _ends_in_zeros(x, 13) and abs(x).max() < 2**16 and np.array_equal(np.rint(steps), steps)
+
+
+def _ends_in_zeros(x: Array, bits: int) -> bool:
+    return not np.bitwise_or.reduce(x.view(np.uint32)) & (1 << bits) - 1
 
 
 def pack_bfloat16(panel: Array, target: Array) -> None:

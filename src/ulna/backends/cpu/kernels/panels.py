@@ -16,6 +16,7 @@ from ulna.core import Array, ceil_divide
 from ulna.core.sizes import Assumptions, hint, is_open
 from ulna.core.sizes.size import judge
 from ulna.loops import INDEX, Index, Pointer, Register, Variable
+from ulna.native.memory import Constant
 
 # With no more rows than this, reading the weights takes longer than multiplying by them.
 FEW_ROWS = 4
@@ -125,6 +126,11 @@ class WeightPanels:
         if fold > 1:
             by_lane = np.moveaxis(weights.reshape(groups, columns, runs, -1, fold, dot.depth), 4, 2)
             weights = by_lane.reshape(groups, columns * fold, runs, -1)
+        self._stored = dot.weights.dtype
+        if dot.depth != 4 and (
+            _serves_any_rows(frame) or (_are_few(rows) and weights.size >= _LEAST_NARROWED)
+        ):
+            weights, self._stored = narrowed(weights, self._stored, frame.isa)
         words = as_words(weights, self.lanes, dot.depth)
         self.groups, self.vectors = words.shape[:2]
         self.words, self.walk = runs * words.shape[3], [*outer, (words.shape[3], fold * dot.depth)]
@@ -134,13 +140,10 @@ class WeightPanels:
             by_lane = np.zeros((groups, self.vectors * self.lanes), bias.dtype)
             by_lane[:, : columns * fold : fold] = bias
             bias = by_lane.reshape(-1, self.lanes)
-        self._stored = dot.weights.dtype
         if dot.depth == 4:
             parts = split(words.reshape(-1, *words.shape[2:]), dot)
             words = parts.main
             self._leftovers = self._list(parts) if parts.words.size else None
-        elif _serves_any_rows(frame) or (_are_few(rows) and weights.size >= _LEAST_NARROWED):
-            words, self._stored = narrowed(words, self._stored, frame.isa)
         if dot.saturating:
             assert bias is not None
             starts = chain_starts(words, dot.chain)
@@ -160,7 +163,7 @@ class WeightPanels:
     def _pack(self, words: Array, dtype: np.dtype[np.generic]) -> Array:
         words = words.reshape(self.groups, self.vectors, *words.shape[-4:])
         size, step = math.prod(words.shape[2:]), self._vectors(self.width)
-        packed = np.empty((self.groups, self.vectors * size), dtype)
+        packed = Constant.blank((self.groups, self.vectors * size), dtype)
         for first in range(0, self.vectors, step):
             panel = np.moveaxis(words[:, first : first + step], 1, 3)
             target = packed[:, first * size : (first + step) * size].reshape(panel.shape)
