@@ -330,7 +330,22 @@ def growing(model):
     model.main.gives(subgraphs.loop(model, [x(2, 1)], 250, step)(number(0), x(2, 1))[1])
 
 
-@pytest.mark.parametrize("build", [appending, growing])
+def swinging(model):
+    """Its second counter is 0 and -1 by turns, so it is a size in only half of the trips."""
+
+    def step(body, counter, following, swing, tokens):
+        index = [subgraphs.INDEX]
+        change = body.add("SUB", [number(-1), body.add("MUL", [swing, number(2)], index)], index)
+        length = body.add("ADD", [swing, number([2])], index)
+        item = body.add("SLICE", [constant(2), number([0]), length])
+        longer = body.add("CONCATENATION", [tokens, item], [out("float32")], "Concatenation")
+        return [body.add("ADD", [swing, change], index), longer]
+
+    repeat = subgraphs.loop(model, [subgraphs.COUNTER, x(1)], 250, step)
+    model.main.gives(repeat(x(type="int32", low=0, high=3), number(0), x(1))[2])
+
+
+@pytest.mark.parametrize("build", [appending, growing, swinging])
 def test_tflite_loops_grow_too(build, caplog):
     caplog.set_level(logging.INFO, "ulna")
     model = subgraphs.built(build)

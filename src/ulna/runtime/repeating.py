@@ -10,6 +10,7 @@ import numpy as np
 from ulna.backends.cpu.repeater import Carried, Repeater
 from ulna.backends.cpu.runner import Runner
 from ulna.core import Array, TensorInfo
+from ulna.core.sizes import LARGEST
 from ulna.graph import Graph
 from ulna.graph.work import Trips
 from ulna.native.memory import address, aligned
@@ -58,7 +59,7 @@ class Loops:
         """At least one, and on `cpu` all that the variant serves."""
         variant, runner = binding.variant, binding.variant.executable
         assert variant.trip
-        if isinstance(runner, Runner) and runner.program.repeats:
+        if isinstance(runner, Runner) and runner.program.repeats and self._binds_all(variant):
             self._repeat_natively(binding, _repeater(variant, runner))
         else:
             results = binding.run(self._tensors, self._state, self._entropy)
@@ -69,6 +70,10 @@ class Loops:
                 results[name][len(old) :] = rows
             self._tensors.update(results)
             self._trips.take(variant.trip.work(binding.sizes)[0])
+
+    def _binds_all(self, variant: Variant) -> bool:
+        """Whether each number that the trip was decided by is a symbol. One that is no size is built into the code."""
+        return all(0 <= on_host(self._tensors[name]).item() <= LARGEST for name in variant.deciders)
 
     def _block(self, key: Hashable, nbytes: int) -> Array:
         if key not in self._blocks or self._blocks[key].size < nbytes:
