@@ -1,6 +1,8 @@
 """How many times a model is compiled as its sizes change, and what a later process finds."""
 
+import itertools
 import logging
+import sys
 
 import numpy as np
 import pytest
@@ -14,6 +16,8 @@ CACHE = """(float[1, past] old, float[1, n] new, float[1, total] mask) => (float
     all = Concat<axis=1>(old, new) y = Mul(all, mask) }"""
 WINDOW = "(float[n] x) => (float[m] y) { y = Slice(x, start, end) }"
 LAST_FOUR = {"start": np.int64([-4]), "end": np.int64([2**63 - 1])}
+POOLED = """(float[1, 1, n] x) => (float[1, 1, m] y) {
+    y = MaxPool<kernel_shape=[3], strides=[2], ceil_mode=1>(x) }"""
 FOUND = "(float[n] x) => (float[1, m] y) { at = NonZero(x) found = Gather(x, at) y = Neg(found) }"
 BRANCH = """(float[n] x, bool twice) => (float[m] y) { y = If(twice) <
     then_branch = a () => (float[m] long) { long = Concat<axis=0>(x, x) },
@@ -105,6 +109,7 @@ def test_a_stage_that_a_warm_start_lacks_is_compiled_then(load, compiles):
     [
         (SCALED, (), [uniform(*shape) for shape in ((1, 1), (1, 90), (7, 3), (0, 4))]),
         (WINDOW, LAST_FOUR, [uniform(size) for size in (0, 1, 3, 4, 5, 900)]),
+        (POOLED, (), [uniform(1, 1, size) for size in (2, 3, 4, 50)]),
         (FOUND, (), [np.float32(x) for x in ([0, 0], [1], [0, 2, 3] * 50)]),
         (BRANCH, (), [{"x": uniform(size), "twice": flag} for size in (1, 40) for flag in (True, False)]),
     ],
@@ -126,3 +131,30 @@ def test_the_arena_follows_the_largest_recent_run(load):
     for _ in range(100):
         network.run(uniform(20, 64))
     assert pool.nbytes < 1 << 20
+
+
+def test_ctrl_c_anywhere_in_a_run_at_new_sizes_loses_nothing(load):
+    network, feeds = load(FOUND), [np.float32([0, 1, 2]), np.float32([3, 0, 0, 4, 5])]
+    wanted = list(map(network.run, feeds))
+    for count in itertools.count():
+        try:
+            sys.setprofile(interrupting(count))
+            network.run(feeds[0])
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        np.testing.assert_equal(list(map(network.run, feeds)), wanted)
+    assert count > 20
+
+
+def interrupting(count):
+    """Python handles a signal when a builtin returns. This lets that many pass first."""
+    returns = itertools.count()
+
+    def profiler(frame, event, arg):
+        if event == "c_return" and next(returns) == count:
+            raise KeyboardInterrupt
+
+    return profiler

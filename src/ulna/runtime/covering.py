@@ -117,13 +117,18 @@ def _values(decider: TensorInfo) -> list[Array]:
 
 
 def _breaking(variant: Variant, sizes: Sizes, before: Sequence[Guards]) -> list[Sizes]:
-    """For each guard, the run near this one that breaks it first, and as few later ones as can be."""
-    best: dict[int, tuple[int, Sizes]] = {}
+    """For each guard, the run near this one that breaks it first, and as few later ones as can be.
+
+    Of those it takes the one that breaks it by least, since the model is the likeliest to take that.
+    """
+    best: dict[int, tuple[int, int, Sizes]] = {}
     for other in _neighbors(variant, sizes):
-        broken = [number for number, value in enumerate(variant.guards.formulas(other)) if value < 0]
+        values = variant.guards.formulas(other)
+        broken = [number for number, value in enumerate(values) if value < 0]
         if broken and all(guards.hold(other) for guards in before):
-            best[broken[0]] = min(best.get(broken[0], (len(broken), other)), (len(broken), other))
-    return [other for _, other in best.values()]
+            candidate = len(broken), -values[broken[0]], other
+            best[broken[0]] = min(best.get(broken[0], candidate), candidate)
+    return [other for *_, other in best.values()]
 
 
 def _neighbors(variant: Variant, sizes: Sizes) -> Iterator[Sizes]:

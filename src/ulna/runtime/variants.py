@@ -185,7 +185,8 @@ class Variants:
         """No two variants of a stage serve the same sizes, so which runs came before makes no difference."""
         for variant in self._by_stage.get(key, ()):
             if variant.guards.hold(sizes):
-                self._held[variant] = self._held.pop(variant)
+                self._held.pop(variant, None)  # Ctrl-C may have come between these two lines before.
+                self._held[variant] = key
                 return variant
         return None
 
