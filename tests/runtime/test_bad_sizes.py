@@ -107,3 +107,12 @@ def test_a_buffer_of_another_run_s_size_is_refused(tmp_path):
     with pytest.raises(ulna.InputError, match="'y'"):
         network.run(uniform(400), out)
     np.testing.assert_array_equal(out["y"], -uniform(4))
+
+
+def test_arithmetic_on_sizes_that_overflows_is_refused(tmp_path):
+    text = "(float[n] x) => (int64[1] y) { s = Shape(x) y = Mul(s, large) }"
+    constants = {"large": np.int64([2**61])}
+    network = ulna.load(write_onnx(tmp_path / "model.onnx", text, constants), backends="cpu")
+    with refused("overflows 64 bits at n = 9"):
+        network.run(uniform(9))
+    assert network.run(uniform(3))["y"].tolist() == [3 * 2**61]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, Shape, TensorInfo
+from ulna.core import Array, InputError, Shape, TensorInfo
 from ulna.graph import ENTROPY
 from ulna.runtime.arrays import on_host
 from ulna.runtime.entropy import Entropy
@@ -41,7 +41,12 @@ class Binding:
         variant.demands.check(sizes)
         extents = variant.shapes(sizes)
         self._outputs = [(name, extents[span], dtype) for name, span, dtype in variant.output_spans]
-        variant.executable.resize(sizes)
+        try:
+            variant.executable.resize(sizes)
+        except OverflowError:
+            raise InputError(
+                f"the model's arithmetic on sizes overflows 64 bits at {variant.demands.spelled(sizes)}"
+            ) from None
 
     @property
     def outputs(self) -> list[TensorInfo]:

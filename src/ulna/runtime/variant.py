@@ -69,9 +69,12 @@ class Demands:
             try:
                 limits.check(limit, max(amounts[start:end]), what)
             except ModelError as error:
-                given = ", ".join(dict.fromkeys(map("{} = {:,}".format, self.names, sizes)))
-                raise InputError(f"the inputs ask for too much at {given}: {error}") from None
+                raise InputError(f"the inputs ask for too much at {self.spelled(sizes)}: {error}") from None
             start = end
+
+    def spelled(self, sizes: Sequence[int]) -> str:
+        """Each symbol's name and value, for a message."""
+        return ", ".join(dict.fromkeys(map("{} = {:,}".format, self.names, sizes)))
 
     def ceilings(self) -> list[int]:
         """The limit on each formula."""

@@ -251,3 +251,12 @@ def test_a_cache_of_any_length():
         return {"q": real(1, time, 32), "k": real(1, time, 16), "v": real(1, time, 16), **cache, **sizes}
 
     check(case, [feed(5, 0), feed(1, 5), feed(1, 6), feed(1, 40)], 2)
+
+
+def test_an_end_from_the_data_may_stand_for_all_the_way_back():
+    case = written(
+        "case (float[n] x, int64[1] end) => (y) { y = Slice (x, back, end, first, back) }",
+        back=fixed([-1]),
+        first=fixed([0]),
+    )
+    check(case, [{"x": real(5), "end": np.array([end])} for end in (1, 2**31 - 1, 7)], 4, exactly)

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from ulna.core import is_float, require, reserve_table
+from ulna.core.sizes import equal
 from ulna.importers.onnx.call import Call, Continue, Table
 from ulna.importers.onnx.elementwise import widened
 from ulna.importers.onnx.model import Ints
@@ -65,9 +66,9 @@ def slice_(
         return _moving(x, starts.cast(np.int64), starts.like(ends).cast(np.int64), along, strides)
     for axis, start, end, step in zip(along, sizes_of(starts), sizes_of(ends), strides, strict=True):
         # Going backwards, a start before the axis is its first element, where Python takes nothing.
-        parts[axis] = slice(
-            start if step > 0 or start >= -x.shape[axis] else 0, None if end in _ENDLESS else end, step
-        )
+        first = start if step > 0 or start >= -x.shape[axis] else 0
+        is_endless = end in _ENDLESS if step > 0 else any(equal(end, own) for own in _ENDLESS)
+        parts[axis] = slice(first, None if is_endless else end, step)
     return x[*parts]
 
 
