@@ -1,14 +1,14 @@
-"""Every call to llvmlite. Importing it costs 45 MiB and a tenth of a second, which a warm start avoids."""
+"""This process's llvmlite. Importing it costs 45 MiB and a tenth of a second, which a warm start avoids."""
 
 import threading
 from collections.abc import Mapping
-from functools import cache
 from typing import NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from ulna.core.forks import admit_forks, delaying_forks
+from ulna.native import codegen
 
 VERSION: str = llvmlite.__version__
 
@@ -31,24 +31,8 @@ def host() -> Host:
 def object_file(text: str, triple: str, cpu: str, features: str, jit: bool = False) -> bytes:
     """From LLVM IR. With `jit` it suits `load`; otherwise it is position-independent."""
     admit_forks()
-    # A context keeps every type and constant that it has seen, so each module gets its own.
-    with (
-        delaying_forks(),
-        _in_use,
-        llvm.create_context() as context,
-        llvm.parse_assembly(text, context) as parsed,
-    ):
-        parsed.triple = triple
-        parsed.verify()
-        return _machine(triple, cpu, features, jit).emit_object(parsed)
-
-
-@cache
-def _machine(triple: str, cpu: str, features: str, jit: bool) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    placement = {"jit": True} if jit else {"reloc": "pic", "codemodel": "small"}
-    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, **placement)
+    with delaying_forks(), _in_use:
+        return codegen.emit(text, triple, cpu, features, jit)
 
 
 def load(objects: Mapping[str, bytes]) -> tuple[dict[str, int], object]:
@@ -60,7 +44,7 @@ def load(objects: Mapping[str, bytes]) -> tuple[dict[str, int], object]:
         llvm.check_jit_execution()
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        # The engine takes the machine with it, so it cannot have one of `_machine`'s.
+        # The engine takes the machine with it, so it cannot have one of `codegen`'s.
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         for contents in objects.values():

@@ -1,7 +1,8 @@
 """From workloads to a program: writes each distinct kernel once, and has LLVM compile it."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+import logging
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache as memoize
 
@@ -14,11 +15,13 @@ from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.program import ADVANCE, DRIVER, Calls, ControlStep, KernelCall, Program
 from ulna.backends.flow import Copy, Instruction, Jump, StartCounting, Trip
 from ulna.core import ceil_divide
+from ulna.core.resources import usable_cores
 from ulna.core.sizes import hint, is_open, maximum, minimum, working_on
 from ulna.kernels.frame import Argument, fault_message, likeness
 from ulna.loops.llvm import Function, module, render
 from ulna.native import toolchain
 from ulna.native.code import links_itself, machine_code
+from ulna.native.farm import Farm
 from ulna.native.memory import Constant
 from ulna.options import Options
 from ulna.primitives import Buffer, Primitive
@@ -29,6 +32,7 @@ _LEAST_SHARED_CYCLES, _CYCLES_FOR_A_THREAD = 9000, 1500
 _SHARED_BYTES_A_CYCLE = 6
 # Claiming a piece of a share can take a trip between caches too.
 _LEAST_PIECE_CYCLES, _MOST_PIECES = 4000, 8
+_STEPS_OF_A_LONG_LOAD = 25
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Assembly:
     part: Part
     isa: InstructionSet
     threads: int
+    on_written: Callable[[str, Function], None] = lambda name, function: None
+    """Is given each kernel, before the next is written."""
     functions: dict[str, Function] = field(default_factory=dict)
     constants: dict[Constant, int] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
@@ -102,7 +108,9 @@ class Assembly:
             return replace(earlier, arguments=arguments + earlier.arguments[len(arguments) :])
         function = render(frame.k, self.isa.propagates_nan)
         name = f"ulna_{hashlib.sha256(function.text.encode()).hexdigest()[:24]}"
-        self.functions[name] = function
+        if name not in self.functions:
+            self.functions[name] = function
+            self.on_written(name, function)
         self.scratch_bytes = maximum(self.scratch_bytes, frame.scratch_bytes)
         written = _Written(name, arguments, frame.task_count, *_sharing(frame))
         if frame.choices is not None:
@@ -157,14 +165,34 @@ def _sharing(frame: CpuFrame) -> tuple[int, int]:
 
 
 def compile_part(part: Part, isa: InstructionSet, options: Options) -> Program:
-    assembly = Assembly(part, isa, int(options.threads))
-    functions = _driver(isa) | assembly.functions
-    if part.graph.is_whole_trip:
-        functions[ADVANCE] = render(advance())
-    objects = {
-        name: _object(module(with_support({name: function}, isa)), isa, options.cache)
-        for name, function in functions.items()
-    }
+    if len(part.workloads) >= _STEPS_OF_A_LONG_LOAD:
+        logging.getLogger("ulna").info(
+            "compiling %d steps for cpu, which can take some seconds", len(part.workloads)
+        )
+    target = isa.triple, isa.cpu, isa.features
+    objects: dict[str, bytes] = {}
+    uncached: dict[str, tuple[str, str]] = {}
+
+    def request(name: str, function: Function) -> None:
+        text = module(with_support({name: function}, isa))
+        key = cache.key(text, target, links_itself(), toolchain.VERSION)
+        # Each takes its place now, so that their order does not depend on which is finished first.
+        objects[name] = bytes(cache.load(key) or b"") if options.cache else b""
+        if not objects[name]:
+            uncached[text] = name, key
+            farm.add(text)
+
+    with Farm(target, min(options.threads, usable_cores())) as farm:
+        for name, function in _driver(isa).items():
+            request(name, function)
+        assembly = Assembly(part, isa, int(options.threads), request)
+        if part.graph.is_whole_trip:
+            request(ADVANCE, render(advance()))
+        for text, contents in farm.finish(lambda text: machine_code(text, *target)):
+            name, key = uncached[text]
+            objects[name] = contents
+            if options.cache:
+                cache.save(key, [contents])
     return Program(objects, list(assembly.constants), assembly.calls, assembly.arrays, assembly.faults)
 
 
@@ -181,14 +209,3 @@ def _driver(isa: InstructionSet) -> dict[str, Function]:
         name: render(write(isa))
         for name, write in zip(DRIVER, (driver.run, driver.work, driver.stop), strict=True)
     }
-
-
-def _object(text: str, isa: InstructionSet, cached: bool) -> bytes:
-    target = isa.triple, isa.cpu, isa.features
-    key = cache.key(text, target, links_itself(), toolchain.VERSION)
-    if cached and (entry := cache.load(key)):
-        return bytes(entry)
-    contents = machine_code(text, *target)
-    if cached:
-        cache.save(key, [contents])
-    return contents

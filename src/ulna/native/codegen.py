@@ -1,0 +1,54 @@
+"""From LLVM IR to an object file. It imports nothing of Ulna's, so that it starts quickly as a worker: see `farm`.
+
+Run as a script, it takes a target as its arguments and answers each message of IR with one of machine code.
+"""
+
+import os
+import sys
+from functools import cache
+from typing import IO
+
+import llvmlite.binding as llvm
+
+BINDING: str = llvm.__file__
+
+
+def emit(text: str, triple: str, cpu: str, features: str, jit: bool) -> bytes:
+    # A context keeps every type and constant that it has seen, so each module gets its own.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
+        parsed.triple = triple
+        parsed.verify()
+        return _machine(triple, cpu, features, jit).emit_object(parsed)
+
+
+@cache
+def _machine(triple: str, cpu: str, features: str, jit: bool) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    placement = {"jit": True} if jit else {"reloc": "pic", "codemodel": "small"}
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, **placement)
+
+
+def send(pipe: IO[bytes], message: bytes) -> None:
+    pipe.write(len(message).to_bytes(4, "little") + message)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> bytes:
+    """Raises `EOFError` if the other process has ended."""
+    header = pipe.read(4)
+    message = pipe.read(size := int.from_bytes(header, "little"))
+    if len(header) < 4 or len(message) < size:
+        raise EOFError
+    return message
+
+
+def _serve(triple: str, cpu: str, features: str, jit: str) -> None:
+    """Begins by saying which LLVM it has loaded."""
+    send(sys.stdout.buffer, os.fsencode(BINDING))
+    while True:
+        send(sys.stdout.buffer, emit(receive(sys.stdin.buffer).decode(), triple, cpu, features, bool(jit)))
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])

@@ -1,0 +1,122 @@
+"""Compiles many modules at once. llvmlite has one lock for a process, so that takes other processes.
+
+Each worker is a new interpreter that runs `codegen` alone. Unlike `multiprocessing`, that never imports the user's
+`__main__`, and works in a daemon process. Workers only ever save time: the caller compiles whatever they do not.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, PriorityQueue, SimpleQueue
+from typing import Self
+
+from ulna.core.forks import delaying_forks
+from ulna.native import codegen
+from ulna.native.code import links_itself
+
+_CHARACTERS_FOR_A_WORKER = 150_000
+"""Of IR. A worker takes about as long to start as those take to compile."""
+_MOST_WORKERS = 7
+_PATIENCE_SECONDS = 10
+"""After which the caller stops waiting for a worker, and compiles its module too."""
+
+_log = logging.getLogger("ulna")
+
+
+class Farm:
+    """Workers compile what is added while the caller writes more. They end with the `with` block."""
+
+    def __init__(self, target: tuple[str, str, str], processes: int) -> None:
+        """`target` is a triple, a processor and its features. The caller's is one of the `processes`."""
+        self._target = target
+        self._most_workers = min(processes - 1, _MOST_WORKERS) if _has_interpreter() else 0
+        self._workers: list[subprocess.Popen[bytes]] = []
+        self._feeders: list[threading.Thread] = []
+        # The longest go first, so that all finish at about the same time. An empty text dismisses a feeder.
+        self._waiting: PriorityQueue[tuple[int, str]] = PriorityQueue()
+        self._answers: SimpleQueue[tuple[str, bytes | None]] = SimpleQueue()
+        self._unfinished: set[str] = set()
+        self._characters = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._workers:
+            worker.kill()
+            self._waiting.put((0, ""))
+        for feeder in self._feeders:
+            feeder.join()
+        for worker in self._workers:
+            with suppress(OSError), worker:  # It closes the pipes, and waits.
+                pass
+
+    def add(self, text: str) -> None:
+        self._unfinished.add(text)
+        self._waiting.put((-len(text), text))
+        self._characters += len(text)
+        if len(self._workers) < min(self._most_workers, self._characters // _CHARACTERS_FOR_A_WORKER):
+            try:
+                self._start_worker()
+            except (OSError, RuntimeError) as error:
+                _log.info("compiling with fewer processes, since one did not start: %s", error)
+                self._most_workers = 0
+
+    def finish(self, compile_here: Callable[[str], bytes]) -> Iterator[tuple[str, bytes]]:
+        """Each text with its object file, in any order."""
+        while self._unfinished:
+            text, contents = self._next()
+            if text in self._unfinished:
+                self._unfinished.remove(text)
+                yield text, contents or compile_here(text)
+
+    def _next(self) -> tuple[str, bytes | None]:
+        """A worker's answer, or else a text for the caller to compile."""
+        with suppress(Empty):
+            return self._answers.get_nowait()
+        with suppress(Empty):
+            return self._waiting.get_nowait()[1], None
+        with suppress(Empty):
+            return self._answers.get(timeout=_PATIENCE_SECONDS)
+        return next(iter(self._unfinished)), None
+
+    def _start_worker(self) -> None:
+        jit = "" if links_itself() else "jit"
+        with delaying_forks():
+            worker = subprocess.Popen(
+                [sys.executable, "-S", "-P", codegen.__file__, *self._target, jit],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": str(Path(codegen.BINDING).parents[2])},
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        self._workers.append(worker)
+        feeder = threading.Thread(target=self._feed, args=(worker,), name="ulna-compile", daemon=True)
+        feeder.start()
+        self._feeders.append(feeder)
+
+    def _feed(self, worker: "subprocess.Popen[bytes]") -> None:
+        assert worker.stdin and worker.stdout
+        if sys.platform != "win32":  # Writing to a dead worker would end a program that does not ignore this.
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE})
+        text = ""
+        try:
+            with worker.stdin:
+                if codegen.receive(worker.stdout) == os.fsencode(codegen.BINDING):
+                    while text := self._waiting.get()[1]:
+                        codegen.send(worker.stdin, text.encode())
+                        self._answers.put((text, codegen.receive(worker.stdout)))
+        except (OSError, EOFError):
+            self._answers.put((text, None))
+
+
+def _has_interpreter() -> bool:
+    """In a frozen or an embedding application, `sys.executable` would start that application again."""
+    return not hasattr(sys, "frozen") and Path(sys.executable or "").name.lower().startswith("python")
