@@ -57,18 +57,18 @@ def test_a_gpu_that_cannot_build_gives_way_to_cpu(gpu, monkeypatch, backends):
         network.queue  # noqa: B018
 
 
-def test_a_failure_at_a_later_shape_keeps_the_state(gpu, monkeypatch):
+def test_a_failure_at_a_later_variant_keeps_the_state(gpu, monkeypatch):
     graph = ulna.Graph()
-    x, total = graph.input("x", (1,), open_axes=[0]), graph.state("total", graph.constant(0.0).constant)
-    total = graph.add(ulna.layers.Binary("add"), total, graph.add(ulna.layers.Reduce("sum", (0,)), x))
+    x, total = graph.input("x", (1, 1), open_axes=[0]), graph.state("total", graph.constant(0.0).constant)
+    total = graph.add(ulna.layers.Binary("add"), total, graph.add(ulna.layers.Reduce("sum", (0, 1)), x))
     graph.output(total, "total")
     graph.output(total, "y")
     network = ulna.load(graph)
-    assert (network.run([1])["y"], network.placement[0].backend) == (1, "opencl")
+    assert (network.run([[1]])["y"], network.placement[0].backend) == (1, "opencl")
     break_the_compiler(monkeypatch)
     with pytest.warns(ulna.FallbackWarning, match="failed to build"):
-        assert (network.run([2, 3])["y"], network.placement[0].backend) == (6, "cpu")
-    assert network.run([4])["y"] == 10
+        assert (network.run([[2], [3]])["y"], network.placement[0].backend) == (6, "cpu")
+    assert network.run([[4]])["y"] == 10
 
 
 def test_the_failure_stands_if_no_other_backend_can_take_over(monkeypatch):

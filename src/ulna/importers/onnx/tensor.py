@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ulna import layers
-from ulna.core import Array, Shape, TensorInfo, limits, normalize_axis, require
+from ulna.core import Array, Shape, TensorInfo, limits, normalize_axis, require, reserve_table
 from ulna.core.sizes import agree, is_open
 from ulna.graph import Graph, Layer, Movement, Value
 from ulna.graph.layer import stored_type
@@ -90,6 +90,8 @@ class Tensor:
         return self.like(value).broadcast(*shape)
 
     def arange(self, count: int, dtype: DTypeLike = np.int32) -> "Tensor":
+        if not is_open(count):
+            reserve_table(count)
         return Tensor(self.graph, self.graph.add(Count(count, dtype)))
 
     def plain(self) -> "Tensor":
