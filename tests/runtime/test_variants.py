@@ -158,3 +158,12 @@ def interrupting(count):
             raise KeyboardInterrupt
 
     return profiler
+
+
+def test_outputs_have_the_shapes_that_the_stored_batch_gives(compiles):
+    graph = ulna.Graph()
+    graph.output(graph.add(ulna.layers.Reshape((-1, 3)), graph.input("x", (4, 6), open_axes=[0])), "y")
+    network = ulna.load(graph, backends="cpu")
+    assert [(x.shape, x.open_axes) for x in network.outputs] == [((8, 3), (0,))]
+    assert [len(network.run(uniform(batch, 6))["y"]) for batch in (4, 9, 1)] == [8, 18, 2]
+    assert len(compiles()) == 2

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ulna.backends.cpu.repeater import Carried, Repeater
+from ulna.backends.cpu.repeater import CarriedArray, Repeater
 from ulna.backends.cpu.runner import Runner
 from ulna.core import Array, TensorInfo
 from ulna.core.sizes import LARGEST
@@ -144,7 +144,7 @@ def _repeater(variant: Variant, runner: Runner) -> Repeater:
         inputs, outputs = [*variant.inputs, *variant.states], [*variant.outputs, *_states(variant)]
         places = {x.name: at for at, x in enumerate(outputs, len(inputs))}
         carried = [
-            Carried(inputs.index(name), at, name in variant.trip.appended)
+            CarriedArray(inputs.index(name), at, name in variant.trip.appended)
             for name, at in places.items()
             if name in inputs
         ]

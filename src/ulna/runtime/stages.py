@@ -72,7 +72,8 @@ class FirstStage(Stage):
     ) -> None:
         self.carried = carried
         self.key, self.symbols, self._source, self._shapes = key, [], source, dict(shapes)
-        self._batches: list[int] = []
+        self._batches: dict[int, int] = {}
+        """The sizes of the batch axes, each with the one that the file has."""
         self._named: dict[str, dict[Symbol, str]] = {}
         """For each of the file's names, the axes that have it, each with its place in words."""
         patterns = key if isinstance(key, tuple) and key else [_pattern(x, x.shape) for x in inputs]
@@ -88,7 +89,8 @@ class FirstStage(Stage):
         shown = name if name and name not in self._named else f"{info.name}[{axis}]"
         symbol = Symbol(len(self.symbols), shown, 4 if is_batch else _typical(info, pattern, axis))
         self.symbols.append(symbol)
-        self._batches += [symbol.size] * is_batch
+        if is_batch:
+            self._batches[symbol.size] = 1 if info.any_rank else info.shape[axis]
         if name:
             self._named.setdefault(name, {})[symbol] = f"axis {axis} of {info.name!r}"
         return symbol.size
@@ -103,7 +105,8 @@ class FirstStage(Stage):
             for other in others:
                 likely(first.size, other.size)
         batches = list(dict.fromkeys(map(simplified, self._batches)))
-        if not self._takes_open_images and (ahead or reduce(maximum, batches, 0) <= 1):
+        expects_one = ahead and max(self._batches.values(), default=1) <= 1
+        if not self._takes_open_images and (expects_one or reduce(maximum, batches, 0) <= 1):
             for size in batches:
                 likely(size, 1)
 

@@ -16,7 +16,7 @@ from ulna.native.memory import address
 
 
 @dataclass(frozen=True)
-class Carried:
+class CarriedArray:
     """An output that is an input in the next trip, or is `appended` to one. Both are places among the arrays."""
 
     input: int
@@ -30,7 +30,7 @@ class Repeater:
         runner: Runner,
         outputs: Sequence[TensorInfo],
         shapes: Formulas,
-        carried: Sequence[Carried],
+        carried: Sequence[CarriedArray],
         deciders: Sequence[int],
         guards: Formulas,
         demands: Formulas,
