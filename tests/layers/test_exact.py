@@ -199,3 +199,11 @@ def test_stored_statistics_that_are_whole_give_whole_results(backend):
     graph.output(graph.add(BatchNormalization(0), graph.input("x", MULTIPLES.shape), *statistics))
     found = ulna.load(graph, backends=[backend]).run(np.float32(MULTIPLES + 7))
     np.testing.assert_array_equal(found["output"], DIVISORS)
+
+
+def test_a_batch_normalization_with_an_infinite_scale_is_infinite():
+    graph = ulna.Graph()
+    x, scale = graph.input("x", (1, 2)), graph.input("scale", (2,))
+    graph.output(graph.add(BatchNormalization(), x, scale, [0.1, 0.1], [0.3, 0.3], [0.7, 0.7]))
+    feed = {"x": np.float32([[1, -1]]), "scale": np.float32([np.inf, np.inf])}
+    assert ulna.load(graph, backends="cpu").run(feed)["output"].tolist() == [[np.inf, -np.inf]]

@@ -167,3 +167,9 @@ def test_outputs_have_the_shapes_that_the_stored_batch_gives(compiles):
     assert [(x.shape, x.open_axes) for x in network.outputs] == [((8, 3), (0,))]
     assert [len(network.run(uniform(batch, 6))["y"]) for batch in (4, 9, 1)] == [8, 18, 2]
     assert len(compiles()) == 2
+
+
+def test_arithmetic_on_sizes_wraps_round_as_its_type_does(load):
+    text = "(float[n] x) => (int32[1] y) { wide = Shape(x) size = Cast<to = 6>(wide) y = Mul(size, factor) }"
+    network = load(text, {"factor": np.int32([1 << 28])})
+    assert [network.run(uniform(size))["y"].item() for size in (7, 8, 17)] == [7 << 28, -(1 << 31), 1 << 28]

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from ulna.core import Array, Rounding
-from ulna.graph.graph import Graph, Node, Value
+from ulna.graph.graph import Graph
+from ulna.graph.values import Node, Value
 
 
 def interpret(graph: Graph, inputs: Sequence[Array], rounding: Rounding = "float") -> list[Array]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ulna.graph.graph import Graph, Node, Value
+from ulna.graph.graph import Graph
+from ulna.graph.values import Node, Value
 
 
 def every_node(graph: Graph) -> Iterator[Node]:

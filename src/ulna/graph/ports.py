@@ -1,7 +1,8 @@
 """A graph's inputs and outputs, as a caller sees them and as a backend does."""
 
 from ulna.core import TensorInfo
-from ulna.graph.graph import Graph, Value
+from ulna.graph.graph import Graph
+from ulna.graph.values import Value
 
 Ports = tuple[tuple[Value, ...], tuple[Value, ...]]
 

@@ -33,6 +33,11 @@ def size_array(values: Iterable[Any], shape: Shape) -> Array:
     return np.fromiter(values, object).reshape(shape)
 
 
+def size_list(x: Any) -> list[Any]:
+    """NumPy gives a result with no axes as the element itself."""
+    return x.ravel().tolist() if isinstance(x, np.ndarray | np.generic) else [x]
+
+
 def sizes_in(parameter: object) -> list[int]:
     """The open sizes within a layer, a shape or any other parameter."""
     if isinstance(parameter, Layer) and is_dataclass(parameter):

@@ -15,7 +15,7 @@ from ulna.graph import Shapes
 from ulna.runtime import resident
 from ulna.runtime.arrays import on_host
 from ulna.runtime.binding import Allocate, Binding, Shortcut, fresh, no_shortcut
-from ulna.runtime.carry.holding import Carrier, Held
+from ulna.runtime.carry.holding import CarriedTensors, Carrier
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import Buffers, Feed, checked_inputs, checked_shapes
 from ulna.runtime.recycling import Recycler
@@ -32,7 +32,7 @@ class State:
     """A state that is not here has its initial value. After a run on a device's arrays, they are there too."""
     entries: dict[Selection | None, "Entry"] = field(default_factory=dict)
     """With None for the one that was loaded."""
-    carried: Held = field(default_factory=dict)
+    carried: CarriedTensors = field(default_factory=dict)
 
     def commit(self, draft: dict[str, Array]) -> None:
         """Takes the copy of `arrays` that a run has changed. One that fails leaves the state as it was."""
@@ -45,7 +45,7 @@ class State:
     def on_host(self) -> dict[str, Array]:
         return {name: on_host(x) for name, x in self.arrays.items()}
 
-    def copy_of_carried(self) -> Held:
+    def copy_of_carried(self) -> CarriedTensors:
         """A copy, since a run may write into the room that they have to grow."""
         return {name: on_host(x).copy() for name, x in self.carried.items()}
 
@@ -124,7 +124,7 @@ class Entry:
 
         return allocate
 
-    def prepare(self, shapes: Shapes, carried: Held | None = None) -> list[TensorInfo] | None:
+    def prepare(self, shapes: Shapes, carried: CarriedTensors | None = None) -> list[TensorInfo] | None:
         """Gives the outputs for inputs of those shapes, unless they depend on data."""
         self._forget()
         names = [x.name for x in self.inputs if x.open_axes]

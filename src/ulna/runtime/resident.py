@@ -10,7 +10,7 @@ import numpy as np
 from ulna.backends.base import Backend
 from ulna.core import Array, DeviceError, InputError, TensorInfo
 from ulna.runtime.arrays import empty, is_on_device
-from ulna.runtime.carry.holding import Carrier, Held
+from ulna.runtime.carry.holding import CarriedTensors, Carrier
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import checked_buffers, checked_inputs
 from ulna.runtime.variants import Variants
@@ -42,7 +42,9 @@ def _values(given: Any) -> list[Any]:
 class DeviceRun:
     """A run's arguments, checked. If an input is on the device, so are the outputs that `out` does not place."""
 
-    def __init__(self, variants: Variants, feed: Any, out: Any, carrier: Carrier, held: Held) -> None:
+    def __init__(
+        self, variants: Variants, feed: Any, out: Any, carrier: Carrier, held: CarriedTensors
+    ) -> None:
         self.queue, inputs = queue_of(variants.fallback.working), carrier.given
         tensors = checked_inputs(_stand_ins(feed), inputs)
         self._carrier, self._carried = carrier, carrier.inputs(tensors, held)

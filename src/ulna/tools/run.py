@@ -30,7 +30,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     """Consecutive windows of a recording that have the same best class. The times are in seconds."""
 
     start: float
@@ -96,7 +96,7 @@ def _stacked(name: str, arrays: Sequence[Array]) -> Array:
     return np.stack(arrays)
 
 
-def timeline(outcome: Outcome, labels: Sequence[str], rate: int) -> list[Stretch]:
+def timeline(outcome: Outcome, labels: Sequence[str], rate: int) -> list[Segment]:
     """The best class through a recording that ran in windows."""
     infos, arrays, lengths = outcome.results.infos, outcome.results.arrays, outcome.lengths or []
     best = [
@@ -108,7 +108,7 @@ def timeline(outcome: Outcome, labels: Sequence[str], rate: int) -> list[Stretch
         classes, own = zip(*group, strict=True)
         score = float(np.average([x.score for x in classes], weights=own))
         stretches.append(
-            Stretch(start / rate, (start + sum(own)) / rate, classes[0].index, classes[0].label, score)
+            Segment(start / rate, (start + sum(own)) / rate, classes[0].index, classes[0].label, score)
         )
         start += sum(own)
     return stretches

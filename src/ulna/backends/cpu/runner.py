@@ -20,7 +20,7 @@ from ulna.native.memory import address, aligned
 from ulna.options import Options
 
 
-class Host(Protocol):
+class Owner(Protocol):
     """What a runner needs of its backend."""
 
     name: str
@@ -57,7 +57,7 @@ def _driver(program: Program) -> tuple[Code, _MethodDefinition]:
 class Runner(Executable):
     """A program with its memory. A run is one call of a builtin, which is the cheapest way into native code."""
 
-    def __init__(self, program: Program, cpu: Host) -> None:
+    def __init__(self, program: Program, cpu: Owner) -> None:
         self.program, self._name, calls = program, cpu.name, program.calls
         self._workers, self._words = cpu.workers, calls.words.copy()
         self._kernels = np.array([program.code.addresses[name] for name in calls.kernels], np.int64)

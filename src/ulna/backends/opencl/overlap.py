@@ -11,7 +11,7 @@ _LEAST_BYTES = 1 << 20
 """A smaller array goes before all the launches, or after them."""
 
 
-class Stretch(NamedTuple):
+class LaunchGroup(NamedTuple):
     """Some launches, with the arrays to send before them and those to fetch after them, by position."""
 
     inputs: Sequence[int]
@@ -19,7 +19,7 @@ class Stretch(NamedTuple):
     outputs: Sequence[int]
 
 
-def stretches(program: DeviceProgram) -> list[Stretch]:
+def stretches(program: DeviceProgram) -> list[LaunchGroup]:
     """An input is sent just before its first launch, and an output is fetched right after its last."""
     count, users = len(program.launches), dict[int, list[int]]()
     for number, launch in enumerate(program.launches):
@@ -32,7 +32,7 @@ def stretches(program: DeviceProgram) -> list[Stretch]:
     }
     cuts = [0, *sorted({*sent.values(), *fetched.values()} - {0, count}), count]
     return [
-        Stretch(
+        LaunchGroup(
             [at for at in sent if sent[at] == start],
             slice(start, stop),
             [at for at in fetched if fetched[at] == stop],

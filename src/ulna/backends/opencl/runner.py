@@ -13,7 +13,7 @@ from ulna.backends.opencl.compiler import DeviceProgram, Launch
 from ulna.backends.opencl.constants import Constant
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.driver import translating
-from ulna.backends.opencl.overlap import Stretch, stretches
+from ulna.backends.opencl.overlap import LaunchGroup, stretches
 from ulna.backends.opencl.replay import Replay
 from ulna.backends.opencl.sizing import Sizing, has_open_sizes
 from ulna.backends.opencl.timing import time_launches
@@ -119,7 +119,7 @@ class Runner(Executable):
         """Each array may also be a `pyopencl` array that is dense and starts its buffer."""
         self._run(arrays, self._stretches)
 
-    def _run(self, arrays: Sequence[Any], steps: Sequence[tuple[Stretch, Callable[[], object]]]) -> None:
+    def _run(self, arrays: Sequence[Any], steps: Sequence[tuple[LaunchGroup, Callable[[], object]]]) -> None:
         with translating("run the network"):
             if self._sizing:
                 self._arena.follow(self._arena_bytes)
@@ -168,7 +168,7 @@ class Runner(Executable):
 
         try:
             inputs, outputs = range(self.program.inputs), range(self.program.inputs, len(arrays))
-            self._run(arrays, [(Stretch(inputs, slice(None), outputs), launch)])
+            self._run(arrays, [(LaunchGroup(inputs, slice(None), outputs), launch)])
         finally:  # An interruption may have left a chain part of the way through its tickets.
             timed.finish()
             self._clear("counters", COUNTER_BYTES)

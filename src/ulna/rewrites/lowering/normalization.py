@@ -23,13 +23,20 @@ def _affine(r: Rewriter, layer: BatchNormalization, node: Node) -> Value:
     deviation = r.add(Unary("sqrt"), spread)
     is_quantized, between = x.info.quantization or node.output.info.quantization, TensorInfo((), wide)
     x = r.add(Convert(wide), x) if wide == np.float64 else x
-    if not is_quantized and _may_be_exact(mean, spread):
+    if not is_quantized and (_may_be_exact(mean, spread) or not _is_finite(scale, deviation)):
         x = r.add(Binary("divide"), r.add(Binary("subtract"), x, mean, like=between), deviation)
     else:
         scale = r.add(Binary("divide"), scale, deviation)
         bias = r.add(Binary("subtract"), bias, r.add(Binary("multiply"), mean, scale))
     scaled = r.add(Binary("multiply"), x, scale, like=between)
     return r.add(Binary("add"), scaled, bias, like=node.output.info)
+
+
+def _is_finite(scale: Value, deviation: Value) -> bool:
+    """Whether their ratio is known to be. If not, joining it with the mean could take infinity from infinity."""
+    if scale.constant is None or deviation.constant is None:
+        return False
+    return bool(np.isfinite(scale.constant / deviation.constant).all())
 
 
 def _may_be_exact(*statistics: Value) -> bool:

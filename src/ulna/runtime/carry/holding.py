@@ -12,7 +12,7 @@ from ulna.runtime.binding import Shortcut
 from ulna.runtime.carry.pairs import Carried, require_fit
 from ulna.runtime.variant import Variant
 
-Held = dict[str, Any]
+CarriedTensors = dict[str, Any]
 """By the inputs' names. It is empty before the first run."""
 
 
@@ -33,14 +33,14 @@ class Carrier:
             if not isinstance(extent, int)
         ]
 
-    def shapes(self, given: Mapping[str, Shape], held: Held) -> dict[str, Shape]:
+    def shapes(self, given: Mapping[str, Shape], held: CarriedTensors) -> dict[str, Shape]:
         """Those of the carried inputs as the model takes them, in a run whose other inputs have those shapes."""
         return {
             x.input: x.declared(held[x.input].shape) if held else x.first_shape(given)
             for x in self.by_output.values()
         }
 
-    def inputs(self, given: Mapping[str, Array], held: Held) -> Held:
+    def inputs(self, given: Mapping[str, Array], held: CarriedTensors) -> CarriedTensors:
         if not held:
             shapes = {name: x.shape for name, x in given.items()}
             return {
@@ -79,11 +79,11 @@ class Carrier:
         queue = queue if variant.executable.takes_device_arrays else None
         return grown(present, queue, shape) if name in variant.in_place else empty(queue, shape, dtype)
 
-    def take(self, results: dict[str, Any], held: Held) -> None:
+    def take(self, results: dict[str, Any], held: CarriedTensors) -> None:
         """Moves the carried outputs out of a run's results."""
         held.update({x.input: results.pop(name) for name, x in self.by_output.items()})
 
-    def shortcut(self, inner: Shortcut, held: Held) -> Shortcut:
+    def shortcut(self, inner: Shortcut, held: CarriedTensors) -> Shortcut:
         """For as long as no carried tensor changes its shape. `inner` takes and gives them like any others."""
         only_input = self.given[0].name if len(self.given) == 1 else None
 

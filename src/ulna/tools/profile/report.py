@@ -58,7 +58,7 @@ class KernelRun:
 
 
 @dataclass(frozen=True)
-class Block:
+class Allocation:
     """A tensor's place in a backend's arena, from the start of its first workload to the end of its last."""
 
     backend: str
@@ -88,7 +88,7 @@ class Report:
     workloads: list[Row]
     peaks: dict[str, Peak]
     calls: list[KernelRun]
-    arena: list[Block]
+    arena: list[Allocation]
     inputs: dict[str, Shape]
 
 
@@ -233,7 +233,7 @@ def _touched(part: Part, workload: Workload | None) -> tuple[Sequence[Hashable],
     return list(map(tensor, workload.inputs)), list(map(tensor, workload.outputs))
 
 
-def _arena(planned: Sequence[Planned], calls: Sequence[KernelRun]) -> list[Block]:
+def _arena(planned: Sequence[Planned], calls: Sequence[KernelRun]) -> list[Allocation]:
     users: dict[Buffer, list[KernelRun]] = {}
     for own, call in zip(planned, calls, strict=True):
         for view in (*own.workload.inputs, *own.workload.outputs) if own.workload else ():
@@ -244,6 +244,6 @@ def _arena(planned: Sequence[Planned], calls: Sequence[KernelRun]) -> list[Block
         first, last, writer = uses[0], uses[-1], planned[uses[0].row]
         offset, nbytes = (value_of(x, writer.sizes) for x in (buffer.place, buffer.nbytes))
         blocks.append(
-            Block(writer.part.backend, offset, nbytes, first.start, last.start + last.seconds, first.row)
+            Allocation(writer.part.backend, offset, nbytes, first.start, last.start + last.seconds, first.row)
         )
     return blocks

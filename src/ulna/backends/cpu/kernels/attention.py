@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.kernels.multiply import (
     PACKING_ROWS,
-    Matrix,
+    DenseRows,
     MatrixPanels,
     RowBlocks,
     float_rows,
@@ -115,7 +115,7 @@ class _Heads:
             by_key.multiply_all(queries, packed_keys, keep)
             with k.loop(present) as row:
                 sums.store(row, self._exponentiate(weights + row * pitch, self.length))
-            by_column.multiply_all(Matrix(weights, pitch, present), packed_values, store)
+            by_column.multiply_all(DenseRows(weights, pitch, present), packed_values, store)
 
     def row_by_row(self, first: Register, stop: Register) -> None:
         """Reading the keys and the values takes longest, so it takes only those in use, and asks for them aheads."""

@@ -22,7 +22,7 @@ PACKING_ROWS = 8
 _OPEN_VECTORS, _OPEN_TILE_ROWS, _OPEN_BLOCK_UNIT = 2, 8, 24
 
 
-class Matrix(NamedTuple):
+class DenseRows(NamedTuple):
     """Dense rows of float32."""
 
     start: Pointer
@@ -91,7 +91,7 @@ class MatrixPanels:
                 for i, line in enumerate(transposed([start.load(top, SQUARE).cast(F32) for start in starts])):
                     panel.store((top + i) * pitch + left, line)
 
-    def multiply(self, x: Matrix, panel: Pointer, column: Register, count: int, store: Store) -> None:
+    def multiply(self, x: DenseRows, panel: Pointer, column: Register, count: int, store: Store) -> None:
         """The rows of `x` by the panel of `count` columns that starts at `column`."""
         k, lanes, vectors, present = self.k, self.lanes, ceil_divide(count, self.lanes), self._present(column)
 
@@ -121,7 +121,7 @@ class MatrixPanels:
         self.for_each(lambda at, count: self.pack(packed + at * self.depth, matrix, strides, at, count))
         return packed
 
-    def multiply_all(self, x: Matrix, packed: Pointer, store: Store) -> None:
+    def multiply_all(self, x: DenseRows, packed: Pointer, store: Store) -> None:
         self.for_each(lambda at, count: self.multiply(x, packed + at * self.depth, at, count, store))
 
     def for_each(self, panel: Callable[[Register, int], None], share: Index = 0, shares: int = 1) -> None:
@@ -179,14 +179,14 @@ def multiply(frame: CpuFrame) -> None:
         panels.for_each(panel, share, shares)
 
 
-def float_rows(frame: CpuFrame, x: Pointer, rows: Index, most: int) -> Matrix:
+def float_rows(frame: CpuFrame, x: Pointer, rows: Index, most: int) -> DenseRows:
     """Some rows of the first input, as float32."""
     k, depth, stride = frame.k, frame.inputs[0].shape[-1], frame.inputs[0].strides[-2]
     if x.element == F32:
-        return Matrix(x, stride, rows)
+        return DenseRows(x, stride, rows)
     lanes = lanes_within(depth, frame.lanes(F32))
     wide = frame.scratch(F32, most * (pitch := round_up(depth, lanes)))
     with k.loop(rows) as row, k.loop(depth, step=lanes) as index:
         count = None if depth % lanes == 0 else (depth - index).minimum(lanes)
         wide.store(row * pitch + index, x.load(row * stride + index, lanes, count=count).cast(F32))
-    return Matrix(wide, pitch, rows)
+    return DenseRows(wide, pitch, rows)

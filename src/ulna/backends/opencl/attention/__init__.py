@@ -8,14 +8,14 @@ tensor cores, and `groups` on Hopper's.
 from ulna.backends.base import Workload
 from ulna.backends.opencl.attention import choices, portable
 from ulna.backends.opencl.attention.groups import GroupBlock
-from ulna.backends.opencl.attention.warps import Block, Blocks
+from ulna.backends.opencl.attention.warps import Blocks, QueryBlock
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.target import Target
 
 
 def attention(frame: OpenclFrame) -> None:
     if isinstance(frame.schedule, Blocks):
-        (GroupBlock if frame.schedule.wide else Block)(frame).attend_to_all()
+        (GroupBlock if frame.schedule.wide else QueryBlock)(frame).attend_to_all()
     else:
         portable.attention(frame)
 

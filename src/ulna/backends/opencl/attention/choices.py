@@ -5,7 +5,7 @@ from itertools import product
 
 from ulna.backends.base import Workload
 from ulna.backends.opencl.attention.groups import PANEL
-from ulna.backends.opencl.attention.softmax import Sizes
+from ulna.backends.opencl.attention.softmax import Extents
 from ulna.backends.opencl.attention.warps import SIDE, WARP, Blocks, piece
 from ulna.backends.opencl.isa.hopper import WARPS
 from ulna.backends.opencl.isa.nvidia import StagedTensorCore
@@ -20,7 +20,7 @@ def blocks(workload: Workload, target: Target) -> list[Blocks]:
 
     Heads are held in registers, so their sizes must be fixed. A run with no keys gets a variant of its own.
     """
-    sizes, most = Sizes.of(workload.node), target.work_group // WARP
+    sizes, most = Extents.of(workload.node), target.work_group // WARP
     if (
         not isinstance(target.multiplier(F16, staged=True), StagedTensorCore)
         or any(x.dtype != F16.dtype for x in workload.node.inputs[:3])
@@ -42,12 +42,12 @@ def blocks(workload: Workload, target: Target) -> list[Blocks]:
     return sorted(fitting, key=lambda own: _cycles(own, sizes.typical, target))
 
 
-def _registers(own: Blocks, sizes: Sizes) -> int:
+def _registers(own: Blocks, sizes: Extents) -> int:
     depth, columns = (round_up(size, SIDE) for size in (sizes.depth, sizes.columns))
     return own.fragments * (depth // 4 + columns // 2 + own.keys // 2 + own.wide * own.keys // 8 + 8) + 36
 
 
-def _cycles(own: Blocks, sizes: Sizes, target: Target) -> float:
+def _cycles(own: Blocks, sizes: Extents, target: Target) -> float:
     """A warp's trip is bound by its products, its exponentials, and its reads of local memory."""
     area = (round_up(sizes.depth, SIDE) + round_up(sizes.columns, SIDE)) / 128
     for_a_key = 2 * area + 2 if own.wide else own.fragments * (6 * area + 3) + 3 * area

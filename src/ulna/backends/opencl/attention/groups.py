@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from ulna.backends.opencl.attention.warps import CHUNK, SIDE, WORDS, Block, Tiles
+from ulna.backends.opencl.attention.warps import CHUNK, SIDE, WORDS, QueryBlock, Tiles
 from ulna.backends.opencl.frame import OpenclFrame, barrier
 from ulna.backends.opencl.isa.hopper import WarpGroup
 from ulna.loops import Pointer, Register, join
@@ -13,7 +13,7 @@ _CHUNKS = PANEL // CHUNK
 _ROW_WORDS = _CHUNKS * WORDS
 
 
-class GroupBlock(Block):
+class GroupBlock(QueryBlock):
     """A block of attention on warp-group instructions.
 
     Each warp has one fragment of rows, so that several groups fit a compute unit and hide each other's latency.

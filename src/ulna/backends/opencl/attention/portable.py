@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ulna.backends.base import Workload
 from ulna.backends.opencl import team
-from ulna.backends.opencl.attention.softmax import LOWEST, Sizes, finished, largest, matrices
+from ulna.backends.opencl.attention.softmax import LOWEST, Extents, finished, largest, matrices
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.functions import LOG2_E, exp2
@@ -34,12 +34,12 @@ class Share(NamedTuple):
     members: int
 
 
-def _extents(sizes: Sizes, share: Share) -> tuple[int, int, int]:
+def _extents(sizes: Extents, share: Share) -> tuple[int, int, int]:
     return sizes.matrices, ceil_divide(sizes.columns, share.columns), ceil_divide(sizes.rows, share.rows)
 
 
 def attention(frame: OpenclFrame) -> None:
-    k, share, sizes, scores = frame.k, frame.schedule, Sizes.of(frame.node), Scores(frame)
+    k, share, sizes, scores = frame.k, frame.schedule, Extents.of(frame.node), Scores(frame)
     extents, lanes = _extents(sizes, share), common_divisor(sizes.columns, share.columns, _LANES)
     own = team.Team(
         frame, math.prod(extents), share.work_group, share.members, share.work_group // share.members
@@ -98,7 +98,7 @@ def _products(queries: list[Pointer], keys: list[Pointer], depth: int) -> list[R
 
 def schedules(workload: Workload, target: Target) -> list[Share]:
     """The likely best first. Work-items that divide a row's columns each compute its scores again."""
-    sizes = Sizes.of(workload.node).typical
+    sizes = Extents.of(workload.node).typical
 
     def registers(share: Share) -> int:
         return share.rows * (share.columns + share.keys + 8) + 4 * share.keys + 20

@@ -16,7 +16,7 @@ LOWEST = float(np.finfo(np.float32).min)
 """What a row's largest score starts as. It is finite, so that a masked score less it is not NaN."""
 
 
-class Sizes(NamedTuple):
+class Extents(NamedTuple):
     matrices: int
     rows: int
     keys: int
@@ -24,17 +24,17 @@ class Sizes(NamedTuple):
     columns: int
 
     @classmethod
-    def of(cls, node: Node) -> "Sizes":
+    def of(cls, node: Node) -> "Extents":
         assert isinstance(node.layer, Attention)
         *batch, rows, keys = node.layer.scores
         return cls(math.prod(batch), rows, keys, node.inputs[1].shape[-1], node.inputs[2].shape[-1])
 
     @property
-    def typical(self) -> "Sizes":
-        return Sizes(*hints(self))
+    def typical(self) -> "Extents":
+        return Extents(*hints(self))
 
 
-class Matrix(NamedTuple):
+class HeadMatrix(NamedTuple):
     start: Pointer
     stride: int
 
@@ -42,13 +42,14 @@ class Matrix(NamedTuple):
         return self.start + index * self.stride
 
 
-def matrices(frame: Frame, number: Register) -> list[Matrix]:
+def matrices(frame: Frame, number: Register) -> list[HeadMatrix]:
     """The queries, keys, values and results that have that number."""
     pairs = zip(
         [*map(frame.input, range(3)), frame.output()], [*frame.inputs[:3], *frame.outputs], strict=True
     )
     return [
-        Matrix(pointer + flat_offset(view, number, slice(-2)), view.strides[-2]) for pointer, view in pairs
+        HeadMatrix(pointer + flat_offset(view, number, slice(-2)), view.strides[-2])
+        for pointer, view in pairs
     ]
 
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from ulna.backends.opencl.attention.softmax import (
     LOWEST,
-    Matrix,
-    Sizes,
+    Extents,
+    HeadMatrix,
     finished,
     largest,
     matrices,
@@ -56,7 +56,7 @@ class Blocks(NamedTuple):
         """The words that a key or a value takes. An odd number of chunks puts neighboring ones in different banks."""
         return (round_up(elements, SIDE) // CHUNK + (not self.wide)) * WORDS
 
-    def local_words(self, sizes: Sizes) -> int:
+    def local_words(self, sizes: Extents) -> int:
         stages = _STAGES if is_open(sizes.keys) else min(_STAGES, ceil_divide(sizes.keys, self.keys))
         spare = WarpGroup.spare_words * self.wide
         return stages * self.keys * (self.pitch(sizes.depth) + self.pitch(sizes.columns)) + spare
@@ -69,14 +69,14 @@ def piece(views: Sequence[View]) -> int:
     )
 
 
-class Block:
+class QueryBlock:
     """The rows of one work-group, as one of its work-items sees them. A line is a row that it has a part of."""
 
     def __init__(self, frame: OpenclFrame) -> None:
         self.frame, self.k, self.isa, self.blocks = frame, frame.k, frame.target.isa, frame.schedule
         core = frame.target.multiplier(F16, staged=True)
         assert isinstance(core, StagedTensorCore)
-        self.core, self.scores, self.sizes = core, Scores(frame), Sizes.of(frame.node)
+        self.core, self.scores, self.sizes = core, Scores(frame), Extents.of(frame.node)
         k, sizes, blocks = self.k, self.sizes, self.blocks
         extents = sizes.matrices, ceil_divide(sizes.rows, blocks.rows)
         group, self.item = frame.groups(math.prod(extents), blocks.warps * WARP)
@@ -148,7 +148,7 @@ class Block:
         self._copy(values, self.values, trip * self.blocks.keys, self.sizes.columns)
         self.isa.end_copies(self.k)
 
-    def _copy(self, target: Pointer, source: Matrix, first: Register, width: int) -> None:
+    def _copy(self, target: Pointer, source: HeadMatrix, first: Register, width: int) -> None:
         """With zeros past the last key, and past the end of each."""
         size, count, each = self.blocks.warps * WARP, self.blocks.keys, piece(self.frame.inputs[1:3])
         pieces, in_chunk = round_up(width, SIDE) // each, CHUNK // each

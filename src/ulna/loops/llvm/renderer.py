@@ -1,13 +1,13 @@
 """Renders a kernel as the text of LLVM IR, already in SSA form so that it needs no optimization pass."""
 
-import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from itertools import count
 
 from ulna.loops.kernel import VOID, Branch, Kernel, Loop, Statement
-from ulna.loops.types import BOOL, F16, F32, F64, POINTER, U8, Type
+from ulna.loops.llvm.modules import Function
+from ulna.loops.llvm.spelling import constant, in_memory, mask, spell, suffix
+from ulna.loops.types import BOOL, F32, U8, Type
 from ulna.loops.values import Register, Variable
 
 # An operation's instruction for floats, signed integers, unsigned ones and indices. @ marks an intrinsic.
@@ -44,65 +44,9 @@ _SHUFFLED_STRIDE = 4
 _Bindings = dict[Variable, str]
 
 
-@dataclass(frozen=True)
-class Function:
-    """`text` follows the function's name, so that equal kernels have equal texts."""
-
-    result: str
-    text: str
-    declarations: frozenset[str]
-
-
 def render(kernel: Kernel, extremes: bool = False) -> Function:
     """`extremes` is for a processor whose maximum and minimum give NaN for NaN. They take 0 as above -0."""
     return _Renderer(extremes).function(kernel)
-
-
-def module(functions: dict[str, Function], private: frozenset[str] = frozenset()) -> str:
-    """The text of a module that defines these functions by name."""
-    declarations = sorted({line for function in functions.values() for line in function.declarations})
-    definitions = (
-        f"define {'internal ' * (name in private)}{function.result} @{name}{function.text}"
-        for name, function in functions.items()
-    )
-    return "\n".join([*definitions, *declarations, 'attributes #0 = { nounwind "no-builtins" }', ""])
-
-
-def blank(name: str, marker: bytes, nbytes: int) -> str:
-    """Defines read-only memory that starts with the marker, so that it can be filled in the object file."""
-    first, rest = f"[{len(marker)} x i8]", f"[{nbytes - len(marker)} x i8]"
-    escaped = "".join(f"\\{byte:02x}" for byte in marker)
-    contents = f'{{{first} c"{escaped}", {rest} zeroinitializer}}'
-    return f"@{name} = internal constant {{{first}, {rest}}} {contents}, align 64\n"
-
-
-@cache
-def _spell(type: Type, lanes: int = 1) -> str:
-    named = {BOOL: "i1", POINTER: "ptr", VOID: "void", F16: "half", F32: "float", F64: "double"}
-    scalar = named.get(type, f"i{type.bits}")
-    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
-
-
-@cache
-def _in_memory(type: Type, lanes: int = 1) -> str:
-    return _spell(Type("u", 8) if type == BOOL else type, lanes)
-
-
-def _suffix(type: Type, lanes: int) -> str:
-    return (
-        f"{f'v{lanes}' if lanes > 1 else ''}{'f' if type.is_float else 'i'}{1 if type == BOOL else type.bits}"
-    )
-
-
-def _literal(x: Register) -> str:
-    scalar = f"0x{struct.pack('>d', x.data).hex()}" if x.type.is_float else str(int(x.data))
-    return scalar if x.lanes == 1 else f"splat ({_spell(x.type)} {scalar})"
-
-
-@lru_cache(maxsize=1024)
-def _mask(picks: tuple[int, ...]) -> str:
-    lanes = ", ".join(f"i32 {'poison' if pick < 0 else pick}" for pick in picks)
-    return f"<{len(picks)} x i32> <{lanes}>"
 
 
 def _assigned(body: list[Statement]) -> Iterator[Variable]:
@@ -149,18 +93,18 @@ class _Renderer:
         self.names = {x: f"%p{position}" for position, x in enumerate(kernel.parameters)}
         for array in kernel.arrays:
             element, _, size = array.data
-            self.names[array] = self.put(f"alloca [{size} x {_in_memory(element)}], align 64")
+            self.names[array] = self.put(f"alloca [{size} x {in_memory(element)}], align 64")
         self.block(kernel.body)
-        result = "void" if kernel.result is None else _spell(kernel.result.type)
+        result = "void" if kernel.result is None else spell(kernel.result.type)
         self.lines.append(f"ret {'void' if kernel.result is None else self.typed(kernel.result)}")
         head = f"({', '.join(map(self.typed, kernel.parameters))}) #0 {{\nentry:"
         return Function(result, "\n".join([head, *self.lines, "}"]), frozenset(self.declarations.values()))
 
     def name(self, x: Register) -> str:
-        return self.names.get(x) or self.names.setdefault(x, _literal(x))
+        return self.names.get(x) or self.names.setdefault(x, constant(x))
 
     def typed(self, x: Register) -> str:
-        return f"{_spell(x.type, x.lanes)} {self.name(x)}"
+        return f"{spell(x.type, x.lanes)} {self.name(x)}"
 
     def fresh(self, prefix: str = "%v") -> str:
         return f"{prefix}{next(self.numbers)}"
@@ -193,7 +137,7 @@ class _Renderer:
         for variable in live:
             names = {bindings[variable] for _, bindings in edges}
             sources = ", ".join(f"[{bindings[variable]}, %{source}]" for source, bindings in edges)
-            spelled = _spell(variable.type, variable.lanes)
+            spelled = spell(variable.type, variable.lanes)
             self.variables[variable] = (
                 names.pop() if len(names) == 1 else self.put(f"phi {spelled} {sources}")
             )
@@ -237,7 +181,7 @@ class _Renderer:
         phis = [f"{counter} = phi i64 [{start}, %{entry}], [{following}, %{self.label}]"]
         for variable, name in carried.items():
             sources = f"[{before[variable]}, %{entry}], [{self.variables[variable]}, %{self.label}]"
-            phis.append(f"{name} = phi {_spell(variable.type, variable.lanes)} {sources}")
+            phis.append(f"{name} = phi {spell(variable.type, variable.lanes)} {sources}")
         self.lines[phis_at] = "\n".join(phis)
         again = self.put(f"icmp slt i64 {following}, {stop}") if stop else "true"
         self.lines.append(f"br i1 {again}, label %{head}, label %{end}")
@@ -263,17 +207,17 @@ class _Renderer:
         first, *others = x.args
         instruction = _INSTRUCTIONS[x.op][_COLUMNS[first.type.kind]]
         if instruction.startswith("@"):
-            return self.call(f"llvm.{instruction[1:]}.{_suffix(x.type, x.lanes)}", x)
+            return self.call(f"llvm.{instruction[1:]}.{suffix(x.type, x.lanes)}", x)
         return self.put(", ".join([f"{instruction} {self.typed(first)}", *map(self.name, others)]))
 
     def call(self, function: str, x: Register) -> str:
         if function.startswith("llvm.") and function not in self.declarations:
-            types = ", ".join(_spell(arg.type, arg.lanes) for arg in x.args)
-            self.declarations[function] = f"declare {_spell(x.type, x.lanes)} @{function}({types})"
+            types = ", ".join(spell(arg.type, arg.lanes) for arg in x.args)
+            self.declarations[function] = f"declare {spell(x.type, x.lanes)} @{function}({types})"
         return self.invoke(f"@{function}", x, x.args)
 
     def invoke(self, callee: str, x: Register, args: tuple[Register, ...]) -> str:
-        instruction = f"call {_spell(x.type, x.lanes)} {callee}({', '.join(map(self.typed, args))})"
+        instruction = f"call {spell(x.type, x.lanes)} {callee}({', '.join(map(self.typed, args))})"
         if x.type != VOID:
             return self.put(instruction)
         self.lines.append(instruction)
@@ -296,11 +240,11 @@ class _Renderer:
         return self.invoke(self.put(f"inttoptr {self.typed(x.args[0])} to ptr"), x, x.args[1:])
 
     def op_round_to_integer(self, x: Register) -> str:
-        return self.call(f"llvm.lrint.{_suffix(x.type, x.lanes)}.{_suffix(x.args[0].type, x.lanes)}", x)
+        return self.call(f"llvm.lrint.{suffix(x.type, x.lanes)}.{suffix(x.args[0].type, x.lanes)}", x)
 
     def op_select(self, x: Register) -> str:
         if self.extremes and (found := _extreme(x)):
-            function = f"llvm.{found[0]}.{_suffix(x.type, x.lanes)}"
+            function = f"llvm.{found[0]}.{suffix(x.type, x.lanes)}"
             return self.call(function, Register(x.kernel, "intrinsic", found[1:], x.type, x.lanes))
         return self.put(f"select {', '.join(map(self.typed, x.args))}")
 
@@ -315,13 +259,13 @@ class _Renderer:
             instruction = "sext" if old.is_signed else "zext"
         else:
             instruction = "trunc" if new.bits < old.bits else "bitcast"
-        return self.put(f"{instruction} {self.typed(x.args[0])} to {_spell(new, x.lanes)}")
+        return self.put(f"{instruction} {self.typed(x.args[0])} to {spell(new, x.lanes)}")
 
     def op_reinterpret(self, x: Register) -> str:
-        return self.put(f"bitcast {self.typed(x.args[0])} to {_spell(x.type, x.lanes)}")
+        return self.put(f"bitcast {self.typed(x.args[0])} to {spell(x.type, x.lanes)}")
 
     def op_splat(self, x: Register) -> str:
-        return self.splat(_spell(x.type, x.lanes), self.typed(x.args[0]), x.lanes)
+        return self.splat(spell(x.type, x.lanes), self.typed(x.args[0]), x.lanes)
 
     def splat(self, spelled: str, element: str, lanes: int) -> str:
         first = self.put(f"insertelement {spelled} poison, {element}, i32 0")
@@ -335,10 +279,10 @@ class _Renderer:
         return self.shuffle(self.typed(first), self.typed(second), x.data)
 
     def shuffle(self, first: str, second: str, picks: tuple[int, ...]) -> str:
-        return self.put(f"shufflevector {first}, {second}, {_mask(picks)}")
+        return self.put(f"shufflevector {first}, {second}, {mask(picks)}")
 
     def op_vector(self, x: Register) -> str:
-        return self.gather(_spell(x.type, x.lanes), list(map(self.typed, x.args)))
+        return self.gather(spell(x.type, x.lanes), list(map(self.typed, x.args)))
 
     def gather(self, spelled: str, lanes: list[str]) -> str:
         vector = "poison"
@@ -350,7 +294,7 @@ class _Renderer:
         return self.offset(x.data[0], *map(self.name, x.args))
 
     def offset(self, element: Type, pointer: str, index: str | int) -> str:
-        return self.put(f"getelementptr {_in_memory(element)}, ptr {pointer}, i64 {index}")
+        return self.put(f"getelementptr {in_memory(element)}, ptr {pointer}, i64 {index}")
 
     def op_retype(self, x: Register) -> str:
         return self.name(x.args[0])
@@ -362,17 +306,17 @@ class _Renderer:
         return self.put(f"ptrtoint {self.typed(x.args[0])} to i64")
 
     def op_load(self, x: Register) -> str:
-        pointer, stride, stored = self.name(x.args[0]), x.data, _in_memory(x.type, x.lanes)
+        pointer, stride, stored = self.name(x.args[0]), x.data, in_memory(x.type, x.lanes)
         if stride == 1:
             loaded = self.put(f"load {stored}, ptr {pointer}, align 1")
         elif abs(stride) <= _SHUFFLED_STRIDE:
             reach = (x.lanes - 1) * stride
-            wide, lowest = _in_memory(x.type, abs(reach) + 1), min(reach, 0)
+            wide, lowest = in_memory(x.type, abs(reach) + 1), min(reach, 0)
             span = self.put(f"load {wide}, ptr {self.offset(x.type, pointer, lowest)}, align 1")
             picks = tuple(lane * stride - lowest for lane in range(x.lanes))
             loaded = self.shuffle(f"{wide} {span}", f"{wide} poison", picks)
         else:
-            scalar = _in_memory(x.type)
+            scalar = in_memory(x.type)
             places = [self.offset(x.type, pointer, lane * stride) for lane in range(x.lanes)]
             loads = [self.put(f"load {scalar}, ptr {place}, align 1") for place in places]
             loaded = self.gather(stored, [f"{scalar} {name}" for name in loads])
@@ -380,7 +324,7 @@ class _Renderer:
 
     def op_store(self, x: Register) -> str:
         pointer, value = x.args
-        stored = _in_memory(value.type, value.lanes)
+        stored = in_memory(value.type, value.lanes)
         name = self.put(f"zext {self.typed(value)} to {stored}") if value.type == BOOL else self.name(value)
         if stored == "<3 x i8>":  # For AArch64, LLVM aborts if these were narrowed from 64 bits.
             for lane in range(3):
@@ -393,7 +337,7 @@ class _Renderer:
     def op_load_some(self, x: Register) -> str:
         pointer, (stored, scalar) = (
             self.name(x.args[0]),
-            (_in_memory(x.type, lanes) for lanes in (x.lanes, 1)),
+            (in_memory(x.type, lanes) for lanes in (x.lanes, 1)),
         )
         first = self.splat(stored, f"{scalar} {self.put(f'load {scalar}, ptr {pointer}, align 1')}", x.lanes)
         operands = f"ptr {pointer}, i32 1, {self.first_lanes(x.args[1], x.lanes)}, {stored} {first}"
@@ -403,7 +347,7 @@ class _Renderer:
 
     def op_store_some(self, x: Register) -> str:
         pointer, value, count = x.args
-        stored = _in_memory(value.type, value.lanes)
+        stored = in_memory(value.type, value.lanes)
         name = self.put(f"zext {self.typed(value)} to {stored}") if value.type == BOOL else self.name(value)
         operands = f"{stored} {name}, {self.typed(pointer)}, i32 1, {self.first_lanes(count, value.lanes)}"
         function = self.masked("store", value, "void", f"{stored}, ptr, i32, <{value.lanes} x i1>")
@@ -411,7 +355,7 @@ class _Renderer:
         return ""
 
     def masked(self, access: str, vector: Register, result: str, parameters: str) -> str:
-        name = f"llvm.masked.{access}.{_suffix(U8 if vector.type == BOOL else vector.type, vector.lanes)}.p0"
+        name = f"llvm.masked.{access}.{suffix(U8 if vector.type == BOOL else vector.type, vector.lanes)}.p0"
         self.declarations[name] = f"declare {result} @{name}({parameters})"
         return f"{result} @{name}"
 
@@ -419,7 +363,7 @@ class _Renderer:
         """A mask, with its type."""
         numbers = f"<{lanes} x i32>"
         counts = self.splat(numbers, f"i32 {self.put(f'trunc {self.typed(count)} to i32')}", lanes)
-        return f"<{lanes} x i1> {self.put(f'icmp slt {_mask(tuple(range(lanes)))}, {counts}')}"
+        return f"<{lanes} x i1> {self.put(f'icmp slt {mask(tuple(range(lanes)))}, {counts}')}"
 
     def op_prefetch(self, x: Register) -> str:
         self.declarations["llvm.prefetch.p0"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
@@ -427,9 +371,7 @@ class _Renderer:
         return ""
 
     def op_atomic_load(self, x: Register) -> str:
-        return self.put(
-            f"load atomic {_spell(x.type)}, {self.typed(x.args[0])} acquire, align {x.type.bytes}"
-        )
+        return self.put(f"load atomic {spell(x.type)}, {self.typed(x.args[0])} acquire, align {x.type.bytes}")
 
     def op_exchange(self, x: Register) -> str:
         return self.put(f"atomicrmw xchg {', '.join(map(self.typed, x.args))} acq_rel")
@@ -440,4 +382,4 @@ class _Renderer:
     def op_compare_exchange(self, x: Register) -> str:
         """Gives whether it exchanged."""
         pair = self.put(f"cmpxchg {', '.join(map(self.typed, x.args))} acq_rel acquire")
-        return self.put(f"extractvalue {{{_spell(x.args[1].type)}, i1}} {pair}, 1")
+        return self.put(f"extractvalue {{{spell(x.args[1].type)}, i1}} {pair}, 1")
