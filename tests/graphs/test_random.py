@@ -23,6 +23,18 @@ def test_random_graphs_match_their_definitions(backend, sizes, count):
     assert result.stdout.endswith(summary), result.stdout + result.stderr
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(4615, id="an empty batch for a transposed convolution with pixels that no tap reaches"),
+        pytest.param(4232, id="a slice whose open size comes to -1"),
+    ],
+)
+def test_a_rare_graph_matches_its_definitions(seed):
+    result = python("-m", "tests.graphs", "--backend", "cpu", "--first", str(seed), "--cases", "1")
+    assert result.stdout.endswith(": 0 failed\n"), result.stdout + result.stderr
+
+
 @pytest.mark.parametrize(("at_end", "offset"), [(True, 128), (False, -1)])
 def test_guarded_memory_is_garbage_and_ends_a_process_that_strays(at_end, offset):
     assert (guarded(128, at_end=at_end) == 255).all()

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 
 from ulna.core import Array, ModelError, Quantization, Shape, TensorInfo, ceil_divide, normalize_axis, require
-from ulna.core.sizes import agree, as_size, known, shapes_agree
+from ulna.core.sizes import agree, as_size, equal, known, shapes_agree
 from ulna.graph import Layer, Movement, Order, Types
 from ulna.graph.layer import as_tuple
 from ulna.layers.checks import broadcast, require_alike, require_countable, require_per_tensor
@@ -131,7 +131,7 @@ class Slice(Movement):
             f"{self} needs a start, a size and a step other than 0 for each axis of {list(shape)}",
         )
         return [
-            Stretch(start, size if size != -1 else _steps_left(start, extent, step), step)
+            Stretch(start, _steps_left(start, extent, step) if size < 0 and equal(size, -1) else size, step)
             for start, size, step, extent in zip(self.starts, self.sizes, steps, shape, strict=True)
         ]
 

@@ -119,10 +119,10 @@ def _convolved(
     else:
         # No tap reaches these pixels. They get the bias alone, as one pixel does from weights that are zero.
         filters = weights.info.quantize(np.zeros_like(filters, np.float32))[:, *[slice(1)] * rank][channel_of]
-        x = r.add(Slice((0,) * x.rank, (*[1] * (1 + rank), -1)), x)
+        x = r.add(Slice((0,) * x.rank, (x.shape[0], *[1] * rank, -1)), x)
         padding = ((0, 0),) * rank
         dilation = (1,) * rank
-        x = x if x.info.quantization else r.constant(np.zeros(x.shape, x.dtype))
+        x = x if x.info.quantization else r.constant(np.zeros((1, *x.shape[1:]), x.dtype))
     convolution = Convolution(1, padding, dilation, groups, bounds=layer.bounds)
     y = r.add(convolution, x, for_each_phase(weights, filters), *offsets, like=node.output.info)
     y = r.reshape(y, *y.shape[:-1], *shape[1 + rank :])
