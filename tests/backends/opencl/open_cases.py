@@ -104,6 +104,10 @@ _PLAIN = {
     "dense": (lambda given: _convolved(given(1, "n", 136), layers.FullyConnected(), 72, 136), _ALL),
     "open-depth": (lambda given: given("batch", "m", "n") @ given("batch", "n", 24), _FLOATS),
     "open-columns": (lambda given: given("batch", "m", 40) @ given("batch", 40, "n"), _FLOATS),
+    "open-keys": (
+        lambda given: given("batch", "m", 40) @ given("batch", "n", 40).transpose(0, 2, 1),
+        _FLOATS,
+    ),
     "attention": (_attention(16, masked=True), _FLOATS),
     "wide-attention": (_attention(64, masked=False), _FLOATS[1:]),
 }

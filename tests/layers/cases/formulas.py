@@ -149,6 +149,26 @@ def unfolded(given):
     return x.reshape(2, 8, 6, 4).transpose(0, 3, 2, 1).reshape(8, 6, 8)
 
 
+def unfolded_twice(given):
+    """The patches go both to a norm and to the residual after it."""
+    x = unfolded(given)
+    return x + (x.apply(layers.LayerNormalization()) @ x.like(np.eye(8)[::-1]) + 8)
+
+
+def upsampled(given):
+    """U-Net's way up."""
+    x, skipped = given(2, 3, 5, 8, low=0), given(2, 6, 10, 4)
+    return concat([x.apply(layers.TransposeConvolution(2), _filters(x, 4, 2, 2, 8)), skipped + 1], 3)
+
+
+def dense_columns(given):
+    return given(2, 9, 37, low=0) @ given(2, 37, 40, low=0)
+
+
+def dense_depth(given):
+    return given(2, 9, 40, low=0) @ given(2, 37, 40, low=0).transpose(0, 2, 1)
+
+
 def narrow_groups(given):
     """What is infinite in one group must not reach the next."""
     values = np.random.default_rng(0).uniform(0, 2, (1, 5, 6, 48))
@@ -199,6 +219,7 @@ _NEIGHBORS = {
     for build in (
         *(shifted_windows, excited, patches, segmentation),
         *(rotary, unfolded, narrow_groups, exported_group_norm),
+        *(unfolded_twice, upsampled, dense_columns, dense_depth),
     )
 }
 FORMULAS = [

@@ -34,7 +34,10 @@ class Decoded(Unpacked):
     """The right side of a tiled product."""
 
     def __init__(self, frame: Frame, tiling: Tiling, block: Register) -> None:
-        super().__init__(tiling, block)
+        multiplier = tiling.multiplier
+        super().__init__(
+            tiling, block, columns=math.gcd(tiling.run, multiplier.chunk) if multiplier.unit == 1 else 1
+        )
         self.panels = CodePanels(frame, _WIDTH)
 
     def read(self, depth: Register, column: Register, lanes: int) -> Register:

@@ -8,7 +8,7 @@ from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import OpenclFrame, barrier
 from ulna.backends.opencl.isa.base import SUMS
 from ulna.backends.opencl.isa.hopper import WARPS, WarpGroup
-from ulna.backends.opencl.product.operands import Columns, Rows
+from ulna.backends.opencl.product.operands import Bundle, Columns, Rows
 from ulna.backends.opencl.product.ring import Ring
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.core import ceil_divide, common_divisor
@@ -108,14 +108,21 @@ class Block:
         """The caches do all the sharing, so work-items never wait for each other."""
         multiplier = self.multiplier
         rows = [self._row(self._fragment_top(i) + self.own_row)[0] for i in range(self.tile.rows)]
-        numbers = range(multiplier.loads * self.tile.columns)
         with self.k.loop(self.tiling.trips) as trip:
             # All the loads come first, so that they are on their way together.
             steps = [trip * self.tiling.steps + self._step(own) for own in range(self.tile.steps)]
-            weights = [[self.columns.chunk(step, self._slot(number)) for number in numbers] for step in steps]
+            weights = [self._own_weights(step) for step in steps]
             depths = (step * multiplier.step + self.own_depth * multiplier.chunk for step in steps)
             chunks = [[self.rows.chunk(row, depth) for row in rows] for depth in depths]
             self._trip(lambda own, i: chunks[own][i], lambda own, number: weights[own][number])
+
+    def _own_weights(self, step: Register) -> dict[int, Register]:
+        """The work-item's chunks in that step, by load and fragment."""
+        (size, stride), (loads, fragments, units, lanes) = self.columns.bundle, self.tiling.slots
+        bundle, found = Bundle(size, ceil_divide(stride, units * lanes)), dict[int, Register]()
+        for numbers in map(bundle.slots, range(loads * fragments // size)):
+            found.update(zip(numbers, self.columns.chunks(step, self._slot(numbers[0])), strict=True))
+        return found
 
     def _through_local_memory(self) -> None:
         """A ring of stages: while one is multiplied, the others are being filled."""

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ulna.backends.opencl.constants import require_memory_to_pack
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.image import Image, Padded
 from ulna.backends.opencl.product.tiles import Tiling
-from ulna.core import Array, common_divisor
+from ulna.core import Array, ceil_divide, common_divisor
 from ulna.kernels.frame import Frame, flat_offset, unravel
 from ulna.kernels.weights import corrected_bias
 from ulna.loops import I8, Index, Pointer, Register, Type, join
@@ -78,6 +79,18 @@ class Windows(Rows):
         return join([place.load(0, self.piece) for place in places]).cast(element).reinterpret(word)
 
 
+class Bundle(NamedTuple):
+    """The slots that one work-item loads together, since their elements are neighbors in memory."""
+
+    size: int = 1
+    stride: int = 1
+
+    def slots(self, number: Any) -> list[Any]:
+        """Those of the bundle with that number."""
+        first = number // self.stride * (self.stride * self.size) + number % self.stride
+        return [first + member * self.stride for member in range(self.size)]
+
+
 class Columns(ABC):
     """The right side, for one block. A slot is the number of a chunk among `Tiling.slots`."""
 
@@ -86,9 +99,11 @@ class Columns(ABC):
     bias: Pointer | None = None
     packed: Pointer | None = None
     """The words of each slot of each step in order, if they are stored so."""
+    bundle = Bundle()
 
     @abstractmethod
-    def chunk(self, step: Register, slot: Register) -> Register: ...
+    def chunks(self, step: Register, slot: Register) -> list[Register]:
+        """Those of the bundle that starts at that slot."""
 
 
 def _places(tiling: Tiling, slot: tuple[Any, ...]) -> list[tuple[Any, Any]]:
@@ -143,44 +158,74 @@ class Weights(Columns):
         by_step = weights.reshape(-1, tiling.width, tiling.depth // step, step).swapaxes(1, 2)
         return by_step.reshape(*by_step.shape[:2], -1).take(order, axis=2)
 
-    def chunk(self, step: Register, slot: Register) -> Register:
+    def chunks(self, step: Register, slot: Register) -> list[Register]:
         assert self.packed
         words = self.tiling.multiplier.words
-        return self.packed.load((step * math.prod(self.tiling.slots) + slot) * words, words)
+        return [self.packed.load((step * math.prod(self.tiling.slots) + slot) * words, words)]
 
 
 class Unpacked(Columns):
-    """Not in the order of the slots, so each chunk is gathered from where its elements lie."""
+    """Not in the order of the slots, so a bundle is read in vectors, whose lanes are then dealt out to its chunks."""
 
-    def __init__(self, tiling: Tiling, block: Register) -> None:
-        self.tiling, self.first = tiling, block * tiling.width
+    def __init__(self, tiling: Tiling, block: Register, depths: int = 1, columns: int = 1) -> None:
+        """A vector is so many neighbors along the depth, or else so many columns. Each number divides its extent."""
+        self.tiling, self.first, self.depths, self.columns = tiling, block * tiling.width, depths, columns
+        multiplier, (loads, fragments, units, lanes) = tiling.multiplier, tiling.slots
+        if depths == 1:
+            self.bundle = Bundle(ceil_divide(columns, multiplier.columns), units * lanes)
+        elif (sharing := multiplier.depth_lanes // multiplier.read_lanes) > 1:
+            self.bundle = Bundle(sharing, 1)
+        else:
+            self.bundle = Bundle(loads, fragments * units * lanes)
 
     @abstractmethod
     def read(self, depth: Register, column: Register, lanes: int) -> Register:
-        """So many neighboring columns, which all exist."""
+        """The vector that starts there. All its lanes exist."""
 
-    def chunk(self, step: Register, slot: Register) -> Register:
-        tiling, multiplier, k = self.tiling, self.tiling.multiplier, step.kernel
-        # One work-item's chunk is neighboring columns, as far as they form a run.
-        lanes = math.gcd(tiling.run, multiplier.chunk) if multiplier.unit == 1 else 1
-        parts = []
-        for depth, column in _places(tiling, tuple(unravel(slot, tiling.slots)))[::lanes]:
-            depth, is_deep = within(step * multiplier.step + depth, tiling.problem.depth, tiling.depth)
+    def chunks(self, step: Register, slot: Register) -> list[Register]:
+        tiling, multiplier, depths, columns = self.tiling, self.tiling.multiplier, self.depths, self.columns
+        top, left = _places(tiling, tuple(unravel(slot, tiling.slots)))[0]
+        # Both are multiples already. Rounding them proves the vectors' alignment to the renderer.
+        top = step * multiplier.step + top // depths * depths
+        left = self.first + left // columns * columns
+
+        @cache
+        def vector(down: int, across: int) -> Register:
+            depth, is_deep = within(top + down, tiling.problem.depth, tiling.depth, depths)
             column, _ = within(
-                self.first + column, tiling.problem.columns, tiling.blocks[2] * tiling.width, lanes
+                left + across, tiling.problem.columns, tiling.blocks[2] * tiling.width, columns
             )
-            found = self.read(depth, column, lanes)
-            parts.append(is_deep.select(found, k.literal(0, found.type, lanes)))
-        return join(parts).cast(multiplier.element).reinterpret(multiplier.word)
+            found = self.read(depth, column, depths * columns)
+            return is_deep.select(found, step.kernel.literal(0, found.type, found.lanes))
+
+        def element(down: int, across: int) -> Register:
+            deeper, further = down % depths, across % columns
+            return vector(down - deeper, across - further).part(deeper + further)
+
+        # Every bundle has the pattern of the first.
+        patterns = (
+            _places(tiling, tuple(map(int, np.unravel_index(member, tiling.slots))))
+            for member in self.bundle.slots(0)
+        )
+        return [
+            join([element(*place) for place in places]).cast(multiplier.element).reinterpret(multiplier.word)
+            for places in patterns
+        ]
 
 
 class Matrix(Unpacked):
-    """Known only at run time."""
+    """Known only at run time, and read in vectors along whichever of its axes is dense."""
 
     def __init__(self, frame: Frame, tiling: Tiling, batch: Register, block: Register) -> None:
-        super().__init__(tiling, block)
         self.strides = frame.inputs[1].strides[-2:]
         self.y = frame.input(1) + flat_offset(frame.inputs[1], batch, slice(-2))
+        if self.strides[0] == 1:
+            super().__init__(
+                tiling, block, depths=common_divisor(tiling.multiplier.chunk, tiling.problem.depth)
+            )
+        else:
+            super().__init__(tiling, block, columns=tiling.run if self.strides[1] in (0, 1) else 1)
 
     def read(self, depth: Register, column: Register, lanes: int) -> Register:
-        return self.y.load(depth * self.strides[0] + column * self.strides[1], lanes, self.strides[1])
+        stride = self.strides[0 if self.depths > 1 else 1]
+        return self.y.load(depth * self.strides[0] + column * self.strides[1], lanes, stride)

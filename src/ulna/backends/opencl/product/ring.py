@@ -74,42 +74,50 @@ class Ring:
         rows, weights = self.stage(trip)
         depth = (trip * self._chunks + self.item % self._chunks) * multiplier.chunk
         copies: list[tuple[Pointer, Register, Callable[[], tuple[Pointer, Register]], int]] = []
-        loads: list[tuple[Pointer, Register, Callable[[], Register]]] = []
+        loads: list[tuple[list[Pointer], Register, Callable[[], list[Register]]]] = []
         for index, exists, row, is_real in self._own_rows:
             target = rows + self.place(index, self.item % self._chunks)
             if self._in_background and self.rows.is_stored:
                 copies.append((target, exists, partial(self._stored, row, is_real, depth), self.rows.padding))
             else:
-                loads.append((target, exists, partial(self.rows.chunk, row, depth)))
-        slots = math.prod(self.tiling.slots)
-        for first in range(0, self.tiling.steps * slots, self.tiling.work_group):
-            number, exists = within(
-                self.item + first, self.tiling.steps * slots, first + self.tiling.work_group
-            )
-            target = weights + number * multiplier.words
+                loads.append(([target], exists, partial(self._loaded, row, depth)))
+        slots, bundle = math.prod(self.tiling.slots), self.columns.bundle
+        bundles = self.tiling.steps * slots // bundle.size
+        for first in range(0, bundles, self.tiling.work_group):
+            which, exists = within(self.item + first, bundles, first + self.tiling.work_group)
+            numbers = bundle.slots(which)
+            number, targets = numbers[0], [weights + own * multiplier.words for own in numbers]
             if self._in_background and self.columns.packed:
                 copies.append(
-                    (target, exists, partial(self._packed, trip * (self.tiling.steps * slots) + number), 0)
+                    (
+                        targets[0],
+                        exists,
+                        partial(self._packed, trip * (self.tiling.steps * slots) + number),
+                        0,
+                    )
                 )
             else:
                 step = trip * self.tiling.steps + number // slots
-                loads.append((target, exists, partial(self.columns.chunk, step, number % slots)))
-        held = [k.variable(k.literal(0, multiplier.word, multiplier.words)) for _ in loads]
+                loads.append((targets, exists, partial(self.columns.chunks, step, number % slots)))
+        places = [(target, exists) for targets, exists, _ in loads for target in targets]
+        held = [k.variable(k.literal(0, multiplier.word, multiplier.words)) for _ in places]
         with k.when(wanted):
             for target, exists, place, padding in copies:
                 self._copy(target, exists, *place(), padding)
-            for variable, (_, _, load) in zip(held, loads, strict=True):
-                variable.value = load()
+            for variable, chunk in zip(held, (own for *_, load in loads for own in load()), strict=True):
+                variable.value = chunk
         self.isa.end_copies(k)
         return [
-            Pending(target, own, wanted & exists)
-            for own, (target, exists, _) in zip(held, loads, strict=True)
+            Pending(target, own, wanted & exists) for own, (target, exists) in zip(held, places, strict=True)
         ]
 
     def deliver(self, pending: list[Pending]) -> None:
         for target, chunk, wanted in pending:
             with self.k.when(wanted):
                 target.store(0, chunk.value)
+
+    def _loaded(self, row: Any, depth: Register) -> list[Register]:
+        return [self.rows.chunk(row, depth)]
 
     def _stored(self, row: Any, is_real: Register, depth: Register) -> tuple[Pointer, Register]:
         """A row past the end is not read: copies bypass the first cache, and would all queue for the last row."""
