@@ -33,6 +33,14 @@ def test_each_is_one_kernel(name):
     assert len(workloads(name)) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [("unfolded_twice", ["rows", "convolve"]), ("upsampled", ["convolve", "compute", "compute"])],
+)
+def test_no_copy_is_left_that_its_neighbors_could_take(name, wanted):
+    assert [own.recipe.kernel for own in workloads(name)] == wanted
+
+
 def normalized_heads(x, values, bias):
     """Queries and keys with a norm of their own, as in Qwen3, and a bias that lies in another order, as in WavLM."""
 

@@ -8,7 +8,7 @@ from ulna.core.sizes import known
 from ulna.graph import Graph, Node, Value, origins_of
 from ulna.layers import Concat, Reshape, Slice, Transpose
 from ulna.layers.movement import inverse
-from ulna.primitives import Buffer, Compute, Expression, Rows, View, axes_of, load
+from ulna.primitives import Buffer, Compute, Convolve, Expression, Fusing, Rows, View, axes_of, load
 from ulna.primitives.expression import reshaped_index
 from ulna.rewrites.fusion import is_too_large
 
@@ -97,7 +97,7 @@ def _needs_copy(steps: Sequence[Node]) -> bool:
 
 
 def _join_neighbors(graph: Graph, copies: Mapping[Node, Node]) -> Graph:
-    """A copy joins the one kernel that reads it, or else the normalization that only it reads.
+    """A copy joins the kernels that read it, if all can take it, or else the normalization that only it reads.
 
     If neither can take it, the views stay, since the memory plan may yet have their writer put its rows in order.
     """
@@ -109,8 +109,9 @@ def _join_neighbors(graph: Graph, copies: Mapping[Node, Node]) -> Graph:
     for view, copy in copies.items():
         assert isinstance(copy.layer, Compute)
         moved, readers = copy.layer.expression, [] if copy.output in outputs else users.get(copy.output, [])
-        if len(readers) == 1 and readers[0] in nodes and (joined := _reading(nodes[readers[0]], copy, moved)):
-            nodes[readers[0]] = joined
+        joined = {own: new for own in readers if own in nodes and (new := _reading(nodes[own], copy, moved))}
+        if readers and joined.keys() == set(readers):
+            nodes.update(joined)
         elif moved.data in writers and users.get(moved.data) == [copy] and moved.data not in outputs:
             nodes[view] = _writing(nodes[writers[moved.data]], copy, moved) or view
         else:
@@ -119,7 +120,11 @@ def _join_neighbors(graph: Graph, copies: Mapping[Node, Node]) -> Graph:
 
 
 def _reading(reader: Node, copy: Node, moved: Expression) -> Node | None:
-    if not isinstance(reader.layer, Compute | Rows):
+    """A convolution takes it only into its epilogue, as a residual."""
+    if (
+        not isinstance(reader.layer, Compute | Rows | Convolve)
+        or copy.output in reader.inputs[: reader.layer.operands]
+    ):
         return None
     expression = reader.layer.expression.rewrite(
         lambda part: moved.at(copy.output.shape, part.args) if part.data is copy.output else None
@@ -140,6 +145,6 @@ def _writing(source: Node, copy: Node, moved: Expression) -> Node | None:
     return _joined(rows, source, copy, copy.output)
 
 
-def _joined(primitive: Compute | Rows, node: Node, copy: Node, output: Value) -> Node | None:
-    joined = primitive.node([], output, node.name, origins_of(node, copy))
+def _joined(primitive: Fusing, node: Node, copy: Node, output: Value) -> Node | None:
+    joined = primitive.node(node.inputs[: primitive.operands], output, node.name, origins_of(node, copy))
     return None if is_too_large(joined) else joined
