@@ -40,7 +40,7 @@ opencl: $(VENV)/with-test
 
 # The tests, on the oldest release that pyproject.toml allows of each dependency.
 test-oldest:
-	mkdir -p build && sed -n 's/^    "\([a-z_]*\)>=\([0-9.]*\)",$$/\1==\2/p' pyproject.toml | grep -v '^pytest' > build/oldest.txt
+	mkdir -p build && sed -n 's/^    "\([a-z_]*\)>=\([0-9.]*\)[";].*/\1==\2/p' pyproject.toml | grep -v '^pytest' > build/oldest.txt
 	$(MAKE) test VENV=build/oldest PIP_FLAGS="--constraint build/oldest.txt"
 
 lint: $(VENV)/with-lint $(VENV)/with-test

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -188,3 +189,9 @@ def test_the_page_in_a_browser(tmp_path):
         assert HOSTILE in page.locator("td div").all_text_contents()
         assert page.locator("img, main a, td a").count() == 0 and page.evaluate("window.ran") is None
         assert (requests, complaints) == ([page.url], [])
+
+
+def test_without_plotly_a_page_says_how_to_get_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "plotly", None)
+    with pytest.raises(ulna.Error, match=r"ulna\[profile\]"):
+        profile(models.doubling(1), html=tmp_path / "p.html")

@@ -16,7 +16,10 @@ def export(
     name: Annotated[str, Option(help="A C identifier. The function is NAME_run.")] = "net",
     target: Annotated[
         str | None,
-        Option(metavar="aarch64|x86_64", help="Any processor of that kind. By default, just this one."),
+        Option(
+            metavar="aarch64|x86_64",
+            help="Any processor of that kind, on Linux; or add -macos or -windows. By default, this machine.",
+        ),
     ] = None,
     cpu: Annotated[
         str | None,

@@ -26,7 +26,9 @@ def profile(
     sizes: Sizes,
     inputs: Inputs = None,
     trace: Annotated[Path | None, Option(metavar="FILE.json", help="Writes a trace for Perfetto.")] = None,
-    html: Annotated[Path | None, Option(metavar="FILE.html", help="Writes one page with plots.")] = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Writes one page with plots. Needs plotly.")
+    ] = None,
     runs: Annotated[int | None, Option(help="By default, as many as take a second.")] = None,
     top: Annotated[
         int | None, Option(min=1, metavar="COUNT", help="Lists only the slowest workloads.")

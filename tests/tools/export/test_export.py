@@ -164,7 +164,7 @@ def test_open_sizes_are_fixed_and_the_command_says_so(command, tmp_path):
             for name in ("", "1st", "my-net", "../net", "net\n", "é", "int")
         ),
         (["--name", "n" * 300], "too long"),
-        (["--target", "riscv64"], "there are x86_64 and aarch64"),
+        (["--target", "riscv64"], "there are aarch64, x86_64, "),
         (["--target", ""], "there is no target"),
         (["--target", "x86_64", "--cpu", "pentium"], "there is no cpu 'pentium'"),
         (["--target", "aarch64", "--cpu", "Cortex_A76"], "such as cortex-a76"),

@@ -1,5 +1,6 @@
 """The backend's front."""
 
+import logging
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -7,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ulna.backends.base import Backend, Executable, Part, Recipe
-from ulna.backends.opencl import chain, recipes
+from ulna.backends.opencl import chain, discovery, recipes
 from ulna.backends.opencl.device import Device, choose, devices
-from ulna.backends.opencl.driver import FORKED, NO_DRIVER, is_inherited
+from ulna.backends.opencl.driver import FORKED, is_inherited, no_driver
 from ulna.backends.opencl.rewrites import rewrite
 from ulna.backends.opencl.target import Target
 from ulna.core import DeviceError, Refusal
@@ -36,13 +37,15 @@ class Opencl(Backend):
     @classmethod
     def devices(cls) -> list[dict[str, Any]]:
         if not devices():
-            raise DeviceError(NO_DRIVER)
+            raise DeviceError(no_driver())
+        for failure in filter(None, map(discovery.failure, discovery.libraries())):
+            logging.getLogger(__name__).warning("The OpenCL driver %s", failure)
         return [device.traits() for device in devices()]
 
     @property
     def device(self) -> Device:
         if self._device is None:
-            raise DeviceError(NO_DRIVER)
+            raise DeviceError(no_driver())
         return self._device
 
     @cached_property
@@ -66,7 +69,7 @@ class Opencl(Backend):
 
     def obstacle(self) -> str | None:
         if self._device is None:
-            return NO_DRIVER
+            return no_driver()
         if is_inherited():
             return FORKED
         return self._device.shortcoming and f"{self._device.name} {self._device.shortcoming}"

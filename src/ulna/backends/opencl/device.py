@@ -12,7 +12,7 @@ import numpy as np
 
 from ulna.backends.opencl import isa
 from ulna.backends.opencl.constants import Constants
-from ulna.backends.opencl.driver import NO_DRIVER, cl, handles, shortcoming, translating
+from ulna.backends.opencl.driver import cl, handles, no_driver, shortcoming, translating
 from ulna.backends.opencl.isa import hopper
 from ulna.backends.opencl.isa.base import InstructionSet
 from ulna.backends.opencl.target import Limits, Target
@@ -211,5 +211,5 @@ def choose(wanted: int | str | None) -> Device | None:
     ]
     if matches := by_index + by_name:
         return matches[0]
-    listing = "there are:" + "".join(f"\n  {device}" for device in found) if found else NO_DRIVER
+    listing = "there are:" + "".join(f"\n  {device}" for device in found) if found else no_driver()
     raise DeviceError(f"there is no OpenCL device {wanted!r}; {listing}")

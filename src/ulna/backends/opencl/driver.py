@@ -5,22 +5,21 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
+from ulna.backends.opencl import discovery
 from ulna.core import DeviceError
 from ulna.core.forks import wait_ahead_of
 
 wait_ahead_of("logging")  # pyopencl uses it.
 try:
     import pyopencl as cl
-except ImportError:  # It fails to load where the system has no OpenCL library at all.
+except ImportError as error:  # It is not installed, or the system has no OpenCL library at all.
+    _import_failure = str(error)
     cl = None  # type: ignore[assignment]
 
-__all__ = ["FORKED", "NO_DRIVER", "cl", "handles", "is_inherited", "shortcoming", "translating"]
+__all__ = ["FORKED", "cl", "handles", "is_inherited", "no_driver", "shortcoming", "translating"]
 
-NO_DRIVER = (
-    "no OpenCL driver was found. Install your GPU's driver, or to run OpenCL on the processor, PoCL:"
-    " `apt install pocl-opencl-icd` or `pip install pocl-binary-distribution`"
-)
 FORKED = (
     "OpenCL was opened before this process forked, and its drivers do not survive that. Load the model after"
     " the fork, start processes with multiprocessing's 'spawn' method, or use the cpu backend"
@@ -34,13 +33,30 @@ def handles() -> list["cl.Device"]:
     if cl is None:
         return []
     found = []
-    with suppress(cl.Error):
-        for platform in cl.get_platforms():
+    with suppress(cl.Error), discovery.registering():
+        for platform in dict.fromkeys(cl.get_platforms()):  # A driver may be known by several names.
             with suppress(cl.Error):  # A driver whose hardware is absent.
                 found += platform.get_devices()
     if found and hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_inherited.set)
     return found
+
+
+@cache
+def no_driver() -> str:
+    """Why there is no device, and what to do."""
+    if cl is None:
+        return (
+            f"pyopencl does not load ({_import_failure}). It needs `pip install pyopencl`, and the system's"
+            " OpenCL library"
+        )
+    reasons = [
+        discovery.failure(library)
+        or f"{library} loads but offers no device, so check that this user may open the GPU's files in /dev"
+        for library in discovery.libraries()
+    ]
+    found = f"no OpenCL driver works: {'; '.join(reasons)}" if reasons else "no OpenCL driver was found"
+    return f"{found}. {discovery.advice()}"
 
 
 def shortcoming(handle: "cl.Device") -> str | None:

@@ -12,14 +12,17 @@ class Function:
     declarations: frozenset[str]
 
 
-def module(functions: dict[str, Function], private: frozenset[str] = frozenset()) -> str:
+def module(functions: dict[str, Function], private: frozenset[str] = frozenset(), core: str = "") -> str:
     """The text of a module that defines these functions by name."""
     declarations = sorted({line for function in functions.values() for line in function.declarations})
     definitions = (
         f"define {'internal ' * (name in private)}{function.result} @{name}{function.text}"
         for name, function in functions.items()
     )
-    return "\n".join([*definitions, *declarations, 'attributes #0 = { nounwind "no-builtins" }', ""])
+    tuning = f' "tune-cpu"="{core}"' if core else ""
+    return "\n".join(
+        [*definitions, *declarations, f'attributes #0 = {{ nounwind "no-builtins"{tuning} }}', ""]
+    )
 
 
 def blank(name: str, marker: bytes, nbytes: int) -> str:

@@ -12,7 +12,9 @@ from ulna.loops import BOOL, I32, I64, U8, U32, U64, Kernel, Register, join
 from ulna.loops.llvm import Function, render
 from ulna.native.system import ARM_FEATURES
 
-_BASELINES = {"x86_64": ("x86-64", "+sse2"), "aarch64": ("generic", "+neon")}
+_SPARE_X18 = "+reserve-x18"
+"""Android keeps its shadow call stack there."""
+_BASELINES = {"x86_64": ("x86-64", "+sse2"), "aarch64": ("generic", f"+neon,{_SPARE_X18}")}
 """LLVM's names for the oldest processor of each architecture, and its features."""
 
 LIBC = "declare i64 @getauxval(i64)\ndeclare i32 @sysctlbyname(ptr, ptr, ptr, ptr, i64)\n"
@@ -62,6 +64,11 @@ _IMPLIED = {
 """What else LLVM may use, in code for an instruction set that needs that feature."""
 # The bits of XCR0 that say which registers the system saves when it switches threads.
 _AVX_STATE, _AVX512_STATE = 0x06, 0xE6
+
+
+def features_of(isa: InstructionSet) -> str:
+    """For LLVM, in exported code."""
+    return f"{isa.features},{_SPARE_X18}" if architecture_of(isa.triple) == "aarch64" else isa.features
 
 
 class ProcessorCheck:

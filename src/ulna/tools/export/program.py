@@ -29,7 +29,7 @@ from ulna.loops.values import Variable
 from ulna.native import toolchain
 from ulna.native.memory import Constant
 from ulna.tools.export.interface import ALIGNMENT, Interface, Status
-from ulna.tools.export.processor import LIBC, ProcessorCheck
+from ulna.tools.export.processor import LIBC, ProcessorCheck, features_of
 from ulna.tools.export.search import Written, every_variant
 
 # Code reaches its data by offsets of 32 bits.
@@ -78,11 +78,11 @@ class ExportedProgram:
         )
         functions = {**self._entry(function), _MODEL: render(self._k), _STEPS: _steps(), **kernels}
         functions |= {_BIND: _bind()} if self._interface.is_open else {}
-        text = module(functions, private=frozenset(functions) - {function}) + _DECLARATIONS
+        text = module(functions, private=frozenset(functions) - {function}, core=isa.core) + _DECLARATIONS
         # As text, the weights would take three times the room, and LLVM would have to read them.
         marker = hashlib.sha256(text.encode()).digest()
         text += blank(_WEIGHTS, marker, max(self._weight_bytes, len(marker)))
-        contents = bytearray(toolchain.object_file(text, isa.triple, isa.cpu, isa.features))
+        contents = bytearray(toolchain.object_file(text, isa.triple, isa.cpu, features_of(isa)))
         weights = np.frombuffer(contents, np.uint8)[contents.index(marker) :]
         for constant, place in self._places.items():
             weights[place : place + constant.block.size] = constant.block

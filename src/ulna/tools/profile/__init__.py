@@ -7,9 +7,10 @@ are those of its layers' definitions, and on a device its time includes the wait
 
 import os
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
-from ulna.core import InputError
+from ulna.core import Error, InputError
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
 from ulna.runtime.source import Model, files_read, opened_for_study
@@ -38,6 +39,8 @@ def profile(
         raise InputError(f"runs is {runs}; it needs to be 1 or more")
     if trace and html and os.path.realpath(trace) == os.path.realpath(html):
         raise InputError(f"the trace and the page would both be {os.fspath(html)}; give two files")
+    if html and not find_spec("plotly"):
+        raise Error("the page needs plotly, which is not installed: pip install 'ulna[profile]'")
     source, chosen = opened_for_study(model, options)
     with Network(source, chosen) as network:
         for path in filter(None, [trace, html]):

@@ -23,7 +23,7 @@ from ulna.backends.cpu.isa.avx512 import AVX512, AVX512_VNNI, AVX_VNNI
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.isa.neon import DOTPROD, I8MM, NEON
 from ulna.backends.cpu.isa.portable import PORTABLE
-from ulna.backends.cpu.isa.processors import PROCESSORS
+from ulna.backends.cpu.isa.processors import ONLY_32_BITS, PROCESSORS, SCHEDULED
 from ulna.core import DeviceError, InputError
 from ulna.native import system, toolchain
 
@@ -34,6 +34,13 @@ FAMILIES: dict[str, tuple[InstructionSet, ...]] = {
 """By architecture, with the fastest first."""
 _TARGETS = FAMILIES | {"x86_64": (*FAMILIES["x86_64"], SSE2)}
 """Exported code is linked with libm, so it can do without SSE4's rounding."""
+_TRIPLES = {
+    "aarch64": "aarch64-unknown-linux-gnu",
+    "x86_64": "x86_64-unknown-linux-gnu",
+    "aarch64-macos": "arm64-apple-macosx11.0",
+    "x86_64-macos": "x86_64-apple-macosx10.15",
+    "x86_64-windows": "x86_64-pc-windows-msvc",
+}
 _SPELLINGS = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64"}
 
 
@@ -77,24 +84,29 @@ def host() -> InstructionSet:
     return available()[names.index(forced) if forced else 0]
 
 
-def target(architecture: str | None, cpu: str | None) -> InstructionSet:
+def target(platform: str | None, cpu: str | None) -> InstructionSet:
     """For a processor or an instruction set by name, else for all of an architecture, else for this one.
 
-    Objects for this machine's architecture have its system's format, and all others are ELF.
+    The code is for Linux unless the platform names another system, or the processor is this one.
     """
-    here = toolchain.host().triple
-    wanted = _SPELLINGS.get(architecture or "", architecture)
-    if wanted is not None and wanted not in _TARGETS:
-        raise InputError(f"there is no target {architecture!r}; there are {' and '.join(_TARGETS)}")
-    if cpu == "native" or (cpu is None and wanted is None):
-        found, isa = architecture_of(here), host()
+    for name in platform, cpu:
+        if name and ONLY_32_BITS.fullmatch(name):
+            raise InputError(f"{name} is 32-bit, and Ulna writes only 64-bit code, for aarch64 and x86_64")
+    architecture, suffix = re.split(r"(?=-linux$|-macos$|-windows$)|$", platform or "", maxsplit=1)
+    wanted, suffix = _SPELLINGS.get(architecture, architecture) or None, suffix.removeprefix("-linux")
+    if platform is not None and f"{wanted}{suffix}" not in _TRIPLES:
+        raise InputError(f"there is no target {platform!r}; there are {', '.join(_TRIPLES)}")
+    if is_native := cpu == "native" or (cpu is None and wanted is None):
+        found, isa = architecture_of(host().triple), host()
     elif wanted and cpu in (None, "generic"):
         found, isa = wanted, _TARGETS[wanted][-1]
     else:
         found, isa = _named(cpu or "", wanted)
     if wanted not in (None, found):
         raise InputError(f"the cpu {cpu!r} is {found}, but the target is {wanted}")
-    return replace(isa, triple=here if found == architecture_of(here) else f"{found}-unknown-linux-gnu")
+    if is_native and not suffix:
+        return isa
+    return replace(isa, triple=_TRIPLES[found + suffix], core=cpu if cpu and cpu in SCHEDULED else "")
 
 
 def _named(cpu: str, architecture: str | None) -> tuple[str, InstructionSet]:

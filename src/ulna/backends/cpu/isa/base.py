@@ -127,6 +127,8 @@ class InstructionSet:
     to_bytes: Callable[[Register, int, Type], Register] = to_bytes
     triple: str = ""
     cpu: str = ""
+    core: str = ""
+    """The one that exported code is scheduled for, if any."""
     pause: Callable[[Kernel], object] = lambda k: None
     register_class: str = ""
     """Where LLVM's own order would spill a tile, the constraint that pins a vector. See `Register.pinned`."""

@@ -1,8 +1,10 @@
 """Processors by the names that compilers give them, and the fastest instruction set of each.
 
 LLVM has no way to ask what a processor can do, and a name that it does not know can abort the process.
-So these names are never passed to it.
+So it is told only the names in `SCHEDULED`, and only to order instructions.
 """
+
+import re
 
 _NAMES = {
     "sse2": "x86-64 k8 core2 atom bonnell btver1 amdfam10",
@@ -32,3 +34,15 @@ _NAMES = {
 }
 
 PROCESSORS = {name: own for own, names in _NAMES.items() for name in names.split()}
+
+_SCHEDULED = """
+    cortex-a35 cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a73 cortex-a75 cortex-a76 cortex-a77 cortex-a78
+    cortex-a510 cortex-a520 cortex-a710 cortex-a715 cortex-a720 cortex-x1 cortex-x2 cortex-x3 cortex-x4
+    neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"""
+SCHEDULED = frozenset(_SCHEDULED.split())
+"""Arm's own cores that every supported LLVM knows. On x86, tuning would also narrow the vectors."""
+
+ONLY_32_BITS = re.compile(
+    r"cortex-(a(5|7|8|9|12|15|17|32)|m\d+\w*|r([4578]|52)(f|plus)?)"
+    r"|arm(\d{3}|[79]t|v[4-7]|v8l|hf|el|32|$)[\w-]*|i[3-6]86|x86"
+)
