@@ -7,6 +7,7 @@ import pytest
 
 import ulna
 from tests import models
+from tests.conftest import finish, start_python
 from ulna.backends.cpu import abi, isa
 from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.program import Calls, KernelCall
@@ -63,3 +64,18 @@ def test_the_rest_of_a_stuck_threads_share_is_taken_by_another(run, stuck):
         done.store(task, task.equal(stuck).select(done.load(stuck + 3), 1))
 
     assert run(wait, [(8, 2, 4)], np.zeros(8, np.int64)) == [1] * 8
+
+
+def test_workers_wake_a_sleeping_caller_as_on_windows(empty_cache):
+    program = """
+        import faulthandler, ulna
+        from tests import models
+        from ulna.backends.cpu import driver
+        faulthandler.dump_traceback_later(60, exit=True)
+        driver._oversleeps, driver._SPINS = lambda isa: True, 0
+        graph, x = models.convolutions(depth=2), models.uniform(1, 32, 32, 16)
+        alone, shared = (ulna.load(graph, backends=["cpu"], threads=count) for count in (1, 3))
+        wanted = alone.run(x)["y"]
+        print(all((shared.run(x)["y"] == wanted).all() for _ in range(300)))
+    """
+    assert finish(start_python(program)) == "True\n"

@@ -107,6 +107,28 @@ class _Driver(Kernel):
     def wait_on_lock(self, mailbox: Pointer, microseconds: int) -> None:
         self.library("acquire_lock", mailbox.load(Mailbox.LOCK), microseconds, self.literal(0, I32))
 
+    def await_share(self, caller: Pointer, progress: Pointer, ticket: _Ticket) -> None:
+        """Sleeps, and may return before the share is done."""
+        if not _oversleeps(self.isa):
+            self.wait_on_lock(caller, _NAP_MICROSECONDS)
+            return
+        self.exchange(state := caller + Mailbox.STATE, State.ASLEEP)
+        waits = self.variable(self.watch(progress).not_equal(ticket.end))
+        with self.when(~waits.value):  # If a worker has seen it asleep, the lock must be taken back.
+            waits.value = self.exchange(state, State.AWAKE).equal(State.AWAKE)
+        with self.when(waits.value):
+            self.wait_on_lock(caller, -1)
+
+    def wake_caller(self, caller: Pointer) -> None:
+        if _oversleeps(self.isa):
+            with self.when(self.exchange(caller + Mailbox.STATE, State.AWAKE).equal(State.ASLEEP)):
+                self.library("release_lock", caller.load(Mailbox.LOCK))
+
+
+def _oversleeps(isa: InstructionSet) -> bool:
+    """A nap can last 15 ms on Windows, so there the workers wake the caller, at the cost of a write in each step."""
+    return "-windows" in isa.triple
+
 
 def run(isa: InstructionSet) -> Kernel:
     """A Python builtin. Its `self` is bytes that hold the address of a `Context`, and its arguments are arrays.
@@ -177,10 +199,10 @@ def _share(k: _Driver, context: Pointer, step: Pointer, threads: Register) -> No
             k.library("release_lock", mailbox.load(Mailbox.LOCK))
     k.run_shares(own, ticket := _Ticket(word), 0, threads)
     with k.loop(threads) as thread, k.loop(None) as spins:
-        k.leave_if(k.watch(own + thread * MAILBOX_WORDS + Mailbox.PROGRESS).equal(ticket.end))
+        k.leave_if(k.watch(progress := own + thread * MAILBOX_WORDS + Mailbox.PROGRESS).equal(ticket.end))
         k.spin(spins, _CALLERS_PATIENCE)
         with k.when(spins > _SPINS):
-            k.wait_on_lock(own, _NAP_MICROSECONDS)
+            k.await_share(own, progress, ticket)
 
 
 def work(isa: InstructionSet) -> Kernel:
@@ -196,6 +218,7 @@ def work(isa: InstructionSet) -> Kernel:
             latest.value = word
             # In a step too short for pieces, looking at the others' shares would only slow them.
             k.run_shares(caller, ticket, number, (ticket.pieces > 1).select(ticket.threads, 1))
+            k.wake_caller(caller)
             spins.value = k.index(0)
         k.spin(spins.value, _WORKERS_PATIENCE)
         spins.value += 1
