@@ -9,7 +9,7 @@ from ulna.native import code
 
 
 def test_llvm_loads_the_code_where_ulna_cannot(empty_cache):
-    """As on Arm, macOS and Windows."""
+    """As on macOS and Windows."""
     program = """
         from ulna.native import code
         code.links_itself = lambda: False

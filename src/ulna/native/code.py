@@ -35,10 +35,11 @@ class Code:
 
 def links_itself() -> bool:
     """Whether Ulna's own linker serves this system, so that a warm start does without llvmlite."""
-    return sys.platform == "linux" and platform.machine() == "x86_64"
+    return sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
 
 
 def _map(objects: Mapping[str, bytes]) -> tuple[dict[str, int], object]:
+    """The pages are new, so Linux itself brings Arm's instruction cache up to date as they become executable."""
     image = bytearray()
     offsets = {name: link(contents, image)[name] for name, contents in objects.items()}
     memory = mmap.mmap(-1, len(image) or 1, mmap.MAP_PRIVATE)

@@ -1,4 +1,4 @@
-"""Links x86-64 ELF objects that refer to nothing outside themselves, so that loading them needs no LLVM."""
+"""Links x86-64 and AArch64 ELF objects that refer to nothing outside themselves, so that loading needs no LLVM."""
 
 import struct
 from typing import NamedTuple
@@ -7,8 +7,14 @@ from ulna.core import DeviceError
 
 _ALLOCATED = 0x2
 _SYMBOL_TABLE, _RELOCATIONS = 2, 4
-_RELATIVE_32 = (2, 4)
-"""R_X86_64_PC32 and R_X86_64_PLT32, which are the same when nothing is shared."""
+_RELATIVE_32 = (2, 4, 261)
+"""R_X86_64_PC32 and R_X86_64_PLT32, which are the same when nothing is shared, and R_AARCH64_PREL32."""
+_PAGE = 275
+"""R_AARCH64_ADR_PREL_PG_HI21."""
+_BRANCHES = (282, 283)
+"""R_AARCH64_JUMP26 and R_AARCH64_CALL26."""
+_WITHIN_PAGE = {277: 1, 278: 1, 284: 2, 285: 4, 286: 8, 299: 16}
+"""R_AARCH64_ADD_ABS_LO12_NC and R_AARCH64_LDST*_ABS_LO12_NC, with the bytes that each counts in."""
 _SECTION_HEADER = struct.Struct("<4xIQ8xQQIIQ8x")
 
 
@@ -24,7 +30,7 @@ class _Section(NamedTuple):
 
 
 def link(elf: bytes, image: bytearray) -> dict[str, int]:
-    """Appends the object to an image that can lie at any address, and gives its symbols' offsets there."""
+    """Appends the object to an image that can start at any page, and gives its symbols' offsets there."""
     sections, places = _sections(elf), {}
     for number, section in enumerate(sections):
         if section.flags & _ALLOCATED:
@@ -36,10 +42,26 @@ def link(elf: bytes, image: bytearray) -> dict[str, int]:
         if section.kind == _RELOCATIONS and section.target in places:
             for offset, form, symbol, addend in struct.iter_unpack("<QIIq", section.contents):
                 (name, address), at = symbols[symbol], places[section.target] + offset
-                if form not in _RELATIVE_32 or address is None:
+                if address is None:
                     raise DeviceError(f"a generated kernel refers to {name!r}, which it does not define")
-                struct.pack_into("<i", image, at, address + addend - at)
+                if form in _RELATIVE_32:
+                    struct.pack_into("<i", image, at, address + addend - at)
+                else:
+                    (instruction,) = struct.unpack_from("<I", image, at)
+                    struct.pack_into("<I", image, at, instruction | _arm_operand(form, at, address + addend))
     return {name: address for name, address in symbols if address is not None}
+
+
+def _arm_operand(form: int, at: int, address: int) -> int:
+    """The bits by which the instruction at one offset refers to another. A branch stays within its own object."""
+    if form in _BRANCHES:
+        return (address - at) >> 2 & 0x3FF_FFFF
+    if form == _PAGE:
+        pages = (address >> 12) - (at >> 12)
+        return (pages & 3) << 29 | (pages >> 2 & 0x7_FFFF) << 5
+    if form in _WITHIN_PAGE:
+        return (address & 0xFFF) // _WITHIN_PAGE[form] << 10
+    raise DeviceError(f"a generated kernel has a relocation of type {form}, which Ulna cannot link")
 
 
 def _sections(elf: bytes) -> list[_Section]:
