@@ -159,6 +159,8 @@ class Evaluator:
 
     def _read(self, part: Expression) -> Register:
         start, stride = self.strided(part.args[0])
+        if stride == 0 and start.known is not None:
+            return self.frame.element(part.data, start.known)
         tensor = self.frame.tensor(part.data)
         return tensor.load(start) if stride == 0 else tensor.load(start, self.lanes, stride, self.count)
 
@@ -175,12 +177,11 @@ class Evaluator:
         return outside.select(0, index).cast(INDEX)
 
     def _quantize(self, part: Expression) -> Register:
-        steps, (zero_point, low, high, tame) = self(part.args[0]), part.data
+        (steps, zero_point), (low, high, tame) = map(self, part.args), part.data
         assert steps.type == F32
         if part.type.bits > 8:
-            return (
-                saturate(steps, low - zero_point, high - zero_point).round_to_integer() + zero_point
-            ).cast(part.type)
+            bounds = (bound - zero_point.known for bound in (low, high))
+            return (saturate(steps, *bounds).round_to_integer() + zero_point).cast(part.type)
         steps = steps if tame else saturate(steps, -512, 512)
         result = self.frame.to_bytes(steps.round_to_integer(), zero_point, part.type)
         result = result.maximum(low) if low > part.type.limits[0] else result

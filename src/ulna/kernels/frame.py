@@ -71,7 +71,7 @@ class Frame(ABC):
         self.arguments.append(argument)
         return index
 
-    def to_bytes(self, whole: Register, zero_point: int, type: Type) -> Register:
+    def to_bytes(self, whole: Register, zero_point: Register, type: Type) -> Register:
         return to_bytes(whole, zero_point, type)
 
     def add_dots(self, small: Register, words: Register, sums: Register) -> Register:
@@ -101,6 +101,10 @@ class Frame(ABC):
             self.input(position) if position < len(self.inputs) else self.output(position - len(self.inputs))
         )
 
+    def element(self, position: int, offset: int) -> Register:
+        """Of the `tensor` at that position."""
+        return self.tensor(position).load(offset)
+
     def constant(self, array: Array) -> Pointer:
         """Data made at load time, such as packed weights."""
         return self._pointer(id(array), Argument("constant", constant=array), Type.of(array.dtype))
@@ -110,10 +114,13 @@ class Frame(ABC):
         self._pointer("fault", Argument("fault"), I32).store(0, 1)
 
 
-def to_bytes(whole: Register, zero_point: int, type: Type) -> Register:
+def to_bytes(whole: Register, zero_point: Register, type: Type) -> Register:
     """int32 plus a zero point, saturated to 8 bits. Saturating is one instruction for two vectors."""
-    narrow = whole.narrow(I16)
-    return (narrow.add_saturating(zero_point) if zero_point else narrow).narrow(type)
+    return with_zero_point(whole.narrow(I16), zero_point).narrow(type)
+
+
+def with_zero_point(words: Register, zero_point: Register) -> Register:
+    return words if zero_point.known == 0 else words.add_saturating(zero_point.cast(I16))
 
 
 def unravel(flat: Register, extents: Sequence[int]) -> list[Register]:

@@ -10,7 +10,7 @@ arithmetic there are these operations:
     total       the same along a whole row, in `Rows`
     function    its first argument, which is known to be a named function of its second
     checked     an index that came from data
-    quantize    a float rounded, offset and saturated to a small integer
+    quantize    a float rounded, offset by its second argument, and saturated to a small integer
     dot         the sum of four products, of the bytes of two int32. The first has only bytes from 0 to 127.
                 It is only the term of a sum in a `Scan`
     sums        what a product has summed, in that product's epilogue
@@ -67,7 +67,7 @@ class Expression(Operand):
 
     def quantize(self, type: Type, zero_point: int, low: int, high: int, tame: bool = False) -> "Expression":
         """As `Quantization.round`, within stored bounds. A `tame` float is known to fit an int32."""
-        return _make("quantize", (self,), type, (zero_point, low, high, tame))
+        return _make("quantize", (self, literal(zero_point, I32)), type, (low, high, tame))
 
     def walk(self) -> Iterator["Expression"]:
         """Each distinct part once, after its own parts."""
@@ -161,8 +161,8 @@ def _rounded_steps(x: Expression) -> Expression | None:
         x, zero_point = x.args[0], x.args[1].known
     if x.op != "cast" or x.type != I32 or x.args[0].op != "quantize":
         return None
-    (steps,), (own_zero_point, low, high, _) = x.args[0].args, x.args[0].data
-    if own_zero_point != zero_point:
+    (steps, own_zero_point), (low, high, _) = x.args[0].args, x.args[0].data
+    if own_zero_point.known != zero_point:
         return None
     # Unlike `round`, this gives no negative zero, which an integer could not have held.
     return saturate(steps, low - zero_point, high - zero_point) + ROUNDER - ROUNDER

@@ -80,6 +80,8 @@ DEPTHWISE = [
     *filtered(
         "depthwise-wide", Convolution(1, "same", groups=72, bounds=(0, math.inf)), (1, 5, 31, 72), 72, 3, 3
     ),
+    *filtered("depthwise-overlapping", Convolution(1, "same", groups=16), (1, 3, 101, 16), 16, 3, 3),
+    *filtered("depthwise-one-line", Convolution(2, ((0, 0), (1, 1)), groups=70), (2, 1, 67, 70), 70, 1, 3),
     *filtered("depthwise-far", Convolution(1, "same", (1, 60), 8), (1, 2, 150, 8), 8, 1, 3, types=("int8",)),
     *filtered("depthwise-long", Convolution(1, "same", groups=8), (1, 2, 300, 8), 8, 1, 290, types=("int8",)),
     *filtered("depthwise-tall", Convolution(2, "same", groups=16), (1, 17, 6, 16), 16, 13, 2),

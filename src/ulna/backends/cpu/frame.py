@@ -32,6 +32,7 @@ class CpuFrame(Frame):
         self.isa, self.threads = isa, threads
         self.choices: Hashable = None
         self._written = written
+        self._elements: dict[tuple[int, int], Register] = {}
         self.task_count = self.scratch_bytes = 0
         moved = min(
             sum(hint(x.info.nbytes) for x in node.inputs + node.outputs), 8 * hint(node.output.info.nbytes)
@@ -58,7 +59,7 @@ class CpuFrame(Frame):
         """Two registers' worth, which gives the processor independent work and fills a narrowing."""
         return 2 * self.isa.vector_bytes // type.bytes
 
-    def to_bytes(self, whole: Register, zero_point: int, type: Type) -> Register:
+    def to_bytes(self, whole: Register, zero_point: Register, type: Type) -> Register:
         return self.isa.to_bytes(whole, zero_point, type)
 
     def add_dots(self, small: Register, words: Register, sums: Register) -> Register:
@@ -83,6 +84,16 @@ class CpuFrame(Frame):
     def bind_size(self, argument: Argument) -> Register:
         with self.k.prologue():
             return self._table.load(2 * len(self.arguments) + 1)
+
+    def element(self, position: int, offset: int) -> Register:
+        """A constant's is loaded once, so that it costs no more than a literal."""
+        if position >= len(self.inputs) or self.node.inputs[position].constant is None:
+            return super().element(position, offset)
+        if (position, offset) not in self._elements:
+            pointer = self.input(position)
+            with self.k.prologue():
+                self._elements[position, offset] = pointer.load(offset)
+        return self._elements[position, offset]
 
     def image(self, line: Register) -> Pointer:
         """The first input, for reading that line of it."""

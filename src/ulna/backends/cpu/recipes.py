@@ -20,6 +20,7 @@ from ulna.kernels import SHARED
 from ulna.options import Options
 from ulna.primitives import Attention, Convolve, ConvolveColors, Depthwise, Multiply, MultiplyCodes, Rows
 from ulna.rewrites import to_primitives
+from ulna.rewrites.literals import with_literals_loaded
 from ulna.rewrites.rows import join_rows
 
 _KERNELS = {
@@ -47,7 +48,8 @@ def lower(graph: Graph, isa: InstructionSet, options: Options) -> Graph:
     )
     graph = join_rows(graph, suits)
     graph = with_rounding(graph, isa)
-    return join_pipelines(graph, isa.level2_bytes, int(options.threads), by_lines)
+    graph = join_pipelines(graph, isa.level2_bytes, int(options.threads), by_lines)
+    return with_literals_loaded(graph)
 
 
 def _is_picture(node: Node) -> bool:

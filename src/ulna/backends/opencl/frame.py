@@ -85,7 +85,7 @@ class OpenclFrame(Frame):
             self.k.pure("displace", args, POINTER, 1, (element, "local", ALIGNMENT)), element, "local"
         )
 
-    def to_bytes(self, whole: Register, zero_point: int, type: Type) -> Register:
+    def to_bytes(self, whole: Register, zero_point: Register, type: Type) -> Register:
         """A GPU's registers are 32 bits wide, so nothing is gained by narrowing early."""
         low, high = type.limits
         return (whole.clamp(low - zero_point, high - zero_point) + zero_point).cast(type)

@@ -259,10 +259,18 @@ class _Renderer:
             instruction = "sext" if old.is_signed else "zext"
         else:
             instruction = "trunc" if new.bits < old.bits else "bitcast"
-        return self.put(f"{instruction} {self.typed(x.args[0])} to {spell(new, x.lanes)}")
+        return self.convert(instruction, x)
 
     def op_reinterpret(self, x: Register) -> str:
-        return self.put(f"bitcast {self.typed(x.args[0])} to {spell(x.type, x.lanes)}")
+        return self.convert("bitcast", x)
+
+    def convert(self, instruction: str, x: Register) -> str:
+        """LLVM's integers have no sign, so a change of sign alone is no instruction."""
+        source = x.args[0]
+        old, new = spell(source.type, source.lanes), spell(x.type, x.lanes)
+        return (
+            self.name(source) if old == new else self.put(f"{instruction} {old} {self.name(source)} to {new}")
+        )
 
     def op_splat(self, x: Register) -> str:
         return self.splat(spell(x.type, x.lanes), self.typed(x.args[0]), x.lanes)

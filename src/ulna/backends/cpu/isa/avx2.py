@@ -6,7 +6,7 @@ from functools import partial
 from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet, SaturatingDot
 from ulna.backends.cpu.isa.portable import PORTABLE
 from ulna.core import round_up
-from ulna.kernels.frame import to_bytes
+from ulna.kernels.frame import to_bytes, with_zero_point
 from ulna.loops import I8, I16, I32, U8, Register, Type, join
 
 # What LLVM calls each instruction, on 32 and on 64 bytes.
@@ -46,7 +46,7 @@ def dots(cycles: float) -> tuple[Dot, tuple[Dot, ...]]:
     )
 
 
-def pack_bytes(lanes: int, whole: Register, zero_point: int, type: Type) -> Register:
+def pack_bytes(lanes: int, whole: Register, zero_point: Register, type: Type) -> Register:
     """The packing instructions work within 16 bytes, so one permutation at the end puts four vectors in order."""
     if whole.lanes <= lanes // 2:
         return to_bytes(whole, zero_point, type)
@@ -56,7 +56,7 @@ def pack_bytes(lanes: int, whole: Register, zero_point: int, type: Type) -> Regi
     def packed(instruction: str, parts: list[Register], result: Type) -> list[Register]:
         return [_apply(instruction, parts[i], parts[i : i + 2][-1], result) for i in range(0, len(parts), 2)]
 
-    words = [x.add_saturating(zero_point) if zero_point else x for x in packed("vpackssdw", vectors, I16)]
+    words = [with_zero_point(x, zero_point) for x in packed("vpackssdw", vectors, I16)]
     order = [quarter * 4 + vector for vector in range(4) for quarter in range(lanes // 4)]
     results = packed("vpacksswb" if type.is_signed else "vpackuswb", words, type)
     return join([x.reinterpret(I32).shuffle(order).reinterpret(type) for x in results]).part(0, whole.lanes)

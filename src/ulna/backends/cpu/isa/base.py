@@ -124,7 +124,7 @@ class InstructionSet:
     """If it has no `quads`: any that pay where one operand has at most 4 bits."""
     depthwise: tuple[Dot, ...] = ()
     """If a depthwise kernel has its own: any on bytes, and then one that takes all weights."""
-    to_bytes: Callable[[Register, int, Type], Register] = to_bytes
+    to_bytes: Callable[[Register, Register, Type], Register] = to_bytes
     triple: str = ""
     cpu: str = ""
     core: str = ""

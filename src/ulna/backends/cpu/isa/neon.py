@@ -8,6 +8,7 @@ from typing import TypeVar
 from ulna.backends.cpu.isa.base import Dot, InstructionSet, SaturatingDot, TileSums, ahead
 from ulna.backends.cpu.isa.portable import PORTABLE
 from ulna.core import Array, ceil_divide, round_up
+from ulna.kernels.frame import with_zero_point
 from ulna.loops import I8, I16, I32, I64, Pointer, Register, Type, Variable, join
 
 _Item = TypeVar("_Item")
@@ -176,7 +177,7 @@ def _transposed(x: Register, y: Register) -> tuple[Register, Register]:
     return halves.part(0, 4), halves.part(4, 4)
 
 
-def _to_bytes(whole: Register, zero_point: int, type: Type) -> Register:
+def _to_bytes(whole: Register, zero_point: Register, type: Type) -> Register:
     """Saturates int32 plus a zero point to bytes. Each narrowing fills half a register, so they go in twos."""
     lanes = round_up(whole.lanes, 4)
     if whole.op == "round_to_integer":  # LLVM would round and then convert, and one instruction does both.
@@ -185,7 +186,7 @@ def _to_bytes(whole: Register, zero_point: int, type: Type) -> Register:
         wide = whole.widened(lanes)
     halves = [_apply("sqxtn.v4i16", I16, 4, wide.part(first, 4)) for first in range(0, lanes, 4)]
     words = [join(halves[at : at + 2]).widened(8) for at in range(0, len(halves), 2)]
-    words = [x.add_saturating(zero_point) if zero_point else x for x in words]
+    words = [with_zero_point(x, zero_point) for x in words]
     narrowing = "sqxtn.v8i8" if type.is_signed else "sqxtun.v8i8"
     return join([_apply(narrowing, type, 8, x) for x in words]).part(0, whole.lanes)
 

@@ -3,8 +3,8 @@
 The input is read where it lies. A lane holds one channel: a float, or a word of integers from neighboring
 lines, so that one dot product takes a whole column of the window. Lines of padding are one blank line.
 
-A line of fixed width has code for each way that its tiles meet the padding. With an open width, tiles take only
-what meets none, and the pixels at the ends go one at a time.
+In a line of fixed width, tiles share their code if they differ only in whether a column or two lie in the padding.
+With an open width, tiles take only what meets none, and the pixels at the ends go one at a time.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,11 +30,17 @@ _MOST_SUMS = 16
 _UNROLLED_WORDS = 3
 _SINGLE_VECTORS, _SINGLE_COST = 4, 3
 """For a pixel by itself: the vectors that keep the units busy, and how many pixels of a tile take as long."""
+_MOST_DOUBTFUL = 2
+"""Columns of a tile that may turn out to be padding. Each costs a choice of pointer for every line."""
+_MOST_OVERLAP = 0.04
+"""The part of a line that may be computed twice, to save the code of a shorter last tile."""
 _SIGN_BITS = 0x80808080 - (1 << 32)
 """Of the four bytes in an int32."""
 
 _Lines = Callable[[Index, Register], Pointer]
 """Takes a row of the window and an offset in its line, and points there."""
+_Columns = Callable[[int], Sequence[Pointer]]
+"""Takes a column of a tile's window, and points to it in each line. It gives no pointers for padding."""
 _Word = Callable[[Sequence[Sequence[Variable]], Callable[[Register], list[Pointer]], Pointer], None]
 """Adds one word of the window to the sums, given a way to point into its lines, and its weights."""
 
@@ -70,7 +76,7 @@ class DepthwiseConvolution:
         pixels = image.pixels
         self.is_open = is_open(pixels.extent, pixels.stride, pixels.before, pixels.after)
         self._choose_tile()
-        self.blank = self._blank() if image.lines.pads or self.is_open else None
+        self.blank = self._blank() if image.lines.pads or pixels.pads or self.is_open else None
         vectors = hint(self.epilogue.rows) * ceil_divide(self.channels, isa.lanes)
         frame.cycles = vectors * (words[..., 0, 0].size * 0.7 + 3)
 
@@ -143,25 +149,35 @@ class DepthwiseConvolution:
             self._line(lambda tap, offset: starts[k.index(tap).known] + offset, output)
 
     def _line(self, source: _Lines, line: Register) -> None:
-        """One line of output. Tiles that meet the padding in the same way share their code."""
-        k, pixels = self.k, self.image.pixels
+        """One line of output."""
+        outputs, count = self.image.pixels.outputs, self.count
+        rest = outputs % count if -outputs % count > _MOST_OVERLAP * outputs else 0
+        for first, stop, own in (0, outputs - rest, count), (outputs - rest, outputs, rest):
+            if first < stop:
+                self._stretch(source, line, first, stop, own)
+
+    def _stretch(self, source: _Lines, line: Register, first: int, stop: int, count: int) -> None:
+        """Those pixels, in tiles of `count`. The last may overlap the one before."""
+        pixels = self.image.pixels
+        seen = {i * pixels.step + tap * pixels.dilation for i in range(count) for tap in range(pixels.taps)}
 
         @cache
-        def columns(count: int, first: int, stop: int) -> frozenset[int]:
-            seen = (
-                i * pixels.step + tap * pixels.dilation for i in range(count) for tap in range(pixels.taps)
-            )
+        def between(first: int, stop: int) -> frozenset[int]:
             return frozenset(column for column in seen if first <= column < stop)
 
-        def form(start: int) -> tuple[int, frozenset[int]]:
-            count, left = min(self.count, pixels.outputs - start), start * pixels.step - pixels.before
-            reach = pixels.reach(count)
-            return count, columns(count, min(max(0, -left), reach), min(max(0, pixels.extent - left), reach))
+        def inside(start: int) -> frozenset[int]:
+            left, reach = min(start, stop - count) * pixels.step - pixels.before, pixels.reach(count)
+            return between(min(max(0, -left), reach), min(max(0, pixels.extent - left), reach))
 
-        for (count, present), alike in groupby(range(0, pixels.outputs, self.count), form):
-            starts = list(alike)
-            with k.loop(starts[-1] + 1, starts[0], self.count) as pixel:
-                self._tiles(source, line, pixel, count, present)
+        runs = [(list(starts), {own}) for own, starts in groupby(range(first, stop, count), inside)]
+        forms = {own for _, (own,) in runs}
+        if len(frozenset.union(*forms) - frozenset.intersection(*forms)) <= _MOST_DOUBTFUL:
+            runs = [(list(range(first, stop, count)), forms)]
+        for starts, forms in runs:
+            present, certain = frozenset.union(*forms), frozenset.intersection(*forms)
+            with self.k.loop(starts[-1] + 1, starts[0], count) as pixel:
+                pixel = pixel.minimum(stop - count) if starts[-1] + count > stop else pixel
+                self._tiles(source, line, pixel, count, present, present - certain)
 
     def _open_line(self, source: _Lines, line: Register) -> None:
         k, pixels, count = self.k, self.image.pixels, self.count
@@ -178,16 +194,29 @@ class DepthwiseConvolution:
             self._single(source, line, (number < first).select(number, number + tiled))
 
     def _tiles(
-        self, source: _Lines, line: Register, pixel: Register, count: int, present: frozenset[int]
+        self,
+        source: _Lines,
+        line: Register,
+        pixel: Register,
+        count: int,
+        present: frozenset[int],
+        doubtful: frozenset[int] = frozenset(),
     ) -> None:
-        """Those pixels, of whose window only the `present` columns lie in the image."""
+        """Those pixels, of whose window only the `present` columns lie in the image, and the `doubtful` may not."""
         pixels = self.image.pixels
-        left = (pixel * pixels.step - pixels.before) * pixels.stride
+        left = pixel * pixels.step - pixels.before
 
         def add(
             sums: Sequence[Sequence[Variable]], lines: Callable[[Register], list[Pointer]], weights: Pointer
         ) -> None:
-            self._add(sums, lines(left), weights, pixels, present)
+            starts = lines(left * pixels.stride)
+
+            @cache
+            def columns(column: int) -> Sequence[Pointer]:
+                own = [start + column * pixels.stride for start in starts] if column in present else []
+                return self._or_blank(own, left + column) if column in doubtful else own
+
+            self._add(sums, columns, weights, pixels)
 
         self._across_channels(
             source, line * pixels.outputs + pixel, count, self.vectors, add, _UNROLLED_WORDS
@@ -195,22 +224,26 @@ class DepthwiseConvolution:
 
     def _single(self, source: _Lines, line: Register, pixel: Register) -> None:
         """One pixel, wherever it lies."""
-        pixels, blank = self.image.pixels, self.blank
-        assert blank
+        pixels = self.image.pixels
 
         def add(
             sums: Sequence[Sequence[Variable]], lines: Callable[[Register], list[Pointer]], weights: Pointer
         ) -> None:
             with self.k.loop(pixels.taps) as tap:
                 column = pixel * pixels.step - pixels.before + tap * pixels.dilation
-                outside = (column < 0) | (column >= pixels.extent)
-                starts = [start.unless(outside, blank) for start in lines(column * pixels.stride)]
+                starts = self._or_blank(lines(column * pixels.stride), column)
                 own = weights + tap * (self.channels * self.dot.depth)
-                self._add(sums, starts, own, replace(pixels, taps=1), frozenset({0}))
+                self._add(sums, lambda _: starts, own, replace(pixels, taps=1))
 
         whole = self.channels // self.lanes
         vectors = _evenly(ceil_divide(self.channels, self.lanes), min(whole, _SINGLE_VECTORS))
         self._across_channels(source, line * pixels.outputs + pixel, 1, vectors, add, 1)
+
+    def _or_blank(self, pointers: Sequence[Pointer], column: Register) -> list[Pointer]:
+        """They point to that column of the image, which may be padding."""
+        assert self.blank
+        outside = (column < 0) | (column >= self.image.pixels.extent)
+        return [pointer.unless(outside, self.blank) for pointer in pointers]
 
     def _across_channels(
         self, source: _Lines, row: Register, count: int, vectors: int, add: _Word, unrolled: int
@@ -246,27 +279,15 @@ class DepthwiseConvolution:
                     self.epilogue.store(row + i, channel, total)
 
     def _add(
-        self,
-        sums: Sequence[Sequence[Variable]],
-        starts: Sequence[Pointer],
-        weights: Pointer,
-        pixels: Span,
-        present: frozenset[int],
+        self, sums: Sequence[Sequence[Variable]], columns: _Columns, weights: Pointer, pixels: Span
     ) -> None:
         """One word of every column, to the sums of each vector of channels."""
         for v, own in enumerate(sums):
             first = v * self.lanes
-            self._add_vector(
-                own, [start + first for start in starts], weights + first * self.dot.depth, pixels, present
-            )
+            self._add_vector(own, columns, first, weights + first * self.dot.depth, pixels)
 
     def _add_vector(
-        self,
-        sums: Sequence[Variable],
-        starts: Sequence[Pointer],
-        weights: Pointer,
-        pixels: Span,
-        present: frozenset[int],
+        self, sums: Sequence[Variable], lines: _Columns, channel: int, weights: Pointer, pixels: Span
     ) -> None:
         dot, isa = self.dot, self.frame.isa
         held: dict[int, Register] = {}
@@ -275,15 +296,14 @@ class DepthwiseConvolution:
             for tap in range(pixels.taps):
                 users.setdefault(i * pixels.step + tap * pixels.dilation, []).append((i, tap))
         zero_point = self.image.zero_point + self.shift
-        columns = [column for column in sorted(users) if column in present or zero_point]
+        columns = [column for column in sorted(users) if lines(column) or zero_point]
 
         def load(column: int) -> list[Register]:
             for _, tap in users[column]:
                 if tap not in held:
                     loaded = weights.load(tap * self.channels * dot.depth, self.lanes * dot.depth)
                     held[tap] = loaded.widened(self.width * dot.depth).reinterpret(dot.sums)
-            lines = starts if column in present else ()
-            return [start.load(column * pixels.stride, self.lanes).widened(self.width) for start in lines]
+            return [start.load(channel, self.lanes).widened(self.width) for start in lines(column)]
 
         def interleaved(parts: list[Register]) -> Register:
             if not parts:

@@ -97,7 +97,11 @@ def round_blocks(frame: CpuFrame) -> None:
         with k.loop(layer.span, step=lanes) as at:
             whole = (x.load(first + at, lanes) * factor).round_to_integer()
             sums.value += whole
-            narrow = frame.to_bytes(whole, 0, I8) if layer.type == I8 else whole.cast(layer.type)
+            narrow = (
+                frame.to_bytes(whole, frame.k.literal(0, I32), I8)
+                if layer.type == I8
+                else whole.cast(layer.type)
+            )
             levels.store(first + at, narrow.shuffle(order))
         total = fold("sum", sums.value)
         if layer.zero_point is None:
