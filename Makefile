@@ -11,7 +11,7 @@ INPUT ?= examples/digits/seven.png
 LABELS ?= examples/digits/labels.txt
 endif
 
-.PHONY: demo test test-oldest fuzz opencl lint
+.PHONY: demo test test-arm test-intel test-windows test-oldest fuzz opencl lint
 
 # make demo MODEL=model.tflite INPUT=photo.jpg [LABELS=labels.txt] [FLAGS="--pixels 0..1"]
 demo: $(VENV)/with-ulna
@@ -37,6 +37,23 @@ opencl: $(VENV)/with-test
 	$(SWEEP) schedules --seeds 3
 	$(SWEEP) open --seeds 2 --large
 	ULNA_OPENCL_LIMITS=work_group=64,local_bytes=16384 oclgrind --data-races $(SWEEP) layers --match='^(?!no-size)'
+
+# Other platforms, on x86-64 Debian. Each sets itself up in build/, and SHORT=1 takes fewer layer cases.
+export SHORT
+test-arm: $(VENV)/with-test
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal tests/platforms/arm.py $(FLAGS)
+
+test-windows: $(VENV)/with-test
+	$(BIN)/pytest tests/platforms/windows.py $(FLAGS)
+
+INTEL = $(CURDIR)/build/intel
+test-intel: $(VENV)/with-test $(INTEL)/vendors/intel.icd
+	OCL_ICD_VENDORS=$(INTEL)/vendors LD_LIBRARY_PATH=$(INTEL)/lib \
+		$(SWEEP) layers --device 'Intel(R) OpenCL' $(if $(SHORT),--shard 0/16)
+
+$(INTEL)/vendors/intel.icd: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --ignore-installed --prefix $(INTEL) intel-opencl-rt intel-cmplr-lib-rt
+	mkdir -p $(@D) && echo $(INTEL)/lib/libintelocl.so > $@
 
 # The tests, on the oldest release that pyproject.toml allows of each dependency.
 test-oldest:

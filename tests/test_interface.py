@@ -33,7 +33,7 @@ FLAGS = {
     "--expected --size",
     "tune": f"{READING} --level --seconds --output --size",
     "quantize": f"{READING} --output --percentile --keep-float --keep-worst --weights --block",
-    "compile": f"{READING} --output --code --safe-float16 --tolerance",
+    "compile": f"{READING} --output --code --cpu --safe-float16 --tolerance",
     "export": f"{LOADING} --output --name --target --cpu --largest",
     "batch": f"{READING} --output --address --workers --column --key",
 }

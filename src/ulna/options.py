@@ -12,7 +12,7 @@ from ulna.core.pool import MemoryPool
 from ulna.core.resources import usable_cores
 from ulna.store.tuning import Tuning
 
-_MOST_THREADS = 1024
+MOST_THREADS = 1024
 
 
 class HostBackends(tuple[str, ...]):
@@ -26,7 +26,7 @@ ON_THE_HOST = HostBackends(("cpu", "reference"))
 class Options:
     backends: Sequence[str] | None = None
     device: int | str | None = None
-    threads: int = field(default_factory=lambda: min(usable_cores(), _MOST_THREADS))
+    threads: int = field(default_factory=lambda: min(usable_cores(), MOST_THREADS))
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     signature: str | None = None
     outputs: Sequence[str | int] | None = None
@@ -95,8 +95,8 @@ _CHECKS: dict[str, tuple[Any, str]] = {
         "an index or a part of a name, as `ulna devices` lists them",
     ),
     "threads": (
-        lambda x: isinstance(x, Integral) and 0 < int(x) <= _MOST_THREADS,
-        f"from 1 to {_MOST_THREADS}",
+        lambda x: isinstance(x, Integral) and 0 < int(x) <= MOST_THREADS,
+        f"from 1 to {MOST_THREADS}",
     ),
     "shapes": (lambda x: isinstance(x, Mapping) and all(map(_is_shape, x.values())), "{input name: shape}"),
     "signature": (lambda x: isinstance(x, str), "the name of one of the model's signatures"),

@@ -23,6 +23,12 @@ def compile(
     code: Annotated[
         bool, Option("--code", help="Add this processor's machine code, for --trust-code.")
     ] = False,
+    cpu: Annotated[
+        str | None,
+        Option(
+            metavar="PROCESSOR", help="Make the --code for Linux on another processor, such as cortex-a76."
+        ),
+    ] = None,
     safe_float16: Annotated[
         bool, Option("--safe-float16", help="Use float16, except in layers that overflow or lose too much.")
     ] = False,
@@ -48,8 +54,12 @@ def compile(
             refuse_overwriting(output, feeds.files)
             safe = compare.safe_float16(model, feeds, tolerance=tolerance, progress=progress, **options)
         options |= {"keep_float32": safe.keep_float32}
+    if cpu:  # Nothing will run here, so there is no need to compile for this machine first.
+        options |= {"backends": ["reference"]}
     with terminal.progress("Compiling"), ulna.load(model, **options) as network:
-        network.save(output, code, pixels=preprocessing.for_network(network).overrides(network.inputs))
+        network.save(
+            output, code, cpu=cpu, pixels=preprocessing.for_network(network).overrides(network.inputs)
+        )
     nbytes = output.stat().st_size
     if as_json:
         terminal.show_json({"output": output, "bytes": nbytes, "code": code, "safe_float16": safe})

@@ -36,9 +36,9 @@ def export(
 ) -> None:
     """Write an object file and a C header that run a model with no Python and no runtime.
 
-    The code uses one thread, allocates nothing, and links only libc and libm. --cpu takes a processor's name as
-    Clang spells it, or an instruction set's, and implies the target. Without it, aarch64 means Armv8.0, and x86_64
-    has only SSE2.
+    The code allocates nothing, and links only libc and libm. With --threads, it shares its work among threads that
+    the caller has. --cpu takes a processor's name as Clang spells it, or an instruction set's, and implies the
+    target. Without it, aarch64 means Armv8.0, and x86_64 has only SSE2.
     """
     with terminal.progress("Compiling"):
         result = tool.export(model, output, name, target, cpu, dict(map(_largest, largest or ())), **options)

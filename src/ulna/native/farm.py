@@ -18,7 +18,7 @@ from typing import Self
 
 from ulna.core.forks import delaying_forks
 from ulna.native import codegen
-from ulna.native.code import links_itself
+from ulna.native.code import needs_jit
 
 _CHARACTERS_FOR_A_WORKER = 150_000
 """Of IR. A worker takes about as long to start as those take to compile."""
@@ -87,7 +87,7 @@ class Farm:
         return next(iter(self._unfinished)), None
 
     def _start_worker(self) -> None:
-        jit = "" if links_itself() else "jit"
+        jit = "jit" if needs_jit(self._target[0]) else ""
         with delaying_forks():
             worker = subprocess.Popen(
                 [sys.executable, "-S", "-P", codegen.__file__, *self._target, jit],

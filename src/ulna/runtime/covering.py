@@ -6,18 +6,24 @@ that guard, and compiles for those in turn, until every guard has been tried.
 
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import product
 
 import numpy as np
 
+from ulna.backends.base import Backend
+from ulna.backends.cpu.foreign import ForeignCpu
+from ulna.backends.cpu.isa import architecture_of
 from ulna.core import Array, InputError, ModelError, TensorInfo
-from ulna.runtime.source import likely_shapes
+from ulna.options import Options
+from ulna.runtime.saved.circumstances import StoredCode, Target
+from ulna.runtime.source import Source, likely_shapes
 from ulna.runtime.stages import FirstStage, LaterStage, Stage, are_sizes, axes_of_run, decided
 from ulna.runtime.tracing import Trace
 from ulna.runtime.variant import Guards, Variant
 from ulna.runtime.variants import Variants
+from ulna.runtime.warm import machine_code
 
 _MOST_VARIANTS, _MOST_FLAGS = 128, 2
 _TRIED = [*range(1, 66), 0, *(size << shift for shift in range(1, 16) for size in (33, 48, 63, 64))]
@@ -26,7 +32,15 @@ _RANKS = range(7)
 Sizes = tuple[int, ...]
 
 
-def cover(variants: Variants) -> dict[Variant, Hashable]:
+def stored_code(source: Source, backends: Sequence[Backend], options: Options, cpu: str | None) -> StoredCode:
+    """For those backends on this machine, or else for the processor of that name."""
+    foreign = None if cpu is None else ForeignCpu.named(cpu, options)
+    with closing(Variants(source, [foreign] if foreign else backends, options.shapes)) as variants:
+        chunks = machine_code(variants.outline, _cover(variants))
+    return StoredCode(chunks, foreign and Target(architecture_of(foreign.isa.triple), foreign.isa.needs))
+
+
+def _cover(variants: Variants) -> dict[Variant, Hashable]:
     """Each variant with the key of its stage. It warns of any sizes that are left out."""
     search = _Search(variants)
     unranked = [info.name for info in variants.resizable if info.any_rank]
@@ -38,7 +52,7 @@ def cover(variants: Variants) -> dict[Variant, Hashable]:
     if not search.found:
         raise InputError("the model takes none of the usual sizes; give them with shapes= or --shape")
     if search.gaps:
-        warnings.warn(f"the stored code does not serve every size, since {search.gaps[0]}", stacklevel=4)
+        warnings.warn(f"the stored code does not serve every size, since {search.gaps[0]}", stacklevel=5)
     return search.found
 
 

@@ -1,7 +1,6 @@
 """A loaded model."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -187,29 +186,38 @@ class Network:
             return timed.profile(tensors, self._state.on_host(), entry.allocator(tensors))
 
     def save(
-        self, path: "FileName", code: bool = False, *, pixels: "Mapping[str, PixelScaling] | None" = None
+        self,
+        path: "FileName",
+        code: bool = False,
+        *,
+        cpu: str | None = None,
+        pixels: "Mapping[str, PixelScaling] | None" = None,
     ) -> None:
         """Writes a `.ulna` file, with the state cleared. `code` adds machine code, for `trust_code` to use.
 
+        The code is for this machine, unless `cpu` names another's processor, such as "cortex-a76".
         `pixels` says how images are scaled for these inputs, in place of what the model says.
         """
+        if cpu is not None and not code:
+            raise InputError(
+                "cpu is the processor that machine code is for; ask for the code too, or leave it out"
+            )
         with self._pool.lock, delaying_forks():
-            from ulna.runtime.covering import cover
             from ulna.runtime.pixels import pixel_records
             from ulna.runtime.saved.model import check_output, write
-            from ulna.runtime.warm import machine_code
             from ulna.store.files import replacing
 
             source, shapes = self._source, self._options.shapes
             graph = source.graph(shapes)
             check_output(path, files_read(source, self._options))
             records = pixel_records(source, self.inputs, pixels)
-            chunks = []
+            stored = None
             if code:
-                with closing(Variants(source, self._working, shapes)) as variants:
-                    chunks = machine_code(variants.outline, cover(variants))
+                from ulna.runtime.covering import stored_code
+
+                stored = stored_code(source, self._working, self._options, cpu)
             with replacing(path) as stream:
-                write(stream, graph, self._options, chunks, records, source.description)
+                write(stream, graph, self._options, stored, records, source.description)
             source.release()
 
     def reset(self) -> None:

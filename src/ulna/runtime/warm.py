@@ -20,7 +20,7 @@ import numpy as np
 from ulna.backends.base import Backend
 from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.program import Program
-from ulna.backends.cpu.runner import Runner
+from ulna.backends.cpu.runner import Compiled, Runner
 from ulna.core import Array, ModelError, Quantization, TensorInfo, UnsupportedError, limits, round_up
 from ulna.core.files import ModelFile
 from ulna.core.parallel import parallel_map
@@ -149,7 +149,7 @@ class Shelf(ABC):
         return None if entry is None else Constant.of(np.frombuffer(entry, np.uint8), digest)
 
     def keep(self, stage_key: Hashable, variant: Variant) -> None:
-        program = variant.executable.program if isinstance(variant.executable, Runner) else None
+        program = variant.executable.program if isinstance(variant.executable, Compiled) else None
         description, blocks = program.flatten() if program else (None, [])
         constants = program.constants if program else ()
         apart = [x for x in constants if x.block.size >= self.least_apart]
@@ -269,7 +269,7 @@ class Shelves:
 
 
 def _is_storable(variant: Variant) -> bool:
-    return isinstance(variant.executable, Runner | Idle)
+    return isinstance(variant.executable, Compiled | Idle)
 
 
 def _companions(file: ModelFile) -> dict[str, str]:

@@ -153,6 +153,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["layers", "schedules", "open"])
     parser.add_argument("--match", default="", help="only the cases whose names have this pattern")
+    parser.add_argument("--device", help="for the layer cases: a part of its name, or of its driver's")
     parser.add_argument("--shard", default="0/1")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--large", action="store_true", help="open sizes too large to simulate, too")
@@ -173,7 +174,7 @@ def main():
         chosen = {rounding: matching(own) for rounding, own in layer_cases(shard, shards).items()}
         count, wrong = (
             sum(map(len, chosen.values())),
-            sum(report(own, rounding) for rounding, own in chosen.items()),
+            sum(report(own, rounding, device=arguments.device) for rounding, own in chosen.items()),
         )
     elif arguments.what == "open":
         count = wrong = 0

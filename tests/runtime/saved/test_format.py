@@ -2,9 +2,11 @@ import hashlib
 import json
 import mmap
 import pickle
+import platform
 import struct
 import warnings
 from dataclasses import dataclass
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +19,7 @@ from tests.layers.batch import Batch
 from tests.layers.cases import CASES
 from tests.runtime.saved.specimens import FOLDER, control_flow
 from ulna import layers
+from ulna.backends.cpu import compiler
 from ulna.core.files import ModelFile
 from ulna.native import system
 from ulna.runtime.saved.container import VERSION
@@ -209,6 +212,38 @@ def test_code_for_other_circumstances_is_compiled_again(tmp_path, monkeypatch, r
         assert answers(path, X, trust_code=True, **options) == answers(graph, X, **options)
     with warnings.catch_warnings(action="error"):
         answers(path, X, **options)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an x86 processor")
+def test_code_for_a_named_processor_serves_any_number_of_threads(tmp_path, command):
+    graph, path = models.convolutions(8, 4, 1), tmp_path / "named.ulna"
+    command("compile", saved(graph, tmp_path / "m.ulna"), "--output", path, "--code", "--cpu", "x86-64-v2")
+    with mock.patch.object(compiler, "compile_part"), warnings.catch_warnings(action="error"):
+        found = [ulna.load(path, backends="cpu", trust_code=True, threads=n).run(X)["y"] for n in (1, 2, 9)]
+    np.testing.assert_allclose(found, [ulna.load(graph, backends="reference").run(X)["y"]] * 3, 1e-4, 1e-5)
+
+
+def test_code_for_another_architecture_is_compiled_again(tmp_path):
+    graph, other = models.convolutions(8, 4, 1), "cortex-a53" if platform.machine() == "x86_64" else "znver3"
+    ulna.load(graph, backends="reference").save(tmp_path / "m.ulna", code=True, cpu=other)
+    with pytest.warns(UserWarning, match="not used.*different system"):
+        assert answers(tmp_path / "m.ulna", X, trust_code=True, backends="cpu") == answers(
+            graph, X, backends="cpu"
+        )
+
+
+@pytest.mark.parametrize(
+    ("code", "cpu", "message"),
+    [
+        (False, "cortex-a53", "ask for the code too"),
+        (True, "x86-64", "SSE4.1"),
+        (True, "cortex-a7", "32-bit"),
+    ],
+)
+def test_a_processor_that_can_have_no_stored_code_is_refused(tmp_path, code, cpu, message):
+    with pytest.raises(ulna.InputError, match=message):
+        ulna.load(models.doubling(2), backends="reference").save(tmp_path / "m.ulna", code, cpu=cpu)
+    assert not list(tmp_path.iterdir())
 
 
 def test_code_from_another_release_is_left_alone():

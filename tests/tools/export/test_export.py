@@ -170,8 +170,7 @@ def test_open_sizes_are_fixed_and_the_command_says_so(command, tmp_path):
         (["--target", "aarch64", "--cpu", "Cortex_A76"], "such as cortex-a76"),
         (["--cpu", "help"], "instruction sets"),
         (["--target", "aarch64", "--cpu", "znver3"], "is x86_64, but the target is aarch64"),
-        (["--threads", "2"], "one thread"),
-        (["--backends", "reference"], "one thread of the cpu"),
+        (["--backends", "reference"], "runs on the cpu"),
         (["--precision", "float16", "--keep-float32", "nothing"], "no layer"),
     ],
 )

@@ -65,3 +65,17 @@ def test_cmake_builds_the_example_of_a_shared_library(tmp_path):
     (scores,) = network.run(x).values()
     printed = native.call(tmp_path / "classify", tmp_path / "x").decode()
     assert (tmp_path / "libnet.so").exists() and printed.startswith(f"class {np.argmax(scores)},")
+
+
+@pytest.mark.parametrize(("cpu", "core", "open_axes"), [(None, None, (1,)), ("cortex-a53", "cortex-a53", ())])
+def test_it_shares_its_steps_among_the_callers_threads(tmp_path, cpu, core, open_axes):
+    graph, x = models.convolutions(depth=2, open_axes=open_axes), models.uniform(1, 32, 32, 16)
+    exported = export(graph, tmp_path, cpu=cpu, threads=3, largest={"x": x.shape} if open_axes else None)
+    sources = "-Wall", "-Werror", "-I", tmp_path, native.RUNNER.with_name("pooled.c"), exported.object
+    program = native.link(exported.target, tmp_path / "main", *sources)
+    printed = [
+        native.call(*native.emulator(core), program, offered, input=x.tobytes()) for offered in (0, 1, 2, 8)
+    ]
+    assert [own[-1] for own in printed] == [0, 0, 2, 3] and len({own[:-1] for own in printed}) == 1
+    wanted = ulna.load(graph, backends=["reference"]).run(x)["y"]
+    np.testing.assert_allclose(np.frombuffer(printed[0][:-1], np.float32), wanted.ravel(), 1e-3, 1e-4)

@@ -21,18 +21,16 @@ class Cpu(Backend):
     takes_open_sizes = True
     takes_flow = True
 
-    def __init__(self, name: str, options: Options, target: "InstructionSet | None" = None) -> None:
-        """With a target, it plans for another processor, and what it plans is for export only."""
+    def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, options)
         # Threads beyond the cores would only spin in the way of those that have work.
         self.workers = Workers(min(options.threads, usable_cores()) - 1)
-        self._target = target
 
     @property
     def isa(self) -> "InstructionSet":
         from ulna.backends.cpu import isa
 
-        return self._target or isa.host()
+        return isa.host()
 
     @classmethod
     def devices(cls) -> list[dict[str, Any]]:

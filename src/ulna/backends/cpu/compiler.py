@@ -20,10 +20,10 @@ from ulna.core.sizes import hint, is_open, maximum, minimum, working_on
 from ulna.kernels.frame import Argument, fault_message, likeness
 from ulna.loops.llvm import Function, module, render
 from ulna.native import toolchain
-from ulna.native.code import links_itself, machine_code
+from ulna.native.code import machine_code, needs_jit
 from ulna.native.farm import Farm
 from ulna.native.memory import Constant
-from ulna.options import Options
+from ulna.options import MOST_THREADS, Options
 from ulna.primitives import Buffer, Primitive
 from ulna.store import cache, events
 
@@ -53,6 +53,8 @@ class Assembly:
     threads: int
     on_written: Callable[[str, Function], None] = lambda name, function: None
     """Is given each kernel, before the next is written."""
+    takes_more_threads: bool = False
+    """Whether a step may be shared among more `threads` than it is planned for."""
     functions: dict[str, Function] = field(default_factory=dict)
     constants: dict[Constant, int] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
@@ -112,7 +114,7 @@ class Assembly:
             self.functions[name] = function
             self.on_written(name, function)
         self.scratch_bytes = maximum(self.scratch_bytes, frame.scratch_bytes)
-        written = _Written(name, arguments, frame.task_count, *_sharing(frame))
+        written = _Written(name, arguments, frame.task_count, *_sharing(frame, self.takes_more_threads))
         if frame.choices is not None:
             alike[frame.choices] = written
         return written
@@ -145,11 +147,11 @@ class Assembly:
         return len(abi.Base) + self.arrays + self.constants.setdefault(constant, len(self.constants))
 
 
-def _sharing(frame: CpuFrame) -> tuple[int, int]:
+def _sharing(frame: CpuFrame, takes_more_threads: bool) -> tuple[int, int]:
     """How many threads a kernel is worth, and into how many pieces to cut the share of each."""
     if frame.threads == 1:
         return 1, 1
-    node = frame.node
+    node, most = frame.node, MOST_THREADS if takes_more_threads else frame.threads
     # Its tensors lie in the caches of the threads that shared the steps round it.
     moved = sum(hint(x.info.nbytes) for x in (*node.inputs[:1], *node.outputs) if x.constant is None)
     cycles = int(max(frame.cycles, min(moved, 16 * frame.cycles) / _SHARED_BYTES_A_CYCLE))
@@ -157,14 +159,16 @@ def _sharing(frame: CpuFrame) -> tuple[int, int]:
     if is_open(operations := node.layer.operations(node)):
         cycles = maximum(frame.least_cycles, operations * cycles // hint(operations))
     worth = cycles // _LEAST_SHARED_CYCLES * (_LEAST_SHARED_CYCLES // _CYCLES_FOR_A_THREAD)
-    threads = maximum(1, minimum(minimum(frame.task_count, worth), frame.threads))
+    threads = maximum(1, minimum(minimum(frame.task_count, worth), most))
     if threads == 1:
         return 1, 1
     pieces = minimum(ceil_divide(frame.task_count, threads), cycles // _LEAST_PIECE_CYCLES // threads)
     return threads, maximum(1, minimum(pieces, _MOST_PIECES))
 
 
-def compile_part(part: Part, isa: InstructionSet, options: Options) -> Program:
+def compile_part(
+    part: Part, isa: InstructionSet, options: Options, takes_more_threads: bool = False
+) -> Program:
     if len(part.workloads) >= _STEPS_OF_A_LONG_LOAD:
         logging.getLogger("ulna").info(
             "compiling %d steps for cpu, which can take some seconds", len(part.workloads)
@@ -174,8 +178,8 @@ def compile_part(part: Part, isa: InstructionSet, options: Options) -> Program:
     uncached: dict[str, tuple[str, str]] = {}
 
     def request(name: str, function: Function) -> None:
-        text = module(with_support({name: function}, isa))
-        key = cache.key(text, target, links_itself(), toolchain.VERSION)
+        text = module(with_support({name: function}, isa), core=isa.core)
+        key = cache.key(text, target, needs_jit(isa.triple), toolchain.VERSION)
         # Each takes its place now, so that their order does not depend on which is finished first.
         objects[name] = bytes(cache.load(key) or b"") if options.cache else b""
         if not objects[name]:
@@ -185,7 +189,7 @@ def compile_part(part: Part, isa: InstructionSet, options: Options) -> Program:
     with Farm(target, min(options.threads, usable_cores())) as farm:
         for name, function in _driver(isa).items():
             request(name, function)
-        assembly = Assembly(part, isa, int(options.threads), request)
+        assembly = Assembly(part, isa, int(options.threads), request, takes_more_threads)
         if part.graph.is_whole_trip:
             request(ADVANCE, render(advance()))
         for text, contents in farm.finish(lambda text: machine_code(text, *target)):

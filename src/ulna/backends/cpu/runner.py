@@ -12,7 +12,7 @@ from ulna.backends.cpu import abi
 from ulna.backends.cpu.abi import Action, Context, Outcome
 from ulna.backends.cpu.program import ADVANCE, DRIVER, Program
 from ulna.backends.cpu.threads import Workers
-from ulna.core import Array, InputError, limits
+from ulna.core import Array, DeviceError, InputError, limits
 from ulna.graph.work import Trips
 from ulna.native import clock
 from ulna.native.code import Code
@@ -54,11 +54,22 @@ def _driver(program: Program) -> tuple[Code, _MethodDefinition]:
     return _drivers[key]
 
 
-class Runner(Executable):
+class Compiled(Executable):
+    """A program that is not loaded, since it may be for another processor."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def run(self, *arrays: Array) -> None:
+        raise DeviceError("this code was compiled only to be stored")
+
+
+class Runner(Compiled):
     """A program with its memory. A run is one call of a builtin, which is the cheapest way into native code."""
 
     def __init__(self, program: Program, cpu: Owner) -> None:
-        self.program, self._name, calls = program, cpu.name, program.calls
+        super().__init__(program)
+        self._name, calls = cpu.name, program.calls
         self._workers, self._words = cpu.workers, calls.words.copy()
         self._kernels = np.array([program.code.addresses[name] for name in calls.kernels], np.int64)
         self._loops = Action.TRIP in calls.actions or program.repeats

@@ -1,21 +1,20 @@
 """What a file holds beside its graph: the options it was saved with, tuning, the original model, and machine code."""
 
-import hashlib
 import os
-import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from ulna.core import InputError, ModelError, TensorInfo, UnsupportedError
+from ulna.core import DeviceError, InputError, ModelError, TensorInfo, UnsupportedError
 from ulna.core.files import ModelFile
 from ulna.core.properties import cached_property
 from ulna.core.selection import Selection
 from ulna.graph import Graph, Shapes
 from ulna.graph.ports import inputs_of
 from ulna.options import Options
+from ulna.runtime.saved.circumstances import StoredCode, mismatch
 from ulna.runtime.saved.container import Container, Writer
 from ulna.store import tuning
 from ulna.store.files import FileName, refuse_overwriting
@@ -25,17 +24,6 @@ if TYPE_CHECKING:
 
 SAVED_OPTIONS = ("precision", "keep_float32", "fast_math", "rounding")
 """Those that change the answers. They are the defaults when the file is loaded."""
-_NOT_IN_CODE = (
-    "backends",
-    "shapes",
-    "signature",
-    "outputs",
-    "cache",
-    "trust_code",
-    "pool",
-    "device",
-    "tuning",
-)
 
 
 class SavedModel(Container):
@@ -148,11 +136,14 @@ class SavedModel(Container):
         with self.parsing():
             if any(self.header["shapes"].get(name) != list(shape) for name, shape in shapes.items()):
                 return None
-            made_for, here = self.header["code"]["made_for"], _circumstances(options)
-            if differences := [name for name in here if made_for.get(name) != here[name]]:
+            if reason := mismatch(self.header["code"]["made_for"], options):
+                if not find_spec("llvmlite"):
+                    raise DeviceError(
+                        f"the machine code in {self.name} cannot be used, since {reason}; "
+                        "compile the file for this machine, or install llvmlite here"
+                    )
                 warnings.warn(
-                    f"the machine code in {self.name} is not used, and the model is compiled again: "
-                    f"it was made with a different {' and '.join(differences)}",
+                    f"the machine code in {self.name} is not used, and the model is compiled again: {reason}",
                     stacklevel=2,
                 )
                 return None
@@ -171,7 +162,7 @@ def write(
     stream: BinaryIO,
     graph: Graph,
     options: Options,
-    code: Sequence[bytes | memoryview] = (),
+    code: StoredCode | None = None,
     pixels: Mapping[str, Any] | None = None,
     description: "Description | None" = None,
 ) -> int:
@@ -226,30 +217,5 @@ def write(
     if pixels:
         header["pixels"] = pixels
     if code:
-        header["code"] = {"made_for": _circumstances(options), "program": writer.add(*code)}
+        header["code"] = {"made_for": code.made_for(options), "program": writer.add(*code.chunks)}
     return writer.finish(header, stream)
-
-
-def _circumstances(options: Options) -> dict[str, str]:
-    """All that machine code depends on, by the names that a warning gives them."""
-    from ulna import __version__
-    from ulna.native import system
-
-    # What runs the code may change while the version does not, in a checkout.
-    root = Path(__file__).parents[2]
-    runner = [
-        path
-        for files in ("backends/cpu/*.py", "native/*.py", "runtime/**/*.py", "core/sizes/*.py")
-        for path in sorted(root.glob(files))
-    ]
-    chosen = (option.name for option in fields(options) if option.name not in _NOT_IN_CODE)
-    return {
-        "release of Ulna": f"{__version__} {_digest(b''.join(path.read_bytes() for path in runner))}",
-        "Python": f"{sys.implementation.cache_tag} {sys.platform}",
-        "processor": _digest((system.processor() + system.forced_instruction_set()).encode()),
-        **{f"value of {name}": str(getattr(options, name)) for name in chosen},
-    }
-
-
-def _digest(contents: bytes) -> str:
-    return hashlib.sha256(contents).hexdigest()[:16]

@@ -10,6 +10,7 @@ from typing import Any
 from ulna import backends
 from ulna.backends.cpu import isa as instruction_sets
 from ulna.backends.cpu.backend import Cpu
+from ulna.backends.cpu.foreign import ForeignCpu
 from ulna.core import InputError, TensorInfo
 from ulna.graph.ports import inputs_of
 from ulna.importers.looping import unrolling
@@ -55,7 +56,8 @@ def export(
 ) -> Exported:
     """Writes `name.o` and `name.h` in the folder `output`. It takes the options of `ulna.load`.
 
-    `largest` leaves axes open, as {axis name: its largest size} or {input name: its largest shape}.
+    `largest` leaves axes open, as {axis name: its largest size} or {input name: its largest shape}. With
+    `threads`, the function takes a pool of the caller's, and shares its work among up to that many.
     """
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or name in _KEYWORDS.split():
         raise InputError(
@@ -64,8 +66,8 @@ def export(
         )
     isa = instruction_sets.target(target, cpu)
     source, chosen = opened(model, options)
-    if "cpu" not in backends.names(chosen) or options.get("threads") not in (None, 1):
-        raise InputError("exported code runs on one thread of the cpu; leave out backends and threads")
+    if "cpu" not in backends.names(chosen):
+        raise InputError("exported code runs on the cpu; leave out backends")
     if chosen.carry:
         raise InputError(
             "exported code carries nothing; leave out carry, and pass those outputs back as inputs"
@@ -73,7 +75,8 @@ def export(
     paths = [Path(output) / f"{name}{suffix}" for suffix in (".o", ".h")]
     for path in paths:
         refuse_overwriting(path, files_read(source, chosen))
-    variants, interface = _compile(source, largest or {}, Cpu("cpu", replace(chosen, threads=1), isa))
+    cpu_backend = ForeignCpu(replace(chosen, threads=int(options.get("threads") or 1)), isa)
+    variants, interface = _compile(source, largest or {}, cpu_backend)
     program = ExportedProgram(variants, interface, isa)
     contents, text = program.object_file(f"{name}_run"), header(name, isa, program.arena_bytes, interface)
     _write(Path(output), dict(zip(paths, (contents, text.encode()), strict=True)))
@@ -121,7 +124,8 @@ def _compile(source: Source, largest: Largest, cpu: Cpu) -> tuple[list[Written],
 
     inputs = tuple(map(at_largest, declared)) if sizes else inputs_of(variants[0].graph)
     is_open, is_stateful = bool(sizes) or len(every) > 1, any(x.variant.states for x in every)
-    return variants, Interface(inputs, largest_outputs(variants), tuple(sizes), symbols, is_open, is_stateful)
+    outputs, threads = largest_outputs(variants), cpu.options.threads
+    return variants, Interface(inputs, outputs, tuple(sizes), symbols, is_open, is_stateful, threads)
 
 
 def _grouped(items: Sequence[int], key: Callable[[int], Hashable]) -> list[list[int]]:

@@ -31,10 +31,28 @@ _BAD_SIZES = """
  * sizes were given by the caller, nothing was run; others follow from the data. */
 #define {NAME}_BAD_SIZES {bad_sizes}"""
 
-_FIXED_FUNCTION = "void {name}_run(const void *const inputs[], void *const outputs[], void *arena);"
+_POOL = """\
+#define {NAME}_THREADS {threads}
+
+/* Threads of the caller's. `for_each` must call `task(work, i)` once for each i from 0 to below
+ * `count`, in any order or all at once, and return when all those calls have. The count is at most
+ * `threads`, and at most {NAME}_THREADS. */
+typedef struct {{
+    void (*for_each)(void *context, void (*task)(void *work, int64_t i), void *work, int64_t count);
+    void *context;
+    int64_t threads;
+}} {name}_pool;
+
+"""
+
+_POOLED_RUN = """
+ *
+ * It shares the larger steps through `pool`, unless that is null."""
+
+_FIXED_FUNCTION = "void {name}_run(const void *const inputs[], void *const outputs[], void *arena{pool});"
 _OPEN_FUNCTION = """\
 int {name}_run(const int64_t sizes[], const void *const inputs[], void *const outputs[],
-    int64_t *const shapes[], void *arena);"""
+    int64_t *const shapes[], void *arena{pool});"""
 
 _TEMPLATE = """\
 /* Written by Ulna {version} for {triple}, with {features}.
@@ -55,11 +73,11 @@ _TEMPLATE = """\
 extern "C" {{
 #endif
 
-/* Runs the model on the calling thread, and allocates nothing.
+{pool_type}/* Runs the model on the calling thread, and allocates nothing.
  *
  * `inputs` and `outputs` point to the tensors, in the order above. No output may overlap another
  * tensor or the arena. The arena is {NAME}_ARENA_BYTES, aligned to {alignment} bytes, and zeroed once
- * before the first run. Runs that have an arena each may happen at the same time.{open_run}{state} */
+ * before the first run. Runs that have an arena each may happen at the same time.{open_run}{pooled_run}{state} */
 {function}
 
 #ifdef __cplusplus
@@ -84,6 +102,8 @@ extern "C" {{
 
 def header(name: str, isa: InstructionSet, arena_bytes: int, interface: Interface) -> str:
     names = {"name": name, "NAME": name.upper(), **{status.name.lower(): status.value for status in Status}}
+    is_pooled = interface.threads > 1
+    names["pool"] = f", const {name}_pool *pool" if is_pooled else ""
 
     def if_open(text: str, otherwise: str = "") -> str:
         return (text if interface.is_open else otherwise).format(**names)
@@ -96,6 +116,8 @@ def header(name: str, isa: InstructionSet, arena_bytes: int, interface: Interfac
         alignment=ALIGNMENT,
         tensors="\n".join(_definitions(f"#define {name.upper()}", interface)),
         state=_STATEFUL if interface.is_stateful else "",
+        pool_type=_POOL.format(threads=interface.threads, **names) if is_pooled else "",
+        pooled_run=_POOLED_RUN if is_pooled else "",
         open_tensors=if_open(_OPEN_TENSORS),
         open_run=if_open(_OPEN_RUN),
         size_status=if_open(_BAD_SIZES),

@@ -32,6 +32,8 @@ class Interface:
     is_open: bool
     """Whether any shape can change, so that the function takes sizes and reports its outputs' shapes."""
     is_stateful: bool
+    threads: int
+    """With more than one, the function takes a pool."""
 
 
 def largest_outputs(first: Sequence[Written]) -> tuple[TensorInfo, ...]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 from operator import and_
-from typing import NamedTuple
 
 from ulna.backends.cpu.isa import architecture_of
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.loops import BOOL, I32, I64, U8, U32, U64, Kernel, Register, join
 from ulna.loops.llvm import Function, render
+from ulna.native import features
 from ulna.native.system import ARM_FEATURES
 
 _SPARE_X18 = "+reserve-x18"
@@ -19,51 +19,6 @@ _BASELINES = {"x86_64": ("x86-64", "+sse2"), "aarch64": ("generic", f"+neon,{_SP
 
 LIBC = "declare i64 @getauxval(i64)\ndeclare i32 @sysctlbyname(ptr, ptr, ptr, ptr, i64)\n"
 """What the check may call on Arm, where only the system can read the processor's features."""
-
-
-class _Word(NamedTuple):
-    """One register of what `cpuid` answers."""
-
-    leaf: int
-    subleaf: int
-    register: str
-
-
-_LAST_LEAF = _Word(0, 0, "eax")
-_X86_BITS = {
-    _Word(1, 0, "ecx"): {
-        "sse3": 0,
-        "ssse3": 9,
-        "fma": 12,
-        "sse4.1": 19,
-        "sse4.2": 20,
-        "movbe": 22,
-        "popcnt": 23,
-        "osxsave": 27,
-        "avx": 28,
-        "f16c": 29,
-    },
-    _Word(7, 0, "ebx"): {
-        "bmi": 3,
-        "avx2": 5,
-        "bmi2": 8,
-        "avx512f": 16,
-        "avx512dq": 17,
-        "avx512cd": 28,
-        "avx512bw": 30,
-        "avx512vl": 31,
-    },
-    _Word(7, 0, "ecx"): {"avx512vnni": 11},
-    _Word(7, 1, "eax"): {"avxvnni": 4},
-    _Word(0x8000_0001, 0, "ecx"): {"lzcnt": 5},
-}
-_IMPLIED = {
-    "sse4.1": {"sse3", "ssse3"},
-    "avx2": {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "osxsave", "movbe", "lzcnt"},
-}
-"""What else LLVM may use, in code for an instruction set that needs that feature."""
-# The bits of XCR0 that say which registers the system saves when it switches threads.
-_AVX_STATE, _AVX512_STATE = 0x06, 0xE6
 
 
 def features_of(isa: InstructionSet) -> str:
@@ -111,33 +66,24 @@ class ProcessorCheck:
         return flag.load().not_equal(0)
 
     def _passes_on_x86(self) -> Register:
-        k, needs = self._k, self._isa.needs
-        needs = needs.union(*(_IMPLIED.get(feature, ()) for feature in needs))
+        k, needs = self._k, features.with_implied(self._isa.needs)
         passes = k.variable(k.literal(True, BOOL))
-        for word, bits in _X86_BITS.items():
+        for word, bits in features.X86_BITS.items():
             if mask := sum(1 << bit for feature, bit in bits.items() if feature in needs):
                 passes.value &= (self._cpuid(word) & mask).equal(mask)
-        if "avx" in needs:
-            # macOS starts to save AVX-512's registers only when a thread first uses them.
-            state = _AVX512_STATE if "avx512f" in needs and not self._isa.is_apple else _AVX_STATE
+        # macOS starts to save AVX-512's registers only when a thread first uses them.
+        if state := features.saved_state(needs - {"avx512f"} if self._isa.is_apple else needs):
             # Past its last leaf, a processor answers with another's bits. Without osxsave, `xgetbv` would fault.
-            passes.value &= self._cpuid(_LAST_LEAF) >= 7
+            passes.value &= self._cpuid(features.LAST_LEAF) >= 7
             with k.when(passes.value):
-                saved = self._call("xgetbv", "31c9 0f01d0 c3")  # xor ecx, ecx; xgetbv; ret
-                passes.value = (saved & state).equal(state)
+                passes.value = (self._call("xgetbv", features.XGETBV_ROUTINE) & state).equal(state)
         return passes.value
 
-    def _cpuid(self, word: _Word) -> Register:
-        leaf, subleaf = (number.to_bytes(4, "little").hex() for number in word[:2])
-        source = {"eax": "c0", "ecx": "c8", "ebx": "d8"}[word.register]
-        # push rbx; mov eax, leaf; mov ecx, subleaf; cpuid; mov eax, register; pop rbx; ret
-        return self._call("cpuid_{}_{}_{}".format(*word), f"53 b8{leaf} b9{subleaf} 0fa2 89{source} 5b c3")
+    def _cpuid(self, word: features.Word) -> Register:
+        return self._call("cpuid_{}_{}_{}".format(*word), features.cpuid_routine(word))
 
     def _call(self, name: str, machine_code: str) -> Register:
-        """LLVM has no intrinsic for these instructions, and llvmlite can assemble only for its own machine.
-
-        A routine takes no arguments and answers in eax, so it suits the calling convention of every system.
-        """
+        """LLVM has no intrinsic for these instructions, and llvmlite can assemble only for its own machine."""
         code = [f"i8 {byte}" for byte in bytes.fromhex(machine_code)]
         text = f"() #0 prologue [{len(code)} x i8] [{', '.join(code)}] {{\nunreachable\n}}"
         self._routines[f"ulna_{name}"] = Function("i32", text, frozenset())

@@ -14,12 +14,11 @@ from itertools import count, islice
 
 import numpy as np
 
-from ulna.backends.cpu.abi import LARGEST_COUNT, Base, Context, Outcome, StepField
+from ulna.backends.cpu.abi import LARGEST_COUNT, Base, Context
 from ulna.backends.cpu.compiler import Assembly, with_support
 from ulna.backends.cpu.evaluation import bind_sizes
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.sizing import SizeTable
-from ulna.backends.cpu.stepping import has_faulted, kernel_of, table_of, take_steps
 from ulna.core import Array, UnsupportedError, limits, round_up
 from ulna.core.sizes import LARGEST, Formulas
 from ulna.graph import ENTROPY
@@ -28,13 +27,15 @@ from ulna.loops.llvm import Function, blank, module, render
 from ulna.loops.values import Variable
 from ulna.native import toolchain
 from ulna.native.memory import Constant
+from ulna.tools.export import steps as stepping
 from ulna.tools.export.interface import ALIGNMENT, Interface, Status
 from ulna.tools.export.processor import LIBC, ProcessorCheck, features_of
 from ulna.tools.export.search import Written, every_variant
+from ulna.tools.export.steps import STEPS, copy
 
 # Code reaches its data by offsets of 32 bits.
 _MOST_WEIGHT_BYTES = 2000 << 20
-_WEIGHTS, _MODEL, _STEPS, _BIND = "ulna_weights", "ulna_model", "ulna_steps", "ulna_bind"
+_WEIGHTS, _MODEL, _BIND = "ulna_weights", "ulna_model", "ulna_bind"
 _DECLARATIONS = LIBC + "declare i32 @getentropy(ptr, i64)\n"
 _STATUS, _STARTED = range(2)
 
@@ -50,7 +51,7 @@ class ExportedProgram:
         self._weight_bytes = self.arena_bytes = self._used = 0
         self._k = k = Kernel()
         sizes, inputs, self._outputs, self._shapes = (k.buffer(INDEX) for _ in range(4))
-        self._arena = k.buffer(U8)
+        self._arena, self._pool = k.buffer(U8), k.buffer(INDEX)
         # LLVM believes that the weights are zeros, so it must not see what is read from them.
         self._weights = k.pointer(k.effect("symbol", (), INDEX, data=_WEIGHTS).pinned("r"), U8)
         self._flags = self._allocate(8).reinterpret(I32)
@@ -76,7 +77,7 @@ class ExportedProgram:
         kernels = with_support(
             {name: x for own in self._assemblies for name, x in own.functions.items()}, isa
         )
-        functions = {**self._entry(function), _MODEL: render(self._k), _STEPS: _steps(), **kernels}
+        functions = {**self._entry(function), _MODEL: render(self._k), **stepping.functions(), **kernels}
         functions |= {_BIND: _bind()} if self._interface.is_open else {}
         text = module(functions, private=frozenset(functions) - {function}, core=isa.core) + _DECLARATIONS
         # As text, the weights would take three times the room, and LLVM would have to read them.
@@ -96,11 +97,12 @@ class ExportedProgram:
             for given in (is_open, True, True, is_open)
         ]
         flags = k.buffer(I32)
+        pool = k.buffer(INDEX) if self._interface.threads > 1 else k.pointer(k.index(0), INDEX)
         check, runs = ProcessorCheck(k, self._isa), k.variable(flags.load(_STARTED).not_equal(0))
         with k.when(~runs.value):
             runs.value = check.passes()
         with k.when(runs.value):
-            k.intrinsic(_MODEL, [x.address for x in (*tables, flags)])
+            k.intrinsic(_MODEL, [x.address for x in (*tables, flags, pool)])
         with k.otherwise():
             flags.store(_STATUS, Status.WRONG_PROCESSOR)
         k.result = flags.load(_STATUS) if is_open else None
@@ -129,7 +131,7 @@ class ExportedProgram:
         with k.when(self._flags.load(_STARTED).equal(0)):
             for name, initial in self._initials.items():
                 if any(initial.tobytes()):
-                    _copy(self._states[name], self._constant(initial), initial.nbytes)
+                    copy(self._states[name], self._constant(initial), initial.nbytes)
         if ENTROPY in self._states:  # Should this fail, the count of runs still makes each draw differ.
             k.intrinsic(
                 "getentropy", (self._states[ENTROPY].address, k.index(self._initials[ENTROPY].nbytes)), I32
@@ -187,31 +189,32 @@ class ExportedProgram:
         steps = self._constant(assembly.calls.words) if assembly else self._weights
         if assembly and assembly.calls.is_open:
             stored, steps = steps, self._words(assembly.calls.words.size)
-            _copy(steps, stored, assembly.calls.words.nbytes)
-        arena_bytes: Index
+            copy(steps, stored, assembly.calls.words.nbytes)
+        needs: Sequence[Index]
         if self._interface.is_open:
             arena, scratch = table.patch(assembly.calls) if assembly else [table.line("number", 0)] * 2
-            table.bound([table.line("add", arena, scratch)], self._workspace_bytes)
+            total = table.line("add", arena, table.product(self._interface.threads, [scratch]))
+            table.bound([total], self._workspace_bytes)
             values = self._words(len(table.lines))
             arguments = self._constant(table.words()), self._symbols, values, steps
             fits = k.intrinsic(_BIND, [x.address for x in arguments], INDEX).not_equal(0)
-            arena_bytes = values.load(arena)
+            needs = values.load(arena), values.load(scratch)
         else:
             fits, values = k.literal(True, BOOL), self._symbols
-            arena_bytes = assembly.calls.formulas(())[0] if assembly else 0
+            needs = assembly.calls.formulas(())[:2] if assembly else ()
         has_run = k.variable(fits)
         if assembly:
             with k.when(fits):
                 arrays = [*(given[name] for name in (*variant.inputs, *variant.states)), *wanted.values()]
-                with k.when((status := self._run(assembly, steps, arena_bytes, arrays)).not_equal(Status.OK)):
+                with k.when((status := self._run(assembly, steps, needs, arrays)).not_equal(Status.OK)):
                     self._flags.store(_STATUS, status.cast(I32))
                     has_run.value = k.literal(False, BOOL)
         return fits, has_run.value, values
 
     def _run(
-        self, assembly: Assembly, steps: Pointer, arena_bytes: Index, arrays: Sequence[Pointer]
+        self, assembly: Assembly, steps: Pointer, needs: Sequence[Index], arrays: Sequence[Pointer]
     ) -> Register:
-        """Gives the status."""
+        """Gives the status. It `needs` some bytes for its tensors, and then some for each thread."""
         k, calls, used = self._k, assembly.calls, self._used
         faults = self._allocate(4 * len(assembly.faults)).reinterpret(I32)
         with k.loop(len(assembly.faults)) as flag:
@@ -237,12 +240,13 @@ class ExportedProgram:
             Context.REPETITION: 0,
             Context.MOST_TRIPS: min(limits.loop_trips, LARGEST_COUNT),
             Context.MOST_WORK: min(limits.work, LARGEST_COUNT),
-            Context.SCRATCH: (self._workspace + arena_bytes).as_index,
+            Context.SCRATCH: (self._workspace + needs[0]).as_index,
+            Context.SCRATCH_BYTES: needs[1],
         }
         for field, value in fields.items():
             context.store(field, value)
         self._used = used
-        return k.intrinsic(_STEPS, [context.address], INDEX)
+        return k.intrinsic(STEPS, [context.address, self._pool.address], INDEX)
 
     def _go_on(self, written: Written, tensors: _Places, states: _Places) -> None:
         for known, variants in written.following:
@@ -266,7 +270,7 @@ class ExportedProgram:
         k, ended = self._k, head.following[0][0]
         own = {name: self._allocate(x.nbytes) for name, x in _states_of(head.trips).items()}
         for name, place in own.items():
-            _copy(place, states[name], self._initials[name].nbytes)
+            copy(place, states[name], self._initials[name].nbytes)
         with k.loop(None):
             k.leave_if(self._is_chosen(head, ended, tensors))
             went = k.variable(k.literal(False, BOOL))
@@ -289,14 +293,14 @@ class ExportedProgram:
         fits, went.value, values = self._attempt(written, table, places, outputs)
         with self._k.when(went.value):
             for name, (start, nbytes) in copies.items():
-                _copy(places[name] + values.load(start), outputs[name], values.load(nbytes))
+                copy(places[name] + values.load(start), outputs[name], values.load(nbytes))
         return fits
 
     def _finish(self, states: _Places, shapes: Sequence[Sequence[Register]]) -> None:
         k = self._k
         for name, home in self._states.items():
             if states[name] is not home:
-                _copy(home, states[name], self._initials[name].nbytes)
+                copy(home, states[name], self._initials[name].nbytes)
         with k.when(self._shapes.as_index.not_equal(0)):
             for position, (shape, x) in enumerate(zip(shapes, self._interface.outputs, strict=False)):
                 with k.when((wanted := self._shapes.load(position)).not_equal(0)):
@@ -321,39 +325,6 @@ def _states_of(variants: Sequence[Written]) -> dict[str, Array]:
         if initials.setdefault(name, initial).shape != initial.shape:
             raise UnsupportedError(f"the shape of the state {name!r} depends on the sizes; fix those")
     return initials
-
-
-def _copy(target: Pointer, source: Pointer, nbytes: Index) -> None:
-    k = target.kernel
-    k.intrinsic(
-        "llvm.memcpy.p0.p0.i64", (target.address, source.address, k.index(nbytes), k.literal(False, BOOL))
-    )
-
-
-def _steps() -> Function:
-    """Takes a `Context`, and gives a status."""
-    k = Kernel()
-    context, outcome = k.buffer(INDEX), k.variable(k.index(Outcome.DONE))
-
-    def call(step: Pointer) -> None:
-        arguments = (
-            table_of(context, step),
-            context.load(Context.BASES),
-            k.index(0),
-            step.load(StepField.TASKS),
-        )
-        k.effect("call", [kernel_of(k, context, step), *arguments, context.load(Context.SCRATCH)])
-
-    def copy(target: Register, source: Register, nbytes: Register) -> None:
-        _copy(k.pointer(target, U8), k.pointer(source, U8), nbytes)
-
-    with k.loop(None):
-        context.store(Context.TURN, 0)
-        outcome.value = take_steps(k, context, call, copy)
-        k.leave_if(outcome.value.not_equal(Outcome.PAUSED))
-    status = outcome.value.equal(Outcome.PAST_LIMIT).select(k.index(Status.ENDLESS_LOOP), Status.OK)
-    k.result = has_faulted(k, context).select(k.index(Status.BAD_INDEX), status)
-    return render(k)
 
 
 def _bind() -> Function:

@@ -64,8 +64,10 @@ class Written:
         return [tuple(map(max, zip(*self.runs, strict=True))), *self.runs]
 
     def workspace_bytes(self) -> int:
-        calls = self.assembly and self.assembly.calls
-        return max(sum(calls.formulas(sizes)[:2]) for sizes in self._extremes) if calls else 0
+        if not self.assembly:
+            return 0
+        needs = (self.assembly.calls.formulas(sizes)[:2] for sizes in self._extremes)
+        return max(arena + self.assembly.threads * scratch for arena, scratch in needs)
 
     def largest_input(self, name: str) -> int:
         """In bytes."""
@@ -209,7 +211,7 @@ class _Search:
             raise UnsupportedError.listing((f"{node}: it prints from Python" for node in printing), _ADVICE)
         step = plan.joined or plan.only_step
         part = step if isinstance(step, Part) else join(plan, self._cpu.name, self._cpu.alignment)
-        return Assembly(part, self._cpu.isa, 1) if plan.graph.outputs else None
+        return Assembly(part, self._cpu.isa, self._cpu.options.threads) if plan.graph.outputs else None
 
     def _check_bounded(self, written: Written) -> None:
         """A size that depends on data has a bound if the model clamps it, or fails past it."""

@@ -1,0 +1,40 @@
+"""Compiling for another processor: for export, and for the machine code in a `.ulna` file."""
+
+from dataclasses import replace
+
+from ulna.backends.base import Executable, Part
+from ulna.backends.cpu import compiler
+from ulna.backends.cpu import isa as instruction_sets
+from ulna.backends.cpu.backend import Cpu
+from ulna.backends.cpu.isa.base import InstructionSet
+from ulna.backends.cpu.runner import Compiled
+from ulna.core import InputError
+from ulna.options import Options
+
+_BOARD_THREADS = 4
+"""Most boards have as many cores, and work that is cut for four also suits one, two and eight."""
+
+
+class ForeignCpu(Cpu):
+    """What it prepares can be stored, but not run. Any number of threads can run that where it belongs."""
+
+    def __init__(self, options: Options, target: InstructionSet) -> None:
+        super().__init__("cpu", replace(options, cache=False, trust_code=False))
+        self._target = target
+
+    @classmethod
+    def named(cls, cpu: str, options: Options) -> "ForeignCpu":
+        """For Linux on that processor."""
+        target = instruction_sets.target(None, cpu)
+        if "-linux" not in target.triple or target.name == "sse2":
+            raise InputError(
+                f"stored code needs Linux on AArch64, or on x86-64 with SSE4.1, and {cpu!r} is neither"
+            )
+        return cls(replace(options, threads=_BOARD_THREADS), target)
+
+    @property
+    def isa(self) -> InstructionSet:
+        return self._target
+
+    def prepare(self, part: Part) -> Executable:
+        return Compiled(compiler.compile_part(part, self.isa, self.options, takes_more_threads=True))
