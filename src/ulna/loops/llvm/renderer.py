@@ -106,11 +106,12 @@ class _Renderer:
     def typed(self, x: Register) -> str:
         return f"{spell(x.type, x.lanes)} {self.name(x)}"
 
-    def fresh(self, prefix: str = "%v") -> str:
+    def fresh(self, prefix: str = "%") -> str:
+        """LLVM is a seventh quicker with numbers than with names. They must rise in the order of their lines."""
         return f"{prefix}{next(self.numbers)}"
 
     def put(self, instruction: str) -> str:
-        name = f"%v{next(self.numbers)}"
+        name = f"%{next(self.numbers)}"
         self.lines.append(f"{name} = {instruction}")
         return name
 
@@ -171,9 +172,9 @@ class _Renderer:
         self.lines.append("")
         # An outer loop seldom has a variable to carry, and its body is long to search.
         assigned = dict.fromkeys(_assigned(loop.body)) if before else {}
+        counter = self.names[loop.counter] = self.fresh()
         carried = {variable: self.fresh() for variable in assigned if variable in before}
         self.variables.update(carried)
-        counter = self.names[loop.counter] = self.fresh()
         self.exits.append((end, edges))
         self.block(loop.body)
         self.exits.pop()

@@ -252,6 +252,8 @@ class DepthwiseConvolution:
         k, depth, taps, unit = self.k, self.dot.depth, self.image.lines.taps, self.lanes * vectors
         with k.loop(self.channels, step=unit) as channel:
             channel = channel.minimum(self.channels - unit) if self.channels % unit else channel
+            # Otherwise LLVM spends long on finding the best way to step each of the tile's many addresses.
+            channel = channel.pinned("r") if channel.known is None else channel
             biases = [
                 self.bias.load(channel + v * self.lanes, self.lanes).widened(self.width)
                 for v in range(vectors)
