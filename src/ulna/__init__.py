@@ -15,12 +15,12 @@ from ulna.core import (
 from ulna.core.forks import delaying_forks
 from ulna.core.placement import FallbackWarning
 from ulna.core.pool import MemoryPool
-from ulna.graph import Graph
 from ulna.runtime.api import load, optimize, read, support
 from ulna.runtime.network import Network
 from ulna.store.tuning import Tuning
 
 if TYPE_CHECKING:
+    from ulna.graph import Graph
     from ulna.optimizer import Plan
     from ulna.substitution import stand_in
 
@@ -49,7 +49,7 @@ __all__ = [
 
 
 _MODULES = ("armnn", "layers", "litert", "onnx_backend", "onnxruntime", "ray")
-_HOMES = {"Plan": "ulna.optimizer", "stand_in": "ulna.substitution"}
+_HOMES = {"Graph": "ulna.graph", "Plan": "ulna.optimizer", "stand_in": "ulna.substitution"}
 
 
 def __getattr__(name: str) -> Any:

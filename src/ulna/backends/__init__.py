@@ -10,15 +10,17 @@ A node has a `layer`, `inputs`, `outputs` and a `name`. Each of its values has a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ulna.backends.base import Backend, Executable, Part, Recipe
+from ulna.backends.base import Backend, Executable
 from ulna.backends.opencl.presence import has_gpu
 from ulna.core import DeviceError, Error, Refusal
 from ulna.core.forks import delaying_forks
 from ulna.options import Options
+
+if TYPE_CHECKING:
+    from ulna.backends.parts import Part, Recipe
 
 __all__ = ["Backend", "Executable", "Part", "Recipe", "Refusal"]
 
@@ -28,6 +30,14 @@ _BUILT_IN = {
     "reference": ("ulna.backends.reference", "Reference"),
 }
 ALIASES = {"GpuAcc": "opencl", "CpuAcc": "cpu", "CpuRef": "reference"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports these on first use, since a warm start needs neither."""
+    if name in ("Part", "Recipe"):
+        with delaying_forks():
+            return getattr(import_module("ulna.backends.parts"), name)
+    raise AttributeError(f"module 'ulna.backends' has no attribute {name!r}")
 
 
 def names(options: Options) -> tuple[str, ...]:
@@ -43,8 +53,7 @@ def create(options: Options) -> list[Backend]:
     return [_find(name)(name, options) for name in names(options)]
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(NamedTuple):
     """What a backend can run on here, or else what stands in its way."""
 
     devices: list[dict[str, Any]]

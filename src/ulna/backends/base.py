@@ -2,52 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ulna.backends.flow import Instruction
 from ulna.core import Array, Refusal
-from ulna.graph import Graph, Node
 from ulna.options import Options
 
 if TYPE_CHECKING:
-    from ulna.primitives import View
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A backend's answer that it takes a node: the kernel's name, and whatever `prepare` needs to make it."""
-
-    kernel: str
-    make: Any = None
-    share_of_operations: float = 1
-    """Of those that define the layer, the share that the kernel does. Winograd's saves some."""
-
-
-@dataclass(frozen=True)
-class Workload:
-    """A node that is validated and has its recipe. On a backend with an arena, its tensors have views."""
-
-    node: Node
-    recipe: Recipe
-    inputs: tuple["View", ...] = ()
-    outputs: tuple["View", ...] = ()
-
-
-@dataclass(frozen=True)
-class Part:
-    """Consecutive layers on one backend. `graph` has them as imported, and `workloads` as they will run."""
-
-    backend: str
-    graph: Graph
-    workloads: tuple[Workload, ...]
-    arena_bytes: int = 0
-    copies_saved: int = 0
-    """How many tensors lie within another, where they would otherwise have been copied."""
-    interpreted: bool = False
-    """See `Backend.interprets`."""
-    flow: tuple[Instruction, ...] | None = None
-    """If it holds If or While, what runs, in place of each workload in turn. See `Backend.takes_flow`."""
+    from ulna.backends.parts import Part, Recipe
+    from ulna.graph import Graph, Node
 
 
 class Executable(ABC):
@@ -108,16 +70,16 @@ class Backend(ABC):
         """Why it can run nothing at all here, if that is so."""
         return None
 
-    def lower(self, graph: Graph) -> Graph:
+    def lower(self, graph: "Graph") -> "Graph":
         """Applies the backend's rewrites. It may raise `Refusal`."""
         return graph
 
     @abstractmethod
-    def select(self, node: Node) -> Recipe | Refusal:
+    def select(self, node: "Node") -> "Recipe | Refusal":
         """Whether it takes a lowered node, and how. This is the one question that a backend answers."""
 
     @abstractmethod
-    def prepare(self, part: Part) -> Executable:
+    def prepare(self, part: "Part") -> Executable:
         """Compiles a part's workloads, or takes its whole graph as one step."""
 
     def command_queue(self) -> Any:

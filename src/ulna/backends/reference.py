@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ulna.backends.base import Backend, Executable, Part, Recipe
+from ulna.backends.base import Backend, Executable
+from ulna.backends.parts import Part, Recipe
 from ulna.core import Array, Rounding
 from ulna.graph import Graph, Node
 from ulna.graph.interpreter import read, steps

@@ -7,7 +7,7 @@ def devices(as_json: Json = False) -> None:
     """List the processors and OpenCL devices, with what Ulna will use of each."""
     found = backends.survey()
     if as_json:
-        terminal.show_json(found)
+        terminal.show_json({backend: survey._asdict() for backend, survey in found.items()})
         return
     for backend, survey in found.items():
         if survey.obstacle:

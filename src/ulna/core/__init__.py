@@ -6,9 +6,10 @@ from ulna.core.limits import limits
 from ulna.core.multiples import ceil_divide, common_divisor, round_up
 from ulna.core.quantization import UNBOUNDED, Bounds, OutputStage, Quantization, Rounding
 from ulna.core.tensor import TensorInfo
-from ulna.core.types import Array, Shape, arithmetic_type, is_float, normalize_axis
+from ulna.core.types import ENTROPY, Array, Shape, Shapes, arithmetic_type, is_float, normalize_axis
 
 __all__ = [
+    "ENTROPY",
     "UNBOUNDED",
     "Array",
     "Bounds",
@@ -21,6 +22,7 @@ __all__ = [
     "Refusal",
     "Rounding",
     "Shape",
+    "Shapes",
     "TensorInfo",
     "UnsupportedError",
     "arithmetic_type",

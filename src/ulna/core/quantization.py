@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -92,8 +92,7 @@ class Quantization:
         return int(low), int(high)
 
 
-@dataclass(frozen=True)
-class OutputStage:
+class OutputStage(NamedTuple):
     """Turns the exact integer sums of a product into its output, with channels on the last axis."""
 
     x: Quantization

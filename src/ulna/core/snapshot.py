@@ -22,9 +22,10 @@ from ulna.core.parallel import parallel_map
 from ulna.core.types import Array
 
 _MOST_IN_MEMORY = 1 << 16
-_BLOCK_BYTES = 1 << 19
+_BLOCK_BYTES = 1 << 18
 """A block is still in the processor's cache when it is hashed and written."""
-_BLOCKS_FOR_A_THREAD = 4
+_BLOCKS_FOR_A_THREAD = 32
+"""A thread would take longer to start than to copy fewer."""
 _MAP_FIXED = 0x10
 _LEAST_RELEASED = 1 << 18
 

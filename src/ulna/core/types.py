@@ -1,5 +1,6 @@
 """Arrays, shapes and element types, which are NumPy's."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,11 @@ from ulna.core.errors import require
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Shapes = Mapping[str, Sequence[int]]
+"""By the names of inputs."""
+
+ENTROPY = "<entropy>"
+"""The state that keys the random operators with no seed: one int64, which the system fills anew for each run."""
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

@@ -17,6 +17,7 @@ from ulna.core import (
     Quantization,
     Rounding,
     Shape,
+    Shapes,
     TensorInfo,
     is_float,
     limits,
@@ -28,8 +29,6 @@ from ulna.graph.layer import Layer, Movement, as_tuple
 from ulna.graph.sizes import Sizes, size_array, size_list
 from ulna.graph.values import Node, Value
 from ulna.graph.work import work_of
-
-Shapes = Mapping[str, Sequence[int]]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ from ulna.graph.values import Value
 
 Ports = tuple[tuple[Value, ...], tuple[Value, ...]]
 
-ENTROPY = "<entropy>"
-"""The state that keys the random operators with no seed: one int64, which the system fills anew for each run."""
 
 _STAGE = "<stage "
 

@@ -1,12 +1,8 @@
 """Rough counts of what a layer takes to run, so that a model past the limits is refused beforehand."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import reduce, singledispatch
 
-from ulna.core import limits
 from ulna.core.budget import BYTES_TO_COMPUTE
 from ulna.core.sizes import maximum
 from ulna.graph.layer import Layer, Movement, Types
@@ -44,32 +40,3 @@ def work_of(layer: Layer, types: Types) -> Work:
     if isinstance(layer, Movement) and layer.only_copies(types):
         return Work(sum(x.size for x in types.outputs), ())
     return Work(sum(sizes), tuple(sizes))
-
-
-@dataclass
-class Trips:
-    """What a loop has taken so far, with the loops that it lies in and those within it."""
-
-    count: int = 0
-    work: int = 0
-
-    def take(self, work: int) -> None:
-        self.count += 1
-        self.work += work
-        self.check()
-
-    def check(self) -> None:
-        limits.check("loop_trips", self.count, "the number of a loop's trips")
-        limits.check("work", self.work, "a loop's work in multiply-adds")
-
-
-_outermost: ContextVar[Trips] = ContextVar("trips")
-
-
-@contextmanager
-def counted_trips() -> Iterator[Trips]:
-    token = _outermost.set(trips := _outermost.get(Trips()))
-    try:
-        yield trips
-    finally:
-        _outermost.reset(token)

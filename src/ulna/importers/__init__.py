@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from ulna.core import InputError, ModelError, TensorInfo
+from ulna.core import InputError, ModelError, Shapes, TensorInfo
 from ulna.core.budget import one_budget
 from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
 from ulna.core.selection import Selection
-from ulna.graph import Graph, Shapes
+from ulna.graph import Graph
 from ulna.importers import foreign
 
 

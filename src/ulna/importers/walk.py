@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ulna.core import Array, Error, InputError, ModelError, TensorInfo, UnsupportedError, require
+from ulna.core import Array, Error, InputError, ModelError, Shapes, TensorInfo, UnsupportedError, require
 from ulna.core.budget import one_budget
 from ulna.core.sizes import working_on
-from ulna.graph import Graph, Layer, Remainder, Shapes, Value
+from ulna.graph import Graph, Layer, Remainder, Value
 from ulna.graph.ports import handover_name
 from ulna.layers import Cast
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna.core import Array, TensorInfo, require
+from ulna.core.trips import counted_trips
 from ulna.graph import Graph, Layer, Types, interpret
-from ulna.graph.work import counted_trips, work_of
+from ulna.graph.work import work_of
 
 
 def _inputs(graph: Graph) -> tuple[TensorInfo, ...]:

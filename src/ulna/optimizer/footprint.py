@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from ulna.backends.base import Part
+from ulna.backends.parts import Part
 from ulna.core import limits
 from ulna.core.sizes import maximum
 from ulna.graph import Graph, Node, Value

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-from ulna.backends.base import Part, Workload
+from ulna.backends.parts import Part, Workload
 from ulna.primitives import Compute, Scan, ScatterRows, View, axes_of, load
 from ulna.store import events
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
-from ulna.backends.base import Part, Workload
 from ulna.backends.flow import Copy, Instruction, Jump, StartCounting, Trip
+from ulna.backends.parts import Part, Workload
 from ulna.graph import Value
 from ulna.graph.ports import ports_of
 from ulna.layers import If

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import accumulate
 
-from ulna.backends.base import Workload
+from ulna.backends.parts import Workload
 from ulna.core import limits, round_up
 from ulna.core.sizes import hint, hints, is_open, known, maximum
 from ulna.primitives import Buffer

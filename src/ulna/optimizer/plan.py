@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from ulna.backends.base import Backend, Part, Recipe, Workload
+from ulna.backends.base import Backend
+from ulna.backends.parts import Part, Recipe, Workload
 from ulna.core import DeviceError, Error, Refusal, UnsupportedError
 from ulna.core.errors import BeyondDevice
 from ulna.core.placement import Placement

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ulna.backends.base import Part
+from ulna.backends.parts import Part
 from ulna.core.placement import Placement
 from ulna.graph import Graph
 from ulna.graph.ports import ports_of

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ulna import backends
+from ulna.core import Shapes
 from ulna.core.errors import needs_memory
 from ulna.core.forks import delaying_forks
-from ulna.graph import Graph, Shapes
 from ulna.options import Options
 from ulna.runtime.network import Network
 from ulna.runtime.planning import at_precision, plan_for
 from ulna.runtime.source import Model, Source, opened
 
 if TYPE_CHECKING:
+    from ulna.graph import Graph
     from ulna.optimizer import Plan, Verdict
 
 
@@ -26,7 +27,7 @@ def read(
     shapes: Shapes | None = None,
     signature: str | None = None,
     outputs: Sequence[str | int] | None = None,
-) -> Graph:
+) -> "Graph":
     """Imports a model's layers, with its constants folded."""
     options = Options.of({"shapes": shapes, "signature": signature, "outputs": outputs})
     return Source(model, options).graph(options.shapes)

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, InputError, Shape, TensorInfo
-from ulna.graph import ENTROPY
+from ulna.core import ENTROPY, Array, InputError, Shape, TensorInfo
 from ulna.runtime.arrays import on_host
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import Buffers, checked_buffers

@@ -37,7 +37,8 @@ def stored_code(source: Source, backends: Sequence[Backend], options: Options, c
     foreign = None if cpu is None else ForeignCpu.named(cpu, options)
     with closing(Variants(source, [foreign] if foreign else backends, options.shapes)) as variants:
         chunks = machine_code(variants.outline, _cover(variants))
-    return StoredCode(chunks, foreign and Target(architecture_of(foreign.isa.triple), foreign.isa.needs))
+    target = Target(architecture_of(foreign.isa.triple), foreign.isa.needs) if foreign else None
+    return StoredCode(chunks, target)
 
 
 def _cover(variants: Variants) -> dict[Variant, Hashable]:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from ulna.backends.base import Backend
-from ulna.core import Array, InputError, Shape, TensorInfo
+from ulna.core import Array, InputError, Shape, Shapes, TensorInfo
 from ulna.core.placement import Placement
 from ulna.core.selection import Selection
-from ulna.graph import Shapes
 from ulna.runtime import resident
 from ulna.runtime.arrays import on_host
 from ulna.runtime.binding import Allocate, Binding, Shortcut, fresh, no_shortcut

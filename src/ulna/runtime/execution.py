@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ulna.backends.base import Backend, Executable, Part
+from ulna.backends.base import Backend, Executable
+from ulna.backends.parts import Part
 from ulna.core import Array, Shape
 from ulna.core.sizes import value_of
+from ulna.core.trips import counted_trips
 from ulna.graph import Node
 from ulna.graph.ports import Ports, ports_of
-from ulna.graph.work import counted_trips
 from ulna.layers import Debug, If
 from ulna.optimizer import Plan, Step
 from ulna.optimizer.footprint import work

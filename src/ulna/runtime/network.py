@@ -5,13 +5,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from ulna import backends
-from ulna.core import Array, Error, InputError, TensorInfo
+from ulna.core import Array, Error, InputError, Shapes, TensorInfo
 from ulna.core.forks import delaying_forks
 from ulna.core.placement import Placement
 from ulna.core.pool import MemoryPool
 from ulna.core.selection import Selection
-from ulna.core.signature import Signature
-from ulna.graph import Shapes
 from ulna.options import Options
 from ulna.runtime import resident, signatures
 from ulna.runtime.entropy import Entropy, system_entropy
@@ -24,6 +22,7 @@ from ulna.runtime.variants import Variants
 
 if TYPE_CHECKING:
     from ulna.core.pixels import PixelScaling
+    from ulna.core.signature import Signature
     from ulna.runtime.profile import Profile, TimedVariants
     from ulna.store.files import FileName
 
@@ -120,7 +119,7 @@ class Network:
         return entries[selection]
 
     @property
-    def signatures(self) -> Mapping[str, Signature]:
+    def signatures(self) -> Mapping[str, "Signature"]:
         """A TFLite model's signatures by name. They share its weights and variables."""
         with self._pool.lock:
             return self._source.description.signatures

@@ -3,7 +3,6 @@
 import inspect
 import warnings
 from collections.abc import Iterable, Sequence
-from traceback import walk_stack
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,10 +11,10 @@ from ulna.backends.base import Backend
 from ulna.core import InputError
 from ulna.core.errors import needs_memory
 from ulna.core.placement import FallbackWarning
-from ulna.graph import Graph, Value, every_node
 from ulna.options import Options
 
 if TYPE_CHECKING:
+    from ulna.graph import Graph, Value
     from ulna.optimizer import Plan
 
 
@@ -27,8 +26,9 @@ def require_kept_layers(options: Options, names: Iterable[str]) -> None:
         )
 
 
-def at_precision(graph: Graph, options: Options) -> Graph:
+def at_precision(graph: "Graph", options: Options) -> "Graph":
     """With each tensor in the type that it will be stored in."""
+    from ulna.graph import every_node
     from ulna.layers import Philox
     from ulna.rewrites.headroom import with_headroom
     from ulna.rewrites.precision import to_float16
@@ -41,11 +41,11 @@ def at_precision(graph: Graph, options: Options) -> Graph:
 
 
 @needs_memory
-def plan_for(graph: Graph, backends: Sequence[Backend]) -> "Plan":
+def plan_for(graph: "Graph", backends: Sequence[Backend]) -> "Plan":
     from ulna.optimizer import make_plan
     from ulna.optimizer.footprint import check_footprint
 
-    def states_last(ports: dict[str, Value]) -> dict[str, Value]:
+    def states_last(ports: dict[str, "Value"]) -> dict[str, "Value"]:
         return {
             name: ports[name]
             for name in [*(name for name in ports if name not in graph.states), *graph.states]
@@ -65,6 +65,8 @@ def plan_for(graph: Graph, backends: Sequence[Backend]) -> "Plan":
 
 def warn_caller(warning: Warning) -> None:
     """Points at the user's own line, however deep this is."""
+    from traceback import walk_stack
+
     packages = (
         frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in walk_stack(inspect.currentframe())
     )

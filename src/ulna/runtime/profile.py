@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, overload
 from weakref import WeakKeyDictionary
 
-from ulna.backends.base import Backend, Executable, Part, Workload, named
-from ulna.core import Array
+from ulna.backends.base import Backend, Executable, named
+from ulna.backends.parts import Part, Workload
+from ulna.core import Array, Shapes
 from ulna.core.placement import Placement
 from ulna.core.sizes import hint, value_of
-from ulna.graph import Layer, Node, Shapes, every_node
+from ulna.graph import Layer, Node, every_node
 from ulna.layers import ChannelsFirst, CompressedProduct, MatrixProduct, TransposeConvolution
 from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product

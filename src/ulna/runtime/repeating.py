@@ -11,8 +11,8 @@ from ulna.backends.cpu.repeater import CarriedArray, Repeater
 from ulna.backends.cpu.runner import Runner
 from ulna.core import Array, TensorInfo
 from ulna.core.sizes import LARGEST
+from ulna.core.trips import Trips
 from ulna.graph import Graph
-from ulna.graph.work import Trips
 from ulna.native.memory import address, aligned
 from ulna.runtime.arrays import on_host
 from ulna.runtime.binding import Binding

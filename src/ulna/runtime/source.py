@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Union
 
-from ulna.core import InputError, ModelError, Shape, TensorInfo
+from ulna.core import InputError, ModelError, Shape, Shapes, TensorInfo
 from ulna.core.errors import needs_memory
 from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
 from ulna.core.selection import Selection
-from ulna.graph import Graph, Shapes, every_node
-from ulna.graph.ports import inputs_of
 from ulna.options import Options
 from ulna.runtime.carry.pairs import matching
 from ulna.runtime.planning import require_kept_layers
@@ -22,9 +20,10 @@ from ulna.runtime.saved.model import SavedModel
 from ulna.store import hub
 
 if TYPE_CHECKING:
+    from ulna.graph import Graph
     from ulna.runtime.description import Description
 
-Model = str | os.PathLike[str] | bytes | bytearray | memoryview | Graph
+Model = Union[str, os.PathLike[str], bytes, bytearray, memoryview, "Graph"]
 
 
 class Source:
@@ -37,25 +36,16 @@ class Source:
         self.selection, self._caches = Selection(options.signature, outputs), options.cache
         self._description: Description | None = None
         self.file: ModelFile | None = None
-        if isinstance(model, Graph):
-            if options.signature is not None:
-                raise InputError("a Graph has no signatures; give signature to ulna.read instead")
-            if not model.outputs and not model.remainder:
-                raise ModelError("the graph has no outputs; name them with graph.output(value, name)")
-            model.require_self_contained()
-            self._graph = model.derive(model.nodes)
-        elif isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
-            if isinstance(model, str) and model.startswith(hub.SCHEME):
-                self.file = hub.HubFile(model)
-            else:
-                self.file = ModelFile(bytes(model) if isinstance(model, bytearray | memoryview) else model)
-            if SavedModel.holds(self.file):
-                self.file = SavedModel(self.file)
-                self.selection = self.file.completed(self.selection)
+        if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
+            self._graph = _checked_copy(model, options)
+            return
+        if isinstance(model, str) and model.startswith(hub.SCHEME):
+            self.file = hub.HubFile(model)
         else:
-            raise ModelError(
-                f"the model is a {type(model).__name__}; it needs to be a path, bytes or a ulna.Graph"
-            )
+            self.file = ModelFile(bytes(model) if isinstance(model, bytearray | memoryview) else model)
+        if SavedModel.holds(self.file):
+            self.file = SavedModel(self.file)
+            self.selection = self.file.completed(self.selection)
 
     def selecting(self, selection: Selection) -> "Source":
         """Other inputs or outputs of the model, from the same bytes."""
@@ -73,7 +63,7 @@ class Source:
 
     @needs_memory
     @delaying_forks()
-    def graph(self, shapes: Shapes) -> Graph:
+    def graph(self, shapes: Shapes) -> "Graph":
         if self.file is None:
             return self._cut(shapes) if self.selection.outputs else self._graph.resized(shapes)
         if isinstance(self.file, SavedModel):
@@ -82,7 +72,7 @@ class Source:
 
         return importers.read(self.file, shapes, self.selection)
 
-    def _cut(self, shapes: Shapes) -> Graph:
+    def _cut(self, shapes: Shapes) -> "Graph":
         """A graph that is resized without its file loses its tensors' names, so that one is cut first."""
         from ulna.graph.cutting import with_outputs
 
@@ -93,6 +83,8 @@ class Source:
     @delaying_forks()
     def inputs(self, shapes: Shapes) -> list[TensorInfo]:
         """With those shapes in place of the model's own. A file is not translated for this."""
+        from ulna.graph.ports import inputs_of
+
         if self.file is None or isinstance(self.file, SavedModel):
             declared = self.file.inputs(self.selection) if self.file else inputs_of(self._graph)
         else:
@@ -105,8 +97,10 @@ class Source:
     def name(self) -> str:
         return self.file.name if self.file else "a graph"
 
-    def typical_graph(self, options: Options) -> Graph:
+    def typical_graph(self, options: Options) -> "Graph":
         """For looking at, not running: where the layers cannot take 1 for an open size, it guesses a better one."""
+        with delaying_forks():
+            from ulna.graph import every_node
         graph = self.graph(options.shapes)
         if graph.awaits_shapes:
             graph = self._with_likely_shapes(graph, options.shapes)
@@ -114,7 +108,7 @@ class Source:
             require_kept_layers(options, (node.name for node in every_node(graph)))
         return graph
 
-    def _with_likely_shapes(self, graph: Graph, shapes: Shapes) -> Graph:
+    def _with_likely_shapes(self, graph: "Graph", shapes: Shapes) -> "Graph":
         for guess in likely_shapes(x.info for x in graph.inputs.values()):
             with suppress(ModelError, InputError):
                 return self.graph({**shapes, **guess})
@@ -155,6 +149,21 @@ class Source:
         return self.file
 
 
+def _checked_copy(model: object, options: Options) -> "Graph":
+    from ulna import graph
+
+    if not isinstance(model, graph.Graph):
+        raise ModelError(
+            f"the model is a {type(model).__name__}; it needs to be a path, bytes or a ulna.Graph"
+        )
+    if options.signature is not None:
+        raise InputError("a Graph has no signatures; give signature to ulna.read instead")
+    if not model.outputs and not model.remainder:
+        raise ModelError("the graph has no outputs; name them with graph.output(value, name)")
+    model.require_self_contained()
+    return model.derive(model.nodes)
+
+
 def opened(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:
     """The options that are not given are those that a `.ulna` file was saved with, or else the defaults."""
     given = {name: value for name, value in given.items() if value is not None}
@@ -186,7 +195,7 @@ def files_read(source: Source, options: Options) -> list[Path]:
     return [*source.paths, options.tuning.path]
 
 
-def shapes_needed(graph: Graph) -> InputError:
+def shapes_needed(graph: "Graph") -> InputError:
     """For a graph that `awaits_shapes`."""
     names = [name for name, x in graph.inputs.items() if x.info.open_axes]
     return InputError(f"the layers depend on the open sizes of {names}; give them with shapes= or --shape")

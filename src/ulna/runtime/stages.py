@@ -7,15 +7,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import reduce
 from itertools import count
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ulna.core import Array, Shape, TensorInfo
+from ulna.core import Array, Shape, Shapes, TensorInfo
+from ulna.core.forks import delaying_forks
 from ulna.core.sizes import LARGEST, Symbol, agree, equal, maximum, simplified
-from ulna.graph import Graph, Remainder, Shapes
-from ulna.graph.sizes import size_array
 from ulna.runtime.carry.pairs import Carried
 from ulna.runtime.source import Source
+
+if TYPE_CHECKING:
+    from ulna.graph import Graph, Remainder
 
 _MOST_DECIDING = 16
 """A decider with more elements than this is no list of sizes, so the next stage is compiled for its values."""
@@ -33,7 +36,7 @@ class Stage(ABC):
     carried: Sequence[Carried]
 
     @abstractmethod
-    def graph(self) -> Graph:
+    def graph(self) -> "Graph":
         """Imports it, under the assumptions that are in force."""
 
     def assume(self, ahead: bool) -> None:  # noqa: B027
@@ -110,7 +113,7 @@ class FirstStage(Stage):
             for size in batches:
                 likely(size, 1)
 
-    def graph(self) -> Graph:
+    def graph(self) -> "Graph":
         return self._source.graph(self._shapes)
 
     def disagreement(self, sizes: Sequence[int]) -> str:
@@ -156,7 +159,11 @@ class LaterStage(Stage):
     """`remainder` gives that of the stage before, which may have to be imported for it."""
 
     def __init__(
-        self, before: Stage, key: Hashable, deciders: Mapping[str, Array], remainder: Callable[[], Remainder]
+        self,
+        before: Stage,
+        key: Hashable,
+        deciders: Mapping[str, Array],
+        remainder: Callable[[], "Remainder"],
     ) -> None:
         self.key, self.symbols, self._remainder = key, list(before.symbols), remainder
         self.carried = before.carried
@@ -168,7 +175,9 @@ class LaterStage(Stage):
             if 0 <= value <= LARGEST:
                 self.symbols.append(Symbol(number := next(numbers), f"count{number}", _TYPICAL_COUNT))
                 values[at] = self.symbols[-1].size
+        with delaying_forks():
+            from ulna.graph.sizes import size_array
         return size_array(values, np.shape(x))
 
-    def graph(self) -> Graph:
+    def graph(self) -> "Graph":
         return self._remainder().resume(self._known)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from ulna.backends.base import Backend, Executable, Part
+from ulna.backends.base import Backend, Executable
+from ulna.backends.parts import Part
 from ulna.core import DeviceError, InputError, TensorInfo
 from ulna.core.errors import needs_memory
 from ulna.core.garbage import collecting_seldom

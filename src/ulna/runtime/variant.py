@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from ulna.core import Array, InputError, ModelError, TensorInfo, limits
 from ulna.core.placement import Placement
 from ulna.core.properties import cached_property
 from ulna.core.sizes import Assumptions, Formulas, Symbol, hint, known
-from ulna.graph import Remainder
+
+if TYPE_CHECKING:
+    from ulna.graph import Remainder
 
 
-@dataclass(frozen=True)
-class Guards:
+class Guards(NamedTuple):
     """The sizes of a run pass if no formula is negative."""
 
     formulas: Formulas
@@ -43,8 +44,7 @@ class Guards:
         return cls(Formulas(*formulas), texts)
 
 
-@dataclass(frozen=True)
-class Demands:
+class Demands(NamedTuple):
     """The memory and the work that follow from the open sizes. Each run holds them to `ulna.limits`."""
 
     formulas: Formulas
@@ -100,8 +100,7 @@ def _largest(sizes: Iterable[int]) -> list[int]:
     return kept
 
 
-@dataclass(frozen=True)
-class Trip:
+class Trip(NamedTuple):
     """For a variant that ends a trip of a loop. See `Remainder`."""
 
     stages: int
@@ -142,7 +141,7 @@ class Variant:
     trip: Trip | None
     in_place: frozenset[str]
     """The carried outputs of which it writes only the new rows. Their memory must start with the old ones."""
-    remainder: Remainder | None = field(default=None, repr=False)
+    remainder: "Remainder | None" = field(default=None, repr=False)
     """It makes the next stage's graph. A variant that was read from the cache has to import the model to get it."""
 
     @cached_property

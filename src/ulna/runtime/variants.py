@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ulna.backends.base import Backend, Executable, Part, named
-from ulna.core import Array, InputError, ModelError, Shape, TensorInfo, limits
+from ulna.backends.base import Backend, Executable, named
+from ulna.core import Array, InputError, ModelError, Shape, Shapes, TensorInfo, limits
 from ulna.core.errors import needs_memory
 from ulna.core.forks import delaying_forks, wait_ahead_of
-from ulna.graph import Remainder, Shapes
-from ulna.graph.ports import final_outputs_of
 from ulna.runtime.arrays import on_host
 from ulna.runtime.binding import Allocate, Binding, fresh
 from ulna.runtime.carry.pairs import Carried
@@ -24,17 +22,33 @@ from ulna.runtime.entropy import Entropy
 from ulna.runtime.fallback import Fallback
 from ulna.runtime.feed import Buffers
 from ulna.runtime.planning import plan_for
-from ulna.runtime.repeating import Loops
 from ulna.runtime.source import Source
 from ulna.runtime.stages import FirstStage, LaterStage, Stage, axes_of_run, decided
-from ulna.runtime.tracing import Trace
 from ulna.runtime.variant import Variant
 from ulna.runtime.warm import Outline, Shelves
 
 if TYPE_CHECKING:
+    from ulna.backends.parts import Part
+    from ulna.graph import Remainder
     from ulna.optimizer import Plan
+    from ulna.runtime.repeating import Loops
+    from ulna.runtime.tracing import Trace
 
 MOST_VARIANTS = 32
+
+
+def _trace(stage: Stage, sizes: Sequence[int] | None, backends: Sequence[Backend]) -> "Trace":
+    """A warm start traces nothing, so it imports none of this."""
+    with delaying_forks():
+        from ulna.runtime.tracing import Trace
+    return Trace(stage, sizes, backends)
+
+
+@cache
+def _loops() -> "type[Loops]":
+    with delaying_forks():
+        from ulna.runtime.repeating import Loops
+    return Loops
 
 
 class Variants:
@@ -81,6 +95,8 @@ class Variants:
     @delaying_forks()
     def _outlined(self, inputs: Sequence[TensorInfo]) -> Outline:
         """With open axes it only plans, since there is no knowing which variant the runs will need."""
+        from ulna.graph.ports import final_outputs_of
+
         for variant in self._held:
             if not variant.deciders or variant.remainder:
                 outputs = variant.remainder.outputs if variant.remainder else tuple(variant.outputs)
@@ -93,10 +109,10 @@ class Variants:
             outputs = final_outputs_of(plan.graph)
         return Outline(tuple(inputs), outputs, plan.placement, not plan.graph.remainder, self.carried)
 
-    def _drafted(self) -> Trace | None:
+    def _drafted(self) -> "Trace | None":
         """Whatever stops it may come of guessing. The file's own sizes will then show a fault of the model's."""
         if self.fallback.working[0].takes_open_sizes:
-            draft = Trace(self.first_stage(), None, self.fallback.working)
+            draft = _trace(self.first_stage(), None, self.fallback.working)
             with suppress(Exception):
                 draft.plan()
                 return draft
@@ -148,11 +164,12 @@ class Variants:
         if not path[0].variant.deciders:
             return path[0].run(tensors, state, entropy, out, allocate), path
         met: dict[Hashable, Binding] = {None: path[0]}
-        loops = Loops(tensors, state, entropy)
+        loops = None
         while (variant := path[-1].variant).deciders:
             limits.check("stages", len(path), "the number of times that shapes wait for data in one run")
             self._pauses = max(self._pauses, len(met))
             if variant.trip:
+                loops = loops or _loops()(tensors, state, entropy)
                 loops.take_trips(path[-1])
                 del path[-variant.trip.stages :]
             else:
@@ -175,8 +192,8 @@ class Variants:
             stage = LaterStage(stage, decided(variant.name, deciders)[0], deciders, remainder)
         return stage
 
-    def remainder(self, stage: Stage, variant: Variant, sizes: Sequence[int]) -> Remainder:
-        return variant.remainder or Trace(stage, sizes, self.fallback.working).remainder_of(variant)
+    def remainder(self, stage: Stage, variant: Variant, sizes: Sequence[int]) -> "Remainder":
+        return variant.remainder or _trace(stage, sizes, self.fallback.working).remainder_of(variant)
 
     def variant(self, stage: Stage, sizes: Sequence[int]) -> Variant:
         return self._find(stage.key, sizes) or self._obtain(stage, sizes, 0)
@@ -216,12 +233,12 @@ class Variants:
         if not (
             draft and draft.stage.key == stage.key and draft.backends == backends and draft.serves(sizes)
         ):
-            draft = Trace(stage, sizes, backends)
+            draft = _trace(stage, sizes, backends)
         return draft.variant(partial(self._preparing, backends, layers_before))
 
     def _preparing(
         self, backends: Sequence[Backend], layers_before: int, plan: "Plan"
-    ) -> Callable[[Part], Executable]:
+    ) -> Callable[["Part"], Executable]:
         return lambda part: named(backends, part.backend).prepare(part)
 
     def _log(self, stage: Stage, sizes: Sequence[int], variant: Variant, seconds: float) -> None:

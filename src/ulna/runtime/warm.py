@@ -12,8 +12,8 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, astuple, dataclass
-from typing import Any
+from dataclasses import asdict, astuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,12 +21,11 @@ from ulna.backends.base import Backend
 from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.program import Program
 from ulna.backends.cpu.runner import Compiled, Runner
-from ulna.core import Array, ModelError, Quantization, TensorInfo, UnsupportedError, limits, round_up
+from ulna.core import Array, ModelError, Quantization, Shapes, TensorInfo, UnsupportedError, limits, round_up
 from ulna.core.files import ModelFile
 from ulna.core.parallel import parallel_map
 from ulna.core.placement import Placement
 from ulna.core.sizes import Formulas
-from ulna.graph import Shapes
 from ulna.native.memory import Constant
 from ulna.runtime.carry.pairs import Carried
 from ulna.runtime.saved.model import SavedModel
@@ -40,8 +39,7 @@ _MOST_LISTED = 64
 Chunks = list[bytes | memoryview]
 
 
-@dataclass(frozen=True)
-class Outline:
+class Outline(NamedTuple):
     """A model as its user sees it before any run."""
 
     inputs: tuple[TensorInfo, ...]
@@ -89,7 +87,7 @@ class Shelf(ABC):
             "outputs": list(map(_describe, outline.outputs)),
             "placement": list(map(astuple, outline.placement)),
             "is_whole": outline.is_whole,
-            "carried": list(map(astuple, outline.carried)),
+            "carried": outline.carried,
         }
         self.save(_pack(header), "outline")
 

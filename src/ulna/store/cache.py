@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import mmap
 import os
 import re
 import sys
@@ -25,7 +26,11 @@ _ROW_BYTES, _SLAB_BYTES = 1 << 12, 1 << 21
 _DEFAULT_MEGABYTES = 4096
 _LEAST_CHARGE = 1 << 16
 """What a small entry counts as, so that their number is bounded too."""
+_HUGE_PAGES_FROM = 1 << 22
+"""NumPy asks for them in an array of this many bytes."""
 _DRAFT_SECONDS = 3600
+_NOT_COMPILING = ("armnn", "cli", "litert", "onnxruntime", "tools")
+"""Packages whose source has no part in any entry."""
 _OWN_NAME = r"[0-9a-f]{64}\.(entry|\w+\.draft)"
 _bundle: ContextVar[tuple[Mapping[str, bytes], dict[str, bytes]] | None] = ContextVar("bundle", default=None)
 
@@ -67,6 +72,10 @@ def holds(key: str) -> bool:
 
 
 def _allocate(size: int) -> memoryview:
+    if (
+        _LEAST_CHARGE < size < _HUGE_PAGES_FROM and sys.platform == "linux"
+    ):  # One call, for a fault on each page.
+        return memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
     block = np.empty(size + ALIGNMENT, np.uint8)
     return block.data[-block.ctypes.data % ALIGNMENT :][:size]
 
@@ -197,13 +206,13 @@ def _evict(home: Path, most: int) -> None:
 def _installation() -> str:
     """By sizes and whole seconds, as Python knows its bytecode. A container's image keeps no finer times."""
 
-    def sources(folder: str | Path) -> Iterator[tuple[str, int, int]]:
+    def sources(folder: str | Path, skipped: tuple[str, ...] = ()) -> Iterator[tuple[str, int, int]]:
         for entry in os.scandir(folder):
             if entry.name.endswith(".py"):
                 yield entry.name, entry.stat().st_size, int(entry.stat().st_mtime)
-            elif entry.is_dir() and entry.name != "__pycache__":
+            elif entry.is_dir() and entry.name not in ("__pycache__", *skipped):
                 yield from sources(entry.path)
 
     return hashlib.sha256(
-        repr((sys.version, sorted(sources(Path(__file__).parents[1])))).encode()
+        repr((sys.version, sorted(sources(Path(__file__).parents[1], _NOT_COMPILING)))).encode()
     ).hexdigest()

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ulna import backends
-from ulna.backends.base import Backend, Part
+from ulna.backends.base import Backend
+from ulna.backends.parts import Part
 from ulna.core import ModelError, Shape, TensorInfo, UnsupportedError
 from ulna.core.sizes import Assumptions, is_open, value_of
 from ulna.graph import Node, Value, every_node

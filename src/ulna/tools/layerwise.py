@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from ulna.core import Array, InputError
+from ulna.core.trips import Trips
 from ulna.graph import Graph, Value, every_node, interpret
 from ulna.graph.ports import inputs_of
-from ulna.graph.work import Trips
 from ulna.options import Options
 from ulna.runtime.entropy import no_entropy
 from ulna.runtime.feed import Feed, checked_inputs

@@ -9,9 +9,8 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from ulna.core import Error, InputError, ModelError, Shape, TensorInfo
+from ulna.core import Error, InputError, ModelError, Shape, Shapes, TensorInfo
 from ulna.core.sizes import Assumptions, Fixing, value_of
-from ulna.graph import Shapes
 from ulna.runtime.source import Source, likely_shapes
 from ulna.runtime.stages import FirstStage, axes_of_run
 

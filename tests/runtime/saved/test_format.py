@@ -184,6 +184,14 @@ def test_a_network_from_a_file_can_be_pickled(small):
         assert twin.run(X)["y"].tobytes() == network.run(X)["y"].tobytes()
 
 
+def test_a_graphs_open_axes_keep_their_names(tmp_path):
+    graph = ulna.Graph()
+    x = graph.input("x", (1, 2), open_axes=[0, 1], axis_names=[None, "length"])
+    graph.output(graph.add(models.ADD, x, x), "y", [0, 1], ["batch", "length"])
+    network = ulna.load(saved(graph, tmp_path / "m.ulna", backends="reference"), backends="reference")
+    assert [x.axis_names for x in network.inputs + network.outputs] == [(None, "length"), ("batch", "length")]
+
+
 def test_machine_code_is_used_only_when_trusted(tmp_path, command):
     path = tmp_path / "digits.ulna"
     assert json.loads(

@@ -3,17 +3,18 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ulna.backends.base import Backend, Executable, Part, Recipe
+from ulna.backends.base import Backend, Executable
 from ulna.backends.cpu.runner import Runner
 from ulna.backends.cpu.threads import Workers
 from ulna.core import Refusal
 from ulna.core.resources import usable_cores
-from ulna.graph import Graph, Node
 from ulna.native import system
 from ulna.options import Options
 
 if TYPE_CHECKING:
     from ulna.backends.cpu.isa.base import InstructionSet
+    from ulna.backends.parts import Part, Recipe
+    from ulna.graph import Graph, Node
 
 
 class Cpu(Backend):
@@ -50,17 +51,17 @@ class Cpu(Backend):
         options = replace(self.options, backends=None, shapes={}, pool=None)  # type: ignore[arg-type]
         return system.processor(), system.forced_instruction_set(), options
 
-    def lower(self, graph: Graph) -> Graph:
+    def lower(self, graph: "Graph") -> "Graph":
         from ulna.backends.cpu import recipes
 
         return recipes.lower(graph, self.isa, self.options)
 
-    def select(self, node: Node) -> Recipe | Refusal:
+    def select(self, node: "Node") -> "Recipe | Refusal":
         from ulna.backends.cpu import recipes
 
         return recipes.select(node, self.isa, self.options.fast_math)
 
-    def prepare(self, part: Part) -> Executable:
+    def prepare(self, part: "Part") -> Executable:
         from ulna.backends.cpu import compiler
 
         return Runner(compiler.compile_part(part, self.isa, self.options), self)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache as memoize
 
-from ulna.backends.base import Part, Workload
 from ulna.backends.cpu import abi, driver
 from ulna.backends.cpu.advancing import advance
 from ulna.backends.cpu.float16 import conversions
@@ -14,6 +13,7 @@ from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.program import ADVANCE, DRIVER, Calls, ControlStep, KernelCall, Program
 from ulna.backends.flow import Copy, Instruction, Jump, StartCounting, Trip
+from ulna.backends.parts import Part, Workload
 from ulna.core import ceil_divide
 from ulna.core.resources import usable_cores
 from ulna.core.sizes import hint, is_open, maximum, minimum, working_on

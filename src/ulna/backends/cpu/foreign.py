@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from ulna.backends.base import Executable, Part
+from ulna.backends.base import Executable
 from ulna.backends.cpu import compiler
 from ulna.backends.cpu import isa as instruction_sets
 from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.runner import Compiled
+from ulna.backends.parts import Part
 from ulna.core import InputError
 from ulna.options import Options
 

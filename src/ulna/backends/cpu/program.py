@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ DRIVER = ("ulna_run", "ulna_work", "ulna_stop")
 ADVANCE = "ulna_advance"
 
 
-@dataclass(frozen=True)
-class KernelCall:
+class KernelCall(NamedTuple):
     """Any of its numbers may be an open size."""
 
     kernel: str
@@ -29,19 +28,17 @@ class KernelCall:
     table: Sequence[int]
 
 
-@dataclass(frozen=True)
-class ControlStep:
+class ControlStep(NamedTuple):
     action: Action
     table: Sequence[int] = ()
 
 
-@dataclass(frozen=True)
-class Calls:
+class Calls(NamedTuple):
     """A part's steps as the driver reads them, and the way to fill in their open sizes."""
 
     kernels: Sequence[str]
     """Each once, in the order that the steps number them."""
-    count: int
+    steps: int
     words: Array
     """A row of `StepField` for each step, and then their tables."""
     formulas: Formulas
@@ -79,7 +76,7 @@ class Calls:
 
     @property
     def actions(self) -> Array:
-        return self.words[StepField.ACTION : self.count * len(StepField) : len(StepField)]
+        return self.words[StepField.ACTION : self.steps * len(StepField) : len(StepField)]
 
     def fill(self, words: Array, sizes: Sequence[int]) -> tuple[int, int]:
         """Writes the open sizes into a copy of the words, and gives the bytes of the arena and of scratch memory."""
@@ -112,7 +109,7 @@ class Program:
         description = {
             "objects": list(self.objects),
             "constants": [constant.digest for constant in self.constants],
-            "calls": (calls.kernels, calls.count, calls.formulas.flatten(), calls.most_threads),
+            "calls": (calls.kernels, calls.steps, calls.formulas.flatten(), calls.most_threads),
             "arrays": self.arrays,
             "faults": self.faults,
         }
@@ -124,13 +121,13 @@ class Program:
         cls, description: dict[str, Any], blocks: list[Array], constants: list[Constant]
     ) -> "Program":
         words, patches = (block.view(np.int64).copy() for block in blocks[:2])
-        kernels, count, formulas, most_threads = description["calls"]
+        kernels, steps, formulas, most_threads = description["calls"]
         return cls(
             {name: block.tobytes() for name, block in zip(description["objects"], blocks[2:], strict=True)},
             constants,
             Calls(
                 kernels,
-                count,
+                steps,
                 words,
                 Formulas(*formulas),
                 patches.reshape(2, len(patches) // 2),

@@ -3,7 +3,6 @@
 import math
 from functools import partial
 
-from ulna.backends.base import Recipe
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.kernels.attention import attention
 from ulna.backends.cpu.kernels.compressed.product import multiply_codes, multiply_levels
@@ -14,6 +13,7 @@ from ulna.backends.cpu.kernels.multiply import multiply
 from ulna.backends.cpu.kernels.pipeline import Pipeline, join_pipelines, pipeline
 from ulna.backends.cpu.kernels.rows import rows, suits
 from ulna.backends.cpu.kernels.winograd import best_tiling, winograd
+from ulna.backends.parts import Recipe
 from ulna.core import Refusal
 from ulna.graph import Graph, Node
 from ulna.kernels import SHARED

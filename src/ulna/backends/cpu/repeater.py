@@ -11,7 +11,7 @@ from ulna.backends.cpu.runner import Runner
 from ulna.backends.cpu.sizing import SizeTable
 from ulna.core import TensorInfo
 from ulna.core.sizes import Formulas
-from ulna.graph.work import Trips
+from ulna.core.trips import Trips
 from ulna.native.memory import address
 
 

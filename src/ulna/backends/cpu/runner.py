@@ -13,7 +13,7 @@ from ulna.backends.cpu.abi import Action, Context, Outcome
 from ulna.backends.cpu.program import ADVANCE, DRIVER, Program
 from ulna.backends.cpu.threads import Workers
 from ulna.core import Array, DeviceError, InputError, limits
-from ulna.graph.work import Trips
+from ulna.core.trips import Trips
 from ulna.native import clock
 from ulna.native.code import Code
 from ulna.native.memory import address, aligned
@@ -78,7 +78,7 @@ class Runner(Compiled):
         constants = (address(constant.block) for constant in program.constants)
         self._bases = np.array([0, address(self._faults), *[0] * program.arrays, *constants], np.int64)
         self._context = context = np.zeros(len(Context), np.int64)
-        context[Context.STEPS], context[Context.STEP_COUNT] = address(self._words), calls.count
+        context[Context.STEPS], context[Context.STEP_COUNT] = address(self._words), calls.steps
         context[Context.KERNELS], context[Context.THREADS] = address(self._kernels), self.threads
         context[Context.ADVANCE] = program.code.addresses.get(ADVANCE, 0)
         context[Context.FAULT_COUNT] = len(self._faults)
@@ -172,7 +172,7 @@ class Runner(Compiled):
         """Room for the start, for each step once, and for one more, so that only a loop fills it."""
         self._times.append(
             times := np.full(
-                (self.program.calls.count + 2 + 1024 * self._loops, abi.TIME_WORDS), -1, np.int64
+                (self.program.calls.steps + 2 + 1024 * self._loops, abi.TIME_WORDS), -1, np.int64
             )
         )
         self._context[[Context.TIMES, Context.TIMES_END]] = address(times), address(times) + times.nbytes

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ulna.backends.base import Backend, Executable, Part, Recipe
+from ulna.backends.base import Backend, Executable
 from ulna.backends.opencl import chain, discovery, recipes
 from ulna.backends.opencl.device import Device, choose, devices
 from ulna.backends.opencl.driver import FORKED, is_inherited, no_driver
 from ulna.backends.opencl.rewrites import rewrite
 from ulna.backends.opencl.target import Target
+from ulna.backends.parts import Part, Recipe
 from ulna.core import DeviceError, Refusal
 from ulna.graph import Graph, Node
 from ulna.options import Options

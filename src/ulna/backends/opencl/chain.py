@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulna.backends.base import Part, Workload
 from ulna.backends.opencl.frame import barrier, work_item
 from ulna.backends.opencl.target import Target
+from ulna.backends.parts import Part, Workload
 from ulna.core import Array, ceil_divide
 from ulna.graph.sizes import sizes_in
 from ulna.loops import I32, U8, U32, U64, Kernel, Pointer, Register, Type

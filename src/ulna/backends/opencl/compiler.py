@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 import pyopencl as cl
 
-from ulna.backends.base import Part, Workload
 from ulna.backends.opencl.chain import Member, chain, tickets
 from ulna.backends.opencl.constants import Constant
 from ulna.backends.opencl.device import Device, Footprint
 from ulna.backends.opencl.frame import BYTES_FOR_A_SIZE, BYTES_FOR_AN_ARGUMENT, OpenclFrame, alignments
 from ulna.backends.opencl.target import Target
+from ulna.backends.parts import Part, Workload
 from ulna.core import DeviceError
 from ulna.core.sizes import Fixing, current_assumptions, minimum, working_on
 from ulna.kernels.frame import Argument, fault_message, likeness

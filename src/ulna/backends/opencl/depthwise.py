@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl.constants import require_memory_to_pack
 from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Corner, Image, Padded
 from ulna.backends.opencl.target import ALIGNMENT, COMPILING, Target
+from ulna.backends.parts import Workload
 from ulna.core import ceil_divide, round_up
 from ulna.core.sizes import hint
 from ulna.kernels.frame import Frame, unravel

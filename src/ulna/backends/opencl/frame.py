@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl.functions import FUNCTIONS
 from ulna.backends.opencl.target import ALIGNMENT, Target
+from ulna.backends.parts import Workload
 from ulna.core import ceil_divide, common_divisor
 from ulna.core.sizes import is_open, known
 from ulna.graph import Value

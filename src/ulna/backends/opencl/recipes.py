@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from ulna.backends.base import Recipe, Workload
 from ulna.backends.opencl import attention, elementwise, rows, winograd
 from ulna.backends.opencl.depthwise import depthwise, patches
 from ulna.backends.opencl.frame import BYTES_FOR_AN_ARGUMENT, OpenclFrame, Spread
@@ -14,6 +13,7 @@ from ulna.backends.opencl.product.gated import Gated
 from ulna.backends.opencl.product.grouped import Bundled
 from ulna.backends.opencl.product.separable import Separable
 from ulna.backends.opencl.target import Target
+from ulna.backends.parts import Recipe, Workload
 from ulna.core import Refusal
 from ulna.core.sizes import hint
 from ulna.graph import Node, Value

@@ -6,11 +6,11 @@ from functools import reduce
 from itertools import product
 from typing import NamedTuple
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl import team
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.frame import OpenclFrame, Spread
 from ulna.backends.opencl.target import Target
+from ulna.backends.parts import Workload
 from ulna.core import ceil_divide, common_divisor, round_up
 from ulna.core.sizes import hint, hints, is_open
 from ulna.graph import Node

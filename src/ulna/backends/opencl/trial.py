@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl.compiler import Written
 from ulna.backends.opencl.constants import Constant
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.driver import translating
 from ulna.backends.opencl.timing import time_launches
+from ulna.backends.parts import Workload
 from ulna.core import Array
 from ulna.core.sizes import current_assumptions, is_open
 from ulna.graph import Value

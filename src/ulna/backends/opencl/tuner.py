@@ -8,11 +8,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl.compiler import Written, fitted, write
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.trial import Trial
+from ulna.backends.parts import Workload
 from ulna.core import DeviceError
 from ulna.core.sizes import hint
 from ulna.loops.opencl import Source

@@ -12,11 +12,11 @@ from itertools import product
 
 import numpy as np
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import OpenclFrame, Spread
 from ulna.backends.opencl.image import Corner, Image, Padded
 from ulna.backends.opencl.target import Target
+from ulna.backends.parts import Workload
 from ulna.core import Array, Shape, TensorInfo, ceil_divide, limits, round_up
 from ulna.core.sizes import hint
 from ulna.graph import Node, Value

@@ -4,7 +4,6 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from traceback import walk_stack
 
 from ulna.core.sizes.bounds import known, maximum, minimum
 from ulna.core.sizes.size import (
@@ -164,11 +163,12 @@ def _is_symbol(atom: Atom) -> bool:
 
 def _caller() -> str:
     """The innermost line outside this package."""
-    places = (
-        (frame.f_globals.get("__name__", ""), line) for frame, line in walk_stack(inspect.currentframe())
-    )
-    outside = (x for x in places if x[0].startswith("ulna.") and not x[0].startswith(__package__ or ""))
-    return "{}, line {}".format(*next(outside, ("a caller", 0)))
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        name = frame.f_globals.get("__name__", "")
+        if name.startswith("ulna.") and not name.startswith(__package__ or ""):
+            return f"{name}, line {frame.f_lineno}"
+    return "a caller, line 0"
 
 
 def current_assumptions() -> Assumptions:

@@ -1,9 +1,9 @@
 """Arm NN's networks. A file or a hand-built `INetwork` becomes records, and `translate` makes those a graph."""
 
-from ulna.core import TensorInfo
+from ulna.core import Shapes, TensorInfo
 from ulna.core.files import ModelFile
 from ulna.core.selection import Selection
-from ulna.graph import Graph, Shapes
+from ulna.graph import Graph
 from ulna.graph.cutting import with_outputs
 from ulna.importers.armnn.file import read_records
 from ulna.importers.armnn.translation import declared_ports, translate

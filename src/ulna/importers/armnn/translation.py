@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ulna.core import Error, ModelError, TensorInfo, require
+from ulna.core import Error, ModelError, Shapes, TensorInfo, require
 from ulna.core.sizes import equal
-from ulna.graph import Graph, Shapes, Value
+from ulna.graph import Graph, Value
 from ulna.importers.armnn import branches, elementwise, movement, products, recurrent, reductions
 from ulna.importers.armnn.operation import Operation
 from ulna.importers.armnn.records import Declared, Record, Slot

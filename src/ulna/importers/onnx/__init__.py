@@ -2,10 +2,10 @@
 
 from operator import itemgetter
 
-from ulna.core import TensorInfo
+from ulna.core import Shapes, TensorInfo
 from ulna.core.files import ModelFile
 from ulna.core.selection import Selection
-from ulna.graph import Graph, Shapes
+from ulna.graph import Graph
 from ulna.importers.onnx.model import Model
 from ulna.importers.onnx.operators import OPERATORS, supported_operators
 from ulna.importers.onnx.tensor import Tensor

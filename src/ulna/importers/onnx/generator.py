@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ulna import layers
-from ulna.graph import ENTROPY, Graph
+from ulna.core import ENTROPY
+from ulna.graph import Graph
 from ulna.importers.onnx.protos import protos
 from ulna.importers.onnx.tensor import Tensor
 

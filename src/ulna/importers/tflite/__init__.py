@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ulna.core import TensorInfo, UnsupportedError, require
+from ulna.core import Shapes, TensorInfo, UnsupportedError, require
 from ulna.core.files import ModelFile
 from ulna.core.selection import Selection
 from ulna.core.signature import Signature
-from ulna.graph import Graph, Shapes
+from ulna.graph import Graph
 from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite import (
     control,

@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from ulna.core import Array, TensorInfo, require
-from ulna.graph import ENTROPY, Graph, Value
+from ulna.core import ENTROPY, Array, TensorInfo, require
+from ulna.graph import Graph, Value
 from ulna.importers.builder import filled
 from ulna.importers.tflite.model import Model, Subgraph, Variable
 from ulna.importers.tflite.operation import Operation, Steps, SubgraphInstance, Translator

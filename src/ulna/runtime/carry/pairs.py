@@ -2,25 +2,25 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ulna.core import InputError, Shape, TensorInfo
-from ulna.graph import Order
+
+if TYPE_CHECKING:
+    from ulna.graph import Order
 
 Extent = int | tuple[str, int]
 """A size, or else an input that the caller gives and the axis of it that has the size."""
 
 
-@dataclass(frozen=True)
-class Carried:
+class Carried(NamedTuple):
     input: str
     output: str
     start: tuple[Extent, ...]
     growing_axis: int | None
 
     @property
-    def order(self) -> Order:
+    def order(self) -> "Order":
         """The model's axes in the order that they are stored in."""
         return tuple(sorted(range(len(self.start)), key=lambda axis: axis != self.growing_axis))
 

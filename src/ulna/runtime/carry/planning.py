@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ulna.backends.base import Part
-from ulna.core import Error, InputError, Shape, TensorInfo
+from ulna.backends.parts import Part
+from ulna.core import Error, InputError, Shape, Shapes, TensorInfo
 from ulna.core.sizes import Assumptions, Fixing, is_open, simplified
-from ulna.graph import Graph, Node, Shapes, Value
+from ulna.graph import Graph, Node, Value
 from ulna.graph.ports import final_outputs_of
 from ulna.layers import Transpose
 from ulna.layers.movement import inverse

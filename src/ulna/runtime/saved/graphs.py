@@ -1,7 +1,7 @@
 """A graph as JSON, with its arrays in blocks. A layer is stored as its public name and all its parameters."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any, Literal, get_args, get_origin
 
@@ -43,7 +43,7 @@ class Encoder:
             return numbers.setdefault(x, len(numbers))
 
         inputs = [
-            {"name": name, "tensor": number(x), "open_axes": _integers(x.info.open_axes)}
+            {"name": name, "tensor": number(x), **_axes_record(x.info.open_axes, x.info.axis_names)}
             | ({"initial": self._array(graph.states[name])} if name in graph.states else {})
             for name, x in graph.inputs.items()
         ]
@@ -53,12 +53,9 @@ class Encoder:
             for node in graph.nodes
         ]
         outputs = [
-            {
-                "name": name,
-                "tensor": number(x),
-                "open_axes": _integers(tuple(graph.open_output_axes.get(name, ()))),
-            }
+            {"name": name, "tensor": number(x), **_axes_record(axes, axes.values())}
             for name, x in graph.outputs.items()
+            for axes in [graph.open_output_axes.get(name, {})]
         ]
         by_layer = {node.name: node.output for node in graph.nodes}
         names = {
@@ -174,7 +171,7 @@ class Decoder:
         for port in record["inputs"]:
             name, info = _text(port["name"]), infos[port["tensor"]]
             values[port["tensor"]] = graph.input(
-                name, info.shape, info.dtype, info.quantization, port["open_axes"]
+                name, info.shape, info.dtype, info.quantization, *_axes(port)
             )
             if "initial" in port:
                 graph.states[name] = self._array(port["initial"], info)
@@ -190,7 +187,7 @@ class Decoder:
                 raise ValueError(f"layer {node['name']!r} does not give the tensors that are stored for it")
             values.update(zip(node["outputs"], outputs, strict=True))
         for port in record["outputs"]:
-            graph.output(values[port["tensor"]], _text(port["name"]), port["open_axes"])
+            graph.output(values[port["tensor"]], _text(port["name"]), *_axes(port))
         graph.names = {_text(name): values[number] for name, number in record.get("names", {}).items()}
         require(graph.states.keys() <= graph.outputs.keys(), f"{self._file.name} has a state with no output")
         return graph
@@ -263,6 +260,18 @@ def _fits(x: Any, annotation: Any) -> bool:
     if annotation in (bool, int, float) and isinstance(x, int):
         return x in (0, 1) if annotation is bool else abs(x) <= 2**64
     return isinstance(x, annotation)
+
+
+def _axes_record(axes: Iterable[int], names: Iterable[str | None]) -> dict[str, Any]:
+    named = list(names)
+    return {"open_axes": _integers(tuple(axes)), **({"axis_names": named} if any(named) else {})}
+
+
+def _axes(port: dict[str, Any]) -> tuple[list[int], list[str | None]]:
+    names = port.get("axis_names", [None] * len(port["open_axes"]))
+    if len(names) != len(port["open_axes"]):
+        raise ValueError("the names of some open axes do not match them in number")
+    return port["open_axes"], [None if name is None else _text(name) for name in names]
 
 
 def _text(text: object) -> str:

@@ -3,24 +3,22 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from ulna.core import DeviceError, InputError, ModelError, TensorInfo, UnsupportedError
+from ulna.core import DeviceError, InputError, ModelError, Shapes, TensorInfo, UnsupportedError
 from ulna.core.files import ModelFile
 from ulna.core.properties import cached_property
 from ulna.core.selection import Selection
-from ulna.graph import Graph, Shapes
-from ulna.graph.ports import inputs_of
 from ulna.options import Options
-from ulna.runtime.saved.circumstances import StoredCode, mismatch
 from ulna.runtime.saved.container import Container, Writer
 from ulna.store import tuning
 from ulna.store.files import FileName, refuse_overwriting
 
 if TYPE_CHECKING:
+    from ulna.graph import Graph
     from ulna.runtime.description import Description
+    from ulna.runtime.saved.circumstances import StoredCode
 
 SAVED_OPTIONS = ("precision", "keep_float32", "fast_math", "rounding")
 """Those that change the answers. They are the defaults when the file is loaded."""
@@ -85,7 +83,7 @@ class SavedModel(Container):
                 self.verify()
                 raise ModelError(str(error)) from None
 
-    def graph(self, shapes: Shapes, selection: Selection) -> Graph:
+    def graph(self, shapes: Shapes, selection: Selection) -> "Graph":
         from ulna import importers
         from ulna.graph.cutting import with_outputs
         from ulna.runtime.saved.graphs import Decoder
@@ -103,6 +101,7 @@ class SavedModel(Container):
 
     def inputs(self, selection: Selection) -> tuple[TensorInfo, ...]:
         from ulna import importers
+        from ulna.graph.ports import inputs_of
 
         if not self.original:
             return inputs_of(self.graph({}, self.selection))
@@ -132,6 +131,10 @@ class SavedModel(Container):
         """The machine code, if it is trusted and was made for just this use."""
         if not options.trust_code or "code" not in self.header or selection != self.selection:
             return None
+        from importlib.util import find_spec
+
+        from ulna.runtime.saved.circumstances import mismatch
+
         self.verify()
         with self.parsing():
             if any(self.header["shapes"].get(name) != list(shape) for name, shape in shapes.items()):
@@ -160,9 +163,9 @@ def check_output(path: FileName, inputs: Iterable[FileName | None]) -> None:
 
 def write(
     stream: BinaryIO,
-    graph: Graph,
+    graph: "Graph",
     options: Options,
-    code: StoredCode | None = None,
+    code: "StoredCode | None" = None,
     pixels: Mapping[str, Any] | None = None,
     description: "Description | None" = None,
 ) -> int:
@@ -171,6 +174,7 @@ def write(
     A graph has fixed shapes and one set of inputs, so where a model's can change, its own file is kept too.
     """
     from ulna import __version__, importers
+    from ulna.graph.ports import inputs_of
     from ulna.runtime.saved.graphs import Encoder
 
     writer, given = Writer(), inputs_of(graph)

@@ -19,9 +19,8 @@ from ulna.backends.cpu.compiler import Assembly, with_support
 from ulna.backends.cpu.evaluation import bind_sizes
 from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.sizing import SizeTable
-from ulna.core import Array, UnsupportedError, limits, round_up
+from ulna.core import ENTROPY, Array, UnsupportedError, limits, round_up
 from ulna.core.sizes import LARGEST, Formulas
-from ulna.graph import ENTROPY
 from ulna.loops import BOOL, I32, INDEX, U8, Index, Kernel, Pointer, Register, Type
 from ulna.loops.llvm import Function, blank, module, render
 from ulna.loops.values import Variable
@@ -232,7 +231,7 @@ class ExportedProgram:
             kernels.store(number, k.effect("symbol", (), INDEX, data=name))
         fields: dict[Context, Index] = {
             Context.STEPS: steps.as_index,
-            Context.STEP_COUNT: calls.count,
+            Context.STEP_COUNT: calls.steps,
             Context.KERNELS: kernels.as_index,
             Context.BASES: bases.as_index,
             Context.FAULT_COUNT: len(assembly.faults),

@@ -12,9 +12,10 @@ from itertools import count, islice, pairwise, product
 
 import numpy as np
 
-from ulna.backends.base import Executable, Part
+from ulna.backends.base import Executable
 from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.compiler import Assembly
+from ulna.backends.parts import Part
 from ulna.core import Array, InputError, ModelError, Shape, TensorInfo, UnsupportedError, limits
 from ulna.core.sizes import LARGEST, Assumptions, Fixing, Formulas, value_of
 from ulna.graph import Graph, every_node

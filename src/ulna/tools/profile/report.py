@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ulna.backends.base import Part, Workload
+from ulna.backends.parts import Part, Workload
 from ulna.core import Shape, ceil_divide
 from ulna.core.sizes import value_of
 from ulna.options import Options

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ulna.backends.base import Part, Workload
+from ulna.backends.parts import Part, Workload
 from ulna.core import Shape
 from ulna.core.properties import cached_property
 from ulna.core.sizes import value_of

@@ -5,12 +5,12 @@ float32, and scales the sums down when a larger score comes. `portable` runs on 
 tensor cores, and `groups` on Hopper's.
 """
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl.attention import choices, portable
 from ulna.backends.opencl.attention.groups import GroupBlock
 from ulna.backends.opencl.attention.warps import Blocks, QueryBlock
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.target import Target
+from ulna.backends.parts import Workload
 
 
 def attention(frame: OpenclFrame) -> None:

@@ -3,13 +3,13 @@
 import math
 from itertools import product
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl.attention.groups import PANEL
 from ulna.backends.opencl.attention.softmax import Extents
 from ulna.backends.opencl.attention.warps import SIDE, WARP, Blocks, piece
 from ulna.backends.opencl.isa.hopper import WARPS
 from ulna.backends.opencl.isa.nvidia import StagedTensorCore
 from ulna.backends.opencl.target import Target
+from ulna.backends.parts import Workload
 from ulna.core import ceil_divide, round_up
 from ulna.core.sizes import is_open
 from ulna.loops import F16

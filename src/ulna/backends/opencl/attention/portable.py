@@ -8,13 +8,13 @@ import math
 from itertools import product
 from typing import NamedTuple
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl import team
 from ulna.backends.opencl.attention.softmax import LOWEST, Extents, finished, largest, matrices
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.functions import LOG2_E, exp2
 from ulna.backends.opencl.target import COMPILING, Target
+from ulna.backends.parts import Workload
 from ulna.core import ceil_divide, common_divisor, round_up
 from ulna.kernels.evaluator import fold
 from ulna.kernels.formula import Scores

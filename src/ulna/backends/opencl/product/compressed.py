@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl import team
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.product.operands import Unpacked
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.backends.opencl.target import Target
+from ulna.backends.parts import Workload
 from ulna.core import ceil_divide
 from ulna.core.sizes import is_open
 from ulna.graph import Node

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from ulna.backends.base import Workload
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Image
 from ulna.backends.opencl.product.choices import tiles
@@ -16,6 +15,7 @@ from ulna.backends.opencl.product.operands import Matrix, Weights, Windows, piec
 from ulna.backends.opencl.product.separable import Filtered, Separable
 from ulna.backends.opencl.product.tiles import Problem, TileSchedule, Tiling
 from ulna.backends.opencl.target import ALIGNMENT, Target
+from ulna.backends.parts import Workload
 from ulna.graph import Node
 from ulna.kernels.frame import flat_offset
 from ulna.layers.window import Window

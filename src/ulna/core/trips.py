@@ -1,0 +1,37 @@
+"""Holds loops to the limits on trips and on work as they run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from ulna.core.limits import limits
+
+
+@dataclass
+class Trips:
+    """What a loop has taken so far, with the loops that it lies in and those within it."""
+
+    count: int = 0
+    work: int = 0
+
+    def take(self, work: int) -> None:
+        self.count += 1
+        self.work += work
+        self.check()
+
+    def check(self) -> None:
+        limits.check("loop_trips", self.count, "the number of a loop's trips")
+        limits.check("work", self.work, "a loop's work in multiply-adds")
+
+
+_outermost: ContextVar[Trips] = ContextVar("trips")
+
+
+@contextmanager
+def counted_trips() -> Iterator[Trips]:
+    token = _outermost.set(trips := _outermost.get(Trips()))
+    try:
+        yield trips
+    finally:
+        _outermost.reset(token)
