@@ -27,6 +27,7 @@ def test_random_graphs_match_their_definitions(backend, sizes, count):
     "seed",
     [
         pytest.param(4615, id="an empty batch for a transposed convolution with pixels that no tap reaches"),
+        pytest.param(10070, id="a window over an empty axis that is a product of sizes"),
         pytest.param(4232, id="a slice whose open size comes to -1"),
     ],
 )

@@ -22,6 +22,7 @@ from ulna.core.sizes.assumptions import (
     current_assumptions,
     equal,
     is_compiling,
+    is_nothing,
     shapes_agree,
     working_on,
 )
@@ -43,6 +44,7 @@ __all__ = [
     "hint",
     "hints",
     "is_compiling",
+    "is_nothing",
     "is_open",
     "known",
     "maximum",

@@ -188,6 +188,11 @@ def equal(x: int, y: int) -> bool:
     return x == y or (isinstance(x - y, Size) and current_assumptions().is_zero(x - y))
 
 
+def is_nothing(size: int) -> bool:
+    """As `equal` to 0. If so, the compile starts over until the size is the integer 0, and its tensors are empty."""
+    return equal(size, 0) and int(size) == 0
+
+
 def working_on(subject: object) -> None:
     """Names a layer, in case what follows fixes a size."""
     assumptions = judge.get(None)

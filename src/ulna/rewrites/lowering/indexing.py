@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ulna.core import Array, InputError, Shape, TensorInfo, arithmetic_type
-from ulna.core.sizes import equal, is_open, minimum
+from ulna.core.sizes import is_nothing, is_open, minimum
 from ulna.graph import Node, Value
 from ulna.layers import (
     Broadcast,
@@ -46,7 +46,7 @@ def _position(indices: Value, at: Sequence[Expression | int], size: int) -> Expr
     if _is_within(indices, size) and np.min(np.asarray(indices.constant)) >= 0:
         return index.cast(INDEX)
     if size < minimum(indices.info.size, 1):
-        equal(size, 0)  # Every index is then wrong, and a variant of its own reads nothing.
+        is_nothing(size)  # Every index is then wrong, and a variant of its own reads nothing.
     if index.type.is_signed:
         index = index.cast(I64 if index.type == I64 or size >= 2**31 else I32)
         index = (index < 0).select(index + size, index)

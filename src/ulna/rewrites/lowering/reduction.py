@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ulna.core import UNBOUNDED, Bounds, Shape, TensorInfo, arithmetic_type
-from ulna.core.sizes import equal, hint, is_open, known, maximum
+from ulna.core.sizes import equal, hint, is_nothing, is_open, known, maximum
 from ulna.graph import Node, Value
 from ulna.layers import Cumulative, Pool, Reduce, Slice, Softmax, Transpose, portable
 from ulna.layers.checks import distinct_axes
@@ -53,7 +53,7 @@ def window_pixel(
 
 def last_index(extent: int) -> int:
     """To clamp a read to. An empty axis has no element to read instead, so it is compiled apart, with no reads."""
-    return 0 if equal(extent, 0) else extent - 1
+    return 0 if is_nothing(extent) else extent - 1
 
 
 def _summand(x: Value, indices: Indices, count: int, power: int = 1) -> Expression:
