@@ -82,7 +82,10 @@ def attention(s, x):
         weights = s.add(layers.Softmax(beta=s.pick(1, 0.5)), scores, rounds=True, gain=2)
     if s.rarely(4):
         weights = s.add(layers.Select(), s.add(layers.Unary("is_nan"), weights), number(s, x, 0), weights)
-    s.add(layers.MatrixProduct(), weights, matrices(length, s.pick(*CHANNELS)), rounds=True, gain=2)
+    values = matrices(length, s.pick(*CHANNELS))
+    # The definition's float16 weight may round to 0, and so make NaN of an infinity that a kernel rightly keeps.
+    need(x.dtype != np.float16 or not any(np.isinf(own).any() for own in s.known[values].values.values()))
+    s.add(layers.MatrixProduct(), weights, values, rounds=True, gain=2)
     hide_steps(s, start)
 
 
