@@ -76,5 +76,6 @@ def test_exec_runs_a_module_and_passes_on_signals(tmp_path):
 def test_what_cannot_be_run_is_refused(command):
     assert "no script or command 'absent.py'" in command("exec", "absent.py", status=1).err
     assert "one model" in command("exec", "--signature", "main", __file__, status=1).err
+    assert "one model" in command("exec", "--carry", "past.*=present.*", __file__, status=1).err
     with pytest.raises(ulna.InputError, match="threads is 0"):
         ulna.stand_in(threads=0)

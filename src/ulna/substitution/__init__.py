@@ -18,7 +18,7 @@ from ulna.substitution import finder
 
 _VARIABLE = "ULNA_LOAD_OPTIONS"
 _VERBOSE = "ULNA_LOG_COMPILES"
-_OF_ONE_MODEL = ("shapes", "signature", "outputs", "keep_float32")
+_OF_ONE_MODEL = ("shapes", "signature", "outputs", "carry", "keep_float32")
 
 _chosen: dict[str, Any] = {}
 
