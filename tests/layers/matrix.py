@@ -43,7 +43,10 @@ def formats():
             "The builtin operators, then the custom ones:",
             sorted(tflite.OPERATORS, key=lambda name: (not name.isupper(), name)),
         ),
-        "ONNX": ("These, and every other that the standard defines by a function:", sorted(onnx.OPERATORS)),
+        "ONNX": (
+            "These, and every other that the standard defines by a function:",
+            sorted(name for name in onnx.OPERATORS if "+" not in name),  # Those are the importer's own pairs.
+        ),
         "Arm NN": ("The layers of an `.armnn` file:", sorted(armnn.LAYERS)),
     }
 

@@ -19,8 +19,10 @@ def chat(
     model: Annotated[str, Argument(metavar="MODEL", help="A language model's folder, or hf://OWNER/NAME.")],
     options: LoadOptions,
     prompt: Annotated[str | None, Option(metavar="TEXT", help="Answer just this, and end.")] = None,
-    tokens: Annotated[int | None, Option(min=1, help="The most in one answer.")] = None,
-    temperature: Annotated[float, Option(min=0, help="0 always takes the best token.")] = 0.7,
+    tokens: Annotated[int | None, Option(min=1, help="The most tokens in one answer.")] = None,
+    temperature: Annotated[
+        float, Option(min=0, help="How random the answer is. 0 always takes the best token.")
+    ] = 0.7,
     top_p: Annotated[
         float, Option(help="Draw among the best tokens, up to this share of the chances.")
     ] = 0.9,

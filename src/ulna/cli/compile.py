@@ -21,7 +21,7 @@ def compile(
         Argument(metavar="SAMPLE...", help="For --safe-float16: files, or folders of them."),
     ] = None,
     code: Annotated[
-        bool, Option("--code", help="Add this processor's machine code, for --trust-code.")
+        bool, Option("--code", help="Add machine code, which --trust-code lets a load use.")
     ] = False,
     cpu: Annotated[
         str | None,
@@ -39,8 +39,8 @@ def compile(
 ) -> None:
     """Write a model as one .ulna file, which opens on any processor and in any later release.
 
-    The file remembers --shape, --signature, --precision, --keep-float32, --rounding and --fast-math, and how
-    pixels are scaled: as --pixels, --mean, --std and --bgr say, or else as the model does.
+    The file remembers --shape, --signature, --outputs, --carry, --precision, --keep-float32, --rounding and
+    --fast-math, and how pixels are scaled: as --pixels, --mean, --std and --bgr say, or else as the model does.
     """
     if samples and not safe_float16:
         raise ulna.InputError(

@@ -23,7 +23,10 @@ def export(
     ] = None,
     cpu: Annotated[
         str | None,
-        Option(metavar="PROCESSOR", help="Use all that it has: cortex-a76, neoverse-v2, x86-64-v3, znver4."),
+        Option(
+            metavar="PROCESSOR",
+            help="The processor to compile for: cortex-a76, neoverse-v2, x86-64-v3, znver4.",
+        ),
     ] = None,
     largest: Annotated[
         list[str] | None,
@@ -36,9 +39,11 @@ def export(
 ) -> None:
     """Write an object file and a C header that run a model with no Python and no runtime.
 
-    The code allocates nothing, and links only libc and libm. With --threads, it shares its work among threads that
-    the caller has. --cpu takes a processor's name as Clang spells it, or an instruction set's, and implies the
-    target. Without it, aarch64 means Armv8.0, and x86_64 has only SSE2.
+    The code allocates nothing, and links only libc and libm. It runs on the calling thread, unless --threads is
+    given: the function then takes a pool of the caller's, and shares its work among up to that many threads.
+
+    --cpu takes a processor's name as Clang spells it, or an instruction set's, and implies the target. Without
+    --cpu, aarch64 means Armv8.0, and x86_64 has only SSE2.
     """
     with terminal.progress("Compiling"):
         result = tool.export(model, output, name, target, cpu, dict(map(_largest, largest or ())), **options)

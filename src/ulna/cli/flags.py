@@ -47,10 +47,10 @@ def _load_options(
         str | None,
         _loading("For opencl: an index or a part of a name, from `ulna devices`.", metavar="DEVICE"),
     ] = None,
-    threads: Annotated[int | None, _loading("For cpu. By default, all that may be used.")] = None,
+    threads: Annotated[int | None, _loading("For cpu. By default, one for each usable core.")] = None,
     shapes: Annotated[
         list[str] | None,
-        _loading("An input's shape. May be repeated.", "--shape", metavar="NAME=1,3,320,320"),
+        _loading("Fixes an input's shape. May be repeated.", "--shape", metavar="NAME=1,3,320,320"),
     ] = None,
     signature: Annotated[
         str | None, _loading("Which of a TFLite model's signatures.", metavar="NAME")
@@ -77,7 +77,8 @@ def _load_options(
     fast_math: Annotated[
         bool | None,
         _loading(
-            "Allow reordering within the float32 tolerance, as by default.", "--fast-math/--no-fast-math"
+            "Reorder float arithmetic, and round to 8 bits where the model allows it. On by default.",
+            "--fast-math/--no-fast-math",
         ),
     ] = None,
     rounding: Annotated[
@@ -85,7 +86,7 @@ def _load_options(
     ] = None,
     tuning: Annotated[
         str | None,
-        _loading("For opencl: a file from `ulna tune`. By default, what that stored.", metavar="FILE"),
+        _loading("For opencl: a file from `ulna tune`. By default, the stored results.", metavar="FILE"),
     ] = None,
     cache: Annotated[bool, _loading("Keep compiled code on disk.")] = True,
     trust_code: Annotated[bool, _loading("Run the machine code in a .ulna file.", "--trust-code")] = False,

@@ -26,7 +26,7 @@ def quantize(
         str | None, Option(metavar="int4|int8", help="Compress only the weights, which needs no samples.")
     ] = None,
     block: Annotated[
-        int | None, Option(metavar="COUNT", help="With --weights, how many share a scale: 32 unless given.")
+        int | None, Option(metavar="COUNT", help="With --weights, the weights for each scale: 32 by default.")
     ] = None,
     percentile: Annotated[
         float | None, Option(help="Ranges by percentile, such as 99.99, instead of min-max.")
@@ -39,11 +39,12 @@ def quantize(
     ] = 0,
     as_json: Json = False,
 ) -> None:
-    """Make an int8 model from a float one and sample inputs, and report its error, size and speed.
+    """Make an int8 model from a float one and samples, or compress only its weights, and report the error.
 
     The result is a .ulna file that takes and gives the same tensors as the float model. A model with several
     inputs needs .npz samples, and an array with more rows than the model's batch holds a sample in each.
     The file records how the pixels were scaled, so other commands need no --pixels for it.
+
     With --weights, activations stay float and open axes stay open. Any samples then only measure the error.
     """
     if weights is not None:

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 def load(model: Model, **options: Any) -> Network:
-    """Compiles a model, given as a path, bytes or a `Graph`. docs/api.md lists the options."""
+    """Loads a model, given as a path, bytes or a `Graph`. docs/api.md lists the options.
+
+    A model of fixed shapes is compiled now, and one with open axes by its first run or by `prepare`.
+    """
     return Network(*opened(model, options))
 
 

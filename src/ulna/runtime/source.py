@@ -185,7 +185,8 @@ def opened_for_study(model: Model, given: Mapping[str, Any]) -> tuple[Source, Op
     """For the tools that look into one run, or repeat it. A `.ulna` file's carried inputs become ordinary ones."""
     if given.get("carry"):
         raise InputError(
-            "this looks at one run by itself; leave out carry, and its inputs are like any others"
+            "this tool studies a single run, so nothing can be carried to the next; "
+            "leave out carry, and give those inputs like any others"
         )
     return opened(model, {**given, "carry": {}})
 
