@@ -37,7 +37,7 @@ NOT_RUN = ("make", "pip", "pytest", "python")
 # Words that the manual puts in code, although they belong to other programs.
 FOREIGN = """
     ExecuteNetwork SUBGRAPH fp16 turbo iterations loadtxt OPENBLAS_NUM_THREADS ORT_ENABLE_EXTENDED
-    x64quantprecision BeamSearch CompiledModel
+    x64quantprecision BeamSearch CompiledModel uname
 """
 for_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
