@@ -115,3 +115,16 @@ def test_yunet_takes_three_sizes_in_turn(shared):
         image = (uniform(1, 3, *size) + 1) * 127
         for found, wanted in zip(network.run(image).values(), peer.run(None, {"input": image}), strict=True):
             np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("most", [1, 4])
+def test_a_product_of_rows_that_are_bound_to_be_few_stays_within_them(tmp_path, most):
+    text = f"""(float[{most}, 32] x, float[{most}] keep) => (float[n, 48] y) {{
+        at = NonZero(keep) found = Squeeze(at, zero) rows = Gather(x, found) y = MatMul(rows, w)
+    }}"""
+    x, w, room = uniform(most, 32), uniform(32, 48), np.full((41, 48), 7, np.float32)
+    path = write_onnx(tmp_path / "model.onnx", text, {"zero": np.int64([0]), "w": w})
+    network = ulna.load(path, backends=["cpu"], threads=1)
+    network.run({"x": x, "keep": np.eye(most, dtype=np.float32)[-1]}, out={"y": room[20:21]})
+    np.testing.assert_allclose(room[20], x[-1] @ w, atol=1e-5)
+    assert (np.delete(room, 20, 0) == 7).all()

@@ -15,15 +15,26 @@ from tests.tools.export.test_export import printed_by
 from ulna.tools.export import export
 
 OK, BAD_SIZES, CANARY = 0, 4, 0xA5
+TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+FOR_EACH = ctypes.CFUNCTYPE(None, ctypes.c_void_p, TASK, ctypes.c_void_p, ctypes.c_int64)
 
 
 class Library:
     """An exported model in this process. Each run checks that nothing past the arena or an output was written."""
 
-    def __init__(self, case, folder, largest=None):
-        self.case, self.exported = case, export(case.model.SerializeToString(), folder, largest=largest)
+    def __init__(self, case, folder, largest=None, threads=1):
+        model, self.shares = case.model.SerializeToString(), set()
+        self.case, self.exported = case, export(model, folder, largest=largest, threads=threads)
+        self._for_each = FOR_EACH(self._backwards)
+        pool = np.int64([ctypes.cast(self._for_each, ctypes.c_void_p).value, 0, threads])
+        self._pools = [pool] if threads > 1 else []
         library = native.link(platform.machine(), folder / "net.so", "-shared", self.exported.object)
         self._run, self._arena = ctypes.CDLL(str(library)).net_run, self._room(self.exported.arena_bytes)
+
+    def _backwards(self, context, task, work, count):
+        self.shares.add(count)
+        for number in reversed(range(count)):
+            task(work, number)
 
     @staticmethod
     def _room(nbytes):
@@ -40,7 +51,7 @@ class Library:
         shapes = [np.zeros(x.rank, np.int64) for x in exported.outputs]
         sides = [feed[x.name] for x in exported.inputs], outputs, shapes
         tables = [np.array(sizes, np.int64), *(np.array([x.ctypes.data for x in side]) for side in sides)]
-        status = self._run(*(ctypes.c_void_p(x.ctypes.data) for x in (*tables, self._arena)))
+        status = self._run(*(ctypes.c_void_p(x.ctypes.data) for x in (*tables, self._arena, *self._pools)))
         assert all((x[-4096:] == CANARY).all() for x in (*outputs, self._arena)) and status == self._arena[0]
         found = zip(exported.outputs, outputs, shapes, strict=True)
         return status, {x.name: np.ndarray(shape, x.dtype, block) for x, block, shape in found}
@@ -105,6 +116,25 @@ def test_counts_and_branches_that_depend_on_data(tmp_path):
     for x in (real(200), abs(real(200)), -abs(real(5)), real(1)):
         for twice in (True, False):
             library.check(x=x, twice=twice)
+
+
+def test_a_loop_over_rows_that_depend_on_data_is_shared_among_threads(tmp_path):
+    text = """kept (float[n,128] x, float[n] keep, int64 trips) => (y) {
+        positive = Relu(keep)
+        at = NonZero(positive)
+        found = Squeeze(at, zero)
+        rows = Gather(x, found)
+        y = Loop(trips, yes, rows) <body = b (int64 i, bool go, v) => (on, w) {
+            on = Identity(go)
+            w = MatMul(v, matrix)
+        }>
+    }"""
+    constants = {"zero": fixed([0]), "yes": fixed(True), "matrix": weights(128, 128, low=-0.1, high=0.1)}
+    case = written(text, x=real(1, 128), keep=real(1), trips=2, **constants)
+    library = Library(case, tmp_path, {"n": 300}, threads=3)
+    for keep in (abs(real(1)), real(133), abs(real(300))):
+        library.check(x=real(len(keep), 128), keep=keep)
+    assert max(library.shares) == 3
 
 
 def test_a_scan_takes_any_length(tmp_path):

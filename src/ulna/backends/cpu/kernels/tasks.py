@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import product
 
 from ulna.core import ceil_divide, round_up
-from ulna.core.sizes import is_open, maximum, minimum
+from ulna.core.sizes import is_open, known, maximum, minimum
 from ulna.core.sizes.size import evaluated
 from ulna.loops import Index, Kernel, Register
 
@@ -32,9 +32,12 @@ def for_each_panel(
 
 
 def block_of(number: Register, size: int, units: int) -> tuple[Register, Index]:
-    """The first unit of one of the blocks that `divide_work` gives, and how many it has."""
+    """The first unit of one of the blocks that `divide_work` gives, and how many it has.
+
+    Where open units are bound to be few, the size comes out as a number, which may exceed them.
+    """
     first = number * size
-    if is_open(size):
+    if is_open(size) or not (size == 1 or known(size, units)):
         return first, (number.kernel.index(units) - first).minimum(size)
     return first.minimum(units - size), size
 
