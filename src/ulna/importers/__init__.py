@@ -1,6 +1,7 @@
 """Model files to graphs. Each format is a package with a `read` and a `declared_inputs` like those here."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -9,6 +10,7 @@ from ulna.core import InputError, ModelError, Shapes, TensorInfo
 from ulna.core.budget import one_budget
 from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
+from ulna.core.packages import importing
 from ulna.core.selection import Selection
 from ulna.graph import Graph
 from ulna.importers import foreign
@@ -62,14 +64,19 @@ def _format(file: ModelFile, selection: Selection) -> Any:
     kind = format_of(file)
     if selection.signature is not None and kind != "tflite":
         raise InputError(f"{file.name} is not a TFLite model, so it has no signatures; leave signature out")
-    return import_module(f"ulna.importers.{kind}")
+    return _package(kind)
+
+
+def _package(kind: str) -> Any:
+    with importing("onnx", "reading an ONNX model") if kind == "onnx" else nullcontext():
+        return import_module(f"ulna.importers.{kind}")
 
 
 @one_budget()
 def read_companions(file: ModelFile) -> None:
     """Reads the files that a model keeps weights in, as `read` does, and translates nothing."""
     if not file.complete and (kind := format_of(file)) != "armnn":
-        import_module(f"ulna.importers.{kind}.model").Model(file)
+        _package(kind).Model(file)
 
 
 def format_of(file: ModelFile) -> str:

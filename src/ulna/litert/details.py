@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ulna.core.files import ModelFile
+from ulna.core.packages import add_numpy_types
 from ulna.importers.flatbuffer import Schema, Table
 
 # In the order of their codes, as NumPy holds them.
@@ -36,7 +37,7 @@ def model_table(file: ModelFile) -> Table:
 
 def dtype_of(tensor: Table) -> np.dtype[Any]:
     if tensor.type not in np.sctypeDict:
-        import ml_dtypes  # noqa: F401  # It gives NumPy the names of its types.
+        add_numpy_types()
     return np.dtype(tensor.type)
 
 

@@ -4,17 +4,12 @@ import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ulna.core import DeviceError
 from ulna.core.forks import admit_forks, delaying_forks
+from ulna.core.packages import importing
 
-try:
+with importing("llvmlite", "compiling a model"):
     import llvmlite
     import llvmlite.binding as llvm
-except ModuleNotFoundError:
-    raise DeviceError(
-        "compiling a model needs llvmlite, which is not installed; install it, or load a .ulna file that has code "
-        "for this processor, with trust_code=True"
-    ) from None
 
 from ulna.native import codegen
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ulna.backends.opencl.presence import has_gpu
 from ulna.core import Array
+from ulna.core.packages import add_numpy_types
 
 # ONNX's name for each type, and NumPy's where that differs, in the order of their numbers in `TensorProto`.
 _TYPES = """
@@ -30,8 +31,8 @@ def dtype_of(element_type: Any) -> np.dtype[Any]:
         return np.dtype(element_type)
     if element_type not in _NUMPY_NAMES:
         raise RuntimeError(f"there is no element type {element_type}")
-    import ml_dtypes  # noqa: F401  # It gives NumPy the names of its types.
-
+    if _NUMPY_NAMES[element_type] not in np.sctypeDict:
+        add_numpy_types()
     return np.dtype(_NUMPY_NAMES[element_type])
 
 

@@ -15,7 +15,8 @@ import numpy as np
 from ulna.backends.base import Backend
 from ulna.backends.cpu.foreign import ForeignCpu
 from ulna.backends.cpu.isa import architecture_of
-from ulna.core import Array, InputError, ModelError, TensorInfo
+from ulna.core import Array, InputError, ModelError, Shapes, TensorInfo, UnsupportedError
+from ulna.core.selection import Selection
 from ulna.options import Options
 from ulna.runtime.saved.circumstances import StoredCode, Target
 from ulna.runtime.source import Source, likely_shapes
@@ -23,7 +24,7 @@ from ulna.runtime.stages import FirstStage, LaterStage, Stage, are_sizes, axes_o
 from ulna.runtime.tracing import Trace
 from ulna.runtime.variant import Guards, Variant
 from ulna.runtime.variants import Variants
-from ulna.runtime.warm import machine_code
+from ulna.runtime.warm import Bundle
 
 _MOST_VARIANTS, _MOST_FLAGS = 128, 2
 _TRIED = [*range(1, 66), 0, *(size << shift for shift in range(1, 16) for size in (33, 48, 63, 64))]
@@ -35,10 +36,29 @@ Sizes = tuple[int, ...]
 def stored_code(source: Source, backends: Sequence[Backend], options: Options, cpu: str | None) -> StoredCode:
     """For those backends on this machine, or else for the processor of that name."""
     foreign = None if cpu is None else ForeignCpu.named(cpu, options)
-    with closing(Variants(source, [foreign] if foreign else backends, options.shapes)) as variants:
-        chunks = machine_code(variants.outline, _cover(variants))
+    bundle, others = Bundle(), []
+
+    def add(signature: str | None, source: Source, shapes: Shapes) -> None:
+        with closing(Variants(source, [foreign] if foreign else backends, shapes)) as variants:
+            bundle.add(signature, variants.outline, _cover(variants))
+
+    add(None, source, options.shapes)
+    # This machine can compile the other signatures when they are first run, but a board may have no compiler.
+    for signature in _other_signatures(source) if foreign and not options.carry else ():
+        try:
+            add(signature, source.selecting(Selection(signature)), {})
+            others.append(signature)
+        except (InputError, ModelError, UnsupportedError) as error:
+            warnings.warn(
+                f"the stored code does not serve the signature {signature!r}: {error}", stacklevel=3
+            )
     target = Target(architecture_of(foreign.isa.triple), foreign.isa.needs) if foreign else None
-    return StoredCode(chunks, target)
+    return StoredCode(bundle.block(), target, others)
+
+
+def _other_signatures(source: Source) -> list[str]:
+    names, own = list(source.description.records().get("signatures", ())), source.selection.signature
+    return names[1:] if own is None else [name for name in names if name != own]
 
 
 def _cover(variants: Variants) -> dict[Variant, Hashable]:
@@ -53,7 +73,7 @@ def _cover(variants: Variants) -> dict[Variant, Hashable]:
     if not search.found:
         raise InputError("the model takes none of the usual sizes; give them with shapes= or --shape")
     if search.gaps:
-        warnings.warn(f"the stored code does not serve every size, since {search.gaps[0]}", stacklevel=5)
+        warnings.warn(f"the stored code does not serve every size, since {search.gaps[0]}", stacklevel=6)
     return search.found
 
 
@@ -73,8 +93,8 @@ class _Search:
         self.found: dict[Variant, Hashable] = {}
         self.gaps: list[str] = []
 
-    def explore(self, stage: Stage, guesses: Iterator[Sizes], before: Sequence[Guards]) -> None:
-        """Covers a stage, for the runs that pass the guards of the stages `before` it."""
+    def explore(self, stage: Stage, guesses: Iterator[Sizes], before: Sequence[Guards]) -> bool:
+        """Covers a stage, for the runs that pass the guards of the stages `before` it. Gives whether it has any."""
         own: list[Variant] = []
         pending = [next(filter(None, (self._compile(stage, sizes, own) for sizes in guesses)), None)]
         while pending:
@@ -88,6 +108,7 @@ class _Search:
             for other in _breaking(variant, sizes, before):
                 if not any(known.guards.hold(other) for known in own):
                     pending.append(self._compile(stage, other, own))
+        return bool(own)
 
     def _compile(self, stage: Stage, sizes: Sizes, own: list[Variant]) -> tuple[Variant, Sizes] | None:
         if len(self.found) >= _MOST_VARIANTS:
@@ -118,7 +139,12 @@ class _Search:
             following = LaterStage(
                 stage, key, known, partial(self._variants.remainder, stage, variant, sizes)
             )
-            self.explore(following, ((*sizes, *[count] * len(new)) for count in (1, 2, 16, 0)), guards)
+            if not self.explore(
+                following, ((*sizes, *[count] * len(new)) for count in (1, 2, 16, 0)), guards
+            ):
+                self.gaps.append(
+                    f"no values of {', '.join(map(repr, known))} were found that the model takes"
+                )
 
 
 def _values(decider: TensorInfo) -> list[Array]:

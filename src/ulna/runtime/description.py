@@ -12,6 +12,7 @@ import numpy as np
 from ulna.core import Error, Quantization, TensorInfo
 from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
+from ulna.core.packages import add_numpy_types
 from ulna.core.signature import Signature
 from ulna.runtime.saved.model import SavedModel
 from ulna.store import cache
@@ -25,6 +26,7 @@ Record = dict[str, Any]
 class Description:
     """Each part is read when it is first asked for. It is then cached, so that a warm start needs no importer."""
 
+    @delaying_forks()
     def __init__(self, source: "Source", caches: bool) -> None:
         self._file, self._caches = source.original, caches
         self._is_graph = source.file is None
@@ -104,7 +106,7 @@ _TENSOR_FIELDS = ("shape", "quantization", "name", "open_axes", "axis_names", "a
 
 def _tensor(record: Record) -> TensorInfo:
     if record["dtype"] not in np.sctypeDict:
-        import ml_dtypes  # noqa: F401  # It gives NumPy the names of its types.
+        add_numpy_types()
     fields, stored = {name: record[name] for name in _TENSOR_FIELDS}, record["quantization"]
     fields["quantization"] = stored and Quantization(stored["scales"], stored["zero_points"], stored["axis"])
     return TensorInfo(**fields, dtype=np.sctypeDict[record["dtype"]])

@@ -9,6 +9,7 @@ import numpy as np
 
 from ulna.backends.base import Backend
 from ulna.core import Array, DeviceError, InputError, TensorInfo
+from ulna.core.forks import delaying_forks
 from ulna.runtime.arrays import empty, is_on_device
 from ulna.runtime.carry.holding import CarriedTensors, Carrier
 from ulna.runtime.entropy import Entropy
@@ -26,7 +27,8 @@ def queue_of(backends: Sequence[Backend]) -> Any:
 def queue_for_arrays(backends: Sequence[Backend]) -> Any:
     """That of the first backend, or None if it works in the host's memory."""
     if (queue := backends[0].command_queue()) is not None:
-        import pyopencl.array  # noqa: F401
+        with delaying_forks():
+            import pyopencl.array  # noqa: F401
     return queue
 
 

@@ -213,6 +213,7 @@ class Variants:
             stack.callback(self.source.release)
             variant, start = self._shelves.variant(stage.key, sizes), None
             if not variant:
+                self._shelves.require_compiler({x.name: sizes[x.number] for x in stage.symbols})
                 wait_ahead_of("logging")
                 start = time.perf_counter()
                 variant = self.fallback.compile(partial(self._compile, stage, sizes, layers_before))

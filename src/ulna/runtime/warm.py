@@ -23,6 +23,7 @@ from ulna.backends.cpu.program import Program
 from ulna.backends.cpu.runner import Compiled, Runner
 from ulna.core import Array, ModelError, Quantization, Shapes, TensorInfo, UnsupportedError, limits, round_up
 from ulna.core.files import ModelFile
+from ulna.core.forks import delaying_forks
 from ulna.core.parallel import parallel_map
 from ulna.core.placement import Placement
 from ulna.core.sizes import Formulas
@@ -63,11 +64,11 @@ class Shelf(ABC):
     @abstractmethod
     def save(self, chunks: Chunks, *name: object) -> None: ...
 
-    def load_weights(self, digest: str) -> memoryview | None:
-        return self.load(digest)
+    @abstractmethod
+    def load_weights(self, digest: str) -> memoryview | None: ...
 
-    def save_weights(self, constant: Constant) -> None:
-        self.save([constant.block.data], constant.digest)
+    @abstractmethod
+    def save_weights(self, constant: Constant) -> None: ...
 
     def outline(self) -> Outline | None:
         header = _unpack(entry)[0] if (entry := self.load("outline")) else None
@@ -208,23 +209,41 @@ class _Cache(Shelf):
         return False
 
 
-class _Bundle(Shelf):
-    """The entries of a `.ulna` file, as one block."""
+class Bundle(Shelf):
+    """The entries of a `.ulna` file, as one block. Signatures share only their weights."""
 
     least_apart = 1 << 10
 
-    def __init__(self, block: memoryview | None = None) -> None:
+    def __init__(self, block: memoryview | None = None, signature: str | int | None = None) -> None:
         names, blocks = ([], []) if block is None else _unpack(block)
         self._entries: dict[str, Array] = dict(zip(names, blocks, strict=True))
+        self._signature = signature
+        """None for the one that the file was saved with."""
 
     def load(self, *name: object) -> memoryview | None:
-        entry = self._entries.get(repr(name))
-        return None if entry is None else entry.data
+        return self.load_weights(repr((self._signature, *name)))
 
     def save(self, chunks: Chunks, *name: object) -> None:
-        self._entries[repr(name)] = np.frombuffer(
-            chunks[0] if len(chunks) == 1 else b"".join(chunks), np.uint8
-        )
+        self._entries[repr((self._signature, *name))] = np.frombuffer(b"".join(chunks), np.uint8)
+
+    def load_weights(self, digest: str) -> memoryview | None:
+        entry = self._entries.get(digest)
+        return None if entry is None else entry.data
+
+    def save_weights(self, constant: Constant) -> None:
+        self._entries[constant.digest] = constant.block
+
+    def add(self, signature: str | None, outline: Outline, variants: Mapping[Variant, Hashable]) -> None:
+        """Each variant is given with the key of its stage."""
+        if not all(map(_is_storable, variants)):
+            raise UnsupportedError(
+                "machine code is stored only for a model that runs on cpu alone; "
+                "load it with backends=['cpu'], or save it without code"
+            )
+        self._signature = signature
+        self.keep_outline(outline, {})
+        for variant, stage_key in variants.items():
+            self.keep(stage_key, variant)
 
     def block(self) -> Chunks:
         return _pack(list(self._entries), self._entries.values())
@@ -238,13 +257,15 @@ class Shelves:
         self._kept = [shelf for shelf in shelves if isinstance(shelf, _Cache)]
 
     @classmethod
+    @delaying_forks()
     def of(cls, source: Source, shapes: Shapes, backend: Backend | None) -> "Shelves":
         file, shelves = source.file, list[Shelf]()
         if not isinstance(backend, Cpu) or file is None:
             return cls(None, None, ())
         if isinstance(file, SavedModel) and (code := file.code(source.selection, shapes, backend.options)):
-            shelves.append(_Bundle(code))
-        if backend.options.cache:
+            is_own = source.selection == file.selection
+            shelves.append(Bundle(code, None if is_own else source.selection.signature))
+        if backend.options.cache and cache.has_folder():
             use = source.selection, sorted(shapes.items()), backend.fingerprint(), astuple(limits)
             shelves.append(_Cache(file, use))
         return cls(file, backend, shelves)
@@ -255,6 +276,12 @@ class Shelves:
     def variant(self, stage_key: Hashable, sizes: Sequence[int]) -> Variant | None:
         found = (shelf.variant(stage_key, sizes, self._cpu) for shelf in self._shelves if self._cpu)
         return next(filter(None, found), None)
+
+    def require_compiler(self, sizes: Mapping[str, int]) -> None:
+        """For a run that found no variant. Stored code is the likely reason for an install to have no compiler."""
+        if isinstance(self._file, SavedModel) and any(isinstance(x, Bundle) for x in self._shelves):
+            at = f" (at the sizes {sizes})" if sizes else ""
+            self._file.require_compiler(f"it does not serve these inputs{at}, which may not fit the model")
 
     def keep_outline(self, outline: Outline) -> None:
         if self._file and self._cpu and all(row.backend == self._cpu.name for row in outline.placement):
@@ -272,20 +299,6 @@ def _is_storable(variant: Variant) -> bool:
 
 def _companions(file: ModelFile) -> dict[str, str]:
     return {location: x.digest for location, x in file.companions.items()}
-
-
-def machine_code(outline: Outline, variants: Mapping[Variant, Hashable]) -> Chunks:
-    """The variants, each given with the key of its stage, as a `.ulna` file holds them."""
-    if not all(map(_is_storable, variants)):
-        raise UnsupportedError(
-            "machine code is stored only for a model that runs on cpu alone; "
-            "load it with backends=['cpu'], or save it without code"
-        )
-    bundle = _Bundle()
-    bundle.keep_outline(outline, {})
-    for variant, stage_key in variants.items():
-        bundle.keep(stage_key, variant)
-    return bundle.block()
 
 
 def _pack(header: object, blocks: Iterable[Array] = ()) -> Chunks:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ulna.core import UNBOUNDED, Array, Bounds, ModelError, TensorInfo, UnsupportedError, limits, require
+from ulna.core.packages import importing
 from ulna.core.sizes import agree
 from ulna.graph import Graph, Layer, Value
 from ulna.importers.builder import Builder, Operand, elements
@@ -170,7 +171,8 @@ class Operation(Builder):
 
     def custom_options(self, **defaults: Any) -> dict[str, Any]:
         """A custom operator's FlexBuffer. Each option is converted to the type of its default."""
-        from flatbuffers import flexbuffers
+        with importing("flatbuffers", "reading a custom operator"):
+            from flatbuffers import flexbuffers
 
         try:
             stored = flexbuffers.GetRoot(data).AsMap if (data := self.custom_bytes) else None

@@ -17,6 +17,7 @@ from ulna.core import (
     reserve_table,
 )
 from ulna.core.budget import current_budget
+from ulna.core.packages import add_numpy_types
 from ulna.importers.flatbuffer import Table
 
 T = TypeVar("T")
@@ -38,9 +39,7 @@ def dtype_of(type_name: str) -> np.dtype[Any]:
     if type_name in ("string", "variant"):
         raise UnsupportedError(f"a tensor holds {type_name}s; Ulna takes numbers and bools")
     if type_name.startswith(("bfloat", "float8")):
-        import ml_dtypes
-
-        return np.dtype(getattr(ml_dtypes, type_name))
+        add_numpy_types()
     return np.dtype(_HELD_AS.get(type_name, type_name))
 
 

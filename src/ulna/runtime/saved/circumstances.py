@@ -38,6 +38,8 @@ class StoredCode(NamedTuple):
     chunks: Sequence[bytes | memoryview]
     target: Target | None
     """None for code that was tuned to this machine and its threads."""
+    signatures: Sequence[str]
+    """Those that it serves beside the one that the file was saved with."""
 
     def made_for(self, options: Options) -> dict[str, Any]:
         if self.target is None:

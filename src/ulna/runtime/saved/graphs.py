@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from ulna import layers
 from ulna.core import Array, ModelError, Quantization, TensorInfo, UnsupportedError, limits, require
 from ulna.core.budget import current_budget, one_budget
+from ulna.core.packages import add_numpy_types
 from ulna.graph import Graph, Layer, Value
 from ulna.runtime.saved.container import Container, Span, Writer
 
@@ -281,7 +282,7 @@ def _text(text: object) -> str:
 
 def _dtype(name: str) -> np.dtype[Any]:
     if name not in np.sctypeDict:
-        import ml_dtypes  # noqa: F401  # It gives NumPy the names of its types.
+        add_numpy_types()
     dtype = np.dtype(np.sctypeDict[name])
     if not dtype.itemsize or dtype.kind in "mM":
         raise TypeError(f"a tensor cannot hold {name}")

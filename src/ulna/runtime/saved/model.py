@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ulna.core import DeviceError, InputError, ModelError, Shapes, TensorInfo, UnsupportedError
 from ulna.core.files import ModelFile
+from ulna.core.packages import is_installed
 from ulna.core.properties import cached_property
 from ulna.core.selection import Selection
 from ulna.options import Options
@@ -129,28 +130,43 @@ class SavedModel(Container):
 
     def code(self, selection: Selection, shapes: Shapes, options: Options) -> memoryview | None:
         """The machine code, if it is trusted and was made for just this use."""
-        if not options.trust_code or "code" not in self.header or selection != self.selection:
+        if not options.trust_code or "code" not in self.header:
             return None
-        from importlib.util import find_spec
-
         from ulna.runtime.saved.circumstances import mismatch
 
         self.verify()
         with self.parsing():
-            if any(self.header["shapes"].get(name) != list(shape) for name, shape in shapes.items()):
-                return None
-            if reason := mismatch(self.header["code"]["made_for"], options):
-                if not find_spec("llvmlite"):
-                    raise DeviceError(
-                        f"the machine code in {self.name} cannot be used, since {reason}; "
-                        "compile the file for this machine, or install llvmlite here"
+            if not (reason := self._other_use(selection, shapes)):
+                if not (reason := mismatch(self.header["code"]["made_for"], options)):
+                    return self.block(self.header["code"]["program"])
+                if is_installed("llvmlite"):
+                    warnings.warn(
+                        f"the machine code in {self.name} is not used, and the model is compiled again: {reason}",
+                        stacklevel=2,
                     )
-                warnings.warn(
-                    f"the machine code in {self.name} is not used, and the model is compiled again: {reason}",
-                    stacklevel=2,
-                )
-                return None
-            return self.block(self.header["code"]["program"])
+        self.require_compiler(reason)
+        return None
+
+    def _other_use(self, selection: Selection, shapes: Shapes) -> str | None:
+        """How this use differs from all that the code was made for."""
+        if selection == self.selection:
+            own = self.header["shapes"]
+        elif selection in map(Selection, self.header["code"].get("signatures", ())):
+            own = {}
+        elif selection.optional_inputs:
+            return f"it has {selection.optional_inputs[0]!r} as a constant"
+        else:
+            return "it was made for another signature or other outputs"
+        differs = any(own.get(name) != list(shape) for name, shape in shapes.items())
+        return "it was made with other shapes" if differs else None
+
+    def require_compiler(self, reason: str) -> None:
+        """Its code cannot be used for that reason, so the graph has to be compiled."""
+        if not is_installed("llvmlite"):
+            raise DeviceError(
+                f"the machine code in {self.name} cannot be used, since {reason}; "
+                "compile the file for this machine and this use, or install all of Ulna here"
+            )
 
 
 def check_output(path: FileName, inputs: Iterable[FileName | None]) -> None:
@@ -222,4 +238,6 @@ def write(
         header["pixels"] = pixels
     if code:
         header["code"] = {"made_for": code.made_for(options), "program": writer.add(*code.chunks)}
+        if code.signatures:
+            header["code"]["signatures"] = code.signatures
     return writer.finish(header, stream)
