@@ -96,7 +96,7 @@ def test_bench_times_a_range_of_sizes_and_compiles_once(command):
         (n, past) for n in (2, 4, 8, 10) for past in (1, 7)
     ]
     assert [x["compile_seconds"] > 0 for x in timings] == [True] + [False] * 7
-    assert printed.err.count("compiled 4 layers of decoder.onnx") == 1
+    assert printed.err.count("compiled 4 layer(s) of decoder.onnx") == 1
     printed = command("bench", write_identity("m.onnx", "float[?]"), "--size", "x[0]=1,3", "--runs", 1)
     assert [line.split()[0] for line in printed.out.splitlines()[-3:]] == ["x[0]", "1", "3"]
     assert "compiled" not in printed.err

@@ -48,7 +48,7 @@ def test_a_load_compiles_nothing_and_each_kind_of_batch_once(load, compiles):
     for shape in (1, 5), (1, 1), (1, 700), (3, 33), (40, 1), (1, 32), (2, 2):
         np.testing.assert_allclose(network.run(x := uniform(*shape))["y"], centered(x), atol=1e-6)
     first, second = compiles()
-    assert "batch = 1, n = 5" in first and "break the guard" in second and " s at " in second
+    assert "batch = 1, n = 5" in first and "break the guard batch <= 1" in second and " s at " in second
 
 
 def test_answers_do_not_depend_on_the_sizes_that_came_before(load):

@@ -91,22 +91,21 @@ class Epilogue:
             evaluator.provide(sums(I32), total.cast(I32))
         return evaluator
 
-    def prefetch(self, row: Index, column: Index, columns: int, least_bytes: int) -> None:
-        """Asks for the lines that `store` will touch, in tensors of at least that size."""
+    def prefetch(self, first_row: Index, rows: int, column: Index, columns: int, least_bytes: int) -> None:
+        """Asks for the lines that `store` will touch in those rows, in tensors of at least that size."""
         formula, frame = self._formula, self._formula.frame
         *leading, last = formula.axes
-        evaluator = formula.at(frame.k.index(row), leading).bind(last, frame.k.index(column))
-        places = [
-            (read.args[0], frame.input(read.data), frame.inputs[read.data])
-            for read in formula.value.find("read")
+        places = [(read.args[0], read.data) for read in formula.value.find("read")]
+        wanted = [
+            (offset, frame.tensor(position))
+            for offset, position in [*places, (formula.address, len(frame.inputs))]
+            if hint((frame.inputs + frame.outputs)[position].buffer.nbytes) >= least_bytes
+            and (terms := offset.linear()[0]).get(last) == 1
+            and all(term.op == "axis" for term in terms)
         ]
-        for offset, pointer, view in [*places, (formula.address, frame.output(), frame.outputs[0])]:
-            terms = offset.linear()[0]
-            if (
-                hint(view.buffer.nbytes) >= least_bytes
-                and terms.get(last) == 1
-                and all(term.op == "axis" for term in terms)
-            ):
+        for row in range(rows) if wanted else ():
+            evaluator = formula.at(frame.k.index(first_row) + row, leading).bind(last, frame.k.index(column))
+            for offset, pointer in wanted:
                 for extra in range(0, columns, 64 // pointer.element.bytes):
                     pointer.prefetch(evaluator.strided(offset)[0] + extra)
 

@@ -12,7 +12,7 @@ from ulna.backends.base import Backend, Executable
 from ulna.core import Array, InputError, ModelError, TensorInfo, limits
 from ulna.core.placement import Placement
 from ulna.core.properties import cached_property
-from ulna.core.sizes import Assumptions, Formulas, Symbol, hint, known
+from ulna.core.sizes import Assumptions, Formulas, Symbol, as_inequality, hint, known
 
 if TYPE_CHECKING:
     from ulna.graph import Remainder
@@ -27,7 +27,7 @@ class Guards(NamedTuple):
 
     @classmethod
     def of(cls, assumptions: Assumptions) -> "Guards":
-        texts = [f"{size} >= 0 ({line})" for size, line in assumptions.guards.items()]
+        texts = [f"{as_inequality(size)} ({line})" for size, line in assumptions.guards.items()]
         return cls(Formulas.of(assumptions.guards), texts)
 
     def hold(self, sizes: Sequence[int]) -> bool:

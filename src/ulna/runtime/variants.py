@@ -257,7 +257,7 @@ class Variants:
         )
         fixed = {stage.symbols[number].name: why for number, why in variant.fixed.items()}
         logging.getLogger("ulna").info(
-            "compiled %d layers of %s in %.2f s%s, since %s%s",
+            "compiled %d layer(s) of %s in %.2f s%s, since %s%s",
             len(variant.placement),
             self.source.name,
             seconds,

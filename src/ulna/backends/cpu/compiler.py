@@ -187,8 +187,8 @@ def compile_part(
             farm.add(text)
 
     with Farm(target, min(options.threads, usable_cores())) as farm:
-        for name, function in _driver(isa).items():
-            request(name, function)
+        for name in DRIVER if options.threads > 1 else DRIVER[:1]:
+            request(name, _driver(name, isa))
         assembly = Assembly(part, isa, int(options.threads), request, takes_more_threads)
         if part.graph.is_whole_trip:
             request(ADVANCE, render(advance()))
@@ -208,8 +208,5 @@ def with_support(functions: dict[str, Function], isa: InstructionSet) -> dict[st
 
 
 @memoize
-def _driver(isa: InstructionSet) -> dict[str, Function]:
-    return {
-        name: render(write(isa))
-        for name, write in zip(DRIVER, (driver.run, driver.work, driver.stop), strict=True)
-    }
+def _driver(name: str, isa: InstructionSet) -> Function:
+    return render((driver.run, driver.work, driver.stop)[DRIVER.index(name)](isa))

@@ -15,6 +15,7 @@ from ulna.native.code import Code
 from ulna.native.memory import Constant
 
 DRIVER = ("ulna_run", "ulna_work", "ulna_stop")
+"""A program for one thread has only the first."""
 ADVANCE = "ulna_advance"
 
 

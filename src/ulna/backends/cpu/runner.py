@@ -47,9 +47,10 @@ _drivers: dict[bytes, tuple[Code, _MethodDefinition]] = {}
 
 
 def _driver(program: Program) -> tuple[Code, _MethodDefinition]:
-    key = program.objects[DRIVER[0]]
+    objects = {name: program.objects[name] for name in DRIVER if name in program.objects}
+    key = b"".join(objects.values())
     if key not in _drivers:
-        code = Code({name: program.objects[name] for name in DRIVER})
+        code = Code(objects)
         _drivers.setdefault(key, (code, _MethodDefinition(b"run", code.addresses[DRIVER[0]], _FAST_CALL)))
     return _drivers[key]
 

@@ -28,7 +28,18 @@ from ulna.core.sizes.assumptions import (
 )
 from ulna.core.sizes.bounds import known, maximum, minimum, upper_bound
 from ulna.core.sizes.formulas import Formulas
-from ulna.core.sizes.size import LARGEST, Size, Symbol, as_size, hint, hints, is_open, simplified, value_of
+from ulna.core.sizes.size import (
+    LARGEST,
+    Size,
+    Symbol,
+    as_inequality,
+    as_size,
+    hint,
+    hints,
+    is_open,
+    simplified,
+    value_of,
+)
 
 __all__ = [
     "LARGEST",
@@ -38,6 +49,7 @@ __all__ = [
     "Size",
     "Symbol",
     "agree",
+    "as_inequality",
     "as_size",
     "current_assumptions",
     "equal",

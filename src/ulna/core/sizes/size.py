@@ -396,3 +396,10 @@ def hints(sizes: Iterable[int]) -> tuple[int, ...]:
 def is_open(*sizes: object) -> bool:
     """Whether any of them is known only at run time."""
     return any(isinstance(x, Size) for x in sizes)
+
+
+def as_inequality(size: int) -> str:
+    """That the size is not negative, with no minus sign, as in "batch <= 1"."""
+    terms = terms_of(size)
+    more, less = (polynomial({x: sign * n for x, n in terms.items() if sign * n > 0}) for sign in (1, -1))
+    return f"{more} >= {less}" if isinstance(more, Size) else f"{less} <= {more}"

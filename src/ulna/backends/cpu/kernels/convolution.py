@@ -190,13 +190,10 @@ class Convolution:
             + (self.offsets.load(row + i).cast(INDEX) if self.offsets else (row + i) * self.spacing)
             for i in range(height)
         ]
-        for i in range(height):
-            self.epilogue.prefetch(
-                block.first_row + row + i,
-                block.group * self.columns + column,
-                columns,
-                self.frame.isa.level2_bytes,
-            )
+        first_column = block.group * self.columns + column
+        self.epilogue.prefetch(
+            block.first_row + row, height, first_column, columns, self.frame.isa.level2_bytes
+        )
         return rows
 
     def _store(self, block: _Block, column: Register, columns: int, row: Register, total: Register) -> None:

@@ -190,7 +190,7 @@ class WeightPanels:
             constant(parts.leftovers.astype(np.int8)),
         )
 
-    def _load(self, weights: Pointer, vector: Register) -> Register:
+    def _load(self, weights: Pointer, vector: Index) -> Register:
         count = self.lanes * self.dot.depth
         loaded = weights.load(vector * count, count)
         return loaded.cast(self.dot.weights).reinterpret(self.dot.sums)
@@ -255,7 +255,7 @@ class WeightPanels:
         def weights(word: Register, vector: int) -> Register:
             if self._stored == BFLOAT16:
                 return load_bfloat16(panel + word * (vectors * lanes), vector, vectors, lanes)
-            return self._load(panel, word * vectors + vector)
+            return self._load(panel + word * (vectors * lanes * self.dot.depth), vector)
 
         def prefetch(word: Register, count: int) -> None:
             if share:
