@@ -11,7 +11,7 @@ from tests.graphs.sketch import CHANNELS, SIDES, TYPES, Sketch, Unfit, need
 from tests.layers.case import QUANTIZED, REAL, fitted
 from ulna import layers
 from ulna.core import UNBOUNDED
-from ulna.core.sizes import is_open
+from ulna.core.sizes import is_open, minimum
 from ulna.layers.checks import is_real
 from ulna.layers.functions import BITWISE, COMPARISONS
 from ulna.layers.indexing import UPDATES
@@ -387,6 +387,12 @@ def open_image(s):
     return s.random((batch, height, width, channels), s.pick("float32", "float32", "int8"))
 
 
+def crop(s, x):
+    """Gives open axes a small bound, as a count of the best boxes has. Formulas of such sizes often fold to numbers."""
+    sizes = (minimum(size, s.pick(1, 2, 3, 4, 7, 16, 33)) if is_open(size) else size for size in x.shape)
+    add_movement(s, layers.Slice((0,) * x.rank, tuple(sizes)), x)
+
+
 def drawn(seed, has_open_axes):
     """Mostly a chain, with branches from earlier tensors. Its outputs are the loose ends, and a few more."""
     s = Sketch(seed, has_open_axes)
@@ -399,7 +405,11 @@ def drawn(seed, has_open_axes):
         else:
             x, moves = s.random(s.shape(), s.pick(*TYPES)), MOVES
         s.tensors.append(x)
+        if has_open_axes and seed % 4 == 1:
+            with contextlib.suppress(Unfit):
+                crop(s, x)
         wanted = s.pick(2, 2, 3, 3, 5) if has_open_axes else s.pick(3, 2, 4, 5, 7)
+        wanted += len(s.graph.nodes)
         for attempt in itertools.count():
             if len(s.graph.nodes) >= (wanted if attempt < 4 * wanted else 1):
                 break
