@@ -15,7 +15,6 @@ Arm's own `fmax`, so it can give 0 where x86 gives -0.
 
 import re
 from dataclasses import replace
-from difflib import get_close_matches
 from functools import cache
 
 from ulna.backends.cpu.isa.avx2 import AVX2, SSE2, SSE4
@@ -113,6 +112,8 @@ def _named(cpu: str, architecture: str | None) -> tuple[str, InstructionSet]:
     sets = {isa.name: (own, isa) for own, family in _TARGETS.items() for isa in family}
     if found := sets.get(PROCESSORS.get(cpu, cpu)):
         return found
+    from difflib import get_close_matches
+
     offered = [name for name, (own, _) in sets.items() if architecture in (None, own)]
     alike = get_close_matches(cpu.lower(), [name for name, own in PROCESSORS.items() if own in offered])
     examples = alike or [name for name in ("cortex-a76", "x86-64-v3") if PROCESSORS[name] in offered]

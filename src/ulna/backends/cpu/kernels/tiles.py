@@ -21,8 +21,8 @@ _LOADS_A_CYCLE = 2
 _UNROLLED = 4
 _UNROLLED_PRODUCTS = 112
 # A first load takes as long as its code is large, so these two spend code only where it buys speed.
-_TRIP_PRODUCTS = 40
-"""Enough to hide a loop's own instructions."""
+_TRIP_PRODUCTS, _INTEGER_TRIP_PRODUCTS = 40, 20
+"""Enough to hide a loop's own instructions. The second was measured to lose nothing for integers, and 2% for floats."""
 _SECOND_HEIGHT_GAIN = 1.02
 """How much faster two heights of tile must be than one, for they take twice the code."""
 
@@ -196,9 +196,8 @@ class Tiler:
                 for total, column in zip(sums[row], columns, strict=True):
                     total.value = self.isa.pinned(self.dot.accumulate(total.value, x, column))
 
-        self._walk(
-            rows[0].kernel, walk, _trip_words(walk[-1][0], len(rows) * len(initial)) if unrolled else 1, steps
-        )
+        words = _trip_words(self.dot, walk[-1][0], len(rows) * len(initial)) if unrolled else 1
+        self._walk(rows[0].kernel, walk, words, steps)
         return [join([total.value for total in row]) for row in sums]
 
     def _multiply_in(
@@ -294,11 +293,12 @@ class Tiler:
                 piece(pieces, pieces * size, rest.known)
 
 
-def _trip_words(run: int, products: int) -> int:
+def _trip_words(dot: Dot, run: int, products: int) -> int:
     """How many words of a run one trip of the loop takes, in a tile with so many products for each."""
     if is_fixed(run) and run * products <= _UNROLLED_PRODUCTS:
         return run
-    return 2 if 2 * products >= _TRIP_PRODUCTS else _UNROLLED
+    enough = _TRIP_PRODUCTS if dot.x.is_float else _INTEGER_TRIP_PRODUCTS
+    return next((words for words in (1, 2) if words * products >= enough), _UNROLLED)
 
 
 def for_each_tile(k: Kernel, rows: int, heights: Heights, tile: Callable[[Register, int], None]) -> None:
