@@ -69,6 +69,13 @@ def test_the_caller_compiles_what_a_dead_worker_took(workers):
         assert dict(own.finish(here)) == {text: here(text) for text in TEXTS}
 
 
+def test_a_worker_that_is_sent_more_than_a_pipe_holds_can_answer_with_as_much():
+    texts = [f'@c = constant [200000 x i8] c"{letter * 200_000}"' for letter in "abc"]
+    with farm.Farm(TARGET, 2) as own:
+        hand_over(own, texts)
+        assert dict(own.finish(pytest.fail)) == {text: here(text) for text in texts}
+
+
 def test_an_error_in_a_worker_is_raised_by_the_caller():
     with farm.Farm(TARGET, 2) as own:
         hand_over(own, ["nonsense"])

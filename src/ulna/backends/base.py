@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ulna.core import Array, Refusal
@@ -69,6 +70,10 @@ class Backend(ABC):
     def obstacle(self) -> str | None:
         """Why it can run nothing at all here, if that is so."""
         return None
+
+    def compiling(self) -> AbstractContextManager[None]:
+        """Goes round the planning and the preparing of one variant, for a backend that can start early."""
+        return nullcontext()
 
     def lower(self, graph: "Graph") -> "Graph":
         """Applies the backend's rewrites. It may raise `Refusal`."""

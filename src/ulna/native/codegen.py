@@ -5,7 +5,9 @@ Run as a script, it takes a target as its arguments and answers each message of 
 
 import os
 import sys
+import threading
 from functools import cache
+from queue import SimpleQueue
 from typing import IO
 
 import llvmlite.binding as llvm
@@ -44,10 +46,23 @@ def receive(pipe: IO[bytes]) -> bytes:
 
 
 def _serve(triple: str, cpu: str, features: str, jit: str) -> None:
-    """Begins by saying which LLVM it has loaded."""
+    """Begins by saying which LLVM it has loaded. A thread reads ahead, so that neither pipe can fill for good."""
+    texts: SimpleQueue[bytes] = SimpleQueue()
+
+    def read() -> None:
+        try:
+            while True:
+                texts.put(receive(sys.stdin.buffer))
+        finally:
+            os._exit(0)
+
+    threading.Thread(target=read, daemon=True).start()
     send(sys.stdout.buffer, os.fsencode(BINDING))
-    while True:
-        send(sys.stdout.buffer, emit(receive(sys.stdin.buffer).decode(), triple, cpu, features, bool(jit)))
+    try:
+        while True:
+            send(sys.stdout.buffer, emit(texts.get().decode(), triple, cpu, features, bool(jit)))
+    finally:
+        os._exit(1)  # Python's own exit would wait for the lock on the input, which the thread holds.
 
 
 if __name__ == "__main__":

@@ -10,11 +10,12 @@ import signal
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, PriorityQueue, SimpleQueue
-from typing import Self
+from typing import IO, Self
 
 from ulna.core.forks import delaying_forks
 from ulna.native import codegen
@@ -43,6 +44,7 @@ class Farm:
         self._answers: SimpleQueue[tuple[str, bytes | None]] = SimpleQueue()
         self._unfinished: set[str] = set()
         self._characters = 0
+        self._is_writing = True
 
     def __enter__(self) -> Self:
         return self
@@ -58,10 +60,18 @@ class Farm:
                 pass
 
     def add(self, text: str) -> None:
+        self._is_writing = True
         self._unfinished.add(text)
         self._waiting.put((-len(text), text))
         self._characters += len(text)
-        if len(self._workers) < min(self._most_workers, self._characters // _CHARACTERS_FOR_A_WORKER):
+        self._start_up_to(self._characters // _CHARACTERS_FOR_A_WORKER)
+
+    def expect_work(self) -> None:
+        """Starts a worker now, so that it is ready for the first text."""
+        self._start_up_to(1)
+
+    def _start_up_to(self, workers: int) -> None:
+        if len(self._workers) < min(self._most_workers, workers):
             try:
                 self._start_worker()
             except (OSError, RuntimeError) as error:
@@ -70,6 +80,7 @@ class Farm:
 
     def finish(self, compile_here: Callable[[str], bytes]) -> Iterator[tuple[str, bytes]]:
         """Each text with its object file, in any order."""
+        self._is_writing = False
         while self._unfinished:
             text, contents = self._next()
             if text in self._unfinished:
@@ -106,15 +117,26 @@ class Farm:
         assert worker.stdin and worker.stdout
         if sys.platform != "win32":  # Writing to a dead worker would end a program that does not ignore this.
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE})
-        text = ""
+        sent: deque[str] = deque()
         try:
             with worker.stdin:
                 if codegen.receive(worker.stdout) == os.fsencode(codegen.BINDING):
-                    while text := self._waiting.get()[1]:
-                        codegen.send(worker.stdin, text.encode())
-                        self._answers.put((text, codegen.receive(worker.stdout)))
+                    self._exchange(worker.stdin, worker.stdout, sent)
         except (OSError, EOFError):
-            self._answers.put((text, None))
+            for text in sent:
+                self._answers.put((text, None))
+
+    def _exchange(self, requests: IO[bytes], answers: IO[bytes], sent: deque[str]) -> None:
+        """While the caller writes, this thread waits long for the interpreter's lock, so it keeps a text ahead."""
+        while True:
+            with suppress(Empty):
+                while len(sent) < 1 + self._is_writing:
+                    if not (text := self._waiting.get(block=not sent)[1]):
+                        return
+                    sent.append(text)
+                    codegen.send(requests, text.encode())
+            self._answers.put((sent[0], codegen.receive(answers)))
+            sent.popleft()
 
 
 def _has_interpreter() -> bool:

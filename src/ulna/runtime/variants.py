@@ -235,7 +235,10 @@ class Variants:
             draft and draft.stage.key == stage.key and draft.backends == backends and draft.serves(sizes)
         ):
             draft = _trace(stage, sizes, backends)
-        return draft.variant(partial(self._preparing, backends, layers_before))
+        with ExitStack() as stack:
+            for backend in backends:
+                stack.enter_context(backend.compiling())
+            return draft.variant(partial(self._preparing, backends, layers_before))
 
     def _preparing(
         self, backends: Sequence[Backend], layers_before: int, plan: "Plan"

@@ -15,7 +15,6 @@ from ulna.backends.cpu.program import ADVANCE, DRIVER, Calls, ControlStep, Kerne
 from ulna.backends.flow import Copy, Instruction, Jump, StartCounting, Trip
 from ulna.backends.parts import Part, Workload
 from ulna.core import ceil_divide
-from ulna.core.resources import usable_cores
 from ulna.core.sizes import hint, is_open, maximum, minimum, working_on
 from ulna.kernels.frame import Argument, fault_message, likeness
 from ulna.loops.llvm import Function, module, render
@@ -167,7 +166,7 @@ def _sharing(frame: CpuFrame, takes_more_threads: bool) -> tuple[int, int]:
 
 
 def compile_part(
-    part: Part, isa: InstructionSet, options: Options, takes_more_threads: bool = False
+    part: Part, isa: InstructionSet, options: Options, farm: Farm, takes_more_threads: bool
 ) -> Program:
     if len(part.workloads) >= _STEPS_OF_A_LONG_LOAD:
         logging.getLogger("ulna").info(
@@ -186,17 +185,16 @@ def compile_part(
             uncached[text] = name, key
             farm.add(text)
 
-    with Farm(target, min(options.threads, usable_cores())) as farm:
-        for name in DRIVER if options.threads > 1 else DRIVER[:1]:
-            request(name, _driver(name, isa))
-        assembly = Assembly(part, isa, int(options.threads), request, takes_more_threads)
-        if part.graph.is_whole_trip:
-            request(ADVANCE, render(advance()))
-        for text, contents in farm.finish(lambda text: machine_code(text, *target)):
-            name, key = uncached[text]
-            objects[name] = contents
-            if options.cache:
-                cache.save(key, [contents])
+    for name in DRIVER if options.threads > 1 else DRIVER[:1]:
+        request(name, _driver(name, isa))
+    assembly = Assembly(part, isa, int(options.threads), request, takes_more_threads)
+    if part.graph.is_whole_trip:
+        request(ADVANCE, render(advance()))
+    for text, contents in farm.finish(lambda text: machine_code(text, *target)):
+        name, key = uncached[text]
+        objects[name] = contents
+        if options.cache:
+            cache.save(key, [contents])
     return Program(objects, list(assembly.constants), assembly.calls, assembly.arrays, assembly.faults)
 
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from ulna.backends.base import Executable
-from ulna.backends.cpu import compiler
 from ulna.backends.cpu import isa as instruction_sets
 from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.isa.base import InstructionSet
@@ -19,8 +18,10 @@ _BOARD_THREADS = 4
 class ForeignCpu(Cpu):
     """What it prepares can be stored, but not run. Any number of threads can run that where it belongs."""
 
-    def __init__(self, options: Options, target: InstructionSet) -> None:
-        super().__init__("cpu", replace(options, cache=False, trust_code=False))
+    def __init__(self, options: Options, target: InstructionSet, threads: int) -> None:
+        """It plans for that many `threads`. Those of the options only do the compiling."""
+        super().__init__("cpu", options)
+        self.options = replace(options, threads=threads, cache=False, trust_code=False)
         self._target = target
 
     @classmethod
@@ -31,11 +32,11 @@ class ForeignCpu(Cpu):
             raise InputError(
                 f"stored code needs Linux on AArch64, or on x86-64 with SSE4.1, and {cpu!r} is neither"
             )
-        return cls(replace(options, threads=_BOARD_THREADS), target)
+        return cls(options, target, _BOARD_THREADS)
 
     @property
     def isa(self) -> InstructionSet:
         return self._target
 
     def prepare(self, part: Part) -> Executable:
-        return Compiled(compiler.compile_part(part, self.isa, self.options, takes_more_threads=True))
+        return Compiled(self._compile(part, takes_more_threads=True))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,7 @@ def export(
     paths = [Path(output) / f"{name}{suffix}" for suffix in (".o", ".h")]
     for path in paths:
         refuse_overwriting(path, files_read(source, chosen))
-    cpu_backend = ForeignCpu(replace(chosen, threads=int(options.get("threads") or 1)), isa)
+    cpu_backend = ForeignCpu(chosen, isa, int(options.get("threads") or 1))
     variants, interface = _compile(source, largest or {}, cpu_backend)
     program = ExportedProgram(variants, interface, isa)
     contents, text = program.object_file(f"{name}_run"), header(name, isa, program.arena_bytes, interface)
