@@ -52,6 +52,11 @@ class Kernel:
         self._computed: dict[object, Register] = {}
         self._literals: dict[object, Register] = {}
 
+    def discard(self) -> None:
+        """Once it is rendered. Its instructions refer back to it, and would otherwise wait for the garbage collector."""
+        for held in self.body, self._computed, self._literals:
+            held.clear()
+
     def parameter(self, type: Type) -> Register:
         self.parameters.append(Register(self, "parameter", (), type, 1))
         return self.parameters[-1]

@@ -108,6 +108,7 @@ class Assembly:
         if earlier := alike.get(frame.choices):
             return replace(earlier, arguments=arguments + earlier.arguments[len(arguments) :])
         function = render(frame.k, self.isa.propagates_nan)
+        frame.k.discard()
         name = f"ulna_{hashlib.sha256(function.text.encode()).hexdigest()[:24]}"
         if name not in self.functions:
             self.functions[name] = function
@@ -178,7 +179,9 @@ def compile_part(
 
     def request(name: str, function: Function) -> None:
         text = module(with_support({name: function}, isa), core=isa.core)
-        key = cache.key(text, target, needs_jit(isa.triple), toolchain.VERSION)
+        key = cache.key(
+            hashlib.sha256(text.encode()).digest(), target, needs_jit(isa.triple), toolchain.VERSION
+        )
         # Each takes its place now, so that their order does not depend on which is finished first.
         objects[name] = bytes(cache.load(key) or b"") if options.cache else b""
         if not objects[name]:
