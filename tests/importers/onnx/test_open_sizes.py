@@ -151,6 +151,13 @@ def test_resize_by_scales(attributes, scales, variants):
     check(case, [{"x": real(1, 2, h, w)} for h, w in ((5, 1), (10, 9), (30, 8), (50, 33))], variants)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resize_from_samples_to_frames(mode):
+    """As a ratio of integers, 1/300 in float32 has 2^31 below."""
+    case = resizing(f'mode = "{mode}"', scales=fixed([1, 1, 1, 1 / 300], np.float32))
+    check(case, [{"x": real(1, 2, 1, samples)} for samples in (300, 900, 1000, 30_000)], 1)
+
+
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
 def test_antialiasing_to_one_size(mode):
     case = written(

@@ -27,7 +27,7 @@ T = TypeVar("T")
 def _resize(r: Rewriter, layer: Resize, node: Node) -> Value:
     x, floats = node.inputs[0], arithmetic_type(node.inputs[0].dtype)
     exact = not (x.info.quantization or node.output.info.quantization)
-    if is_open(*layer.sizes, *(x.shape[axis] for axis in layer.axes)) and has_open_taps(layer, exact):
+    if is_open(*layer.sizes, *(x.shape[axis] for axis in layer.axes)) and has_open_taps(layer, floats, exact):
         return _resize_open(r, layer, node, exact)
     taps = _in_order(layer.taps(x.shape, floats, exact), node)
     for number, (axis, own) in enumerate(dividing_last(taps).items(), 1):

@@ -10,6 +10,7 @@ from operator import mul
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ulna.core import TensorInfo, arithmetic_type
 from ulna.core.sizes import is_open, maximum, minimum
@@ -44,10 +45,19 @@ class _Position(NamedTuple):
     whole: Expression
 
 
-def has_open_taps(layer: Resize, exact: bool) -> bool:
+def has_open_taps(layer: Resize, floats: DTypeLike, exact: bool) -> bool:
     """Quantized results need the definition's very weights, and only plain linear ones are made to the last bit."""
-    has_long_scale = any(max(scale.as_integer_ratio()) >= 2**31 for scale in layer.scales)
-    return not has_long_scale and (exact or not _is_filter(layer))
+    ratios = [scale for scale in layer.scales if not _is_taken_as_float(layer, scale, floats, exact)]
+    has_long_ratio = any(max(scale.as_integer_ratio()) >= 2**31 for scale in ratios)
+    return not has_long_ratio and (exact or not _is_filter(layer))
+
+
+def _is_taken_as_float(layer: Resize, scale: float, floats: DTypeLike, exact: bool) -> bool:
+    """Whether positions come from the scale in float32, and not from a ratio of integers."""
+    has_whole_weights = (
+        exact and layer.mode == "linear" and 2 * scale.as_integer_ratio()[0] <= MOST_DENOMINATOR
+    )
+    return layer.locates_in_float32(scale, floats) and not has_whole_weights
 
 
 def _is_filter(layer: Resize) -> bool:
@@ -68,10 +78,8 @@ class OpenTaps:
         above, below = scale.as_integer_ratio() if scale else _ratio(self._new, self._old)
         self._line = _line(layer.coordinates, self._old, self._new, above, below)
         self._widening = (maximum(above, below), above) if layer.antialias else (1, 1)
-        exact = exact and layer.mode == "linear"
-        in_float32 = scale and layer.locates_in_float32(scale, floats)
-        self._float_scale = scale if in_float32 and not (exact and 2 * above <= MOST_DENOMINATOR) else None
-        exact = exact and not self._float_scale
+        self._float_scale = scale if scale and _is_taken_as_float(layer, scale, floats, exact) else None
+        exact = exact and layer.mode == "linear" and not self._float_scale
         self._common = _greatest_common_divisor(r, self._line) if exact else literal(1, I64)
         self.denominator = literal(1, I64)
         self.divisor: Expression | None = None
