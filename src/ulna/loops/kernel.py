@@ -53,7 +53,7 @@ class Kernel:
         self._literals: dict[object, Register] = {}
 
     def discard(self) -> None:
-        """Once it is rendered. Its instructions refer back to it, and would otherwise wait for the garbage collector."""
+        """Frees the instructions once they are rendered. They refer back to it, so they would wait for the collector."""
         for held in self.body, self._computed, self._literals:
             held.clear()
 
