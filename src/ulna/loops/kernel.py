@@ -53,7 +53,7 @@ class Kernel:
         self._literals: dict[object, Register] = {}
 
     def discard(self) -> None:
-        """Frees the instructions once they are rendered. They refer back to it, so they would wait for the collector."""
+        """Frees the rendered instructions, which refer back to it and so would wait for the garbage collector."""
         for held in self.body, self._computed, self._literals:
             held.clear()
 
