@@ -33,7 +33,8 @@ def split(weights: Array, dot: Dot) -> Split:
     """Takes int16 of [vectors, runs, words of a run, lanes, 4]."""
     count, runs, run, lanes, _ = weights.shape
     if not dot.saturating and weights.min() >= -128 and weights.max() <= 127:
-        return Split(weights, *np.zeros((2, 0), np.intp), np.zeros((0, lanes, 4), weights.dtype))
+        nowhere = np.zeros(0, np.intp)
+        return Split(weights, nowhere, nowhere, np.zeros((0, lanes, 4), weights.dtype))
     padded = in_chains(weights, dot.chain)
     chains = padded.reshape(-1, dot.chain, lanes, 2, 2)
     pending, places, leftovers = np.arange(len(chains)), list[Array](), []
