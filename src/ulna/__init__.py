@@ -13,11 +13,14 @@ from ulna.core import (
     limits,
 )
 from ulna.core.forks import delaying_forks
-from ulna.core.placement import FallbackWarning
-from ulna.core.pool import MemoryPool
-from ulna.runtime.api import load, optimize, read, support
-from ulna.runtime.network import Network
-from ulna.store.tuning import Tuning
+from ulna.core.garbage import collecting_seldom
+
+with collecting_seldom():
+    from ulna.core.placement import FallbackWarning
+    from ulna.core.pool import MemoryPool
+    from ulna.runtime.api import load, optimize, read, support
+    from ulna.runtime.network import Network
+    from ulna.store.tuning import Tuning
 
 if TYPE_CHECKING:
     from ulna.graph import Graph

@@ -1,13 +1,13 @@
 """The options of `ulna.load`, checked once."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 
-from ulna.core import InputError, Rounding, Shape
+from ulna.core import InputError, Rounding, Shape, frozen
 from ulna.core.pool import MemoryPool
 from ulna.core.resources import usable_cores
 from ulna.store.tuning import Tuning
@@ -22,8 +22,10 @@ class HostBackends(tuple[str, ...]):
 ON_THE_HOST = HostBackends(("cpu", "reference"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
+    """docs/api.md says what each one means."""
+
     backends: Sequence[str] | None = None
     device: int | str | None = None
     threads: int = field(default_factory=lambda: min(usable_cores(), MOST_THREADS))

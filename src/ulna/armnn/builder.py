@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import ulna
@@ -10,7 +10,7 @@ from ulna.armnn import descriptors, lstm, views
 from ulna.armnn.conventions import Descriptor, Proxy, instance, runtime_errors, signed, text
 from ulna.armnn.slots import IConnectableLayer, add_layer, record_of
 from ulna.armnn.tensors import ConstTensor, TensorInfo, constant, described
-from ulna.core import limits
+from ulna.core import frozen, limits
 from ulna.graph import Graph
 from ulna.graph.ports import final_outputs_of, inputs_of
 from ulna.importers.armnn.records import Record
@@ -23,7 +23,7 @@ Weights = ConstTensor | Name
 _DESCRIPTOR_TYPES = {**vars(descriptors), **vars(lstm), **vars(views)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Binding:
     """An input or an output. `port` is its name in the graph, which unlike its own is never shared."""
 
@@ -33,7 +33,7 @@ class Binding:
     info: TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class Bound:
     """A model, and its inputs and outputs by Arm NN's ids."""
 

@@ -1,19 +1,20 @@
 """If and While as instructions, for a backend that runs them itself. See `Part.flow`."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from ulna.core import frozen
 
 if TYPE_CHECKING:
     from ulna.primitives import Buffer
 
 
-@dataclass(frozen=True)
+@frozen
 class Copy:
     source: "Buffer"
     target: "Buffer"
 
 
-@dataclass(frozen=True)
+@frozen
 class Jump:
     """Goes on at another instruction, unless the buffer holds true."""
 
@@ -21,12 +22,12 @@ class Jump:
     unless: "Buffer | None" = None
 
 
-@dataclass(frozen=True)
+@frozen
 class StartCounting:
     """Comes before a loop that lies in no other. The limits apply to its trips and those of the loops within it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Trip:
     """Comes before a loop's body. The run ends here if a kernel has faulted or the loop is past a limit."""
 

@@ -1,16 +1,16 @@
 """What a backend is given to compile."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ulna.backends.flow import Instruction
+from ulna.core import frozen
 from ulna.graph import Graph, Node
 
 if TYPE_CHECKING:
     from ulna.primitives import View
 
 
-@dataclass(frozen=True)
+@frozen
 class Recipe:
     """A backend's answer that it takes a node: the kernel's name, and whatever `prepare` needs to make it."""
 
@@ -20,7 +20,7 @@ class Recipe:
     """Of those that define the layer, the share that the kernel does. Winograd's saves some."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Workload:
     """A node that is validated and has its recipe. On a backend with an arena, its tensors have views."""
 
@@ -30,7 +30,7 @@ class Workload:
     outputs: tuple["View", ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Part:
     """Consecutive layers on one backend. `graph` has them as imported, and `workloads` as they will run."""
 

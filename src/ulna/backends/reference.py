@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from ulna.backends.base import Backend, Executable
 from ulna.backends.parts import Part, Recipe
-from ulna.core import Array, Rounding
+from ulna.core import Array, Rounding, frozen
 from ulna.graph import Graph, Node
 from ulna.graph.interpreter import read, steps
 
@@ -29,7 +28,7 @@ class Reference(Backend):
         return _Interpreter(part.graph, self.options.rounding)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Interpreter(Executable):
     graph: Graph
     rounding: Rounding

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import wraps
 from itertools import product
 from typing import Annotated, Any
@@ -12,7 +11,7 @@ from typer import Argument, Option
 
 import ulna
 from ulna.cli import terminal
-from ulna.core import InputError
+from ulna.core import InputError, frozen
 from ulna.core.pixels import USUAL_SCALINGS
 from ulna.core.sizes import LARGEST
 from ulna.tools.files.preprocessing import Preprocessing
@@ -28,7 +27,7 @@ Inputs = Annotated[
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
-@dataclass(frozen=True)
+@frozen
 class Group:
     """Marks a parameter that stands for several flags: those of `make`, which gives its value."""
 

@@ -5,6 +5,7 @@ from ulna.core.errors import DeviceError, Error, InputError, ModelError, Refusal
 from ulna.core.limits import limits
 from ulna.core.multiples import ceil_divide, common_divisor, round_up
 from ulna.core.quantization import UNBOUNDED, Bounds, OutputStage, Quantization, Rounding
+from ulna.core.records import frozen
 from ulna.core.tensor import TensorInfo
 from ulna.core.types import ENTROPY, Array, Shape, Shapes, arithmetic_type, is_float, normalize_axis
 
@@ -28,6 +29,7 @@ __all__ = [
     "arithmetic_type",
     "ceil_divide",
     "common_divisor",
+    "frozen",
     "is_float",
     "limits",
     "normalize_axis",

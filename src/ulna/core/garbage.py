@@ -1,4 +1,4 @@
-"""Makes Python collect garbage less often while a model is compiled.
+"""Makes Python collect garbage less often while Ulna is imported, and while a model is compiled.
 
 A compile makes millions of small objects, and many of them live until it ends. At the usual pace the collector
 searches them all again and again, which takes a sixth of the time.

@@ -31,7 +31,7 @@ def _share() -> int:
     return usable_memory() * 3 // 4
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Limits:
     """Checked before the memory or the time is spent. docs/safety.md says what each one counts.
 

@@ -1,14 +1,14 @@
 """How an image's pixels become the values that a model takes."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ulna.core.errors import InputError
+from ulna.core.records import frozen
 
 
-@dataclass(frozen=True, init=False)
+@frozen
 class PixelScaling:
     """The model takes (pixel - mean) / std, for pixels of 0 to 255.
 

@@ -1,9 +1,9 @@
 """Where a layer runs."""
 
-from dataclasses import dataclass
+from ulna.core.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     """One of a model's layers, its backend, and why each backend that came before refused it."""
 

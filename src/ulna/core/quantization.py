@@ -1,15 +1,14 @@
 """Quantized arithmetic, defined so exactly that every backend gives the same bytes."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
 
 from ulna.core.errors import require
 from ulna.core.limits import limits
-from ulna.core.types import Array
+from ulna.core.records import frozen
+from ulna.core.types import Array, ArrayLike, DTypeLike
 
 Rounding = Literal["float", "fixed_point"]
 Bounds = tuple[float, float]
@@ -21,7 +20,7 @@ _BYTES_FOR_A_CHANNEL = 64
 """A scale and a zero point, as Python holds them."""
 
 
-@dataclass(frozen=True, init=False)
+@frozen
 class Quantization:
     """real = scale * (stored - zero point), for the whole tensor or for each index of `axis`."""
 

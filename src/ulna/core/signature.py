@@ -1,12 +1,12 @@
 """One of the functions that a TFLite model offers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from ulna.core.records import frozen
 from ulna.core.tensor import TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     """The keys are the signature's names. Each `TensorInfo` has the tensor's own name, and its declared shape."""
 

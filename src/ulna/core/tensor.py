@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
 
 from ulna.core.errors import ModelError, require
 from ulna.core.limits import limits
 from ulna.core.quantization import Quantization
+from ulna.core.records import frozen
 from ulna.core.sizes import Size, is_open, simplified
-from ulna.core.types import Array, Shape, is_float
+from ulna.core.types import Array, ArrayLike, DTypeLike, Shape, is_float
 
 
-@dataclass(frozen=True, init=False)
+@frozen
 class TensorInfo:
     """A tensor's shape and type. The names and the open axes take no part in comparisons."""
 

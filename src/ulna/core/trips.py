@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 from ulna.core.limits import limits
 
 
-@dataclass
 class Trips:
     """What a loop has taken so far, with the loops that it lies in and those within it."""
 
-    count: int = 0
-    work: int = 0
+    def __init__(self, count: int = 0, work: int = 0) -> None:
+        self.count, self.work = count, work
 
     def take(self, work: int) -> None:
         self.count += 1

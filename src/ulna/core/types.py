@@ -1,14 +1,19 @@
 """Arrays, shapes and element types, which are NumPy's."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ulna.core.errors import require
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike as ArrayLike
+    from numpy.typing import DTypeLike as DTypeLike
+else:  # Importing them would slow a warm start.
+    ArrayLike = DTypeLike = Any
+
+Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
 Shapes = Mapping[str, Sequence[int]]
 """By the names of inputs."""

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
 
@@ -19,6 +19,7 @@ from ulna.core import (
     Shape,
     Shapes,
     TensorInfo,
+    frozen,
     is_float,
     limits,
     require,
@@ -31,7 +32,7 @@ from ulna.graph.values import Node, Value
 from ulna.graph.work import work_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Remainder:
     """The rest of a model, whose shapes depend on values that are known only once it runs.
 

@@ -1,12 +1,11 @@
 """The base of all layers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
-from ulna.core import Array, Rounding, TensorInfo
+from ulna.core import Array, Rounding, TensorInfo, frozen
 
 if TYPE_CHECKING:
     from ulna.graph.graph import Graph
@@ -16,7 +15,7 @@ Order = tuple[int, ...]
 """A permutation of axes, as `numpy.transpose` takes it: axis i comes from axis order[i]."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Types:
     """The types round one use of a layer, which its quantized definition depends on."""
 

@@ -1,12 +1,12 @@
 """Small tensors whose elements are sizes. They fold as constants do, so arithmetic on shapes costs nothing."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, Shape, TensorInfo
+from ulna.core import Array, Shape, TensorInfo, frozen
 from ulna.core.sizes import Size
 from ulna.graph.layer import Layer
 
@@ -14,7 +14,7 @@ MOST_SIZES = 64
 """A longer tensor is no shape."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Sizes(Layer):
     """Gives kernels a tensor of sizes. Some are open, so it is no constant, and `reference` never meets it."""
 

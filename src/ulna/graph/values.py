@@ -14,6 +14,7 @@ from ulna.core import (
     Shape,
     TensorInfo,
     UnsupportedError,
+    frozen,
 )
 from ulna.core.sizes import hint
 from ulna.graph.layer import Layer, Movement, Types
@@ -51,7 +52,7 @@ class Value:
         return any(not stride and hint(size) > 1 for size, stride in zip(self.shape, strides, strict=False))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Node:
     """One use of a layer. After rewrites, `origins` holds the model's nodes that it does the work of."""
 

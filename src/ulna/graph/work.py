@@ -1,14 +1,14 @@
 """Rough counts of what a layer takes to run, so that a model past the limits is refused beforehand."""
 
-from dataclasses import dataclass
 from functools import reduce, singledispatch
 
+from ulna.core import frozen
 from ulna.core.budget import BYTES_TO_COMPUTE
 from ulna.core.sizes import maximum
 from ulna.graph.layer import Layer, Movement, Types
 
 
-@dataclass(frozen=True)
+@frozen
 class Work:
     """The totals are in multiply-adds, as `limits.work` is. Their weights are ratios of time, give or take."""
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from ulna.core import InputError, ModelError, Shapes, TensorInfo
+from ulna.core import InputError, ModelError, Shapes, TensorInfo, frozen
 from ulna.core.budget import one_budget
 from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
@@ -16,7 +15,7 @@ from ulna.graph import Graph
 from ulna.importers import foreign
 
 
-@dataclass(frozen=True)
+@frozen
 class Original:
     """The `source` of an imported graph."""
 

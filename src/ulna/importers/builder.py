@@ -1,12 +1,11 @@
 """What the translators of TFLite and Arm NN add their layers with."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ulna.core import TensorInfo, require
+from ulna.core import TensorInfo, frozen, require
 from ulna.core.sizes import is_open
 from ulna.graph import Graph, Layer, Value
 from ulna.importers.indices import Index, resolve
@@ -17,7 +16,7 @@ from ulna.layers.inspection import Count
 Operand = Value | ArrayLike
 
 
-@dataclass(frozen=True)
+@frozen
 class Builder:
     """Adds the layers that lead to an operator's result, and none where nothing would change."""
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ulna.core import ModelError, UnsupportedError
+from ulna.core import ModelError, UnsupportedError, frozen
 
 _SCALARS = {
     "bool": "?",
@@ -30,7 +30,7 @@ class _Field(NamedTuple):
     default: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Schema:
     """A table is declared as its fields in order, each `name:type` or `name:type=default`.
 

@@ -1,11 +1,10 @@
 """NumPy's basic indexing, which every format's slices come down to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import EllipsisType
 from typing import TypeVar
 
-from ulna.core import Shape, require
+from ulna.core import Shape, frozen, require
 from ulna.layers import Slice
 from ulna.layers.movement import Stretch
 
@@ -45,7 +44,7 @@ def _spelled_out(shape: Shape, entries: Sequence[T | EllipsisType]) -> list[T | 
     return [*named[:at], *[slice(None)] * spare, *named[at:]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Masks:
     """The masks of TensorFlow's strided slice, which TFLite and Arm NN took over. Each has a bit for each range."""
 

@@ -8,12 +8,12 @@ follows the loop. A trip ends by giving the same names their next values, and th
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ulna.core import TensorInfo, require
+from ulna.core import TensorInfo, frozen, require
 from ulna.core.sizes import agree, is_compiling, simplified
 from ulna.graph import Graph, Value
 from ulna.graph.layer import stored_type
@@ -52,7 +52,7 @@ def changing_axes(before: Sequence[TensorInfo], after: Sequence[TensorInfo]) -> 
     }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Head:
     graph: Graph
     """The one that ends here."""

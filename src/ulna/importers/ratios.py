@@ -6,13 +6,13 @@ and only while float arithmetic is sure to give what the ratios do. Otherwise th
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from ulna.core import Array
+from ulna.core import Array, frozen
 from ulna.core.sizes import is_open, maximum, minimum
 from ulna.graph import Graph, Movement, Node, Value
 from ulna.graph.nodes import producer
@@ -28,7 +28,7 @@ class _Unsure(Exception):
     """The floats may differ from the ratios."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Ratio:
     """The float itself, with a power of two below. If `rounded`, a number with the same floor and the same ceiling."""
 
@@ -46,7 +46,7 @@ class _Ratio:
         return self.floor() if self.below == 1 or self.above >= 0 else self.ceiling()
 
 
-@dataclass(frozen=True)
+@frozen
 class _Multiple:
     """A ratio times a constant that only comes near its fraction. It has a sure floor, but no sure ceiling."""
 

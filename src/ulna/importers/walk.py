@@ -6,7 +6,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ulna.core import Array, Error, InputError, ModelError, Shapes, TensorInfo, UnsupportedError, require
+from ulna.core import (
+    Array,
+    Error,
+    InputError,
+    ModelError,
+    Shapes,
+    TensorInfo,
+    UnsupportedError,
+    frozen,
+    require,
+)
 from ulna.core.budget import one_budget
 from ulna.core.sizes import working_on
 from ulna.graph import Graph, Layer, Remainder, Value
@@ -48,11 +58,12 @@ class Scope:
         return key in self.tensors or key in self.sequences
 
     def __getitem__(self, key: Hashable) -> Value:
-        require(key in self.tensors, f"the tensor {key!r} is read, but nothing has written it")
+        if key not in self.tensors:
+            raise ModelError(f"the tensor {key!r} is read, but nothing has written it")
         return self.tensors[key]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Operator:
     """One of the file's operators. `translate` adds its layers and sets its outputs in the scope.
 

@@ -3,14 +3,13 @@
 import cmath
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from ulna.core import Array, ceil_divide
+from ulna.core import Array, ceil_divide, frozen
 from ulna.core.sizes import is_open
 from ulna.kernels.evaluator import lanes_within
 from ulna.kernels.frame import Frame, unravel
@@ -25,7 +24,7 @@ Count = Register | None
 """How many of a vector's lanes exist, at the end of an open axis."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Complex(Generic[Real]):
     real: Real
     imaginary: Real

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, Literal, TypeVar
 
-from ulna.core import Array
+from ulna.core import Array, frozen
 from ulna.graph import Node
 from ulna.loops import I16, I32, Kernel, Pointer, Register, Type
 from ulna.primitives import Fusing, View
@@ -14,7 +14,7 @@ from ulna.primitives import Fusing, View
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Argument:
     """A kernel's memory or open size, named by role so that one kernel serves all the nodes that are alike."""
 

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from ulna.core import frozen
 from ulna.kernels.frame import unravel
 from ulna.kernels.span import Span
 from ulna.loops import Register
 
 
-@dataclass(frozen=True)
+@frozen
 class ImageBatch:
     """Where each image, line and pixel lies in memory. Each backend adds the way that its kernels read them."""
 

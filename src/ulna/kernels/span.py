@@ -1,15 +1,14 @@
 """A window along one axis of an image, as convolution kernels step through it."""
 
-from dataclasses import dataclass
 from typing import overload
 
-from ulna.core import Shape
+from ulna.core import Shape, frozen
 from ulna.core.sizes import known
 from ulna.layers.window import Window
 from ulna.loops import BOOL, Index, Register
 
 
-@dataclass(frozen=True)
+@frozen
 class Span:
     """One spatial axis of the input, with the window along it."""
 

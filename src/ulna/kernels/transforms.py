@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from ulna.core import Array
+from ulna.core import Array, frozen
 from ulna.loops import Register
 
 # The points are zero, infinity, and plus and minus each of these. With 0.625 and 1.5, float32 loses about a
@@ -16,7 +15,7 @@ _FLOAT_SIZES = (1,), (0.625, 1.5)
 _WHOLE_SIZES = (1,), (1, 2)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Transform:
     """outputs @ ((weights @ taps) * (inputs @ x)) is `scale` times the taps sliding along x."""
 

@@ -1,11 +1,11 @@
 """Layers that repeat, reverse or regroup whole axes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from ulna.core import Array, Shape, TensorInfo, normalize_axis, require
+from ulna.core import Array, Shape, TensorInfo, frozen, normalize_axis, require
 from ulna.core.sizes import agree, as_size, shapes_agree
 from ulna.graph import Layer, Movement, Order
 from ulna.layers.checks import distinct_axes, require_alike, require_per_tensor
@@ -13,7 +13,7 @@ from ulna.layers.movement import before_transpose
 from ulna.layers.window import Pairs
 
 
-@dataclass(frozen=True)
+@frozen
 class Tile(Movement):
     """Repeats the whole tensor along each axis."""
 
@@ -36,7 +36,7 @@ class Tile(Movement):
         return Tile(before_transpose(order, self.repeats))
 
 
-@dataclass(frozen=True)
+@frozen
 class Stack(Movement):
     """Joins tensors of one shape along a new axis."""
 
@@ -54,7 +54,7 @@ class Stack(Movement):
         return np.stack(parts, self.axis)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reverse(Movement):
     """Reverses each of `axes`."""
 
@@ -73,7 +73,7 @@ class Reverse(Movement):
         return Reverse(tuple(order[axis] for axis in self.axes))
 
 
-@dataclass(frozen=True)
+@frozen
 class ChannelShuffle(Movement):
     """Cuts `axis` into `groups`, and takes a channel from each in turn."""
 
@@ -94,7 +94,7 @@ class ChannelShuffle(Movement):
         return replace(self, axis=order[self.axis])
 
 
-@dataclass(frozen=True)
+@frozen
 class SpaceToDepth(Movement):
     """Moves each `block` x `block` patch of an NHWC tensor into the channels.
 
@@ -116,7 +116,7 @@ class SpaceToDepth(Movement):
         return patches.reshape(batch, height // block, width // block, channels * block**2)
 
 
-@dataclass(frozen=True)
+@frozen
 class DepthToSpace(Movement):
     """Undoes `SpaceToDepth`. `channel_major` is ONNX's mode CRD, and PyTorch's pixel shuffle."""
 
@@ -139,7 +139,7 @@ class DepthToSpace(Movement):
         return rows.reshape(batch, height * block, width * block, channels)
 
 
-@dataclass(frozen=True)
+@frozen
 class SpaceToBatch(Layer):
     """Pads the axes after the first with zeros, and makes a batch of each position within a `block`."""
 
@@ -164,7 +164,7 @@ class SpaceToBatch(Layer):
         return within.reshape(batch * math.prod(self.block), *extents, *rest)
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchToSpace(Movement):
     """Undoes `SpaceToBatch`, with `crops` for its padding."""
 

@@ -9,11 +9,9 @@ A row of weights is stored as three tensors:
 A weight is (code - zero point) * scale.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from ulna.core import Array, TensorInfo, arithmetic_type, ceil_divide, is_float, require
+from ulna.core import Array, TensorInfo, arithmetic_type, ceil_divide, frozen, is_float, require
 from ulna.core.sizes import shapes_agree
 from ulna.graph import Layer
 
@@ -47,7 +45,7 @@ def row_batches(rows: int, depth: int) -> list[slice]:
     return [slice(first, first + step) for first in range(0, rows, step)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Compressed(Layer):
     """The encoding. `signed` codes are in two's complement."""
 
@@ -91,7 +89,7 @@ class Compressed(Layer):
         return steps * scales.astype(dtype).take(blocks, -1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Decompress(Compressed):
     """The first `depth` weights of each row, in the type of the scales. A table's rows are gathered before it."""
 
@@ -106,7 +104,7 @@ class Decompress(Compressed):
         return self.weights(self.depth, codes, scales, zeros)
 
 
-@dataclass(frozen=True)
+@frozen
 class CompressedProduct(Compressed):
     """Multiplies the last axis of floats by compressed weights, which have a row for each output.
 

@@ -1,11 +1,10 @@
 """Layers that hold graphs of their own. A subgraph reads only its inputs, by position."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from ulna.core import Array, TensorInfo, require
+from ulna.core import Array, TensorInfo, frozen, require
 from ulna.core.trips import counted_trips
 from ulna.graph import Graph, Layer, Types, interpret
 from ulna.graph.work import work_of
@@ -32,7 +31,7 @@ def _require_flag(condition: TensorInfo) -> None:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class If(Layer):
     """Takes a condition and some operands, and gives the operands to one of two graphs."""
 
@@ -57,7 +56,7 @@ class If(Layer):
         return interpret(self.then if inputs[0].item() else self.otherwise, inputs[1:], types.rounding)
 
 
-@dataclass(frozen=True)
+@frozen
 class While(Layer):
     """Applies `body` for as long as `condition` gives true. Both take all the operands.
 

@@ -1,18 +1,17 @@
 """Layers that turn a detector's raw boxes and scores into detections."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from ulna.core import Array, TensorInfo, require
+from ulna.core import Array, TensorInfo, frozen, require
 from ulna.core.sizes import shapes_agree
 from ulna.graph import Layer
 from ulna.layers.checks import require_per_tensor, require_real
 from ulna.layers.ordering import TopK
 
 
-@dataclass(frozen=True)
+@frozen
 class Suppression(Layer):
     """The greedy search that detection layers share: take the best box, drop its overlaps, and repeat.
 
@@ -61,7 +60,7 @@ class Suppression(Layer):
         return chosen, kept
 
 
-@dataclass(frozen=True)
+@frozen
 class NonMaxSuppression(Layer):
     """`Suppression`, with up to `max_outputs` boxes for each class packed into one list.
 
@@ -97,7 +96,7 @@ class NonMaxSuppression(Layer):
         return np.pad(rows, ((0, spare), (0, 0))), np.pad(kept[found], (0, spare)), found.sum()
 
 
-@dataclass(frozen=True)
+@frozen
 class DetectionPostProcess(Layer):
     """Decodes an SSD's boxes against its anchors, and gives the best: boxes, classes, scores and count.
 

@@ -1,16 +1,14 @@
 """The determinant, which ONNX has as an operator and Arm NN's adjoint is made from."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from ulna.core import Array, TensorInfo, require
+from ulna.core import Array, TensorInfo, frozen, require
 from ulna.core.sizes import agree
 from ulna.graph import Layer
 from ulna.layers.checks import require_real
 
 
-@dataclass(frozen=True)
+@frozen
 class Determinant(Layer):
     """The determinant of each square matrix in the last two axes. Only `reference` runs it."""
 

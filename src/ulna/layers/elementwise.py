@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ulna.core import UNBOUNDED, Array, Bounds, Quantization, TensorInfo, is_float, require
+from ulna.core import UNBOUNDED, Array, Bounds, Quantization, TensorInfo, frozen, is_float, require
 from ulna.core.sizes import maximum, minimum
 from ulna.graph import Layer, Order, Types
 from ulna.graph.sizes import size_array
@@ -36,7 +35,7 @@ def _each_size(function: Callable[..., int], inputs: Sequence[Array]) -> list[Ar
     return [size_array(map(function, *(x.ravel().tolist() for x in arrays)), arrays[0].shape)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Unary(Elementwise):
     """One of the functions in `UNARY`. On quantized integers, backends look it up in a table of this."""
 
@@ -68,7 +67,7 @@ class Unary(Elementwise):
         return _each_size(function, inputs) if function else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Clip(Elementwise):
     """Clamps to a range: ReLU6 is `Clip(0, 6)`."""
 
@@ -88,7 +87,7 @@ class Clip(Elementwise):
         return _each_size(lambda size: minimum(maximum(size, low), high), inputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class Binary(Elementwise):
     """One of the functions in `BINARY`, clamped to `bounds`. Integers divided by zero give zero."""
 
@@ -130,7 +129,7 @@ class Binary(Elementwise):
         return _each_size(function, inputs) if function and self.bounds == UNBOUNDED else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Select(Elementwise):
     """`x` where the condition holds, and `y` elsewhere."""
 
@@ -146,7 +145,7 @@ class Select(Elementwise):
         return _each_size(lambda condition, x, y: x if condition else y, inputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class Convert(Elementwise):
     """Stores the same real values another way: quantized, dequantized, or as floats of another width.
 
@@ -179,7 +178,7 @@ class Convert(Elementwise):
         return None if self.quantization and self.quantization.axis is not None else self
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Elementwise):
     """Converts stored values as C does. Quantization plays no part, except as a label on the output.
 
@@ -215,7 +214,7 @@ class Cast(Elementwise):
         return None if self.quantization and self.quantization.axis is not None else self
 
 
-@dataclass(frozen=True)
+@frozen
 class Reinterpret(Layer):
     """Reads the same bits as another type of the same width."""
 
@@ -238,7 +237,7 @@ class Reinterpret(Layer):
         return [self.evaluate(inputs[0])]
 
 
-@dataclass(frozen=True)
+@frozen
 class FakeQuantization(Elementwise):
     """Rounds to the levels that `bits` would give the range from `low` to `high`, and stays real.
 

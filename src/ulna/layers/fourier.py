@@ -1,14 +1,12 @@
 """The discrete Fourier transform. A complex number is a last axis of two: real, then imaginary."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from ulna.core import Array, TensorInfo, is_float, normalize_axis, require
+from ulna.core import Array, TensorInfo, frozen, is_float, normalize_axis, require
 from ulna.graph import Layer
 
 
-@dataclass(frozen=True)
+@frozen
 class Fourier(Layer):
     """Transforms `axis`, cut or padded with zeros to `length`. A last axis of 1 makes the input real.
 

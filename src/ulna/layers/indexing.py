@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeVar, get_args
 
 import numpy as np
 
-from ulna.core import Array, InputError, Shape, TensorInfo, normalize_axis, require
+from ulna.core import Array, InputError, Shape, TensorInfo, frozen, normalize_axis, require
 from ulna.core.sizes import maximum, shapes_agree
 from ulna.graph import Layer, Movement, Order
 from ulna.layers.checks import (
@@ -31,7 +31,7 @@ class Lookup(Movement):
         return inputs[:1]
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(Lookup):
     """Replaces `axis` by the shape of the indices. The first `batch_dims` axes of both inputs pair up."""
 
@@ -55,7 +55,7 @@ class Gather(Lookup):
         return taken
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherElements(Lookup):
     """Each output is the element of `x` at its own position, but with its index in place of `axis`."""
 
@@ -72,7 +72,7 @@ class GatherElements(Lookup):
         return replace(self, axis=order[self.axis])
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherNd(Lookup):
     """The last axis of the indices holds coordinates on the axes of `x` that follow the `batch_dims`."""
 
@@ -85,7 +85,7 @@ class GatherNd(Lookup):
         return _rows(x, self.batch_dims + indices.shape[-1])[_row_numbers(x.shape, indices, self.batch_dims)]
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterNd(Layer):
     """A copy of `x` with updates where `GatherNd` would read. They apply in order, so the last one wins."""
 
@@ -101,7 +101,7 @@ class ScatterNd(Layer):
         return _updated(rows, _row_numbers(x.shape, indices, 0), updates, self.reduction).reshape(x.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterElements(Layer):
     """A copy of `x` with updates where `GatherElements` would read. They apply in order."""
 
@@ -119,7 +119,7 @@ class ScatterElements(Layer):
         return _updated(x.ravel(), np.asarray(positions), updates, self.reduction).reshape(x.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class OneHot(Layer):
     """Adds an axis of `depth` that is `on` at each index and `off` elsewhere. Any index is valid.
 
@@ -145,7 +145,7 @@ class OneHot(Layer):
         return np.moveaxis(np.where(indices == np.arange(self.depth), on, off), -1, self.axis)
 
 
-@dataclass(frozen=True)
+@frozen
 class NonZero(Layer):
     """The coordinates of the elements that are not zero, a row to each and then zeros; and their count."""
 

@@ -2,17 +2,16 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ulna.core import Array, Quantization, Shape, TensorInfo, require
+from ulna.core import Array, Quantization, Shape, TensorInfo, frozen, require
 from ulna.graph import Layer, Types
 from ulna.layers.checks import require_indices
 
 
-@dataclass(frozen=True)
+@frozen
 class Debug(Layer):
     """Passes a tensor on unchanged, and writes its type, range and real values to standard error."""
 
@@ -42,7 +41,7 @@ class Debug(Layer):
         print(f"{label or 'Debug'}: {heading}\n{np.array2string(real, threshold=64)}", file=sys.stderr)
 
 
-@dataclass(frozen=True)
+@frozen
 class ShapeOf(Layer):
     """The size of each axis."""
 
@@ -60,7 +59,7 @@ class ShapeOf(Layer):
         return np.array(x.shape, np.int64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rank(Layer):
     """The number of axes."""
 
@@ -71,7 +70,7 @@ class Rank(Layer):
         return np.array(x.ndim)
 
 
-@dataclass(frozen=True)
+@frozen
 class Count(Layer):
     """The numbers from 0 to below `count`. Unless that is an open size, they become a constant."""
 
@@ -85,7 +84,7 @@ class Count(Layer):
         return np.arange(self.count)
 
 
-@dataclass(frozen=True)
+@frozen
 class Fill(Layer):
     """A tensor with one real value throughout. It takes no input, so it becomes a constant."""
 

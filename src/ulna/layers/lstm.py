@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import numpy as np
 
-from ulna.core import Array, Quantization, Shape, TensorInfo, require
+from ulna.core import Array, Quantization, Shape, TensorInfo, frozen, require
 from ulna.core.sizes import agree
 from ulna.graph import Graph, Layer, Types, Value
 from ulna.graph.layer import stored_type
@@ -25,7 +24,7 @@ _GATE_SCALE = 2.0**-12
 """What one unit stands for where an integer gate enters its activation."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Lstm(Recurrent):
     """Takes `x`, the hidden and cell states, weights, recurrent weights and a bias. Then, as flags
     announce them: peephole weights; the projection's weights and bias; layer normalization's scales.

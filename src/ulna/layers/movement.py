@@ -3,14 +3,24 @@
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
 from typing import Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from ulna.core import Array, ModelError, Quantization, Shape, TensorInfo, ceil_divide, normalize_axis, require
+from ulna.core import (
+    Array,
+    ModelError,
+    Quantization,
+    Shape,
+    TensorInfo,
+    ceil_divide,
+    frozen,
+    normalize_axis,
+    require,
+)
 from ulna.core.sizes import agree, as_size, equal, known, shapes_agree
 from ulna.graph import Layer, Movement, Order, Types
 from ulna.graph.layer import as_tuple
@@ -31,7 +41,7 @@ def before_transpose(order: Order, by_axis: Sequence[T]) -> tuple[T, ...]:
     return tuple(by_axis[axis] for axis in inverse(order))
 
 
-@dataclass(frozen=True)
+@frozen
 class Reshape(Movement):
     """The same values in another shape. One size may be -1, for whatever is left."""
 
@@ -56,7 +66,7 @@ class Reshape(Movement):
         return tuple(count // known if size == -1 else size for size in self.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class Transpose(Movement):
     """Axis i of the output is axis `order[i]` of the input."""
 
@@ -107,7 +117,7 @@ class Stretch(NamedTuple):
         return (low >= 0 and high < extent) or not self.count
 
 
-@dataclass(frozen=True)
+@frozen
 class Slice(Movement):
     """On each axis, `sizes` elements from `starts`, `steps` apart. A size of -1 takes all that are left."""
 
@@ -164,7 +174,7 @@ def _steps_left(start: int, extent: int, step: int) -> int:
     return ceil_divide(length, abs(step)) if length >= 0 else 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Splitter(Movement):
     """Gives several views of a tensor, each with an origin and a shape. They may overlap or leave gaps."""
 
@@ -196,7 +206,7 @@ class Splitter(Movement):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Concat(Movement):
     """Joins tensors along `axis`, or else puts each at its own origin. They must fill the output exactly."""
 
@@ -273,7 +283,7 @@ def _overlap(starts: Sequence[Shape], ends: Sequence[Shape]) -> bool:
     return bool(np.triu(shared, 1).any()) and all(map(operator.lt, starts[0], ends[0]))
 
 
-@dataclass(frozen=True)
+@frozen
 class Pad(Layer):
     """Adds (before, after) elements to each axis. `value` is the real value that "constant" fills with."""
 
@@ -307,7 +317,7 @@ class Pad(Layer):
         return replace(self, widths=before_transpose(order, self.widths))
 
 
-@dataclass(frozen=True)
+@frozen
 class Broadcast(Movement):
     """Repeats axes of size 1, and adds leading axes, to reach `shape`."""
 
@@ -326,7 +336,7 @@ class Broadcast(Movement):
         return np.broadcast_to(x, self.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class ChannelsFirst(Layer):
     """Applies a channels-last layer to NCHW data. Only the first input and the outputs change layout."""
 

@@ -3,12 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
-from ulna.core import Array, Quantization, Shape, TensorInfo, limits, require
+from ulna.core import Array, Quantization, Shape, TensorInfo, frozen, limits, require
 from ulna.core.sizes import agree, maximum, shapes_agree, upper_bound
 from ulna.graph import Layer, Order, Types
 from ulna.layers import portable
@@ -18,7 +18,7 @@ _STEPS_FOR_A_TAP = 16
 """Lowering spells out each tap of a window, so a wide one is slow to compile."""
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchNormalization(Layer):
     """Normalizes each channel by a stored mean and variance, then scales and shifts it."""
 
@@ -66,7 +66,7 @@ class Statistical(Layer, ABC):
         ]
 
 
-@dataclass(frozen=True)
+@frozen
 class LayerNormalization(Statistical):
     """Brings the values along `axes` to mean 0 and variance 1; with `rms`, the mean is left in."""
 
@@ -108,7 +108,7 @@ class LayerNormalization(Statistical):
         return replace(self, axes=tuple(order[axis] for axis in self.axes))
 
 
-@dataclass(frozen=True)
+@frozen
 class InstanceNormalization(Statistical):
     """Brings each channel of each image to mean 0 and variance 1, or each of `groups` runs of channels."""
 
@@ -132,7 +132,7 @@ class InstanceNormalization(Statistical):
         return LayerNormalization((1, 3), self.epsilon).normalized(grouped, step).reshape(x.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class L2Normalization(Statistical):
     """Divides by the length along `axis`. `epsilon` is the least that its square is taken to be."""
 
@@ -151,7 +151,7 @@ class L2Normalization(Statistical):
         return replace(self, axis=order[self.axis])
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalResponseNormalization(Statistical):
     """x / (bias + alpha * squares) ** beta, with the squares summed over `size` neighboring channels.
 

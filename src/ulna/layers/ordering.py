@@ -1,18 +1,18 @@
 """Layers that depend on the order of the values along an axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ulna.core import Array, TensorInfo, normalize_axis, require
+from ulna.core import Array, TensorInfo, frozen, normalize_axis, require
 from ulna.graph import Layer, Order, Types
 from ulna.layers.checks import require_countable, require_numbers, require_per_tensor
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgMinMax(Layer):
     """The index of the first extreme value along `axis`, or of the `last`. NaN is the most extreme."""
 
@@ -42,7 +42,7 @@ class ArgMinMax(Layer):
         return replace(self, axis=order[self.axis]) if self.keep_axis else None
 
 
-@dataclass(frozen=True)
+@frozen
 class TopK(Layer):
     """The `k` largest or smallest values along `axis`, in order, and their indices.
 
@@ -76,7 +76,7 @@ class TopK(Layer):
         return replace(self, axis=order[self.axis])
 
 
-@dataclass(frozen=True)
+@frozen
 class Cumulative(Layer):
     """The running sum or product along `axis`. `exclusive` leaves out each position's own value."""
 

@@ -1,13 +1,12 @@
 """Sums of products: convolutions and matrix products."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, Bounds, OutputStage, Shape, TensorInfo, require
+from ulna.core import UNBOUNDED, Array, Bounds, OutputStage, Shape, TensorInfo, frozen, require
 from ulna.core.sizes import agree, shapes_agree
 from ulna.graph import Layer, Types
 from ulna.layers.checks import (
@@ -21,7 +20,7 @@ from ulna.layers.checks import (
 from ulna.layers.window import Padding, Pairs, Steps, Window, for_each_axis
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Product(Layer):
     """Takes `x`, weights and an optional bias for each output channel, then clamps to `bounds`.
 
@@ -102,7 +101,7 @@ class Product(Layer):
         return [stage.apply(sums, types.output.dtype, self.bounds, types.rounding, excess)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Convolution(Product):
     """Convolves [batch, *spatial, channels] with weights of [outputs, *size, channels / groups].
 
@@ -128,7 +127,7 @@ class Convolution(Product):
         return reduce(np.add, (_grouped_product(seen, weights, tap, self.groups) for tap, seen in taps))
 
 
-@dataclass(frozen=True)
+@frozen
 class TransposeConvolution(Product):
     """Each input pixel adds a copy of the window, `stride` apart. Weights are as for `Convolution`.
 
@@ -179,7 +178,7 @@ class TransposeConvolution(Product):
         return full[:, *(slice(before, extent - after) for extent, (before, after) in crops)]
 
 
-@dataclass(frozen=True)
+@frozen
 class FullyConnected(Product):
     """Multiplies the last axis by weights of [outputs, inputs], and keeps the axes before it."""
 
@@ -194,7 +193,7 @@ class FullyConnected(Product):
         return x @ weights.T
 
 
-@dataclass(frozen=True)
+@frozen
 class MatrixProduct(Product):
     """[..., rows, depth] times [..., depth, columns]. The leading axes broadcast."""
 

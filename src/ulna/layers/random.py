@@ -1,12 +1,11 @@
 """Random numbers as a function of a key and a counter, so that threads and backends cannot change them."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, Shape, TensorInfo, require
+from ulna.core import Array, Shape, TensorInfo, frozen, require
 from ulna.graph import Layer
 
 _WORD = 2**32 - 1
@@ -15,7 +14,7 @@ _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 ROUNDS = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Philox(Layer):
     """Four tensors of random uint32, from the generator Philox4x32-10 of Salmon and others.
 

@@ -1,13 +1,12 @@
 """Layers that carry state along a sequence, in one direction."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, Shape, TensorInfo, is_float, require
+from ulna.core import Array, Shape, TensorInfo, frozen, is_float, require
 from ulna.core.sizes import agree, shapes_agree
 from ulna.graph import Layer
 from ulna.layers.checks import require_indices, require_real
@@ -24,7 +23,7 @@ def activate(x: Any, activation: Layer) -> Any:
     return activation.evaluate(x)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Recurrent(Layer):
     """Takes [time, batch, features], first states and weights. Gives the sequence and the last states.
 
@@ -102,7 +101,7 @@ def over_time(
     return np.stack([outputs[time] for time in times], axis), *states
 
 
-@dataclass(frozen=True)
+@frozen
 class Rnn(Recurrent):
     """hidden = activation(weights x + recurrent hidden + bias)."""
 
@@ -125,7 +124,7 @@ class Rnn(Recurrent):
         return self.scan(step, x @ weights.T + bias, [hidden], operands)
 
 
-@dataclass(frozen=True)
+@frozen
 class Gru(Recurrent):
     """A gated recurrent unit. Weights and biases stack the update gate, the reset gate and the candidate.
 

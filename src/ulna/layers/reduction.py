@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from ulna.core import (
     Bounds,
     Shape,
     TensorInfo,
+    frozen,
     normalize_axis,
     require,
     reserve_table,
@@ -46,7 +47,7 @@ def highest(dtype: np.dtype[Any]) -> Any:
     return np.iinfo(dtype).max if dtype.kind in "iu" else True if dtype.kind == "b" else np.inf
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool(Layer):
     """The maximum, average or root mean square of each window of [batch, *spatial, channels].
 
@@ -157,7 +158,7 @@ REDUCTIONS: dict[str, Callable[[Array, tuple[int, ...]], Array]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Layer):
     """One of `REDUCTIONS` over `axes`. On bools, "max" is any and "min" is all."""
 
@@ -221,7 +222,7 @@ class Reduce(Layer):
         return replace(self, axes=tuple(order[axis] for axis in self.axes)) if self.keep_axes else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Softmax(Layer):
     """exp(beta * x) over its sum along `axis`, or the logarithm of that."""
 

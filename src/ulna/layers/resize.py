@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
@@ -10,7 +10,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ulna.core import Array, Shape, TensorInfo, arithmetic_type, ceil_divide, limits, normalize_axis, require
+from ulna.core import (
+    Array,
+    Shape,
+    TensorInfo,
+    arithmetic_type,
+    ceil_divide,
+    frozen,
+    limits,
+    normalize_axis,
+    require,
+)
 from ulna.core.budget import BYTES_TO_COMPUTE
 from ulna.core.sizes import maximum
 from ulna.graph import Layer, Order, Types
@@ -72,7 +82,7 @@ def cubic_far(distance: Any, a: float) -> Any:
     return (((distance - 5) * distance + 8) * distance - 4) * a
 
 
-@dataclass(frozen=True)
+@frozen
 class Resize(Layer):
     """Resamples `axes` to `sizes`. `scales` are the sizes' ratios unless given.
 

@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from ulna.core import Array, Shape, ceil_divide, require
+from ulna.core import Array, Shape, ceil_divide, frozen, require
 from ulna.core.sizes import as_size, maximum
 from ulna.layers.checks import require_within_limits
 
@@ -19,7 +19,7 @@ Padding = Literal["valid", "same"] | Pairs
 """Of the spatial axes. "same" puts an odd pixel after."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     """A window that slides over the axes between a tensor's batch axes and its channels."""
 

@@ -1,14 +1,13 @@
 """Nearly the precision of float64 from float32 alone, by Dekker's and Knuth's exact sums and products."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from ulna.core import frozen
 from ulna.loops.types import U32
 from ulna.loops.values import Register
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatPair:
     """The number `high + low`. Each operation is right to about 2^-45 of the size of its operands."""
 

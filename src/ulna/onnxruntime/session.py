@@ -4,12 +4,22 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, DeviceError, Error, InputError, ModelError, Shape, TensorInfo, UnsupportedError
+from ulna.core import (
+    Array,
+    DeviceError,
+    Error,
+    InputError,
+    ModelError,
+    Shape,
+    TensorInfo,
+    UnsupportedError,
+    frozen,
+)
 from ulna.onnxruntime import errors
 from ulna.onnxruntime.binding import IOBinding
 from ulna.onnxruntime.environment import session_entropy
@@ -25,7 +35,7 @@ from ulna.substitution import overruled
 Feed = Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeArg:
     """An input or an output. An open size is its axis's name, or None."""
 
@@ -34,7 +44,7 @@ class NodeArg:
     shape: list[int | str | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelMetadata:
     custom_metadata_map: dict[str, Any]
     producer_name: str = ""

@@ -1,10 +1,9 @@
 """Asks backends about layers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ulna.backends.base import Backend
-from ulna.core import Refusal
+from ulna.core import Refusal, frozen
 from ulna.core.placement import Placement
 from ulna.core.sizes import Fixing, current_assumptions
 from ulna.graph import Graph, Node, every_node, excerpt
@@ -13,7 +12,7 @@ from ulna.layers import Debug, If, While
 from ulna.optimizer.views import FREE
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     """Whether a backend takes a layer. If not, `code` is the kind of obstacle and `reason` a sentence."""
 

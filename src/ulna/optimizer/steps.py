@@ -1,14 +1,13 @@
 """What a plan is made of."""
 
-from dataclasses import dataclass
-
 from ulna.backends.parts import Part
+from ulna.core import frozen
 from ulna.core.placement import Placement
 from ulna.graph import Graph
 from ulna.graph.ports import ports_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Control:
     """An If, a While or a Debug, with a plan for each of its graphs. `graph` holds just that node."""
 
@@ -19,7 +18,7 @@ class Control:
 Step = Part | Control
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """Tensors pass from step to step in the host's memory, which a device copies or imports."""
 

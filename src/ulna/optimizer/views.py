@@ -6,8 +6,9 @@ last to first, by having the kernel that makes the source write straight to the 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from ulna.core import frozen
 from ulna.graph import Graph, Node, Value
 from ulna.layers import Broadcast, Concat, Reshape, Slice, Transpose
 from ulna.layers.movement import inverse
@@ -18,7 +19,7 @@ FREE = (*VIEWS, Concat)
 """The layers that become views or copies here, so no backend is asked about them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     nodes: list[Node]
     """Only primitives."""

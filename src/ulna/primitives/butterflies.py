@@ -1,9 +1,10 @@
 """One pass of a fast Fourier transform."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
+from ulna.core import frozen
 from ulna.graph import Node
 from ulna.primitives.operations import Primitive
 
@@ -11,7 +12,7 @@ WIDE = np.dtype(np.uint64)
 """Holds a number between the passes of a float32 transform. The kernel chooses how to use its 64 bits."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Butterflies(Primitive):
     """From [rows, parts, radix, columns] to [bins, 2, columns]. With one part, the numbers are real.
 

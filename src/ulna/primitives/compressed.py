@@ -1,7 +1,6 @@
 """The product with weights that stay compressed."""
 
-from dataclasses import dataclass
-
+from ulna.core import frozen
 from ulna.graph import Node
 from ulna.primitives.operations import Fusing
 from ulna.primitives.view import View
@@ -10,7 +9,7 @@ GRAIN = 16
 """Every block is a multiple of this many codes, and so whole 32-bit words."""
 
 
-@dataclass(frozen=True)
+@frozen
 class MultiplyCodes(Fusing):
     """float32 of [*batch, rows, depth] times constants as `CompressedProduct` has them, with an epilogue.
 

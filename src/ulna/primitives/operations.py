@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
+from ulna.core import frozen
 from ulna.graph import Layer, Node, Value
 from ulna.layers.window import Window
 from ulna.primitives.expression import Expression
@@ -32,7 +33,7 @@ class Primitive(Layer):
         return sum(x.info.size for x in node.inputs + node.outputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class Fusing(Primitive):
     """A primitive whose one output is `expression`, over `axes_of` its shape.
 
@@ -55,7 +56,7 @@ class Fusing(Primitive):
         return view.has_dense_rows
 
 
-@dataclass(frozen=True)
+@frozen
 class Compute(Fusing):
     """Any expression, evaluated for each element: elementwise layers, copies, gathers, pools and reductions."""
 
@@ -72,7 +73,7 @@ class Compute(Fusing):
         return total
 
 
-@dataclass(frozen=True)
+@frozen
 class Convolve(Fusing):
     """Takes x of [*batch, *spatial, channels], and constant weights and bias as `Convolution` has them.
 
@@ -94,7 +95,7 @@ class Convolve(Fusing):
         return 2 * node.output.info.size * math.prod(node.inputs[1].shape[1:])
 
 
-@dataclass(frozen=True)
+@frozen
 class ConvolveColors(Convolve):
     """A convolution of a picture. Its few channels are read wherever they lie, so a planar one needs no copy."""
 
@@ -112,12 +113,12 @@ class ConvolveColors(Convolve):
         return True
 
 
-@dataclass(frozen=True)
+@frozen
 class Depthwise(Convolve):
     """A `Convolve` with one input and one output channel in each group."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Multiply(Fusing):
     """Floats of [*batch, rows, depth] times [*batch, depth, columns], with an epilogue over the `sums`."""
 

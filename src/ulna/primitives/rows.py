@@ -1,15 +1,14 @@
 """The primitives that work along rows: normalizations, softmax and attention."""
 
 import math
-from dataclasses import dataclass
 
-from ulna.core import Shape
+from ulna.core import Shape, frozen
 from ulna.graph import Node
 from ulna.primitives.expression import Axis
 from ulna.primitives.operations import Fusing
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows(Fusing):
     """An expression with `total`s, each of which is the same for a whole row. A kernel holds one row at a time.
 
@@ -25,7 +24,7 @@ class Rows(Fusing):
         return steps * math.prod(own.extent for own in axes)
 
 
-@dataclass(frozen=True)
+@frozen
 class Attention(Fusing):
     """The softmax of some scores, times values. No tensor holds the scores.
 

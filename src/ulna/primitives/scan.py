@@ -1,9 +1,8 @@
 """The primitive for work that has an order: recurrences, running sums, scatters and selections."""
 
 import math
-from dataclasses import dataclass
 
-from ulna.core import Shape
+from ulna.core import Shape, frozen
 from ulna.graph import Node
 from ulna.loops import INDEX
 from ulna.primitives.expression import Axis, Expression, axis
@@ -11,7 +10,7 @@ from ulna.primitives.operations import Primitive
 from ulna.primitives.view import View
 
 
-@dataclass(frozen=True)
+@frozen
 class Sweep:
     """Assigns `values` to `targets` for each index of `axes_of(shape)`, in any order or all at once.
 
@@ -35,7 +34,7 @@ def _is_reduced(own: Axis) -> bool:
     return isinstance(own.data[0], str)
 
 
-@dataclass(frozen=True)
+@frozen
 class Scan(Primitive):
     """For each of `rows` by itself: runs the `start` sweeps, and then the `body` for each of `steps`.
 

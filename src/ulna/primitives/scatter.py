@@ -1,13 +1,12 @@
 """The primitive that changes a few rows of a large tensor."""
 
-from dataclasses import dataclass
-
+from ulna.core import frozen
 from ulna.graph import Node
 from ulna.primitives.operations import Primitive
 from ulna.primitives.view import View
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterRows(Primitive):
     """Takes x of [*batch, height, width], places of [*batch, count] and rows of [*batch, count, width].
 

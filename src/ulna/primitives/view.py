@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ulna.core import Array, Shape
+from ulna.core import Array, Shape, frozen
 from ulna.graph import Layer, Order
 from ulna.layers import Broadcast, Slice, Transpose
 from ulna.layers.movement import Stretch
@@ -20,7 +20,7 @@ class Buffer:
     constant: Array | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     """A tensor within a buffer, counted in elements. An axis of size 1 has a stride of 0."""
 

@@ -1,18 +1,19 @@
 """Lets a rewrite follow values through the boundaries of If and While, and change their types there."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ulna.core import frozen
 from ulna.graph import Graph, Layer, Movement, Node, Value
 from ulna.layers import Convert, If, While
 
 _Type = np.dtype[Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class Crossing(Movement):
     """A value's way into a subgraph, out of one, or on to a loop's next trip. It is only analyzed, and never runs."""
 
@@ -64,7 +65,7 @@ def flattened(graph: Graph) -> Graph:
     return flat
 
 
-@dataclass(frozen=True)
+@frozen
 class Widening:
     """Stores the `wide` values as float32, at any depth, and has the layers that write them `adapted`.
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ulna.core import Shape
+from ulna.core.types import DTypeLike
 
 _LEAST_ROOM = 1 << 16
 _ON_HOST = np.ndarray, np.generic

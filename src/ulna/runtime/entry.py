@@ -22,7 +22,7 @@ from ulna.runtime.variant import Variant
 from ulna.runtime.variants import Variants
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class State:
     """What carries over between a network's runs, through whichever entry."""
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ulna.core import Array, InputError, Shape, TensorInfo
+from ulna.core.types import ArrayLike
 
 Feed = Mapping[str, ArrayLike] | ArrayLike
 Buffers = Mapping[str, Array] | Array | None

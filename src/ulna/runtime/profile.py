@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from ulna.backends.base import Backend, Executable, named
 from ulna.backends.parts import Part, Workload
-from ulna.core import Array, Shapes
+from ulna.core import Array, Shapes, frozen
 from ulna.core.placement import Placement
 from ulna.core.sizes import hint, value_of
 from ulna.graph import Layer, Node, every_node
@@ -27,7 +27,7 @@ from ulna.runtime.warm import Shelves
 from ulna.store import events
 
 
-@dataclass(frozen=True)
+@frozen
 class Event:
     """One phase of a workload's life, or the compiling of a whole part.
 
@@ -71,7 +71,7 @@ class Event:
         return replace(self, phase=phase, start=start * 1e-9, seconds=(end - start) * 1e-9)
 
 
-@dataclass(frozen=True)
+@frozen
 class Profile(Sequence[Event]):
     """The workloads of one run, in the order that they ran. `events` has their set-up too."""
 

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ulna.backends.base import Backend, Executable
-from ulna.core import Array, InputError, ModelError, TensorInfo, limits
+from ulna.core import Array, InputError, ModelError, TensorInfo, frozen, limits
 from ulna.core.placement import Placement
 from ulna.core.properties import cached_property
 from ulna.core.sizes import Assumptions, Formulas, Symbol, as_inequality, hint, known
@@ -115,7 +115,7 @@ class Trip(NamedTuple):
         return cls(stages, appended, Formulas(*work))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Variant:
     """The executable takes the inputs, the states, the outputs and the states' next values, in that order."""
 

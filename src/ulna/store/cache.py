@@ -217,14 +217,13 @@ def _evict(home: Path, most: int) -> None:
 @cache
 def _installation() -> str:
     """By sizes and whole seconds, as Python knows its bytecode. A container's image keeps no finer times."""
-
-    def sources(folder: str | Path, skipped: tuple[str, ...] = ()) -> Iterator[tuple[str, int, int]]:
+    folders, sources = [str(Path(__file__).parents[1])], []
+    skipped = {os.path.join(folders[0], name) for name in _NOT_COMPILING}
+    for folder in folders:
         for entry in os.scandir(folder):
-            if entry.name.endswith(".py"):
-                yield entry.name, entry.stat().st_size, int(entry.stat().st_mtime)
-            elif entry.is_dir() and entry.name not in ("__pycache__", *skipped):
-                yield from sources(entry.path)
-
-    return hashlib.sha256(
-        repr((sys.version, sorted(sources(Path(__file__).parents[1], _NOT_COMPILING)))).encode()
-    ).hexdigest()
+            if (name := entry.name).endswith(".py"):
+                status = entry.stat()
+                sources.append(f"{name} {status.st_size} {int(status.st_mtime)}")
+            elif name != "__pycache__" and entry.is_dir() and entry.path not in skipped:
+                folders.append(entry.path)
+    return hashlib.sha256("/".join([sys.version, *sorted(sources)]).encode()).hexdigest()

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import field
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ulna.core import InputError
+from ulna.core import InputError, frozen
 from ulna.store import cache
 from ulna.store.files import FileName, replacing
 
@@ -35,7 +35,7 @@ class Record(NamedTuple):
 Records = dict[Key, Record]
 
 
-@dataclass(frozen=True)
+@frozen
 class Tuning:
     """How the `opencl` backend chooses work-group sizes and tiles.
 

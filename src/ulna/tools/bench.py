@@ -4,12 +4,11 @@ import sys
 import time
 from array import array
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ulna.core import InputError
+from ulna.core import InputError, frozen
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network, seconds_compiling
 from ulna.runtime.source import Model, opened_for_study
@@ -21,7 +20,7 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _LEAST_RUNS = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Timing:
     """Of the runs at one choice of the open sizes."""
 
@@ -33,7 +32,7 @@ class Timing:
     runs_per_second: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Benchmark:
     """The runs, their latency and their throughput are those of the first of `timings`."""
 

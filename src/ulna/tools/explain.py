@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ulna import backends
 from ulna.backends.base import Backend
 from ulna.backends.parts import Part
-from ulna.core import ModelError, Shape, TensorInfo, UnsupportedError
+from ulna.core import ModelError, Shape, TensorInfo, UnsupportedError, frozen
 from ulna.core.sizes import Assumptions, is_open, value_of
 from ulna.graph import Node, Value, every_node
 from ulna.graph.ports import final_outputs_of
@@ -22,7 +22,7 @@ from ulna.tools.guards import guards_in_words
 from ulna.tools.shapes import AxisSizes, names_of_symbols, with_suitable_shapes
 
 
-@dataclass(frozen=True)
+@frozen
 class Tensor:
     name: str
     dtype: str
@@ -50,7 +50,7 @@ class Tensor:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     """A layer. With no backend it cannot run, and with no kernel it costs nothing."""
 
@@ -66,7 +66,7 @@ class Row:
     """The ids of the other layers that its kernels do."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PartSummary:
     """Consecutive layers on one backend. Its inputs and outputs pass through the host's memory."""
 
@@ -81,7 +81,7 @@ class PartSummary:
     """Parts of a Concat or a Splitter, and slices, that lie within their parent."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Explanation:
     """Where axes are open, it is of the variant that serves `sizes`, and counts bytes at those."""
 

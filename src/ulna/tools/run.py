@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ulna.core import Array, InputError
+from ulna.core import Array, InputError, frozen
 from ulna.runtime.network import Network, seconds_compiling
 from ulna.tools.files.arguments import Arguments
 from ulna.tools.files.inputs import Note, feed_for, read_windows
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from ulna.tools.files.sound import Windows
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     results: Results
     lengths: list[int] | None
@@ -29,7 +28,7 @@ class Outcome:
     """Of the runs, without any compiling."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Segment:
     """Consecutive windows of a recording that have the same best class. The times are in seconds."""
 

@@ -31,7 +31,7 @@ def run(monkeypatch):
         k = Kernel()
         _, bases, first, last = k.buffer(INDEX), k.buffer(INDEX), k.parameter(INDEX), k.parameter(INDEX)
         with k.loop(last, first) as task:
-            write(k, k.pointer(bases.load(len(abi.Base)), INDEX), task)
+            write(k, k.pointer(bases.load(abi.Base.COUNT), INDEX), task)
         objects = real.objects | {"count": machine_code(module({"count": render(k)}), host.triple)}
         calls = Calls.of([KernelCall("count", *step, table=[]) for step in steps], 0, 0)
         Runner(replace(real, objects=objects, constants=[], calls=calls, arrays=1), cpu).run(counts)

@@ -6,119 +6,122 @@ An open size takes the place of such an offset.
 """
 
 import ctypes
-from enum import IntEnum, auto
 
 from ulna.native import clock
 from ulna.native.system import yielding_function
 
 
-class _Fields(IntEnum):
-    @staticmethod
-    def _generate_next_value_(name: str, start: int, count: int, last_values: list[int]) -> int:
-        return count
+class _Fields:
+    """Numbers its names from 0. These classes would add 2 ms to a warm start if they were enums."""
+
+    COUNT: int
+
+    def __init_subclass__(cls) -> None:
+        for number, name in enumerate([*cls.__annotations__, "COUNT"]):
+            setattr(cls, name, number)
 
 
 class Base(_Fields):
     """The first bases. The inputs and the outputs follow, and then the constants."""
 
-    ARENA = auto()
-    FAULTS = auto()
+    ARENA: int
+    FAULTS: int
 
 
 class Context(_Fields):
-    STEPS = auto()
-    STEP_COUNT = auto()
-    KERNELS = auto()
+    STEPS: int
+    STEP_COUNT: int
+    KERNELS: int
     """Their addresses."""
-    BASES = auto()
-    FAULT_COUNT = auto()
-    POSITION = auto()
+    BASES: int
+    FAULT_COUNT: int
+    POSITION: int
     """The step to start at."""
-    TRIPS = auto()
-    WORK = auto()
+    TRIPS: int
+    WORK: int
     """This and the trips are those of the outermost loop, with the loops within it."""
-    MOST_TRIPS = auto()
-    MOST_WORK = auto()
-    TURN = auto()
+    MOST_TRIPS: int
+    MOST_WORK: int
+    TURN: int
     """The work of all the trips since the caller set this to 0. See `TURN_WORK`."""
-    REPETITION = auto()
+    REPETITION: int
     """The record of a loop that the whole program is a trip of, or 0."""
-    ADVANCE = auto()
+    ADVANCE: int
     """The function that goes from one such trip to the next."""
-    OUTCOME = auto()
-    SCRATCH = auto()
-    SCRATCH_BYTES = auto()
-    THREADS = auto()
-    MAILBOXES = auto()
-    TIMES = auto()
+    OUTCOME: int
+    SCRATCH: int
+    SCRATCH_BYTES: int
+    THREADS: int
+    MAILBOXES: int
+    TIMES: int
     """Where to note the next step's number and the clock at its end, or 0."""
-    TIMES_END = auto()
-    FUNCTIONS = auto()
+    TIMES_END: int
+    FUNCTIONS: int
 
 
 class StepField(_Fields):
-    ACTION = auto()
-    TABLE = auto()
+    ACTION: int
+    TABLE: int
     """In bytes, from the first step."""
-    KERNEL = auto()
-    TASKS = auto()
-    THREADS = auto()
-    PIECES = auto()
+    KERNEL: int
+    TASKS: int
+    THREADS: int
+    PIECES: int
     """Into how many each thread's share of the tasks is cut."""
 
 
 class Action(_Fields):
     """What a step does, and what its table holds. See `ulna.backends.flow`."""
 
-    CALL = auto()
-    COPY = auto()
+    CALL: int
+    COPY: int
     """A base and an offset for the target, the same for the source, and a number of bytes."""
-    JUMP = auto()
+    JUMP: int
     """A step's number."""
-    JUMP_UNLESS = auto()
+    JUMP_UNLESS: int
     """A step's number, and a base and an offset for the flag."""
-    START_COUNTING = auto()
-    TRIP = auto()
+    START_COUNTING: int
+    TRIP: int
     """Its work."""
 
 
 class Repetition(_Fields):
-    SIZE_TABLE = auto()
-    VALUES = auto()
+    SIZE_TABLE: int
+    VALUES: int
     """Those of its lines."""
-    SYMBOLS = auto()
+    SYMBOLS: int
     """Their values in the coming trip, and then in the latest."""
-    SYMBOL_COUNT = auto()
-    NEW_SYMBOLS = auto()
+    SYMBOL_COUNT: int
+    NEW_SYMBOLS: int
     """How many of them, at the end, change from trip to trip."""
-    DECIDERS = auto()
+    DECIDERS: int
     """The numbers of the bases that hold the condition, and then the next value of each such symbol."""
-    CARRIED = auto()
-    CARRIED_COUNT = auto()
-    ARENA_LINE = auto()
-    SCRATCH_LINE = auto()
-    WORK_LINE = auto()
+    CARRIED: int
+    CARRIED_COUNT: int
+    ARENA_LINE: int
+    SCRATCH_LINE: int
+    WORK_LINE: int
 
 
 class CarriedField(_Fields):
-    INPUT = auto()
-    OUTPUT = auto()
+    INPUT: int
+    OUTPUT: int
     """Both are the numbers of bases."""
-    BYTES = auto()
+    BYTES: int
     """The line for the output's."""
-    ROWS = auto()
+    ROWS: int
     """Likewise, if they are appended to the input's. Otherwise -1."""
-    ROOM = auto()
-    GAINED = auto()
+    ROOM: int
+    GAINED: int
     """How many rows have been appended."""
 
 
 class Outcome(_Fields):
-    DONE = auto()
-    PAUSED = auto()
+    DONE: int
+    PAUSED: int
     """The caller can go on from `Context.POSITION`."""
-    PAST_LIMIT = auto()
-    FAULTED = auto()
+    PAST_LIMIT: int
+    FAULTED: int
 
 
 TURN_WORK = 1 << 33
@@ -128,7 +131,7 @@ LARGEST_COUNT = 1 << 61
 TIME_WORDS = 1 + clock.STAMP_WORDS
 
 
-class Mailbox(IntEnum):
+class Mailbox:
     """A thread's. What changes at every step has cache lines to itself. The first mailbox is the caller's."""
 
     STATE = 0
@@ -148,9 +151,9 @@ RADIX = 1 << 12
 
 
 class State(_Fields):
-    AWAKE = auto()
-    ASLEEP = auto()
-    STOPPED = auto()
+    AWAKE: int
+    ASLEEP: int
+    STOPPED: int
 
 
 _SAMPLE = bytes(8)

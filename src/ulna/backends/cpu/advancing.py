@@ -38,7 +38,7 @@ def advance() -> Kernel:
 @contextmanager
 def _each_carried(k: Kernel, loop: Pointer) -> Iterator[Pointer]:
     with k.loop(loop.load(Repetition.CARRIED_COUNT)) as number:
-        yield record(k, loop, Repetition.CARRIED) + number * len(CarriedField)
+        yield record(k, loop, Repetition.CARRIED) + number * CarriedField.COUNT
 
 
 def _carry(k: Kernel, loop: Pointer, bases: Pointer, values: Pointer) -> None:

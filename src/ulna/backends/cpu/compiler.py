@@ -14,7 +14,7 @@ from ulna.backends.cpu.isa.base import InstructionSet
 from ulna.backends.cpu.program import ADVANCE, DRIVER, Calls, ControlStep, KernelCall, Program
 from ulna.backends.flow import Copy, Instruction, Jump, StartCounting, Trip
 from ulna.backends.parts import Part, Workload
-from ulna.core import ceil_divide
+from ulna.core import ceil_divide, frozen
 from ulna.core.sizes import hint, is_open, maximum, minimum, working_on
 from ulna.kernels.frame import Argument, fault_message, likeness
 from ulna.loops.llvm import Function, module, render
@@ -34,7 +34,7 @@ _LEAST_PIECE_CYCLES, _MOST_PIECES = 4000, 8
 _STEPS_OF_A_LONG_LOAD = 25
 
 
-@dataclass(frozen=True)
+@frozen
 class _Written:
     name: str
     arguments: list[Argument | Constant]
@@ -141,10 +141,10 @@ class Assembly:
             return self._base_of(self._buffers[buffer]), offset
         if buffer.kind == "arena":
             return abi.Base.ARENA, buffer.place + offset
-        return len(abi.Base) + buffer.place + len(self.part.graph.inputs) * (buffer.kind == "output"), offset
+        return abi.Base.COUNT + buffer.place + len(self.part.graph.inputs) * (buffer.kind == "output"), offset
 
     def _base_of(self, constant: Constant) -> int:
-        return len(abi.Base) + self.arrays + self.constants.setdefault(constant, len(self.constants))
+        return abi.Base.COUNT + self.arrays + self.constants.setdefault(constant, len(self.constants))
 
 
 def _sharing(frame: CpuFrame, takes_more_threads: bool) -> tuple[int, int]:

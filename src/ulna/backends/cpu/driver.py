@@ -139,7 +139,7 @@ def run(isa: InstructionSet) -> Kernel:
     owner, arguments, count = k.parameter(INDEX), k.buffer(INDEX), k.parameter(INDEX)
     context = k.record(k.record(owner + BYTES_OFFSET).load())
     k.functions = k.record(context.load(Context.FUNCTIONS))
-    arrays, view = k.record(context.load(Context.BASES)) + len(Base), k.array(INDEX, _BUFFER_WORDS)
+    arrays, view = k.record(context.load(Context.BASES)) + Base.COUNT, k.array(INDEX, _BUFFER_WORDS)
     failed = k.variable(k.literal(False, BOOL))
     with k.loop(count) as position:
         failed.value = (

@@ -4,7 +4,6 @@ import ctypes
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache
 from threading import Barrier
 
@@ -13,7 +12,7 @@ import numpy as np
 from ulna.backends.cpu import isa as instruction_sets
 from ulna.backends.cpu.isa.base import FLOAT, Dot, InstructionSet
 from ulna.backends.cpu.kernels.tiles import MANY, Tiler
-from ulna.core import Array, ceil_divide
+from ulna.core import Array, ceil_divide, frozen
 from ulna.loops import I16, I32, INDEX, Kernel, Register
 from ulna.loops.llvm import module, render
 from ulna.native.code import Code, machine_code
@@ -32,7 +31,7 @@ _ATTEMPTS = 5
 _FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Peak:
     """All are for one second. A multiply and an add count as two operations."""
 

@@ -1,14 +1,13 @@
 """A compiled part. It holds no address, so it can be stored, and shared by any number of runners."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ulna.backends.cpu.abi import Action, StepField
-from ulna.core import Array
+from ulna.core import Array, frozen
 from ulna.core.properties import cached_property
 from ulna.core.sizes import Formulas, is_open, upper_bound
 from ulna.native.code import Code
@@ -30,7 +29,8 @@ class KernelCall(NamedTuple):
 
 
 class ControlStep(NamedTuple):
-    action: Action
+    action: int
+    """An `Action`."""
     table: Sequence[int] = ()
 
 
@@ -58,7 +58,7 @@ class Calls(NamedTuple):
                 return Action.CALL, 8 * start, kernels[x.kernel], x.tasks, x.threads, x.pieces
             return x.action, 8 * start, 0, 0, 0, 0
 
-        starts = accumulate((len(x.table) for x in steps), initial=len(steps) * len(StepField))
+        starts = accumulate((len(x.table) for x in steps), initial=len(steps) * StepField.COUNT)
         words = [word for group in (*map(row, steps, starts), *(x.table for x in steps)) for word in group]
         numbers: dict[int, int] = {}
         patches = [(at, 2 + numbers.setdefault(x, len(numbers))) for at, x in enumerate(words) if is_open(x)]
@@ -77,7 +77,7 @@ class Calls(NamedTuple):
 
     @property
     def actions(self) -> Array:
-        return self.words[StepField.ACTION : self.steps * len(StepField) : len(StepField)]
+        return self.words[StepField.ACTION : self.steps * StepField.COUNT : StepField.COUNT]
 
     def fill(self, words: Array, sizes: Sequence[int]) -> tuple[int, int]:
         """Writes the open sizes into a copy of the words, and gives the bytes of the arena and of scratch memory."""
@@ -86,8 +86,10 @@ class Calls(NamedTuple):
         return values[0], values[1]
 
 
-@dataclass(frozen=True)
+@frozen(eq=False)
 class Program:
+    """Object files by the function that each defines, with what their kernels are called on."""
+
     objects: dict[str, bytes]
     constants: Sequence[Constant]
     calls: Calls

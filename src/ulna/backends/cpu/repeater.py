@@ -1,7 +1,6 @@
 """Has a program that is one trip of a loop go round in native code, with its sizes bound anew for each trip."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -9,13 +8,13 @@ import numpy as np
 from ulna.backends.cpu.abi import LARGEST_COUNT, Base, CarriedField, Repetition
 from ulna.backends.cpu.runner import Runner
 from ulna.backends.cpu.sizing import SizeTable
-from ulna.core import TensorInfo
+from ulna.core import TensorInfo, frozen
 from ulna.core.sizes import Formulas
 from ulna.core.trips import Trips
 from ulna.native.memory import address
 
 
-@dataclass(frozen=True)
+@frozen
 class CarriedArray:
     """An output that is an input in the next trip, or is `appended` to one. Both are places among the arrays."""
 
@@ -49,10 +48,10 @@ class Repeater:
         fixed = [size for x in outputs for size in x.shape][len(shapes) :]
         extents = iter([*table.add(shapes), *(table.line("number", size) for size in fixed)])
         lines = [list(islice(extents, x.rank)) for x in outputs]
-        self._carried = np.zeros((len(carried), len(CarriedField)), np.int64)
+        self._carried = np.zeros((len(carried), CarriedField.COUNT), np.int64)
         for row, x in zip(self._carried, carried, strict=True):
             shape, itemsize = lines[x.output - first_output], outputs[x.output - first_output].dtype.itemsize
-            row[[CarriedField.INPUT, CarriedField.OUTPUT]] = len(Base) + x.input, len(Base) + x.output
+            row[[CarriedField.INPUT, CarriedField.OUTPUT]] = Base.COUNT + x.input, Base.COUNT + x.output
             row[CarriedField.BYTES] = table.product(itemsize, shape)
             row[CarriedField.ROWS] = shape[0] if x.appended else -1
         (work_line,) = table.add(work)
@@ -68,7 +67,7 @@ class Repeater:
         self._first_values = table.formulas(self._needed)
         self._table, self._values = table.words(), np.zeros(len(table.lines), np.int64)
         self._ceilings = self._table[1 + len(table.lines) :][: 1 + len(demands), 1]
-        self._deciders = np.array(deciders, np.int64) + len(Base)
+        self._deciders = np.array(deciders, np.int64) + Base.COUNT
         fields = {
             Repetition.SIZE_TABLE: address(self._table),
             Repetition.VALUES: address(self._values),
@@ -80,7 +79,7 @@ class Repeater:
             Repetition.SCRATCH_LINE: scratch_bytes,
             Repetition.WORK_LINE: work_line,
         }
-        self._record = np.array([fields.get(field, 0) for field in Repetition], np.int64)
+        self._record = np.array([fields.get(field, 0) for field in range(Repetition.COUNT)], np.int64)
 
     def run(
         self,

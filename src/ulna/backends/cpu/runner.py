@@ -78,7 +78,7 @@ class Runner(Compiled):
         self._faults = np.zeros(len(program.faults), np.int32)
         constants = (address(constant.block) for constant in program.constants)
         self._bases = np.array([0, address(self._faults), *[0] * program.arrays, *constants], np.int64)
-        self._context = context = np.zeros(len(Context), np.int64)
+        self._context = context = np.zeros(Context.COUNT, np.int64)
         context[Context.STEPS], context[Context.STEP_COUNT] = address(self._words), calls.steps
         context[Context.KERNELS], context[Context.THREADS] = address(self._kernels), self.threads
         context[Context.ADVANCE] = program.code.addresses.get(ADVANCE, 0)
@@ -147,7 +147,7 @@ class Runner(Compiled):
 
     def repeat(self, arrays: Sequence[int], repetition: int, trips: Trips) -> list[int]:
         """Runs on the arrays at those addresses, and gives where they are afterwards. See `Repeater`."""
-        context, places = self._context, self._bases[len(abi.Base) :][: len(arrays)]
+        context, places = self._context, self._bases[abi.Base.COUNT :][: len(arrays)]
         places[:], self._sizes = arrays, None
         context[[Context.TRIPS, Context.WORK]] = trips.count, min(trips.work, abi.LARGEST_COUNT)
         self._run_in_turns((), repetition)

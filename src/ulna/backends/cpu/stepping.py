@@ -38,7 +38,7 @@ def take_steps(
     position, outcome = k.variable(context.load(Context.POSITION)), k.variable(k.index(Outcome.DONE))
     with k.loop(None):
         k.leave_if((number := position.value) >= context.load(Context.STEP_COUNT))
-        step = record(k, context, Context.STEPS) + number * len(StepField)
+        step = record(k, context, Context.STEPS) + number * StepField.COUNT
         position.value = number + 1
         with k.when((action := step.load(StepField.ACTION)).equal(Action.CALL)):
             call(step)

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +13,7 @@ from ulna.backends.opencl.device import Device, Footprint
 from ulna.backends.opencl.frame import BYTES_FOR_A_SIZE, BYTES_FOR_AN_ARGUMENT, OpenclFrame, alignments
 from ulna.backends.opencl.target import Target
 from ulna.backends.parts import Part, Workload
-from ulna.core import DeviceError
+from ulna.core import DeviceError, frozen
 from ulna.core.sizes import Fixing, current_assumptions, minimum, working_on
 from ulna.kernels.frame import Argument, fault_message, likeness
 from ulna.loops.opencl import Source, render
@@ -54,7 +53,7 @@ class Launch(NamedTuple):
     """As `Place`. A chain's buffers have no offsets."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceProgram:
     """A compiled part: its kernels and their launches. Any number of runners can share it."""
 

@@ -2,14 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ulna.backends.opencl.driver import cl, translating
-from ulna.core import Array, limits, round_up
+from ulna.core import Array, frozen, limits, round_up
 from ulna.core.snapshot import release_source
 
 _POOL_ALIGNMENT = 256
@@ -20,7 +19,7 @@ def require_memory_to_pack(nbytes: int) -> None:
     limits.check("arena_bytes", 3 * nbytes, "the memory for packing a layer's weights in bytes")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Constant:
     """A read-only buffer, which stays on the device for as long as any network uses it."""
 

@@ -1,10 +1,10 @@
 """Where the input of a convolution lies, for any pixel of its output."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ulna.core import frozen
 from ulna.kernels.frame import Frame, unravel
 from ulna.kernels.images import ImageBatch
 from ulna.kernels.span import Span, spans_of
@@ -38,7 +38,7 @@ class Corner(NamedTuple):
     pixel: Register
 
 
-@dataclass(frozen=True)
+@frozen
 class Image(ImageBatch):
     """An axis that the window lacks has one pixel."""
 

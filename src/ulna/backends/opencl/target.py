@@ -1,10 +1,10 @@
 """What kernels need to know about a device."""
 
 import os
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
 from ulna.backends.opencl.isa.base import InstructionSet, Multiplier
-from ulna.core import DeviceError
+from ulna.core import DeviceError, frozen
 from ulna.loops import F16, Type
 
 ALIGNMENT = 16
@@ -15,7 +15,7 @@ COMPILING = 100_000
 _CHAIN_LOCAL_BYTES = 256
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     work_group: int
     local_bytes: int
@@ -36,7 +36,7 @@ class Limits:
         return limits
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     isa: InstructionSet
     limits: Limits

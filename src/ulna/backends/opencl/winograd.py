@@ -7,7 +7,6 @@ computed directly there instead: see `kernels.outliers`.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -17,7 +16,7 @@ from ulna.backends.opencl.frame import OpenclFrame, Spread
 from ulna.backends.opencl.image import Corner, Image, Padded
 from ulna.backends.opencl.target import Target
 from ulna.backends.parts import Workload
-from ulna.core import Array, Shape, TensorInfo, ceil_divide, limits, round_up
+from ulna.core import Array, Shape, TensorInfo, ceil_divide, frozen, limits, round_up
 from ulna.core.sizes import hint
 from ulna.graph import Node, Value
 from ulna.kernels import outliers
@@ -39,7 +38,7 @@ _LEAST_OPERATIONS = 2_500_000
 _MAGNITUDE_LANES = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class WinogradInput(Primitive):
     """Winograd's input transform.
 
@@ -52,7 +51,7 @@ class WinogradInput(Primitive):
         return view.has_dense_rows
 
 
-@dataclass(frozen=True)
+@frozen
 class WinogradOutput(Fusing):
     """To images, from the products, the bias, the magnitudes, and the input and weights of a direct convolution."""
 

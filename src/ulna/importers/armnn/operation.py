@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from ulna.core import ModelError, Quantization, Shape, require
+from ulna.core import ModelError, Quantization, Shape, frozen, require
 from ulna.core.sizes import equal, shapes_agree
 from ulna.graph import Layer, Value
 from ulna.importers.armnn.records import Declared, Record, Slot
@@ -14,7 +13,7 @@ from ulna.layers import ChannelsFirst
 from ulna.layers.window import Pairs
 
 
-@dataclass(frozen=True)
+@frozen
 class Operation(Builder):
     """One of Arm NN's layers, in the scope that it adds Ulna's to. `op[i]` is its i-th input."""
 

@@ -1,12 +1,12 @@
 """A network in Arm NN's terms, however it was made."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ulna.core import Array, Quantization, Shape, TensorInfo, UnsupportedError, require
+from ulna.core import Array, Quantization, Shape, TensorInfo, UnsupportedError, frozen, require
 from ulna.graph import Value
 
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -22,7 +22,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Declared:
     """Arm NN's TensorInfo. A size that is left to be inferred is None, and so is a whole shape."""
 
@@ -73,7 +73,7 @@ class Slot(NamedTuple):
     number: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     """A layer. Its `options` are its descriptor's fields, in snake case and with enumerations as names."""
 

@@ -1,10 +1,9 @@
 """The fused attention that ONNX Runtime's optimizer writes. The standard's Attention is a function."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna import layers
+from ulna.core import frozen
 from ulna.core.sizes import agree, shapes_agree
 from ulna.importers.onnx.call import Call, Table, support
 from ulna.importers.onnx.integer import product_to_float
@@ -12,7 +11,7 @@ from ulna.importers.onnx.model import Ints
 from ulna.importers.onnx.tensor import Tensor, concat, stack
 
 
-@dataclass(frozen=True)
+@frozen
 class Heads:
     """The attributes that Attention, QAttention and MultiHeadAttention share."""
 

@@ -1,16 +1,14 @@
 """The caches of GroupQueryAttention, which are [batch, heads, rows, size]."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna import layers
-from ulna.core import require
+from ulna.core import frozen, require
 from ulna.core.sizes import maximum
 from ulna.importers.onnx.tensor import Tensor, concat, stack
 
 
-@dataclass(frozen=True)
+@frozen
 class Coding:
     """How rows are stored: as they are, or as multiples of a scale. Two of 4 bits share a byte, with 8 added."""
 
@@ -53,7 +51,7 @@ def with_rows(cache: Tensor, new: Tensor, positions: Tensor) -> Tensor:
     return cache.apply(layers.ScatterElements(2), places, new)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sliding:
     """A cache of `room` rows that had `start` tokens, and comes to have `end`. Both of those are [batch, 1].
 

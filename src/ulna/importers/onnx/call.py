@@ -7,7 +7,7 @@ A parameter annotated with a dataclass gathers the attributes that are named as 
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Protocol, TypeVar, get_args
@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar, get_args
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ulna.core import ModelError, UnsupportedError, require
+from ulna.core import ModelError, UnsupportedError, frozen, require
 from ulna.graph import Graph, Layer, Value
 from ulna.importers.onnx.model import ATTRIBUTE_TYPES, Body, FileNode
 from ulna.importers.onnx.tensor import Tensor
@@ -28,7 +28,7 @@ Translator = Callable[..., "Result"]
 Table = dict[str, Translator]
 
 
-@dataclass(frozen=True)
+@frozen
 class Continue:
     """Inlines `body` on `inputs`, and then calls `then(call, *the body's outputs, *kept)` for the result.
 

@@ -1,11 +1,9 @@
 """GroupQueryAttention: a decoder's attention with its cache, in which several heads share each key."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna import layers
-from ulna.core import ModelError, require
+from ulna.core import ModelError, frozen, require
 from ulna.core.sizes import agree, equal, maximum
 from ulna.importers.onnx.attention import rotated, scaled_products, split_heads
 from ulna.importers.onnx.caches import Coding, Sliding, grown, with_rows
@@ -13,7 +11,7 @@ from ulna.importers.onnx.call import Call, Table, support
 from ulna.importers.onnx.tensor import Tensor, concat, size_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Scoring:
     """The attributes that say how queries weigh keys."""
 
@@ -55,7 +53,7 @@ class Scoring:
         return y, shown.reshape(batch, heads, time, length)
 
 
-@dataclass(frozen=True)
+@frozen
 class Caching:
     """The attributes that say how keys and values are kept."""
 

@@ -6,14 +6,14 @@ other, a trip is a stage that the run repeats: see `importers.looping`.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ulna import layers
-from ulna.core import limits
+from ulna.core import frozen, limits
 from ulna.core.sizes import maximum
 from ulna.graph import Graph
 from ulna.importers.looping import Axes, Head, changing_axes, may_repeat
@@ -46,7 +46,7 @@ class Join(NamedTuple):
 _ROWS = Join(0, True)
 
 
-@dataclass(frozen=True)
+@frozen
 class _State:
     """Of a loop, before some trip."""
 
@@ -85,7 +85,7 @@ def _zeros(call: Call, count: int, row: Tensor) -> Tensor:
     return call.constant(0, row.dtype).broadcast(count, *row.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class Loop:
     """A Loop, or a Scan if it has `sources`, which are the tensors whose rows the trips read in turn."""
 

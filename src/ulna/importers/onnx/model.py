@@ -5,14 +5,24 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, ModelError, Shape, TensorInfo, UnsupportedError, ceil_divide, limits, require
+from ulna.core import (
+    Array,
+    ModelError,
+    Shape,
+    TensorInfo,
+    UnsupportedError,
+    ceil_divide,
+    frozen,
+    limits,
+    require,
+)
 from ulna.core.budget import current_budget
 from ulna.core.files import ModelFile
 from ulna.core.selection import Selection, no_tensor
@@ -31,7 +41,7 @@ _NARROW_INTEGERS = {21: (4, False), 22: (4, True), 25: (2, False), 26: (2, True)
 """The bits, and whether they have a sign, of UINT4, INT4, UINT2 and INT2."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class FileNode:
     """One node of the file. An absent optional input or output has an empty name."""
 
@@ -63,7 +73,7 @@ class FileNode:
         return (*filter(None, self.inputs), *self.captured)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Narrow:
     """An initializer of 2-bit or 4-bit integers. It is unpacked only for an operator that needs that."""
 
@@ -85,7 +95,7 @@ class Narrow:
         return self.levels.astype(element_type(self.data_type))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Body:
     """A graph, subgraph or function, with the steps that its outputs need in running order."""
 

@@ -1,13 +1,13 @@
 """Collapses dequantize, a float layer and quantize into the 8-bit layer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ulna import layers
-from ulna.core import UNBOUNDED, Bounds, Quantization, TensorInfo
+from ulna.core import UNBOUNDED, Bounds, Quantization, TensorInfo, frozen
 from ulna.graph import Graph, Layer, Node, Value
 from ulna.graph.nodes import producer
 from ulna.importers.onnx.tensor import selects
@@ -41,7 +41,7 @@ def labeled(graph: Graph, value: Value, quantization: Quantization | None) -> Va
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantizer:
     """Stores real values as `dtype`. The float layers that this replaces are left for the graph to drop."""
 

@@ -1,13 +1,12 @@
 """RNN, GRU and LSTM, as one layer for each direction."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from operator import add
 from typing import Any
 
 from ulna import layers
-from ulna.core import require
+from ulna.core import frozen, require
 from ulna.graph import Layer
 from ulna.importers.onnx.call import Call, Table, choose
 from ulna.importers.onnx.integer import product_to_float
@@ -32,7 +31,7 @@ _ACTIVATIONS: dict[str, tuple[str, Floats]] = {
 _LSTM_FUNCTIONS = "sigmoid", "tanh", "tanh"
 
 
-@dataclass(frozen=True)
+@frozen
 class Recurrence:
     """The attributes that all three share."""
 

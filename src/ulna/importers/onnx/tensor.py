@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ulna import layers
-from ulna.core import Array, Shape, TensorInfo, limits, normalize_axis, require, reserve_table
+from ulna.core import Array, Shape, TensorInfo, frozen, limits, normalize_axis, require, reserve_table
 from ulna.core.sizes import agree, is_open
 from ulna.graph import Graph, Layer, Movement, Value
 from ulna.graph.layer import stored_type
@@ -22,7 +21,7 @@ from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Tensor:
     """A value of the graph under construction, with methods that add layers or fold them.
 

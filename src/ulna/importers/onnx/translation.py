@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ulna.core import ModelError, limits, require
+from ulna.core import ModelError, frozen, limits, require
 from ulna.graph import Graph, Layer, Value
 from ulna.importers.builder import decided_in
 from ulna.importers.onnx import functions
@@ -162,7 +162,7 @@ _GENERATOR = Key("entropy"), Key("stream")
 """Where a subgraph's scope holds its `Generator`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Use:
     """The `Call` that an operator's function gets."""
 

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from ulna import layers
-from ulna.core import Shape, TensorInfo, ceil_divide, require
+from ulna.core import Shape, TensorInfo, ceil_divide, frozen, require
 from ulna.core.sizes import maximum
 from ulna.importers.onnx.call import Call, Table, choose
 from ulna.importers.onnx.elementwise import widened
@@ -19,7 +19,7 @@ from ulna.importers.onnx.tensor import Tensor, decide, integers, sizes_of
 from ulna.layers.window import Window, for_each_axis
 
 
-@dataclass(frozen=True)
+@frozen
 class Geometry:
     """The attributes that convolution and pooling share. A function takes them as `geometry`."""
 

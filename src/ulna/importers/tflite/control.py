@@ -1,10 +1,10 @@
 """Operators that call subgraphs. A subgraph takes the variables as operands, after its own."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
-from ulna.core import UnsupportedError, limits, require
+from ulna.core import UnsupportedError, frozen, limits, require
 from ulna.graph import Graph, Value
 from ulna.importers.builder import decided_in
 from ulna.importers.looping import Axes, Head, changing_axes, may_repeat
@@ -161,7 +161,7 @@ def _loop(op: Operation) -> Sequence[Value] | set[tuple[int, int]]:
     return _finish(op, [last.get(position, x) for position, x in enumerate(operands)])
 
 
-@dataclass(frozen=True)
+@frozen
 class _Trips:
     """A loop whose shapes change from trip to trip, or depend on data, as those within a TensorList's do.
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ulna.core import Array, InputError, TensorInfo, UnsupportedError, limits, require
+from ulna.core import Array, InputError, TensorInfo, UnsupportedError, frozen, limits, require
 from ulna.core.files import ModelFile
 from ulna.core.selection import no_tensor
 from ulna.graph import Graph, Value
@@ -21,7 +21,7 @@ CALLS = ("IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "WHILE")
 RANDOM = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
 
 
-@dataclass(frozen=True)
+@frozen
 class Variable:
     """A resource's container and name, or a subgraph's number and what in it holds the state."""
 

@@ -2,12 +2,22 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, Bounds, ModelError, TensorInfo, UnsupportedError, limits, require
+from ulna.core import (
+    UNBOUNDED,
+    Array,
+    Bounds,
+    ModelError,
+    TensorInfo,
+    UnsupportedError,
+    frozen,
+    limits,
+    require,
+)
 from ulna.core.packages import importing
 from ulna.core.sizes import agree
 from ulna.graph import Graph, Layer, Value
@@ -27,14 +37,14 @@ _BOUNDS: dict[str, Bounds] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Steps:
     """Operators that take one's place in the walk, so that the graph can pause among them."""
 
     operators: Sequence[Operator]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False)
 class SubgraphInstance:
     """One use of a subgraph. Instances can share a scope, since each has keys of its own."""
 
@@ -43,6 +53,9 @@ class SubgraphInstance:
     depth: int = 0
     outermost: Graph | None = None
     """The graph that holds the `If` or `While` that this lies in, if there is one."""
+
+    def __repr__(self) -> str:
+        return "a subgraph"
 
     def keys(self, index: int) -> list[Hashable]:
         """Where a scope holds a tensor. A complex one has a place for each of its parts."""
@@ -66,7 +79,7 @@ class SubgraphInstance:
         return [self.value(scope, index) for index in self.subgraph.outputs]
 
 
-@dataclass(frozen=True)
+@frozen
 class Operation(Builder):
     """One of the file's operators, in the scope that it adds its layers to. `op[i]` is its i-th input.
 

@@ -1,12 +1,12 @@
 """Recurrent operators. Each updates its states in place, and they carry over between runs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Quantization, TensorInfo, UnsupportedError, require, reserve_table
+from ulna.core import UNBOUNDED, Quantization, TensorInfo, UnsupportedError, frozen, require, reserve_table
 from ulna.core.sizes import agree
 from ulna.graph import Value
 from ulna.importers.builder import filled, require_rank
@@ -28,7 +28,7 @@ from ulna.layers.lstm import stack_gates
 from ulna.layers.recurrent import SIGMOID, TANH
 
 
-@dataclass(frozen=True)
+@frozen
 class _Direction:
     """One pass over a sequence, and the positions of its weights and states among the operator's inputs."""
 

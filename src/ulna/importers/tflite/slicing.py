@@ -1,10 +1,10 @@
 """Slices, whose starts may be known only at run time. With a known size, that is a gather."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from ulna.core import ceil_divide, require
+from ulna.core import ceil_divide, frozen, require
 from ulna.core.sizes import equal, maximum
 from ulna.graph import Value
 from ulna.graph.nodes import producer
@@ -16,7 +16,7 @@ from ulna.importers.walk import Undecided
 from ulna.layers import Binary, Broadcast, Clip, Concat, Gather, Reshape, ScatterNd, Slice, Stack
 
 
-@dataclass(frozen=True)
+@frozen
 class _Varying:
     """One element of a tensor that is known only at run time, plus a constant."""
 

@@ -1,9 +1,9 @@
 """Puts rendered functions and data together as the text of a module."""
 
-from dataclasses import dataclass
+from ulna.core import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Function:
     """`text` follows the function's name, so that equal kernels have equal texts."""
 

@@ -5,9 +5,9 @@ rounding is then under half a unit in the last place, so a power that the type h
 """
 
 import math
-from dataclasses import dataclass
 from typing import Generic
 
+from ulna.core import frozen
 from ulna.loops.mathematics.exponentials import octave
 from ulna.loops.mathematics.formats import FORMATS, X, copy_sign, magnitude, polynomial, scaled, signed_bits
 from ulna.loops.types import F32, F64
@@ -33,7 +33,7 @@ def _head(x: X) -> X:
     return (signed_bits(x) & -(1 << dropped)).reinterpret(x.type)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Long(Generic[X]):
     """A number as `head + tail`. Heads have half a float's digits, so they multiply exactly on any device."""
 

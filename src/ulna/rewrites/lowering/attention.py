@@ -1,11 +1,10 @@
 """Attention: a product, any elementwise work on its scores, a softmax and another product, as one primitive."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from ulna.core import TensorInfo
+from ulna.core import TensorInfo, frozen
 from ulna.graph import Layer, Node, Value
 from ulna.layers import Broadcast, MatrixProduct, Reshape, Select, Softmax, Transpose, Unary
 from ulna.loops import F32
@@ -18,7 +17,7 @@ _MOST_STEPS = 16
 """Between the first product and the softmax."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SoftmaxProduct(Layer):
     """The softmax of scores along their last axis, times values. Only rewrites make one, and lower it again."""
 

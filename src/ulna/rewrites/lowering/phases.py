@@ -6,11 +6,10 @@ a convolution. None is filled out with zero weights, which would cost time and t
 
 import itertools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from ulna.core import Array, Quantization
+from ulna.core import Array, Quantization, frozen
 from ulna.core.sizes import equal, maximum, minimum
 from ulna.graph import Node, Value
 from ulna.layers import Broadcast, Concat, Convolution, Slice, Transpose, TransposeConvolution
@@ -21,7 +20,7 @@ from ulna.rewrites.rewriter import Rewriter
 _MOST_PHASES, _MOST_CONVOLUTIONS = 1 << 16, 128
 
 
-@dataclass(frozen=True)
+@frozen
 class _Phases:
     """Neighboring phases of one axis that read the pixels `lags` before their own, in order."""
 
@@ -31,7 +30,7 @@ class _Phases:
     """The tap of each phase for each lag."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Strides:
     """The strides of one axis that are computed, counted in input pixels. They cover all that any tap reaches."""
 

@@ -1,12 +1,11 @@
 """Recurrent layers: one matrix product for the whole sequence's inputs, and then a `Scan` over time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, arithmetic_type, ceil_divide
+from ulna.core import Array, arithmetic_type, ceil_divide, frozen
 from ulna.core.sizes import equal, is_open
 from ulna.graph import Layer, Node, Value
 from ulna.layers import Clip, Lstm, Unary
@@ -28,7 +27,7 @@ _LEAST_ROUNDED = 32
 """With fewer units, rounding them takes longer than it saves."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Hybrid:
     """Quantized weights that scale their product, so that each step reads a quarter of the bytes."""
 
@@ -48,7 +47,7 @@ class _Hybrid:
         return (x @ self.steps) * self.scales
 
 
-@dataclass(frozen=True)
+@frozen
 class _Rounding:
     """8-bit weights as int8, for a hidden state that is rounded too."""
 

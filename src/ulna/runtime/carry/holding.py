@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ulna.core import Array, InputError, Shape, TensorInfo
+from ulna.core.types import DTypeLike
 from ulna.runtime.arrays import empty, grown
 from ulna.runtime.binding import Shortcut
 from ulna.runtime.carry.pairs import Carried, require_fit

@@ -10,7 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from ulna.core import DeviceError, InputError, ModelError, TensorInfo
+from ulna.core import DeviceError, InputError, ModelError, TensorInfo, frozen
 from ulna.options import Options
 from ulna.runtime.network import Network
 from ulna.runtime.saved.model import SAVED_OPTIONS
@@ -26,7 +26,7 @@ _MOST_ROWS, _MOST_BYTES, _CHUNKS_FOR_A_WORKER = 256, 8 << 20, 8
 _MOST_FAILURES_LISTED = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     key: str | None
     error: str

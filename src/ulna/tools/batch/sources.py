@@ -4,7 +4,7 @@ import os
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache, partial
 from io import BytesIO
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ulna.core import Array, InputError, TensorInfo
+from ulna.core import Array, InputError, TensorInfo, frozen
 from ulna.runtime.network import Network
 from ulna.tools.batch.attempts import Guard
 from ulna.tools.batch.results import RECORD, Stamps
@@ -55,7 +55,7 @@ def stamps_of(folder: Path, names: Sequence[str]) -> Stamps:
     return {_text(name): stamp(name) for name in names}
 
 
-@dataclass(frozen=True)
+@frozen
 class Folder:
     """A row for each file, with its path within the folder as the key."""
 
@@ -84,7 +84,7 @@ class Folder:
         return network.run(read_feed([str(path)], network, self.preprocessing))
 
 
-@dataclass(frozen=True)
+@frozen
 class DataSet:
     """A row for each row of some Parquet files. Keys may repeat, so `source` has each one's file and row."""
 

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ulna import importers
-from ulna.core import Array, InputError, TensorInfo, is_float
+from ulna.core import Array, InputError, TensorInfo, frozen, is_float
 from ulna.graph import Graph, every_node
 from ulna.options import Options
 from ulna.runtime.entropy import no_entropy
@@ -23,7 +23,7 @@ from ulna.tools.files.arrays import read_archive
 from ulna.tools.layerwise import settled
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorError:
     """An error is the norm of the difference over that of the expected values. If the shapes differ it is infinite."""
 
@@ -36,7 +36,7 @@ class TensorError:
     not_finite: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     tensors: list[TensorError]
     """In running order. The model's outputs are from a run of the whole, with its layers fused as they are in use."""

@@ -1,12 +1,12 @@
 """Safe float16: the fewest layers to keep in float32, as far as samples can tell."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ulna.core import InputError
+from ulna.core import InputError, frozen
 from ulna.graph import Movement, Node, every_node, excerpt
 from ulna.graph.ports import inputs_of
 from ulna.runtime.entropy import no_entropy
@@ -23,7 +23,7 @@ from ulna.tools.progress import Progress, unwatched
 _LARGEST = float(np.finfo(np.float16).max)
 
 
-@dataclass(frozen=True)
+@frozen
 class SafeFloat16:
     """The errors are those of the worst output on the worst sample, against float32."""
 

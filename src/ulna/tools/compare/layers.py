@@ -2,12 +2,12 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from ulna.core import Array, InputError, TensorInfo
+from ulna.core import Array, InputError, TensorInfo, frozen
 from ulna.graph import Graph, Node, Value
 from ulna.options import Options
 from ulna.runtime.feed import Feed
@@ -17,7 +17,7 @@ from ulna.tools.layerwise import Probe, Tensors, checked_sample
 from ulna.tools.progress import Progress, unwatched
 
 
-@dataclass(frozen=True)
+@frozen
 class LayerError:
     """An error is the norm of the difference over that of the right values. With an overflow it is infinite."""
 
@@ -36,7 +36,7 @@ class LayerError:
     """Elements after the layer that differ, and are infinite or NaN on either side."""
 
 
-@dataclass(frozen=True)
+@frozen
 class OutputError:
     """An output's error in a run of the whole model, with its layers fused as they are in use."""
 
@@ -47,7 +47,7 @@ class OutputError:
     not_finite: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     layers: list[LayerError]
     outputs: list[OutputError]
@@ -57,7 +57,7 @@ class Comparison:
     """The layer is wrong by itself; or small errors add up there; or it is wrong only when it is fused."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Side:
     """A graph that has its shapes and its precision, and how to load it."""
 

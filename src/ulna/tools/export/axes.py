@@ -1,17 +1,16 @@
 """The open axes that an exported function takes the sizes of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Integral
 
-from ulna.core import InputError, TensorInfo
+from ulna.core import InputError, TensorInfo, frozen
 from ulna.core.sizes import LARGEST
 from ulna.runtime.stages import Pattern
 
 Largest = Mapping[str, int | Sequence[int]]
 
 
-@dataclass(frozen=True)
+@frozen
 class OpenSize:
     """One of the function's `sizes`. The axes that have one name in the model's file share it."""
 

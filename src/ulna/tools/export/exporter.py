@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from ulna import backends
 from ulna.backends.cpu import isa as instruction_sets
 from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.foreign import ForeignCpu
-from ulna.core import InputError, TensorInfo
+from ulna.core import InputError, TensorInfo, frozen
 from ulna.graph.ports import inputs_of
 from ulna.importers.looping import unrolling
 from ulna.runtime.planning import require_kept_layers
@@ -30,7 +29,7 @@ _KEYWORDS = """
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Exported:
     object: Path
     header: Path

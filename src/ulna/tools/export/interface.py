@@ -1,10 +1,9 @@
 """What an exported function takes and gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 
-from ulna.core import TensorInfo, UnsupportedError
+from ulna.core import TensorInfo, UnsupportedError, frozen
 from ulna.tools.export.axes import OpenSize
 from ulna.tools.export.search import Written, every_variant
 
@@ -21,7 +20,7 @@ class Status(IntEnum):
     BAD_SIZES = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Interface:
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]

@@ -220,16 +220,16 @@ class ExportedProgram:
             faults.store(flag, 0)
         first = {Base.ARENA: self._workspace, Base.FAULTS: faults}
         bases = self._words(len(first) + len(arrays) + len(assembly.constants))
-        for number, pointer in enumerate([*map(first.__getitem__, Base), *arrays]):
+        for number, pointer in enumerate([*map(first.__getitem__, range(Base.COUNT)), *arrays]):
             bases.store(number, pointer.as_index)
         offsets = np.array(list(map(self._place, assembly.constants)), np.int64)
         places = self._constant(offsets).reinterpret(INDEX)
         with k.loop(len(assembly.constants)) as at:
             bases.store(at + len(first) + len(arrays), self._weights.as_index + places.load(at))
-        kernels, context = self._words(len(calls.kernels)), self._words(len(Context))
+        kernels, context = self._words(len(calls.kernels)), self._words(Context.COUNT)
         for number, name in enumerate(calls.kernels):
             kernels.store(number, k.effect("symbol", (), INDEX, data=name))
-        fields: dict[Context, Index] = {
+        fields: dict[int, Index] = {
             Context.STEPS: steps.as_index,
             Context.STEP_COUNT: calls.steps,
             Context.KERNELS: kernels.as_index,

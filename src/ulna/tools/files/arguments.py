@@ -6,13 +6,12 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from string import digits
 
 import numpy as np
 
-from ulna.core import Array, InputError, TensorInfo, is_float
+from ulna.core import Array, InputError, TensorInfo, frozen, is_float
 from ulna.tools.files.arrays import array_kind, members_of, opened
 from ulna.tools.shapes import AxisSizes, shape_at
 
@@ -23,7 +22,7 @@ _TIME_WORDS = {
 """What exporters add to a state's name, to tell its value before a run from its value after."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Arguments:
     """What one run takes, by the inputs' names. An input that has neither a file nor a value is one of `states`."""
 

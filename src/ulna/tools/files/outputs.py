@@ -3,13 +3,12 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, InputError, Shape, TensorInfo, is_float
+from ulna.core import Array, InputError, Shape, TensorInfo, frozen, is_float
 from ulna.store.files import FileName
 from ulna.tools.files.inputs import Note
 
@@ -27,7 +26,7 @@ _START_OF_JSON = re.compile(
 """What is meant as JSON, however broken the rest is. A label may start with a bracket too, as "[UNK]" does."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Summary:
     """Statistics of an output's real values. `values` has the first few."""
 
@@ -60,7 +59,7 @@ def summarize(name: str, stored: Array, real: Array) -> Summary:
     return Summary(*head, float(real.min()), mean, float(real.max()), int(real.argmax()))
 
 
-@dataclass(frozen=True)
+@frozen
 class Class:
     index: int
     label: str
@@ -133,7 +132,7 @@ def top_classes(
     raise InputError(f"there are {len(labels)} labels, but no output has a score for each: {found}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Box:
     """Its sides are fractions of the picture's width and height."""
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ulna.core import InputError, TensorInfo
+from ulna.core import InputError, TensorInfo, frozen
 from ulna.core.pixels import USUAL_SCALINGS, PixelScaling
 from ulna.options import Options
 from ulna.runtime.network import Network, origin_of
@@ -25,7 +25,7 @@ class UnknownScalingError(InputError):
     """An image is for a float input, and neither the model nor the user says how to scale it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Preprocessing:
     """A model sees (pixel - mean) / std, for pixels of 0 to 255.
 

@@ -1,14 +1,13 @@
 """Saves a model's outputs in the format that the file's name asks for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from ulna.core import Array, InputError, TensorInfo, is_float
+from ulna.core import Array, InputError, TensorInfo, frozen, is_float
 from ulna.store.files import replacing
 from ulna.tools.files.arrays import write_archive, write_array
 from ulna.tools.files.inputs import Note
@@ -26,7 +25,7 @@ _SLACK = 0.15
 """The share of its width by which a network's pixels may overshoot their range."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Results:
     """A model's outputs for one input. For a recording that ran in windows, each holds theirs, stacked."""
 

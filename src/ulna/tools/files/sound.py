@@ -1,14 +1,13 @@
 """Fits a recording to a model's input."""
 
 import math
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
-from ulna.core import Array, InputError, TensorInfo, ceil_divide, is_float, limits
+from ulna.core import Array, InputError, TensorInfo, ceil_divide, frozen, is_float, limits
 
 _UNRECOGNIZED_FORMAT = 1
 """libsndfile's SF_ERR_UNRECOGNISED_FORMAT."""
@@ -17,7 +16,7 @@ LOUDEST = 10
 """Mixing and lossy codecs can pass full scale, which is 1, but not by 20 dB."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Windows:
     """A recording in consecutive pieces of one length. The last is padded with silence."""
 

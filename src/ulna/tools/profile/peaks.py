@@ -1,13 +1,13 @@
 """What a backend reaches on this machine, given the work that suits it best."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ulna.core import Quantization, UnsupportedError
+from ulna.core import Quantization, UnsupportedError, frozen
 from ulna.core.pool import MemoryPool
 from ulna.graph import Graph
 from ulna.layers import FullyConnected, Unary
@@ -21,7 +21,7 @@ _RUNS = 5
 _LEAST_SECONDS = 2e-3
 
 
-@dataclass(frozen=True)
+@frozen
 class Peak:
     """Operations a second by the type that is multiplied, and bytes a second. What a backend refuses is absent."""
 

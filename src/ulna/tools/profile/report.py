@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from ulna.backends.parts import Part, Workload
-from ulna.core import Shape, ceil_divide
+from ulna.core import Shape, ceil_divide, frozen
 from ulna.core.sizes import value_of
 from ulna.options import Options
 from ulna.primitives import Buffer, View
@@ -23,7 +23,7 @@ _SECONDS, _LEAST_RUNS, _MOST_RUNS = 1.0, 3, 500
 _WARMING_SECONDS = 3e-4
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     """A workload. In a loop it is called many times, and its time and work are those of all the calls."""
 
@@ -50,14 +50,14 @@ class Row:
     """Which of the two would take longer."""
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelRun:
     row: int
     start: float
     seconds: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Allocation:
     """A tensor's place in a backend's arena, from the start of its first workload to the end of its last."""
 
@@ -70,7 +70,7 @@ class Allocation:
     """That which first writes it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     """Where a model's time goes.
 

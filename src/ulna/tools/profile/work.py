@@ -3,11 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from ulna.backends.parts import Part, Workload
-from ulna.core import Shape
+from ulna.core import Shape, frozen
 from ulna.core.properties import cached_property
 from ulna.core.sizes import value_of
 from ulna.graph import Node, Value
@@ -17,7 +16,7 @@ from ulna.tools.profile.peaks import Peak
 Limit = Literal["compute", "memory"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Planned:
     """A workload, or with None a part that is timed as a whole. `sizes` has the values of its open sizes."""
 

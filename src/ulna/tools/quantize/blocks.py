@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulna.core import Array, ceil_divide
+from ulna.core import Array, ceil_divide, frozen
 from ulna.layers.compressed import packed, row_batches
 
 _LEAST_WEIGHTS, _LEAST_DEPTH = 1 << 8, 16
 """Fewer would save next to nothing."""
 
 
-@dataclass(frozen=True)
+@frozen
 class WeightError:
     layer: str
     bits: int

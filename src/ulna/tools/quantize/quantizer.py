@@ -4,12 +4,12 @@ import statistics
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from ulna.core import Array, InputError, UnsupportedError, ceil_divide
+from ulna.core import Array, InputError, UnsupportedError, ceil_divide, frozen
 from ulna.graph import Graph, Node, Value, every_node
 from ulna.graph.ports import inputs_of
 from ulna.options import Options
@@ -34,7 +34,7 @@ _MOST_COMPARED = 8
 _TIMING_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantized:
     """Errors are against the float model, on `samples_compared` of the samples."""
 

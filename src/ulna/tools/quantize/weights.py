@@ -3,14 +3,14 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ulna import importers, layers
-from ulna.core import UNBOUNDED, InputError, Quantization, UnsupportedError, is_float
+from ulna.core import UNBOUNDED, InputError, Quantization, UnsupportedError, frozen, is_float
 from ulna.core.files import ModelFile
 from ulna.graph import Graph, Node, Value
 from ulna.graph.ports import inputs_of
@@ -35,7 +35,7 @@ _BITS = {"int4": 4, "int8": 8}
 _BLOCKS = (16, 32, 64, 128, 256)
 
 
-@dataclass(frozen=True)
+@frozen
 class CompressedWeights:
     layers: list[WeightError]
     error: float

@@ -3,10 +3,9 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
-from ulna.core import Array
+from ulna.core import Array, frozen
 from ulna.kernels.frame import to_bytes
 from ulna.loops import F32, I16, I32, Kernel, Pointer, Register, Type, join
 
@@ -25,7 +24,7 @@ def ahead(items: Iterable[_Item], distance: int) -> Iterator[_Item]:
     yield from waiting
 
 
-@dataclass(frozen=True)
+@frozen
 class SaturatingDot:
     """A dot product of bytes in two steps, of which the first saturates. See `splitting`."""
 
@@ -74,7 +73,7 @@ def interleave(parts: Sequence[Register], type: Type) -> Register:
     return join(parts).shuffle(picks).cast(type).reinterpret(F32 if type.is_float else I32)
 
 
-@dataclass(frozen=True)
+@frozen
 class Dot:
     """A multiply and add on 32-bit lanes, each of which holds one float or a few neighboring integers.
 
@@ -109,7 +108,7 @@ class Dot:
 FLOAT = Dot(F32, F32, lambda sums, x, weights: x.multiply_add(weights, sums))
 
 
-@dataclass(frozen=True)
+@frozen
 class InstructionSet:
     name: str
     needs: frozenset[str]

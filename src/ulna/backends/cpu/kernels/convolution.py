@@ -1,7 +1,6 @@
 """Convolution as a matrix product. A row is an output pixel, and im2col is only the way that it is walked."""
 
 import math
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,7 @@ from ulna.backends.cpu.kernels.image import Image, Staging
 from ulna.backends.cpu.kernels.panels import WeightPanels, best_fold, integer_dot, packed_rows
 from ulna.backends.cpu.kernels.tasks import block_of, divide_work, for_each_panel
 from ulna.backends.cpu.kernels.tiles import MANY, Tiler, for_each_tile, is_fixed
-from ulna.core import ceil_divide
+from ulna.core import ceil_divide, frozen
 from ulna.core.sizes import hint, is_open, maximum
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
@@ -28,7 +27,7 @@ def convolve(frame: CpuFrame) -> None:
     frame.write_once(kernel.dot, kernel.write)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Block:
     """What one task works on."""
 

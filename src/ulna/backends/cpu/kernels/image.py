@@ -1,10 +1,10 @@
 """A product's input as lines of pixels, and the copy of some lines that gives a kernel the form it needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.kernels.tiles import is_fixed
+from ulna.core import frozen
 from ulna.core.sizes import minimum
 from ulna.graph import Node
 from ulna.kernels.images import ImageBatch
@@ -13,7 +13,7 @@ from ulna.loops import F32, Index, Pointer, Register, Type, zipped
 from ulna.primitives import Convolve, View
 
 
-@dataclass(frozen=True)
+@frozen
 class Image(ImageBatch):
     """Any input of `Convolve`, as a batch of images. With fewer than two axes, a line is one pixel."""
 
@@ -67,7 +67,7 @@ def for_each_vector(frame: CpuFrame, count: Index, lanes: int, body: Callable[[R
             body(k.index(count - lanes), lanes)
 
 
-@dataclass(frozen=True)
+@frozen
 class Staging:
     """Copies `channels` of each pixel to dense lines of `width` pixels, padded and in the type that is multiplied."""
 

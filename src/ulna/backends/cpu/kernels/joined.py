@@ -1,17 +1,16 @@
 """Several primitives in one kernel, which holds only a part of each tensor between them, in scratch memory."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from ulna.backends.cpu.frame import CpuFrame
-from ulna.core import Array
+from ulna.core import Array, frozen
 from ulna.graph import Node, Value, origins_of
 from ulna.loops import Pointer, Register, Type
 from ulna.primitives import Buffer, Primitive, View
 
 
-@dataclass(frozen=True)
+@frozen
 class Joined(Primitive):
     """Several primitives fused into one kernel. Only the last member's output is stored whole."""
 
@@ -37,7 +36,7 @@ class Joined(Primitive):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class SliceBuffer:
     """Some slices of a dense tensor, each in a slot of `size` elements."""
 

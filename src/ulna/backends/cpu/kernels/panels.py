@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet
 from ulna.backends.cpu.kernels.narrowing import BFLOAT16, load_bfloat16, narrowed, pack_bfloat16
 from ulna.backends.cpu.kernels.splitting import Split, chain_starts, split
 from ulna.backends.cpu.kernels.tiles import MANY, Finish, Heights, Tiler, Walk, is_fixed
-from ulna.core import Array, ceil_divide
+from ulna.core import Array, ceil_divide, frozen
 from ulna.core.sizes import Assumptions, hint, is_open
 from ulna.core.sizes.size import judge
 from ulna.loops import INDEX, Index, Pointer, Register, Variable
@@ -30,7 +30,7 @@ _FRACTION_BITS = 16
 _STREAMED_BYTES = 8 << 10
 
 
-@dataclass(frozen=True)
+@frozen
 class _Prefetch:
     """The weights that a tile asks for: `pace` of them for each word, up to `most`, from `start` past its panel's."""
 

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.kernels.convolution import Convolution
@@ -11,6 +10,7 @@ from ulna.backends.cpu.kernels.depthwise import DepthwiseConvolution
 from ulna.backends.cpu.kernels.image import Image
 from ulna.backends.cpu.kernels.joined import Joined, MemberFrame, SliceBuffer
 from ulna.backends.cpu.kernels.tasks import MOST_ROUNDS
+from ulna.core import frozen
 from ulna.core.sizes import hint
 from ulna.graph import Graph, Node, Value
 from ulna.kernels.frame import unravel
@@ -25,7 +25,7 @@ _MOST_REPEATED = 0.15
 """The part of the lines that may be computed twice."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Pipeline(Joined):
     """A chain of convolutions that pass each other a few lines at a time, so that those stay in the cache."""
 

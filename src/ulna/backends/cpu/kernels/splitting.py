@@ -6,18 +6,16 @@ at load, and most are small. So the few words that could go wrong for some input
 product, and each is multiplied in a step of its own.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna.backends.cpu.isa.base import Dot
-from ulna.core import Array, round_up
+from ulna.core import Array, frozen, round_up
 
 # Inputs reach 255. So a pair of weights may add up to 128, and a chain's may span 257 and stay within 16 bits.
 _PAIR_SUM, _CHAIN_SPAN = 128, 257
 
 
-@dataclass(frozen=True)
+@frozen
 class Split:
     main: Array
     """[vectors, runs, words of a run, lanes, 4], as the weights were."""

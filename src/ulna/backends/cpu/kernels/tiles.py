@@ -5,11 +5,10 @@ Depth is counted in words. A word is 32 bits: one float, or the few integers tha
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass
 from typing import TypeGuard
 
 from ulna.backends.cpu.isa.base import Dot, InstructionSet, TileSums
-from ulna.core import ceil_divide, round_up
+from ulna.core import ceil_divide, frozen, round_up
 from ulna.core.sizes import hint, is_open
 from ulna.loops import Index, Kernel, Pointer, Register, Variable, join
 
@@ -45,7 +44,7 @@ def is_fixed(count: Index) -> TypeGuard[int]:
     return not (isinstance(count, Register) or is_open(count))
 
 
-@dataclass(frozen=True)
+@frozen
 class Tiler:
     isa: InstructionSet
     dot: Dot

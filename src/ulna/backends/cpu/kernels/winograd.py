@@ -6,7 +6,6 @@ a tile that holds an outlier is computed directly instead: see `kernels.outliers
 """
 
 import math
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
@@ -18,7 +17,7 @@ from ulna.backends.cpu.kernels.image import Image, for_each_vector
 from ulna.backends.cpu.kernels.panels import WeightPanels, as_words, best_fold, integer_dot
 from ulna.backends.cpu.kernels.tasks import block_of, divide_work, for_each_panel
 from ulna.backends.cpu.kernels.tiles import MANY, Tiler
-from ulna.core import ceil_divide, round_up
+from ulna.core import ceil_divide, frozen, round_up
 from ulna.core.sizes import hint, is_open
 from ulna.graph import Node
 from ulna.kernels import outliers
@@ -97,7 +96,7 @@ def _twos(number: int) -> int:
     return (number & -number).bit_length() - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class _Axis:
     """One spatial axis, cut into tiles.
 

@@ -1,16 +1,17 @@
 """What an instruction set decides: how to multiply a fragment, and how to fill local memory."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar
 
+from ulna.core import frozen
 from ulna.loops import F32, I32, U8, U32, Kernel, Pointer, Register, Type
 
 SUMS = 4
 """How many sums of a fragment each work-item holds."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Multiplier:
     """Multiplies a fragment of rows by a fragment of columns, for one step along the depth.
 
@@ -97,7 +98,7 @@ class Multiplier:
         return row.kernel.intrinsic("dot_bytes", (x, weights, sums), I32, SUMS)
 
 
-@dataclass(frozen=True)
+@frozen
 class InstructionSet:
     """Plain OpenCL C. Others replace functions of the renderer, add multipliers, or copy in the background."""
 

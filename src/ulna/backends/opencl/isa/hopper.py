@@ -7,11 +7,11 @@ instruction is written as a comment, and `uncovered` turns the binary into one f
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 from ulna.backends.opencl.isa.base import Multiplier
+from ulna.core import frozen
 from ulna.loops import F16, F32, I32, INDEX, Kernel, Pointer, Register
 
 COVER = "//sm_90a "
@@ -37,7 +37,7 @@ def _with_drain_first(text: bytes) -> bytes:
     return text if b"wgmma" in text[start:] else text[:start] + b"\n" + _DRAIN + text[start:]
 
 
-@dataclass(frozen=True)
+@frozen
 class WarpGroup(Multiplier):
     """A warp has 16 of the 64 rows. A fragment is those by 8 columns, over a depth of 32 float16s.
 

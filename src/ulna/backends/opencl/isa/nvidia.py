@@ -6,10 +6,10 @@ memory a chunk is simply the row's next 16 bytes, and the weights are packed to 
 permuted so that each work-item ends up with neighbors, which it stores as one vector.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 from ulna.backends.opencl.isa.base import SUMS, InstructionSet, Multiplier
+from ulna.core import frozen
 from ulna.loops import F16, F32, I8, I32, U8, Kernel, Pointer, Register, Type, join
 
 LOCAL_BYTES = 98 << 10
@@ -20,7 +20,7 @@ _SHAPES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorCore(Multiplier):
     """A warp multiplies 8 rows by 16 columns, over a depth of 64 bytes."""
 
@@ -59,7 +59,7 @@ class TensorCore(Multiplier):
         return sums.kernel.effect("assembly", (left, right, sums), sums.type, SUMS, text)
 
 
-@dataclass(frozen=True)
+@frozen
 class StagedTensorCore(TensorCore):
     """`ldmatrix` deals out each chunk of a row among four work-items, so here the depth is in order."""
 
@@ -87,7 +87,7 @@ class StagedTensorCore(TensorCore):
         return word * 4 + lane % 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Nvidia(InstructionSet):
     def multiplier(self, element: Type, staged: bool) -> Multiplier:
         if element == F32:

@@ -4,7 +4,7 @@ Many rows take the tiles of any other product. A few have a kernel of their own,
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from ulna.backends.opencl.product.operands import Unpacked
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.backends.opencl.target import Target
 from ulna.backends.parts import Workload
-from ulna.core import ceil_divide
+from ulna.core import ceil_divide, frozen
 from ulna.core.sizes import is_open
 from ulna.graph import Node
 from ulna.kernels.codes import CodePanels
@@ -50,7 +50,7 @@ class Decoded(Unpacked):
         return steps * panels.scales(*place)
 
 
-@dataclass(frozen=True)
+@frozen
 class FewRows(MultiplyCodes):
     """One whose time goes on reading the weights."""
 

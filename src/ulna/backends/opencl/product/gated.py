@@ -1,11 +1,11 @@
 """A pointwise convolution that scales its input's channels as it reads them, as squeeze-and-excitation asks."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.product.operands import Rows
 from ulna.backends.opencl.product.tiles import Tiling
+from ulna.core import frozen
 from ulna.core.sizes import hint
 from ulna.graph import Node, origins_of
 from ulna.kernels.frame import Frame, flat_offset
@@ -16,7 +16,7 @@ from ulna.primitives import Compute, Convolve, Expression, axes_of, element
 _MOST_COLUMNS = 320
 
 
-@dataclass(frozen=True)
+@frozen
 class Gated(Convolve):
     """A pointwise convolution that first scales x by its fourth input, a factor for each channel of each image."""
 

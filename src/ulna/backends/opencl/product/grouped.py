@@ -1,11 +1,12 @@
 """Convolutions with groups too narrow for tensor cores, as in ResNeXt, done several groups at a time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from ulna.backends.opencl.edges import Run
 from ulna.backends.opencl.image import Image, Padded
+from ulna.core import frozen
 from ulna.graph import Graph, Node
 from ulna.kernels.evaluator import fold
 from ulna.kernels.frame import Frame
@@ -15,7 +16,7 @@ from ulna.primitives import Convolve
 _MOST_CHANNELS = 64
 
 
-@dataclass(frozen=True)
+@frozen
 class Bundled(Convolve):
     """Each of its groups is `members` of the model's, with zeros for the weights between two of those."""
 

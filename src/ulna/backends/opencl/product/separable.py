@@ -2,7 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ulna.backends.opencl.depthwise import Filter
 from ulna.backends.opencl.edges import within
 from ulna.backends.opencl.product.operands import Rows
 from ulna.backends.opencl.product.tiles import Tiling
+from ulna.core import frozen
 from ulna.graph import Node, origins_of
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import Argument, Frame
@@ -22,7 +23,7 @@ _MOST_TAPS = 9
 _MOST_COLUMNS = 320
 
 
-@dataclass(frozen=True)
+@frozen
 class Separable(Convolve):
     """A pointwise convolution fused with the depthwise one before it.
 

@@ -1,13 +1,12 @@
 """How a product is divided among work-groups and work-items."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from ulna.backends.opencl.isa.base import SUMS, Multiplier
 from ulna.backends.opencl.target import ALIGNMENT, Target
-from ulna.core import ceil_divide, common_divisor
+from ulna.core import ceil_divide, common_divisor, frozen
 from ulna.core.sizes import hints, is_open
 from ulna.loops import Type
 
@@ -63,7 +62,7 @@ class TileSchedule(NamedTuple):
         return wide if wide and self.is_wide else target.multiplier(element, self.stages > 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Tiling:
     """A tile applied to a problem. A block is what one work-group computes."""
 

@@ -3,14 +3,13 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT
 from ulna.backends.cpu.kernels.compressed.integers import IntegerTiles, prefetch
 from ulna.backends.cpu.kernels.tiles import Tiler, is_fixed
-from ulna.core import ceil_divide
+from ulna.core import ceil_divide, frozen
 from ulna.core.sizes import hint
 from ulna.kernels.codes import CodePanels
 from ulna.kernels.formula import Epilogue
@@ -26,7 +25,7 @@ _ROWS_UNIT = 120
 _BYTES_A_CYCLE = 12
 
 
-@dataclass(frozen=True)
+@frozen
 class _LimitedTiler(Tiler):
     """Deals out rows to tiles that need more registers than those of floats."""
 

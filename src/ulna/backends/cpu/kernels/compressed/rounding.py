@@ -1,13 +1,13 @@
 """Rounds each block of a product's input to 8 bits, once for all the products that read it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import Dot, InstructionSet
-from ulna.core import TensorInfo
+from ulna.core import TensorInfo, frozen
 from ulna.core.sizes import hint
 from ulna.graph import Graph, Node, Value
 from ulna.kernels.evaluator import fold
@@ -26,7 +26,7 @@ def code_dots(isa: InstructionSet, bits: int) -> list[Dot]:
     return quads or [isa.pairs]
 
 
-@dataclass(frozen=True)
+@frozen
 class Round(Primitive):
     """Gives x as levels with a scale for each `span` of them, and with each scale what the zero points will need.
 
@@ -40,7 +40,7 @@ class Round(Primitive):
     zero_point: int | None
 
 
-@dataclass(frozen=True)
+@frozen
 class MultiplyLevels(MultiplyCodes):
     """The first operand is the scales that `Round` gives, and a fifth is its levels."""
 
