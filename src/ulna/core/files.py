@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 from ulna.core.budget import current_budget
 from ulna.core.errors import ModelError, require
-from ulna.core.folders import belongs_to
+from ulna.core.forks import delaying_forks
 from ulna.core.snapshot import Snapshot
 
+HUB_SCHEME = "hf://"
+ULNA_MAGIC = b"\x89ULNA\r\n\x1a"
 _CONFIG, _MOST_CONFIG_BYTES = "preprocessor_config.json", 1 << 20
 
 
@@ -133,6 +135,8 @@ class ModelFile:
     def _locate(self, location: str) -> Path:
         if self.path is None:
             raise ModelError(f"the model keeps data in {location!r}; load it from a path, not from bytes")
+        with delaying_forks():
+            from ulna.core.folders import belongs_to
         path = self.path.parent / location
         outside = f"{self.name} keeps data in {location!r}, which is outside its own folder"
         require("\0" not in location and belongs_to(self.path, path), outside)

@@ -33,7 +33,11 @@ class Constant:
     _blanks: ClassVar[WeakValueDictionary[int, Array]] = WeakValueDictionary()
 
     def __init__(self, digest: str, block: Array) -> None:
-        self.digest, self.block = digest, block
+        """Takes bytes that nothing will change, and uses them where they lie if they are aligned."""
+        self.digest, self.block, self.address = digest, block, address(block)
+        if self.address % 64:
+            self.block = _aligned_copy(block)
+            self.address = address(self.block)
         self._held[digest] = self
 
     @classmethod
@@ -48,14 +52,15 @@ class Constant:
         return array
 
     @classmethod
-    def of(cls, array: Array, digest: str = "") -> "Constant":
-        """Given the digest, the array is a stored one that nothing will change, and is used where it lies."""
+    def of(cls, array: Array) -> "Constant":
         block = np.ravel(array).view(np.uint8)
-        name = digest or hashlib.sha256(block.data).hexdigest()
-        if not (held := cls.find(name)):
-            if not (digest or id(array) in cls._blanks) or address(block) % 64:
-                source, block = block, aligned(block.size)
-                block[:] = source
-            held = cls(name, block)
+        digest = hashlib.sha256(block.data).hexdigest()
+        held = cls.find(digest) or cls(digest, block if id(array) in cls._blanks else _aligned_copy(block))
         release_source(array)
         return held
+
+
+def _aligned_copy(block: Array) -> Array:
+    copy = aligned(block.size)
+    copy[:] = block
+    return copy

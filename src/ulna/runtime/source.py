@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING, Any, Union
 
 from ulna.core import InputError, ModelError, Shape, Shapes, TensorInfo
 from ulna.core.errors import needs_memory
-from ulna.core.files import ModelFile
+from ulna.core.files import HUB_SCHEME, ULNA_MAGIC, ModelFile
 from ulna.core.forks import delaying_forks
 from ulna.core.selection import Selection
 from ulna.options import Options
 from ulna.runtime.carry.pairs import matching
 from ulna.runtime.planning import require_kept_layers
-from ulna.runtime.saved.model import SavedModel
-from ulna.store import hub
 
 if TYPE_CHECKING:
     from ulna.graph import Graph
     from ulna.runtime.description import Description
+    from ulna.runtime.saved.model import SavedModel
 
 Model = Union[str, os.PathLike[str], bytes, bytearray, memoryview, "Graph"]
 
@@ -36,16 +35,22 @@ class Source:
         self.selection, self._caches = Selection(options.signature, outputs), options.cache
         self._description: Description | None = None
         self.file: ModelFile | None = None
+        self.saved: SavedModel | None = None
+        """The same, if it is a `.ulna` file."""
         if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
             self._graph = _checked_copy(model, options)
             return
-        if isinstance(model, str) and model.startswith(hub.SCHEME):
-            self.file = hub.HubFile(model)
+        if isinstance(model, str) and model.startswith(HUB_SCHEME):
+            from ulna.store.hub import HubFile
+
+            self.file = HubFile(model)
         else:
             self.file = ModelFile(bytes(model) if isinstance(model, bytearray | memoryview) else model)
-        if SavedModel.holds(self.file):
-            self.file = SavedModel(self.file)
-            self.selection = self.file.completed(self.selection)
+        if self.file.data[: len(ULNA_MAGIC)] == ULNA_MAGIC:
+            from ulna.runtime.saved import model as saved
+
+            self.file = self.saved = saved.SavedModel(self.file)
+            self.selection = self.saved.completed(self.selection)
 
     def selecting(self, selection: Selection) -> "Source":
         """Other inputs or outputs of the model, from the same bytes."""
@@ -66,8 +71,8 @@ class Source:
     def graph(self, shapes: Shapes) -> "Graph":
         if self.file is None:
             return self._cut(shapes) if self.selection.outputs else self._graph.resized(shapes)
-        if isinstance(self.file, SavedModel):
-            return self.file.graph(shapes, self.selection)
+        if self.saved:
+            return self.saved.graph(shapes, self.selection)
         from ulna import importers
 
         return importers.read(self.file, shapes, self.selection)
@@ -85,8 +90,8 @@ class Source:
         """With those shapes in place of the model's own. A file is not translated for this."""
         from ulna.graph.ports import inputs_of
 
-        if self.file is None or isinstance(self.file, SavedModel):
-            declared = self.file.inputs(self.selection) if self.file else inputs_of(self._graph)
+        if self.file is None or self.saved:
+            declared = self.saved.inputs(self.selection) if self.saved else inputs_of(self._graph)
         else:
             from ulna import importers
 
@@ -168,7 +173,7 @@ def opened(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:
     """The options that are not given are those that a `.ulna` file was saved with, or else the defaults."""
     given = {name: value for name, value in given.items() if value is not None}
     source = Source(model, Options.of({name: given.get(name) for name in ("signature", "outputs", "cache")}))
-    saved = dict(source.file.options) if isinstance(source.file, SavedModel) else {}
+    saved = dict(source.saved.options) if source.saved else {}
     if str(given.get("precision")) == "float32":
         saved.pop("keep_float32", None)
     options = Options.of(saved | given)
@@ -176,8 +181,8 @@ def opened(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:
         names = [x.name for x in source.selecting(source.selection._replace(outputs=None)).inputs({})]
         outputs = dict.fromkeys([*chosen, *matching(options.carry, names).values()])
         source.selection = source.selection._replace(outputs=tuple(outputs))
-    if isinstance(source.file, SavedModel):
-        options = replace(options, tuning=options.tuning.carrying(source.file.records))
+    if source.saved:
+        options = replace(options, tuning=options.tuning.carrying(source.saved.records))
     return source, options
 
 

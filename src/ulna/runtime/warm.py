@@ -29,7 +29,6 @@ from ulna.core.placement import Placement
 from ulna.core.sizes import Formulas
 from ulna.native.memory import Constant
 from ulna.runtime.carry.pairs import Carried
-from ulna.runtime.saved.model import SavedModel
 from ulna.runtime.source import Source
 from ulna.runtime.variant import Demands, Guards, Idle, Trip, Variant, variant_name
 from ulna.store import cache
@@ -135,7 +134,7 @@ class Shelf(ABC):
         # Where some weights are in memory already, views of the entry would keep a second copy of them alive.
         copies = any(map(Constant.find, within))
         for digest, block in zip(within, blocks, strict=False):
-            found[digest] = Constant.find(digest) or Constant.of(block.copy() if copies else block, digest)
+            found[digest] = Constant.find(digest) or Constant(digest, block.copy() if copies else block)
         constants = [x for digest in description["constants"] if (x := found[digest])]
         if len(constants) < len(description["constants"]):
             return None
@@ -145,7 +144,7 @@ class Shelf(ABC):
         if constant := Constant.find(digest):
             return constant
         entry = self.load_weights(digest)
-        return None if entry is None else Constant.of(np.frombuffer(entry, np.uint8), digest)
+        return None if entry is None else Constant(digest, np.frombuffer(entry, np.uint8))
 
     def keep(self, stage_key: Hashable, variant: Variant) -> None:
         program = variant.executable.program if isinstance(variant.executable, Compiled) else None
@@ -252,23 +251,23 @@ class Bundle(Shelf):
 class Shelves:
     """Where one network looks for what was compiled before, and keeps what it compiles."""
 
-    def __init__(self, file: ModelFile | None, cpu: Cpu | None, shelves: Sequence[Shelf]) -> None:
-        self._file, self._cpu, self._shelves = file, cpu, shelves
+    def __init__(self, source: Source, cpu: Cpu | None, shelves: Sequence[Shelf]) -> None:
+        self._file, self._saved, self._cpu, self._shelves = source.file, source.saved, cpu, shelves
         self._kept = [shelf for shelf in shelves if isinstance(shelf, _Cache)]
 
     @classmethod
     @delaying_forks()
     def of(cls, source: Source, shapes: Shapes, backend: Backend | None) -> "Shelves":
-        file, shelves = source.file, list[Shelf]()
+        file, saved, shelves = source.file, source.saved, list[Shelf]()
         if not isinstance(backend, Cpu) or file is None:
-            return cls(None, None, ())
-        if isinstance(file, SavedModel) and (code := file.code(source.selection, shapes, backend.options)):
-            is_own = source.selection == file.selection
+            return cls(source, None, ())
+        if saved and (code := saved.code(source.selection, shapes, backend.options)):
+            is_own = source.selection == saved.selection
             shelves.append(Bundle(code, None if is_own else source.selection.signature))
         if backend.options.cache and cache.has_folder():
             use = source.selection, sorted(shapes.items()), backend.fingerprint(), astuple(limits)
             shelves.append(_Cache(file, use))
-        return cls(file, backend, shelves)
+        return cls(source, backend, shelves)
 
     def outline(self) -> Outline | None:
         return next(filter(None, (shelf.outline() for shelf in self._shelves)), None)
@@ -279,9 +278,9 @@ class Shelves:
 
     def require_compiler(self, sizes: Mapping[str, int]) -> None:
         """For a run that found no variant. Stored code is the likely reason for an install to have no compiler."""
-        if isinstance(self._file, SavedModel) and any(isinstance(x, Bundle) for x in self._shelves):
+        if self._saved and any(isinstance(x, Bundle) for x in self._shelves):
             at = f" (at the sizes {sizes})" if sizes else ""
-            self._file.require_compiler(f"it does not serve these inputs{at}, which may not fit the model")
+            self._saved.require_compiler(f"it does not serve these inputs{at}, which may not fit the model")
 
     def keep_outline(self, outline: Outline) -> None:
         if self._file and self._cpu and all(row.backend == self._cpu.name for row in outline.placement):

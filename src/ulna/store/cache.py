@@ -30,8 +30,8 @@ _LEAST_CHARGE = 1 << 16
 _HUGE_PAGES_FROM = 1 << 22
 """NumPy asks for them in an array of this many bytes."""
 _DRAFT_SECONDS = 3600
-_NOT_COMPILING = ("armnn", "cli", "litert", "onnxruntime", "tools")
-"""Packages whose source has no part in any entry."""
+_NOT_COMPILING = ("armnn", "backends/opencl", "cli", "litert", "loops/opencl", "onnxruntime", "tools")
+"""Packages that cannot change what a key stands for. An OpenCL program's key has all of its text."""
 _OWN_NAME = r"[0-9a-f]{64}\.(entry|\w+\.draft)"
 _bundle: ContextVar[tuple[Mapping[str, bytes], dict[str, bytes]] | None] = ContextVar("bundle", default=None)
 
@@ -218,7 +218,7 @@ def _evict(home: Path, most: int) -> None:
 def _installation() -> str:
     """By sizes and whole seconds, as Python knows its bytecode. A container's image keeps no finer times."""
     folders, sources = [str(Path(__file__).parents[1])], []
-    skipped = {os.path.join(folders[0], name) for name in _NOT_COMPILING}
+    skipped = {str(Path(folders[0], name)) for name in _NOT_COMPILING}
     for folder in folders:
         for entry in os.scandir(folder):
             if (name := entry.name).endswith(".py"):

@@ -11,8 +11,6 @@ from ulna.core.files import Config, ModelFile
 from ulna.core.folders import hub_revision
 from ulna.core.forks import wait_ahead_of
 
-SCHEME = "hf://"
-
 
 def _parsed(address: str, form: str) -> Any:
     try:

@@ -76,7 +76,7 @@ class Runner(Compiled):
         self._loops = Action.TRIP in calls.actions or program.repeats
         self.threads = min(calls.most_threads, len(cpu.workers.mailboxes))
         self._faults = np.zeros(len(program.faults), np.int32)
-        constants = (address(constant.block) for constant in program.constants)
+        constants = (constant.address for constant in program.constants)
         self._bases = np.array([0, address(self._faults), *[0] * program.arrays, *constants], np.int64)
         self._context = context = np.zeros(Context.COUNT, np.int64)
         context[Context.STEPS], context[Context.STEP_COUNT] = address(self._words), calls.steps

@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from ulna.core import ModelError, require
-from ulna.core.files import ModelFile
+from ulna.core.files import ULNA_MAGIC, ModelFile
 from ulna.core.snapshot import Snapshot
 
-MAGIC = b"\x89ULNA\r\n\x1a"
 VERSION = 1
 ALIGNMENT = 64
 
@@ -53,7 +52,7 @@ class Writer:
 
     def finish(self, header: Mapping[str, Any], stream: BinaryIO) -> int:
         _, header_bytes = self.add_json(header)
-        fields = _FIELDS.pack(MAGIC, VERSION, self._size, header_bytes)
+        fields = _FIELDS.pack(ULNA_MAGIC, VERSION, self._size, header_bytes)
         checksum = hashlib.sha256(fields)
         for chunk in self._chunks:
             checksum.update(chunk)
@@ -72,13 +71,12 @@ class Container(ModelFile):
             header_bytes = _FIELDS.unpack_from(self.data)[-1]
             self.header: dict[str, Any] = {**self.json((len(self.data) - header_bytes, header_bytes))}
 
-    @staticmethod
-    def holds(file: ModelFile) -> bool:
-        return file.data[: len(MAGIC)] == MAGIC
-
     def _check_prelude(self) -> None:
         """A later version may differ in all that follows its number, so that is checked first."""
-        size, version = len(self.data), int.from_bytes(self.data[len(MAGIC) : len(MAGIC) + 8], "little")
+        size, version = (
+            len(self.data),
+            int.from_bytes(self.data[len(ULNA_MAGIC) : len(ULNA_MAGIC) + 8], "little"),
+        )
         require(
             version <= VERSION,
             f"{self.name} has version {version} of the .ulna format, and this release reads up to version "

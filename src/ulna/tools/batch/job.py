@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ulna.core import DeviceError, InputError, ModelError, TensorInfo, frozen
+from ulna.core.files import HUB_SCHEME
 from ulna.options import Options
 from ulna.runtime.network import Network
 from ulna.runtime.saved.model import SAVED_OPTIONS
 from ulna.runtime.source import Model, opened
-from ulna.store import hub
 from ulna.store.files import FileName
 from ulna.tools.files.inputs import made_up_feed
 from ulna.tools.files.preprocessing import Preprocessing, Scalings
@@ -125,7 +125,7 @@ def batch(
         total = summary.rows + sum(len(members) for _, members in groups)
         progress(summary.rows, total)
         # Each node fetches a hub's model for itself.
-        shared = model if isinstance(model, str) and model.startswith(hub.SCHEME) else file.path or model
+        shared = model if isinstance(model, str) and model.startswith(HUB_SCHEME) else file.path or model
         if total > summary.rows:
             spreading = _spread(groups, (shared, origin.digest, options, reader), row_bytes, address, workers)
             with spreading as (summary.workers, tables):

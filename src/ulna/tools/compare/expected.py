@@ -14,7 +14,6 @@ from ulna.options import Options
 from ulna.runtime.entropy import no_entropy
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
-from ulna.runtime.saved.model import SavedModel
 from ulna.runtime.source import Model, Source, opened_for_study
 from ulna.store.files import FileName
 from ulna.tools.compare.configurations import check_tolerance
@@ -91,7 +90,7 @@ def check(
 
 def _computed(source: Source, options: Options) -> Sequence[str]:
     """The names of the tensors that the model computes, in running order."""
-    if file := source.file.original if isinstance(source.file, SavedModel) else source.file:
+    if file := source.saved.original if source.saved else source.file:
         return importers.computed_tensors(file, source.selection)
     graph = source.graph(options.shapes)
     names = {x: name for name, x in graph.names.items()}

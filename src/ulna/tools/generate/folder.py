@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ulna.core import Error, InputError, ModelError
+from ulna.core.files import HUB_SCHEME
 from ulna.store import hub
 
 try:
@@ -27,7 +28,7 @@ class Folder:
 
     def __init__(self, model: str | os.PathLike[str]) -> None:
         self.name, given = os.fspath(model), Path(model)
-        is_remote = self.name.startswith(hub.SCHEME)
+        is_remote = self.name.startswith(HUB_SCHEME)
         if given.suffix in (".onnx", ".ulna"):
             inner = "onnx/" * (given.parent.name == "onnx") + given.name
             self.name, files = self.name[: -len(inner)].rstrip("/") or ".", [inner]
