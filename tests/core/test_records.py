@@ -20,6 +20,7 @@ def define(decorator):
     @decorator
     class Crate(Box):
         slats: tuple = field(default_factory=tuple)
+        notes: dict = field(default_factory=dict, hash=False)
 
     @decorator
     class One:
@@ -59,6 +60,14 @@ def test_it_is_copied_pickled_and_replaced():
     point = Point(1, 2)
     assert copy.copy(point) == copy.deepcopy(point) == pickle.loads(pickle.dumps(point)) == point
     assert dataclasses.replace(point, y=3) == Point(1, 3)
+
+
+def test_an_ordinary_frozen_dataclass_can_extend_it():
+    @dataclass(frozen=True)
+    class Voxel(Point):
+        z: int = 0
+
+    assert dataclasses.astuple(Voxel(1, z=3)) == (1, 0, 3)
 
 
 def test_the_options_and_a_class_s_own_methods_hold():

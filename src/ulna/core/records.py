@@ -5,7 +5,7 @@ compiles only `__init__`, and the others are closures. That takes a twentieth of
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import FrozenInstanceError, dataclass, field, fields
+from dataclasses import FrozenInstanceError, dataclass, field, fields, is_dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar, dataclass_transform, overload
@@ -24,10 +24,12 @@ def frozen(cls: Any = None, /, *, eq: bool = True, kw_only: bool = False) -> Any
     """As `@dataclass(frozen=True)`. A method that the class defines for itself is kept."""
     if cls is None:
         return partial(frozen, eq=eq, kw_only=kw_only)
-    dataclass(cls, init="__init__" not in vars(cls), repr=False, eq=False, kw_only=kw_only)
+    # A dataclass has to be marked as frozen just if its bases are, whoever defines it.
+    options = {"init": "__init__" not in vars(cls), "frozen": is_dataclass(cls), "kw_only": kw_only}
+    dataclass(repr=False, eq=False, **options)(cls).__dataclass_params__.frozen = True
     methods = {"__setattr__": _set_once, "__delattr__": _refuse, "__repr__": _describe}
     if eq:
-        methods |= _comparisons([x.name for x in fields(cls) if x.compare])
+        methods |= _comparisons(cls)
     for name, method in methods.items():
         if vars(cls).get(name) is None:
             setattr(cls, name, method)
@@ -49,10 +51,15 @@ def _describe(self: Any) -> str:
     return f"{type(self).__qualname__}({', '.join(shown)})"
 
 
-def _comparisons(names: Sequence[str]) -> dict[str, Any]:
-    values = attrgetter(*names) if len(names) > 1 else lambda x: (getattr(x, names[0]),) if names else ()
+def _comparisons(cls: Any) -> dict[str, Any]:
+    compared = _values([x.name for x in fields(cls) if x.compare])
+    hashed = _values([x.name for x in fields(cls) if (x.compare if x.hash is None else x.hash)])
 
     def equals(self: Any, other: Any) -> Any:
-        return values(self) == values(other) if type(other) is type(self) else NotImplemented
+        return compared(self) == compared(other) if type(other) is type(self) else NotImplemented
 
-    return {"__eq__": equals, "__hash__": lambda self: hash(values(self))}
+    return {"__eq__": equals, "__hash__": lambda self: hash(hashed(self))}
+
+
+def _values(names: Sequence[str]) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*names) if len(names) > 1 else lambda x: tuple([getattr(x, name) for name in names])
