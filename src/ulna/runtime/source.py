@@ -172,7 +172,8 @@ def _checked_copy(model: object, options: Options) -> "Graph":
 def opened(model: Model, given: Mapping[str, Any]) -> tuple[Source, Options]:
     """The options that are not given are those that a `.ulna` file was saved with, or else the defaults."""
     given = {name: value for name, value in given.items() if value is not None}
-    source = Source(model, Options.of({name: given.get(name) for name in ("signature", "outputs", "cache")}))
+    early = "signature", "outputs", "cache", "threads"
+    source = Source(model, Options.of({name: given.get(name) for name in early}))
     saved = dict(source.saved.options) if source.saved else {}
     if str(given.get("precision")) == "float32":
         saved.pop("keep_float32", None)
