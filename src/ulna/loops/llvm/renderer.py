@@ -59,6 +59,11 @@ def _assigned(body: list[Statement]) -> Iterator[Variable]:
             yield statement.data
 
 
+def _has_loop(body: list[Statement]) -> bool:
+    nested = (x for x in body if not isinstance(x, Register))
+    return any(isinstance(x, Loop) or _has_loop(x.then + x.otherwise) for x in nested)
+
+
 def _extreme(choice: Register) -> tuple[str, Register, Register] | None:
     """Recognizes the selections that `Operand.maximum` and `minimum` make of floats."""
     condition, other, rest = choice.args
@@ -172,14 +177,18 @@ class _Renderer:
         self.lines.append("")
         # An outer loop seldom has a variable to carry, and its body is long to search.
         assigned = dict.fromkeys(_assigned(loop.body)) if before else {}
-        counter = self.names[loop.counter] = self.fresh()
+        counter = phi = self.fresh()
         carried = {variable: self.fresh() for variable in assigned if variable in before}
         self.variables.update(carried)
+        if stop and _has_loop(loop.body):
+            # LLVM would spend a tenth of its time on stepping the addresses of outer loops, which gains nothing.
+            counter = self.put(f'call i64 asm "", "=r,0"(i64 {phi})')
+        self.names[loop.counter] = counter
         self.exits.append((end, edges))
         self.block(loop.body)
         self.exits.pop()
         following = self.put(f"add nsw i64 {counter}, {loop.step}")
-        phis = [f"{counter} = phi i64 [{start}, %{entry}], [{following}, %{self.label}]"]
+        phis = [f"{phi} = phi i64 [{start}, %{entry}], [{following}, %{self.label}]"]
         for variable, name in carried.items():
             sources = f"[{before[variable]}, %{entry}], [{self.variables[variable]}, %{self.label}]"
             phis.append(f"{name} = phi {spell(variable.type, variable.lanes)} {sources}")
