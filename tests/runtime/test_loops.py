@@ -122,6 +122,32 @@ FILTERED = written(
     yes=YES,
     half=fixed(0.5, FLOAT),
 )
+REPEATED = written(
+    """repeated (float[2,length] x, int64[length] counts) => (y, last) {
+    length = Shape(counts)
+    ones = ConstantOfShape<value = int64[1] {1}>(length)
+    each = SplitToSequence(counts, ones)
+    columns = SplitToSequence<axis = -1>(x, ones)
+    trips = SequenceLength(columns)
+    none = SequenceEmpty()
+    all = Loop(trips, yes, none) <body = b (int64 i, bool go, seq(float[2,?]) s) => (on, seq(float[2,?]) t) {
+        on = Identity(go)
+        count = SequenceAt(each, i)
+        column = SequenceAt(columns, i)
+        shape = Concat<axis = 0>(one, count)
+        copies = Expand(column, shape)
+        t = SequenceInsert(s, copies)
+    }>
+    y = ConcatFromSequence<axis = 1>(all)
+    plain = SplitToSequence<axis = 1, keepdims = 0>(x)
+    last = SequenceAt(plain, end)
+}""",
+    x=real(2, 3),
+    counts=np.array([2, 0, 3]),
+    yes=YES,
+    one=ONE,
+    end=fixed(-1),
+)
 SCAN = written(
     """scan (float[batch,3] start, float[steps,batch,3] x) => (y, rows) {
     shape = Shape(start)
@@ -184,6 +210,16 @@ def test_the_reference_takes_them_trip_by_trip(case, monkeypatch):
     monkeypatch.setattr(ulna.limits, "stages", 8)
     with load(case) as network:
         check(network, case, trips=12)
+
+
+def test_columns_are_repeated_at_any_length_as_pytorch_spells_it(caplog):
+    caplog.set_level(logging.INFO, "ulna")
+    with load(REPEATED, "cpu") as network:
+        counts = []
+        for length in (3, 1, 9, 250):
+            check(network, REPEATED, x=real(2, length), counts=(np.arange(length) + 2) % 4)
+            counts.append(compiles(caplog))
+        assert counts[-1] == counts[-2] <= 12
 
 
 def test_a_cache_starts_at_any_length_and_there_may_be_no_trip():

@@ -96,6 +96,8 @@ class Call(Protocol):
     def random_words(self, shape: Sequence[int], seed: float | None) -> tuple[Tensor, ...]:
         """Four tensors of uint32, which are new in each run and in each trip of a loop."""
 
+    def output_name(self, output: int) -> str: ...
+
     def readers(self, output: int) -> list[FileNode] | None:
         """The nodes that read that output, unless it is also one of its graph's."""
 

@@ -196,8 +196,11 @@ class Use:
     def wants(self, output: int) -> bool:
         return output < self.outputs and self.step.outputs[output] in self.frame.body.readers
 
+    def output_name(self, output: int) -> str:
+        return self.step.outputs[output] if output < self.outputs else ""
+
     def readers(self, output: int) -> list[FileNode] | None:
-        body, name = self.frame.body, self.step.outputs[output] if output < self.outputs else ""
+        body, name = self.frame.body, self.output_name(output)
         return None if name in body.outputs else [step for step in body.steps if name in step.reads]
 
     def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
