@@ -14,6 +14,7 @@ import ulna.armnn as ann
 from tests.armnn.cases import CASES
 from tests.armnn.later import LATER
 from tests.armnn.networks import assert_agree, build, f32, join, load, run
+from ulna.store import tuning_files
 
 
 def group(backend, **options):
@@ -197,7 +198,7 @@ def test_tuning_fills_its_file_and_then_uses_it(tmp_path, opencl):
     path, creation = tmp_path / "tuning", ann.CreationOptions()
     creation.m_BackendOptions.append(group("GpuAcc", TuningLevel=1, TuningFile=str(path)))
     assert optimize("Floor", ["GpuAcc"], creation=creation)[1] == ()
-    assert {record.level for record in ulna.Tuning(file=path).load().values()} == {"rapid"}
+    assert {record.level for record in tuning_files.load(ulna.Tuning(file=path)).values()} == {"rapid"}
     using = with_options(group("GpuAcc", TuningFile=str(path)))
     optimized, messages = optimize("Floor", ["GpuAcc"], using)
     assert (optimized._network._options.tuning, messages) == (ulna.Tuning(file=str(path)), ())

@@ -8,7 +8,7 @@ import pytest
 
 import ulna
 from tests import models
-from ulna.store import tuning
+from ulna.store import tuning_files
 
 MODEL_FILES = ["m.onnx", "weights", "preprocessor_config.json"]
 TUNED = ["--tuning", "tuning.json"]
@@ -35,7 +35,7 @@ def test_an_output_that_is_an_input_is_refused(tmp_path, monkeypatch, command, c
     np.save("x.npy", models.uniform(1, 3))
     Path("labels").write_text("a\nb\nc")
     Path("preprocessor_config.json").write_text("{}")
-    Path("tuning.json").write_bytes(tuning.encode({}))
+    Path("tuning.json").write_bytes(tuning_files.encode({}))
     ulna.load("m.onnx", backends="cpu").close()  # A warm start does not import the model.
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     (name, *arguments), others = COMMANDS[case]

@@ -3,7 +3,8 @@ import pytest
 
 import ulna
 from ulna import Quantization, TensorInfo
-from ulna.core import UNBOUNDED, OutputStage
+from ulna.core import UNBOUNDED
+from ulna.core.output_stage import OutputStage
 
 
 def test_quantizing_rounds_ties_to_even_and_saturates():

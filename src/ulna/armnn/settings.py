@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ulna.core import InputError
-from ulna.store import cache
+from ulna.store import cache, tuning_files
 from ulna.store.files import replacing
 from ulna.store.tuning import Tuning
 
@@ -18,7 +18,7 @@ def tuning_of(settings: dict[str, Any], messages: list[str]) -> Tuning:
     tuning = Tuning(settings.get("TuningLevel", 0), settings.get("TuningFile") or None)
     if tuning.file and not tuning.searches:
         try:
-            replace(tuning, mode="use").load()
+            tuning_files.load(replace(tuning, mode="use"))
         except InputError as error:
             messages.append(f"WARNING: the network is not tuned: {error}")
             return Tuning()

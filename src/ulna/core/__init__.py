@@ -4,7 +4,7 @@ from ulna.core.budget import reserve_table
 from ulna.core.errors import DeviceError, Error, InputError, ModelError, Refusal, UnsupportedError, require
 from ulna.core.limits import limits
 from ulna.core.multiples import ceil_divide, common_divisor, round_up
-from ulna.core.quantization import UNBOUNDED, Bounds, OutputStage, Quantization, Rounding
+from ulna.core.quantization import UNBOUNDED, Bounds, Quantization, Rounding
 from ulna.core.records import frozen
 from ulna.core.tensor import TensorInfo
 from ulna.core.types import ENTROPY, Array, Shape, Shapes, arithmetic_type, is_float, normalize_axis
@@ -18,7 +18,6 @@ __all__ = [
     "Error",
     "InputError",
     "ModelError",
-    "OutputStage",
     "Quantization",
     "Refusal",
     "Rounding",

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, Bounds, OutputStage, Shape, TensorInfo, frozen, require
+from ulna.core import UNBOUNDED, Array, Bounds, Shape, TensorInfo, frozen, require
+from ulna.core.output_stage import OutputStage
 from ulna.core.sizes import agree, shapes_agree
 from ulna.graph import Layer, Types
 from ulna.layers.checks import (

@@ -10,7 +10,7 @@ from tests import models
 from tests.conftest import finish, start_python
 from ulna.backends.cpu import abi, isa
 from ulna.backends.cpu.backend import Cpu
-from ulna.backends.cpu.program import Calls, KernelCall
+from ulna.backends.cpu.calling import KernelCall, calls_of
 from ulna.backends.cpu.runner import Runner
 from ulna.loops import INDEX, Kernel
 from ulna.loops.llvm import module, render
@@ -33,7 +33,7 @@ def run(monkeypatch):
         with k.loop(last, first) as task:
             write(k, k.pointer(bases.load(abi.Base.COUNT), INDEX), task)
         objects = real.objects | {"count": machine_code(module({"count": render(k)}), host.triple)}
-        calls = Calls.of([KernelCall("count", *step, table=[]) for step in steps], 0, 0)
+        calls = calls_of([KernelCall("count", *step, table=[]) for step in steps], 0, 0)
         Runner(replace(real, objects=objects, constants=[], calls=calls, arrays=1), cpu).run(counts)
         return counts.tolist()
 

@@ -12,7 +12,7 @@ from tests.models import doubling, uniform, write_onnx
 from ulna.backends.opencl import recipes, replay
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.tuner import Tuner
-from ulna.store.tuning import decode
+from ulna.store.tuning_files import decode
 
 
 def rows(**options):

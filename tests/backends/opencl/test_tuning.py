@@ -9,7 +9,7 @@ from tests.conftest import finish, start_python
 from tests.models import doubling, uniform
 from ulna.backends.opencl import tuner
 from ulna.backends.opencl.trial import Trial
-from ulna.store.tuning import Key, Record, decode, encode
+from ulna.store.tuning_files import Key, Record, decode, encode
 
 SIZE = 300
 OTHER = {Key("Mali-G52", "r32", "convolve ..."): Record({"rows": 2}, "normal", 1.0, 2.0)}

@@ -14,7 +14,7 @@ from tests.layers.batch import Batch
 from tests.layers.cases import CASES
 from ulna import layers
 from ulna.runtime.saved.container import VERSION
-from ulna.store.tuning import Key, Record
+from ulna.store.tuning_files import Key, Record
 from ulna.tools.files.arrays import write_archive
 
 FOLDER = Path(__file__).parent / "specimens"

@@ -24,7 +24,7 @@ from ulna.core.files import ModelFile
 from ulna.native import system
 from ulna.runtime.saved.container import VERSION
 from ulna.runtime.saved.model import SavedModel
-from ulna.store import tuning
+from ulna.store import tuning_files
 from ulna.tools.files.inputs import Preprocessing, feed_or_made_up
 
 X = models.uniform(1, 8, 8, 4)
@@ -167,8 +167,8 @@ def test_the_file_remembers_shapes_and_options_until_others_are_given(tmp_path):
 def test_tuning_travels_with_the_file(tmp_path, monkeypatch, empty_cache):
     """The search's results are the cache's, beside a record for another model."""
     ulna.backends.survey(["opencl"])["opencl"].devices or absent("an OpenCL driver")
-    elsewhere = {tuning.Key("Mali", "1", "other"): tuning.Record({"rows": 1}, "rapid", 1, 2)}
-    ulna.Tuning().save(elsewhere)
+    elsewhere = {tuning_files.Key("Mali", "1", "other"): tuning_files.Record({"rows": 1}, "rapid", 1, 2)}
+    tuning_files.save(ulna.Tuning(), elsewhere)
     rapid, graph = ulna.Tuning("rapid"), models.doubling(64)
     path = saved(graph, tmp_path / "m.ulna", backends="opencl", tuning=rapid)
     named = saved(graph, tmp_path / "named.ulna", tuning=ulna.Tuning(file=rapid.path, mode="use"))

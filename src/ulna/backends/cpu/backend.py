@@ -32,7 +32,7 @@ class Cpu(Backend):
     def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, options)
         # Threads beyond the cores would only spin in the way of those that have work.
-        self._cores = min(options.threads, usable_cores())
+        self._cores = 1 if options.threads == 1 else min(options.threads, usable_cores())
         self.workers = Workers(self._cores - 1)
         self._compiling: ExitStack | None = None
         self._farm: Farm | None = None

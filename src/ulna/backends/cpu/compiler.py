@@ -8,10 +8,11 @@ from functools import cache as memoize
 
 from ulna.backends.cpu import abi, driver
 from ulna.backends.cpu.advancing import advance
+from ulna.backends.cpu.calling import ControlStep, KernelCall, calls_of
 from ulna.backends.cpu.float16 import conversions
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import InstructionSet
-from ulna.backends.cpu.program import ADVANCE, DRIVER, Calls, ControlStep, KernelCall, Program
+from ulna.backends.cpu.program import ADVANCE, DRIVER, Program
 from ulna.backends.flow import Copy, Instruction, Jump, StartCounting, Trip
 from ulna.backends.parts import Part, Workload
 from ulna.core import ceil_divide, frozen
@@ -68,7 +69,7 @@ class Assembly:
             with events.span("configure", workload.node):
                 kernels.append(self._write(workload))
         flow = range(len(kernels)) if self.part.flow is None else self.part.flow
-        self.calls = Calls.of(
+        self.calls = calls_of(
             [self._step(x, kernels) for x in flow], self.part.arena_bytes, self.scratch_bytes
         )
 

@@ -1,37 +1,20 @@
 """A compiled part. It holds no address, so it can be stored, and shared by any number of runners."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ulna.backends.cpu.abi import Action, StepField
+from ulna.backends.cpu.abi import StepField
 from ulna.core import Array, frozen
 from ulna.core.properties import cached_property
-from ulna.core.sizes import Formulas, is_open, upper_bound
+from ulna.core.sizes import Formulas
 from ulna.native.code import Code
 from ulna.native.memory import Constant
 
 DRIVER = ("ulna_run", "ulna_work", "ulna_stop")
 """A program for one thread has only the first."""
 ADVANCE = "ulna_advance"
-
-
-class KernelCall(NamedTuple):
-    """Any of its numbers may be an open size."""
-
-    kernel: str
-    tasks: int
-    threads: int
-    pieces: int
-    table: Sequence[int]
-
-
-class ControlStep(NamedTuple):
-    action: int
-    """An `Action`."""
-    table: Sequence[int] = ()
 
 
 class Calls(NamedTuple):
@@ -47,29 +30,6 @@ class Calls(NamedTuple):
     patches: Array
     """Two rows: the place of each word that is an open size, and the number of its formula."""
     most_threads: int
-
-    @classmethod
-    def of(cls, steps: Sequence[KernelCall | ControlStep], arena_bytes: int, scratch_bytes: int) -> "Calls":
-        calls = [x for x in steps if isinstance(x, KernelCall)]
-        kernels = {name: at for at, name in enumerate(dict.fromkeys(x.kernel for x in calls))}
-
-        def row(x: KernelCall | ControlStep, start: int) -> tuple[int, ...]:
-            if isinstance(x, KernelCall):
-                return Action.CALL, 8 * start, kernels[x.kernel], x.tasks, x.threads, x.pieces
-            return x.action, 8 * start, 0, 0, 0, 0
-
-        starts = accumulate((len(x.table) for x in steps), initial=len(steps) * StepField.COUNT)
-        words = [word for group in (*map(row, steps, starts), *(x.table for x in steps)) for word in group]
-        numbers: dict[int, int] = {}
-        patches = [(at, 2 + numbers.setdefault(x, len(numbers))) for at, x in enumerate(words) if is_open(x)]
-        return cls(
-            list(kernels),
-            len(steps),
-            np.array([0 if is_open(word) else word for word in words], np.int64),
-            Formulas.of([arena_bytes, scratch_bytes, *numbers]),
-            np.array(patches, np.int64).reshape(-1, 2).T.copy(),
-            max((upper_bound(call.threads) for call in calls), default=1),
-        )
 
     @property
     def is_open(self) -> bool:

@@ -17,7 +17,9 @@ from ulna.core import DeviceError
 from ulna.core.sizes import hint
 from ulna.loops.opencl import Source
 from ulna.primitives import Convolve, Fusing, Primitive
-from ulna.store.tuning import LEVELS, Key, Record, Tuning
+from ulna.store import tuning_files
+from ulna.store.tuning import LEVELS, Tuning
+from ulna.store.tuning_files import Key, Record
 
 # How many schedules to try at each level: of the likely best, and then of the neighbors of the best so far.
 _EFFORT = {"rapid": (4, 0), "normal": (8, 6), "exhaustive": (64, 64)}
@@ -46,7 +48,7 @@ def signature(workload: Workload) -> str:
 
 class Tuner:
     def __init__(self, device: Device, tuning: Tuning) -> None:
-        self.device, self.tuning, self.records = device, tuning, tuning.carried | tuning.load()
+        self.device, self.tuning, self.records = device, tuning, tuning.carried | tuning_files.load(tuning)
         self._left = math.inf if tuning.seconds is None else float(tuning.seconds)
 
     def key(self, workload: Workload, target: Target) -> Key:
@@ -86,7 +88,7 @@ class Tuner:
                     self._left -= time.monotonic() - start
         finally:
             if found:
-                self.tuning.save(found)
+                tuning_files.save(self.tuning, found)
 
     def _search(self, workload: Workload, target: Target, level: str, deadline: float) -> Record:
         schedules, (likely, near) = workload.recipe.make.schedules(workload, target), _EFFORT[level]

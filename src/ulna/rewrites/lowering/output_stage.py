@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, Bounds, OutputStage, Rounding
-from ulna.core.quantization import largest_bias
+from ulna.core import UNBOUNDED, Array, Bounds, Rounding
+from ulna.core.output_stage import OutputStage, largest_bias
 from ulna.graph import Node
 from ulna.layers.checks import is_real
 from ulna.layers.product import Product

@@ -13,7 +13,7 @@ from ulna.core.properties import cached_property
 from ulna.core.selection import Selection
 from ulna.options import Options
 from ulna.runtime.saved.container import Container, Writer
-from ulna.store import tuning
+from ulna.store import tuning_files
 from ulna.store.files import FileName, refuse_overwriting
 
 if TYPE_CHECKING:
@@ -74,12 +74,14 @@ class SavedModel(Container):
             return {**self.json(self.header["description"])}
 
     @cached_property
-    def records(self) -> tuning.Records:
+    def records(self) -> tuning_files.Records:
         if "tuning" not in self.header:
             return {}
         with self.parsing():
             try:
-                return tuning.decode(bytes(self.block(self.header["tuning"])), f"the tuning in {self.name}")
+                return tuning_files.decode(
+                    bytes(self.block(self.header["tuning"])), f"the tuning in {self.name}"
+                )
             except InputError as error:
                 self.verify()
                 raise ModelError(str(error)) from None
@@ -230,8 +232,8 @@ def write(
         if "original" in header and writer.size - before > max(before // 5, 16 << 10):
             writer.cut_back(before)
             del header["graph"]
-    if records := options.tuning.worth_carrying():
-        header["tuning"] = writer.add(tuning.encode(records))
+    if records := tuning_files.worth_carrying(options.tuning):
+        header["tuning"] = writer.add(tuning_files.encode(records))
     if described:
         header["description"] = writer.add_json(described)
     if pixels:

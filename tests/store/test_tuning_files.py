@@ -1,7 +1,7 @@
 import pytest
 
 import ulna
-from ulna.store.tuning import Key, Record, encode
+from ulna.store.tuning_files import Key, Record, encode, load, save
 
 RECORDS = {Key("Mali-G52", "r32", "convolve ..."): Record({"rows": 2}, "normal", 1.0, 2.0)}
 SOUND = encode(RECORDS)
@@ -30,16 +30,16 @@ def test_wrong_settings_are_named(given):
 def test_a_damaged_file_is_named_and_left_untouched(tmp_path, contents, words):
     (path := tmp_path / "mine.json").write_bytes(contents)
     tuning = ulna.Tuning("rapid", path)
-    for use in (tuning.load, lambda: tuning.save(RECORDS)):
+    for use in (lambda: load(tuning), lambda: save(tuning, RECORDS)):
         with pytest.raises(ulna.InputError, match=rf"mine\.json.*{words}"):
             use()
     assert path.read_bytes() == contents
 
 
 def test_damage_to_the_default_file_stops_only_a_search(empty_cache):
-    (tuning := ulna.Tuning("rapid")).save(RECORDS)
+    save(tuning := ulna.Tuning("rapid"), RECORDS)
     tuning.path.write_bytes(SOUND[:-20])
     with pytest.warns(UserWarning, match="damaged"):
-        assert ulna.Tuning().load() == {}
+        assert load(ulna.Tuning()) == {}
     with pytest.raises(ulna.InputError, match="damaged"):
-        tuning.load()
+        load(tuning)
