@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import ulna
@@ -25,17 +26,21 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 def decoder(total="total"):
     """Its mask has to be as long as its past and its new tokens together."""
-    return write_onnx(
+    path = write_onnx(
         "decoder.onnx",
-        f"""(float[batch, length, 8] x, float[batch, past, 8] cache, float[batch, "{total}", 1] mask)
-            => (float[batch, n, 8] y) {{
+        """(float[batch, length, 8] x, float[batch, past, 8] cache, float[batch, total, 1] mask)
+            => (float[batch, n, 8] y) {
             [join] all = Concat<axis = 1>(cache, x)
             [project] z = MatMul(all, w)
             [append] both = Concat<axis = 2>(z, mask)
             [narrow] y = MatMul(both, v)
-        }}""",
+        }""",
         {"w": uniform(8, 8), "v": uniform(9, 8)},
     )
+    model = onnx.load(path)  # The oldest parser takes no formula as a name.
+    model.graph.input[2].type.tensor_type.shape.dim[1].dim_param = total
+    onnx.save(model, path)
+    return path
 
 
 def unranked():
