@@ -19,6 +19,7 @@ from tests.importers.onnx.building import (
     node,
     oracle,
     real,
+    written,
 )
 
 HALF = Fraction(1, 2)
@@ -146,3 +147,29 @@ def test_quantizing_rounds_ties_to_even(scales, backend):
 )
 def test_a_result_that_the_type_holds_is_exact(case, wanted, backend):
     assert result(case, backend).ravel().tolist() == wanted
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_spelled_out_atan2_is_0_at_the_origin_and_a_plain_quotient_is_not(backend):
+    y, x = np.float32([[0, 1, 1, -1, -1, np.nan], [0, 0, -2, -2, 2, 0]])
+    case = written(
+        """phase (float[6] y, float[6] x) => (angle, plain) {
+        ratio = Div(y, x)
+        within = Atan(ratio)
+        above = Greater(y, zero)
+        raised = Add(within, pi)
+        lowered = Sub(within, pi)
+        turned = Where(above, raised, lowered)
+        left = Less(x, zero)
+        angle = Where(left, turned, within)
+        plain = Atan(ratio)
+    }""",
+        y=y,
+        x=x,
+        zero=fixed(0, F32),
+        pi=fixed(np.pi, F32),
+    )
+    with load(case, backend) as network:
+        results = network.run(case.feed)
+    np.testing.assert_allclose(results["angle"], np.arctan2(y, x), rtol=1e-6)
+    assert np.isnan(results["plain"][0])

@@ -7,13 +7,14 @@ import numpy as np
 
 from ulna import layers
 from ulna.core import arithmetic_type, is_float
+from ulna.graph.nodes import producer
 from ulna.importers.onnx.call import Call, Table, choose, support
 from ulna.importers.onnx.elements import element_type, finite_range
 from ulna.importers.onnx.tensor import Tensor
 
 _SAME_NAME = (
     *("Abs", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Log1p", "Erf", "Not"),
-    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
     *("Relu", "Sigmoid", "Softplus", "Softsign"),
 )
 _UNARY = {
@@ -53,6 +54,22 @@ _POWERS = {
 
 def unary(function: str, call: Call, x: Tensor) -> Tensor:
     return x.unary(function)
+
+
+def arctangent(call: Call, ratio: Tensor) -> Tensor:
+    """PyTorch spells atan2 as Atan(y / x) and a choice of quadrant, and leaves out that it is 0 at the origin.
+
+    Speech models take the phases of a spectrum so. Ulna's transform is exact enough for a quiet bin to be just 0.
+    """
+    angle, node = ratio.unary("atan"), producer(ratio.graph, ratio.value)
+    if not (
+        node
+        and node.layer == layers.Binary("divide")
+        and any(x.kind == "Where" for x in call.readers(0) or ())
+    ):
+        return angle
+    y, x = (Tensor(ratio.graph, value) for value in node.inputs)
+    return angle.where(y.binary("not_equal", 0).binary("or", x.binary("not_equal", 0)), 0)
 
 
 def binary(function: str, call: Call, x: Tensor, y: Tensor) -> Tensor:
@@ -206,6 +223,7 @@ OPERATORS: Table = {
     "Expm1": exp_minus_one,
     "LeakyRelu": leaky_relu,
     "Elu": elu,
+    "Atan": arctangent,
     "ThresholdedRelu": thresholded_relu,
     "Selu": selu,
     "HardSigmoid": hard_sigmoid,
