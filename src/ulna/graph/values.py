@@ -6,16 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import (
-    Array,
-    Error,
-    InputError,
-    Rounding,
-    Shape,
-    TensorInfo,
-    UnsupportedError,
-    frozen,
-)
+from ulna.core import Array, Error, InputError, Rounding, Shape, TensorInfo, UnsupportedError, frozen
 from ulna.core.sizes import hint
 from ulna.graph.layer import Layer, Movement, Types
 from ulna.graph.sizes import MOST_SIZES, size_list, sizes_in

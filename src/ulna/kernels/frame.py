@@ -62,9 +62,9 @@ class Frame(ABC):
     def bind(self, argument: Argument, element: Type) -> Pointer:
         """The kernel's pointer to a new argument, usable anywhere in it."""
 
+    @abstractmethod
     def bind_size(self, argument: Argument) -> Register:
         """The kernel's index for a new open size, usable anywhere in it. See `Backend.takes_open_sizes`."""
-        raise NotImplementedError
 
     def _size(self, size: int) -> Register:
         index = self.bind_size(argument := Argument("size", size=size))

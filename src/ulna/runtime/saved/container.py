@@ -73,10 +73,7 @@ class Container(ModelFile):
 
     def _check_prelude(self) -> None:
         """A later version may differ in all that follows its number, so that is checked first."""
-        size, version = (
-            len(self.data),
-            int.from_bytes(self.data[len(ULNA_MAGIC) : len(ULNA_MAGIC) + 8], "little"),
-        )
+        size, version = len(self.data), int.from_bytes(self.data[len(ULNA_MAGIC) :][:8], "little")
         require(
             version <= VERSION,
             f"{self.name} has version {version} of the .ulna format, and this release reads up to version "

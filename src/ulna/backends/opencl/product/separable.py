@@ -76,6 +76,9 @@ class _DepthwiseFrame(Frame):
         )
         return self._outer.constant(np.asarray(array))
 
+    def bind_size(self, argument: Argument) -> Register:
+        raise AssertionError("the kernel is the outer frame's, and asks that one for its sizes")
+
     def lanes(self, type: Type) -> int:
         return 1
 
