@@ -207,3 +207,15 @@ def test_a_batch_normalization_with_an_infinite_scale_is_infinite():
     graph.output(graph.add(BatchNormalization(), x, scale, [0.1, 0.1], [0.3, 0.3], [0.7, 0.7]))
     feed = {"x": np.float32([[1, -1]]), "scale": np.float32([np.inf, np.inf])}
     assert ulna.load(graph, backends="cpu").run(feed)["output"].tolist() == [[np.inf, -np.inf]]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("type", ["int8", "int16"])
+def test_a_narrow_maximum_can_be_compared_with_its_bound(backend, type):
+    """NVIDIA's assembler has got this wrong."""
+    graph, values = ulna.Graph(), np.arange(-60, 60, dtype=type)
+    x, y = (graph.input(name, values.shape, type) for name in "xy")
+    positive = graph.add(Binary("add", (0, inf)), x, y)
+    graph.output(graph.add(Binary("divide"), positive, positive))
+    found = ulna.load(graph, backends=[backend]).run({"x": values, "y": values})
+    np.testing.assert_array_equal(found["output"], values > 0)

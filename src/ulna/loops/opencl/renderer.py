@@ -220,6 +220,9 @@ class _Renderer:
             form = "quotient({}, {})"
         elif type == F16:
             form = form.replace("{}", "widen({})")
+        elif x.op in ("min", "max") and type.bits < 32:
+            # NVIDIA's assembler gets a comparison wrong if it follows a maximum of 16 bits.
+            form = form.replace("{}", "(int){}")
         elif x.op in (("divide", "remainder") if type == INDEX else _WRAPPING) and not type.is_float:
             # C leaves signed overflow undefined, and divides faster without a sign.
             form = form.replace("{}", "(ulong){}" if type.bits == 64 and type != INDEX else "(uint){}")
