@@ -64,6 +64,18 @@ def test_a_decoder_goes_on_from_its_cache(backend, fused):
             assert network._state.carried["past_key_values.0.key"].base_data is kept.base_data
 
 
+@pytest.mark.parametrize("fault", ["a token that is no word", "more tokens than the mask has"])
+def test_a_failed_run_whose_mask_steps_back_overwrites_no_row(backend, fault):
+    with ulna.load(decoder(True), backends=[backend], carry=CARRY, threads=1) as network:
+        logits(network, [0, 20])
+        feed = step([x.name for x in network.inputs], [[WORDS if "word" in fault else 1] * 3], 5)
+        if "mask" in fault:
+            feed["attention_mask"] = np.ones((1, 2), np.int64)
+        with pytest.raises(ulna.InputError, match="index"):
+            network.run(feed)
+        assert_right(logits(network, [20, 22]), True, 20)
+
+
 @pytest.mark.parametrize("fused", [True, False])
 def test_a_token_does_no_work_twice_and_moves_no_old_row(fused):
     network = ulna.load(decoder(fused), backends=["cpu"], carry=CARRY, threads=1)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 class Argument:
     """A kernel's memory or open size, named by role so that one kernel serves all the nodes that are alike."""
 
-    role: Literal["input", "output", "constant", "fault", "size"]
+    role: Literal["input", "output", "constant", "fault", "any_fault", "size"]
     position: int = 0
     constant: Array | None = None
     size: int = 0
@@ -111,7 +111,15 @@ class Frame(ABC):
 
     def fault(self) -> None:
         """Ends the run in an `InputError` about this node's indices. The kernel itself goes on."""
-        self._pointer("fault", Argument("fault"), I32).store(0, 1)
+        self._flag("fault").store(0, 1)
+        self._flag("any_fault").store(0, 1)
+
+    def has_faulted(self) -> Register:
+        """Whether an earlier kernel has already made this run fail."""
+        return self._flag("any_fault").load().not_equal(0)
+
+    def _flag(self, role: Literal["fault", "any_fault"]) -> Pointer:
+        return self._pointer(role, Argument(role), I32)
 
 
 def to_bytes(whole: Register, zero_point: Register, type: Type) -> Register:
@@ -167,7 +175,10 @@ def _fingerprint(constant: Array) -> Hashable:
     return constant.tobytes() if small else (constant.__array_interface__["data"], constant.strides)
 
 
-def fault_message(node: Node) -> str:
-    """What the user is told when the node's kernel calls `Frame.fault`."""
+def flag_offset(argument: Argument, node: Node, messages: list[str]) -> int:
+    """A program's flags are one for any fault, and then one for each of the `messages`, to which this may add."""
+    if argument.role == "any_fault":
+        return 0
     layers = " or ".join(map(str, node.origins or (node,)))
-    return f"{layers}: an index is out of range; it needs to lie within the axis that it indexes"
+    messages.append(f"{layers}: an index is out of range; it needs to lie within the axis that it indexes")
+    return I32.bytes * len(messages)

@@ -34,7 +34,6 @@ class Context(_Fields):
     KERNELS: int
     """Their addresses."""
     BASES: int
-    FAULT_COUNT: int
     POSITION: int
     """The step to start at."""
     TRIPS: int

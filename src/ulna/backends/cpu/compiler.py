@@ -17,7 +17,7 @@ from ulna.backends.flow import Copy, Instruction, Jump, StartCounting, Trip
 from ulna.backends.parts import Part, Workload
 from ulna.core import ceil_divide, frozen
 from ulna.core.sizes import hint, is_open, maximum, minimum, working_on
-from ulna.kernels.frame import Argument, fault_message, likeness
+from ulna.kernels.frame import Argument, flag_offset, likeness
 from ulna.loops.llvm import Function, module, render
 from ulna.native import toolchain
 from ulna.native.code import machine_code, needs_jit
@@ -127,9 +127,8 @@ class Assembly:
         node = workload.node
         if argument.role == "size":
             return abi.Base.ARENA, argument.size
-        if argument.role == "fault":
-            self.faults.append(fault_message(node))
-            return abi.Base.FAULTS, 4 * (len(self.faults) - 1)
+        if argument.role in ("fault", "any_fault"):
+            return abi.Base.FAULTS, flag_offset(argument, node, self.faults)
         view = argument.among(workload.inputs, workload.outputs)
         return self._place(
             view.buffer, view.offset * argument.among(node.inputs, node.outputs).dtype.itemsize

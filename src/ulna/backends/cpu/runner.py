@@ -75,14 +75,13 @@ class Runner(Compiled):
         self._kernels = np.array([program.code.addresses[name] for name in calls.kernels], np.int64)
         self._loops = Action.TRIP in calls.actions or program.repeats
         self.threads = min(calls.most_threads, len(cpu.workers.mailboxes))
-        self._faults = np.zeros(len(program.faults), np.int32)
+        self._faults = np.zeros(1 + len(program.faults), np.int32)
         constants = (constant.address for constant in program.constants)
         self._bases = np.array([0, address(self._faults), *[0] * program.arrays, *constants], np.int64)
         self._context = context = np.zeros(Context.COUNT, np.int64)
         context[Context.STEPS], context[Context.STEP_COUNT] = address(self._words), calls.steps
         context[Context.KERNELS], context[Context.THREADS] = address(self._kernels), self.threads
         context[Context.ADVANCE] = program.code.addresses.get(ADVANCE, 0)
-        context[Context.FAULT_COUNT] = len(self._faults)
         context[Context.BASES] = address(self._bases)
         context[Context.MAILBOXES] = address(cpu.workers.mailboxes)
         context[Context.FUNCTIONS] = ctypes.addressof(abi.FUNCTION_TABLE)
@@ -134,9 +133,9 @@ class Runner(Compiled):
             self._report_faults()
 
     def _report_faults(self) -> None:
-        if (first := self._faults.tobytes().find(1)) >= 0:
-            self._faults[:] = 0
-            raise InputError(self.program.faults[first // 4])
+        if self._faults[0]:
+            first, self._faults[:] = int(self._faults[1:].argmax()), 0
+            raise InputError(self.program.faults[first])
 
     def make_room(self) -> int:
         """For a repeated run, whose sizes may grow. Gives the bytes that the arena has."""

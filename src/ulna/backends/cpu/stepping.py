@@ -81,10 +81,4 @@ def count_trip(k: Kernel, context: Pointer, work: Register) -> Register:
 
 
 def has_faulted(k: Kernel, context: Pointer) -> Register:
-    flags, raised = (
-        k.pointer(record(k, context, Context.BASES).load(Base.FAULTS), I32),
-        k.variable(k.literal(0, I32)),
-    )
-    with k.loop(context.load(Context.FAULT_COUNT)) as flag:
-        raised.value |= flags.load(flag)
-    return raised.value.not_equal(0)
+    return k.pointer(record(k, context, Context.BASES).load(Base.FAULTS), I32).load().not_equal(0)

@@ -15,7 +15,7 @@ from ulna.backends.opencl.target import Target
 from ulna.backends.parts import Part, Workload
 from ulna.core import DeviceError, frozen
 from ulna.core.sizes import Fixing, current_assumptions, minimum, working_on
-from ulna.kernels.frame import Argument, fault_message, likeness
+from ulna.kernels.frame import Argument, flag_offset, likeness
 from ulna.loops.opencl import Source, render
 from ulna.primitives import Buffer
 from ulna.store import events
@@ -195,9 +195,8 @@ class _Assembly:
         node = workload.node
         if argument.role == "size":
             return None, argument.size
-        if argument.role == "fault":
-            self.faults.append(fault_message(node))
-            return "faults", 4 * (len(self.faults) - 1)
+        if argument.role in ("fault", "any_fault"):
+            return "faults", flag_offset(argument, node, self.faults)
         view, x = argument.among(workload.inputs, workload.outputs), argument.among(node.inputs, node.outputs)
         buffer, offset = view.buffer, view.offset * x.dtype.itemsize
         if buffer.constant is not None:

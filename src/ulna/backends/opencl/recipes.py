@@ -31,8 +31,8 @@ from ulna.primitives import (
 
 # An index has 32 bits, and a tile may reach some way past its tensor's end.
 _MOST_ELEMENTS = 2**31 - 2**24
-# Packed weights, their bias and zero points, padding, a depthwise filter with its scales, and the flag for faults.
-_MOST_OTHER_ARGUMENTS = 10
+# Packed weights, their bias and zero points, padding, a depthwise filter with its scales, and two flags for faults.
+_MOST_OTHER_ARGUMENTS = 11
 
 
 class Writer(NamedTuple):

@@ -63,7 +63,7 @@ class Runner(Executable):
             Port(self._device, self.queue, _unless_open(nbytes), position >= program.inputs, self._stagers)
             for position, nbytes in enumerate(program.array_bytes)
         ]
-        self._faults = np.zeros(len(program.faults), np.int32)
+        self._faults = np.zeros(1 + len(program.faults), np.int32)
         self._has_clear_flags = False
         self._clear("counters", COUNTER_BYTES)
         self._arena = backend.options.pool.arena(self._device, self._device.allocate_up_to)
@@ -139,7 +139,7 @@ class Runner(Executable):
                         self._ports[position].fetch(arrays[position], self._bound[position])
                     if len(steps) > 1:  # A driver may hold commands back until it is told to start.
                         self.queue.flush()
-                if self._faults.size:
+                if self.program.faults:
                     cl.enqueue_copy(self.queue, self._faults, self._bound["faults"])
                 for port, array in zip(self._ports, arrays, strict=True):
                     port.receive(array)
@@ -148,8 +148,8 @@ class Runner(Executable):
                 if self._device.shares_host_memory:  # An imported array is the caller's again.
                     for position in range(len(arrays)):
                         self._bound.pop(position, None)
-        if self._faults.size and self._faults.any():
-            raise InputError(self.program.faults[int(self._faults.argmax())])
+        if self._faults[0]:
+            raise InputError(self.program.faults[int(self._faults[1:].argmax())])
         self._has_clear_flags = True
 
     def profile(self, *arrays: Any) -> list[tuple[int, int]]:

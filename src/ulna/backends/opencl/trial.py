@@ -35,7 +35,7 @@ class Trial:
         self._noise = np.random.default_rng(0)
         self._inputs = list(map(self._buffer, node.inputs, workload.inputs))
         self._outputs = list(map(self._buffer, node.outputs, workload.outputs))
-        self._flags = device.allocate(4)
+        self._flags = device.copy_of(np.zeros(2, np.int32))
 
     def _buffer(self, x: Value, view: View) -> tuple[cl.Buffer, int]:
         offset = _present(view.offset) * x.dtype.itemsize
@@ -75,7 +75,9 @@ class Trial:
             return x.buffer, 0
         if x.role == "size":
             return [_present(x.size)]
-        return (self._flags, 0) if x.role == "fault" else x.among(self._inputs, self._outputs)
+        if x.role in ("fault", "any_fault"):
+            return self._flags, 4 * (x.role == "fault")
+        return x.among(self._inputs, self._outputs)
 
     def _is_right(self) -> bool:
         outputs = zip(self.workload.node.outputs, self._outputs, strict=True)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ulna import layers
 from ulna.core import frozen, require
-from ulna.core.sizes import maximum
+from ulna.core.sizes import maximum, shapes_agree
 from ulna.importers.onnx.tensor import Tensor, concat, stack
 
 
@@ -42,6 +42,10 @@ def grown(past: Tensor | None, new: Tensor, length: int) -> Tensor:
     """With zeros after it, to that length at least."""
     past = new[:, :, :0] if past is None else past
     batch, heads, _, size = new.shape
+    require(
+        past.rank == 4 and shapes_agree((*past.shape[:2], past.shape[3]), (batch, heads, size)),
+        f"its cache is {list(past.shape)}; it needs to be [{batch}, {heads}, length, {size}]",
+    )
     return concat([past, new.full((batch, heads, maximum(length - past.shape[2], 0), size))], 2)
 
 

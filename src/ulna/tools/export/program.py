@@ -215,9 +215,8 @@ class ExportedProgram:
     ) -> Register:
         """Gives the status. It `needs` some bytes for its tensors, and then some for each thread."""
         k, calls, used = self._k, assembly.calls, self._used
-        faults = self._allocate(4 * len(assembly.faults)).reinterpret(I32)
-        with k.loop(len(assembly.faults)) as flag:
-            faults.store(flag, 0)
+        faults = self._allocate(4 * (1 + len(assembly.faults))).reinterpret(I32)
+        faults.store(0, 0)
         first = {Base.ARENA: self._workspace, Base.FAULTS: faults}
         bases = self._words(len(first) + len(arrays) + len(assembly.constants))
         for number, pointer in enumerate([*map(first.__getitem__, range(Base.COUNT)), *arrays]):
@@ -234,7 +233,6 @@ class ExportedProgram:
             Context.STEP_COUNT: calls.steps,
             Context.KERNELS: kernels.as_index,
             Context.BASES: bases.as_index,
-            Context.FAULT_COUNT: len(assembly.faults),
             Context.POSITION: 0,
             Context.REPETITION: 0,
             Context.MOST_TRIPS: min(limits.loop_trips, LARGEST_COUNT),
