@@ -125,6 +125,17 @@ def test_pools():
     check(case, [{"x": real(1, 3, h, w)} for h, w in ((3, 3), (4, 9), (7, 8), (20, 33))], 1)
 
 
+def test_pools_whose_windows_are_larger_than_the_image():
+    case = written(
+        """case (float[1, 3, n] x) => (a, b, c) {
+            a = AveragePool <kernel_shape = [9], strides = [9], pads = [1, 0]> (x)
+            b = AveragePool <kernel_shape = [9], strides = [9], pads = [1, 0], count_include_pad = 1> (x)
+            c = MaxPool <kernel_shape = [9], strides = [9], pads = [1, 0]> (x)
+        }"""
+    )
+    check(case, [{"x": real(1, 3, n)} for n in range(1, 11)], 2)
+
+
 def resizing(attributes, given="scales", **constants):
     inputs, size = ("scales", "") if given == "scales" else (", size", ", int64[4] size")
     return written(

@@ -103,16 +103,14 @@ def transposed_convolution(
 
 
 def _pool(function: Literal["average", "max"], x: Tensor, geometry: Geometry, ceil_mode: int) -> layers.Pool:
-    """As in ONNX Runtime, a window may be larger than the image by less than its stride. It is cut to fit."""
-    window, sizes = geometry.over(x, geometry.kernel_shape), []
-    for extent, pads, size, span, step, gap in zip(
-        x.shape[2:], window.padding, window.size, window.reach, window.stride, window.dilation, strict=True
-    ):
-        room = extent + sum(pads)
-        sizes.append(ceil_divide(room, gap) if 0 < room < span < room + step and not ceil_mode else size)
-    return layers.Pool(
-        function, tuple(sizes), window.stride, window.padding, window.dilation, bool(ceil_mode)
+    """As in ONNX Runtime, a window may be larger than the image by less than its stride. More padding makes it fit."""
+    window = geometry.over(x, geometry.kernel_shape)
+    axes = zip(window.padding, window.padded(x.shape[2:]), window.reach, window.stride, strict=True)
+    padding = tuple(
+        (before, after + span - room if not ceil_mode and 0 < room < span < room + step else after)
+        for (before, after), room, span, step in axes
     )
+    return layers.Pool(function, window.size, window.stride, padding, window.dilation, bool(ceil_mode))
 
 
 def _channels_last(x: Tensor) -> Shape:
@@ -127,10 +125,13 @@ def average_pool(
         # The standard counts what overhangs the padding, and PyTorch, which has no dilation here, does not.
         pool = replace(pool, padding=pool.window(_channels_last(x)).padding, ceil=False)
     y = x.apply(layers.ChannelsFirst(pool))
-    # Before opset 19, what overhangs counts as padding.
-    if count_include_pad and call.opset < 19:
-        return y * (math.prod(pool.window(_channels_last(x)).size) / math.prod(geometry.kernel_shape))
-    return y
+    if not count_include_pad or call.opset < 19 or ceil_mode:
+        return y
+    # From opset 19, the part of a window that is larger than the padded image does not count.
+    window = geometry.over(x, geometry.kernel_shape)
+    axes = zip(window.padded(x.shape[2:]), window.size, window.reach, window.dilation, strict=True)
+    taps = math.prod(ceil_divide(room, gap) if room < span else size for room, size, span, gap in axes)
+    return y if taps == math.prod(window.size) else y * (y.like(math.prod(window.size)) / y.like(taps))
 
 
 def lp_pool(call: Call, x: Tensor, *, geometry: Geometry, ceil_mode: int = 0, p: int = 2) -> Tensor:
