@@ -19,6 +19,11 @@ LAST_FOUR = {"start": np.int64([-4]), "end": np.int64([2**63 - 1])}
 POOLED = """(float[1, 1, n] x) => (float[1, 1, m] y) {
     y = MaxPool<kernel_shape=[3], strides=[2], ceil_mode=1>(x) }"""
 FOUND = "(float[n] x) => (float[1, m] y) { at = NonZero(x) found = Gather(x, at) y = Neg(found) }"
+SHORT = """(float[1, 1, n] x) => (float[1, 1, m] y) {
+    pairs = MaxPool<kernel_shape=[200], strides=[200]>(x) y = MaxPool<kernel_shape=[3], strides=[3]>(pairs) }"""
+SUM = "(float[a, b] x, float[c, d] z) => (float[e, f] y) { y = Add(x, z) }"
+RESHAPED = "(float[n] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
+CUT = "(float[n] x, int64[1] end) => (float[m] y) { y = Slice(x, start, end) }"
 BRANCH = """(float[n] x, bool twice) => (float[m] y) { y = If(twice) <
     then_branch = a () => (float[m] long) { long = Concat<axis=0>(x, x) },
     else_branch = b () => (float[n] same) { same = Neg(x) }> }"""
@@ -90,6 +95,13 @@ def test_an_input_with_no_shape_has_a_variant_for_each_rank(load, compiles):
     assert len(compiles()) == 3
 
 
+def test_negative_numbers_from_the_data_share_a_variant(load, compiles):
+    network, x = load(CUT, {"start": np.int64([0])}), uniform(30)
+    for end in range(-2, -30, -1):
+        np.testing.assert_array_equal(network.run({"x": x, "end": np.int64([end])})["y"], x[:end])
+    assert len(compiles()) == 2  # One stage reads the number, and the other slices.
+
+
 def test_a_warm_start_is_warm_for_new_sizes_and_new_counts(load, monkeypatch):
     load(FOUND).run(np.float32([0, 1, 2]))
     monkeypatch.delattr(importers, "read")
@@ -110,6 +122,21 @@ def test_a_stage_that_a_warm_start_lacks_is_compiled_then(load, compiles):
         (SCALED, (), [uniform(*shape) for shape in ((1, 1), (1, 90), (7, 3), (0, 4))]),
         (WINDOW, LAST_FOUR, [uniform(size) for size in (0, 1, 3, 4, 5, 900)]),
         (POOLED, (), [uniform(1, 1, size) for size in (2, 3, 4, 50)]),
+        (SHORT, (), [uniform(1, 1, size) for size in (1, 150, 200, 250, 399, 400, 600, 5000)]),
+        (
+            SUM,
+            (),
+            [
+                {"x": uniform(a, b), "z": uniform(c, d)}
+                for a, b, c, d in ((1, 5, 7, 1), (4, 5, 1, 5), (3, 1, 3, 9), (1, 1, 0, 2), (6, 6, 6, 6))
+            ],
+        ),
+        (
+            RESHAPED,
+            (),
+            [{"x": uniform(12), "shape": np.int64(x)} for x in ([3, 4], [-1, 2], [6, -1], [0, 1])],
+        ),
+        (CUT, {"start": np.int64([0])}, [{"x": uniform(9), "end": np.int64([x])} for x in (4, -1, -3, -50)]),
         (FOUND, (), [np.float32(x) for x in ([0, 0], [1], [0, 2, 3] * 50)]),
         (BRANCH, (), [{"x": uniform(size), "twice": flag} for size in (1, 40) for flag in (True, False)]),
     ],

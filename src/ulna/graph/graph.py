@@ -45,6 +45,8 @@ class Remainder:
     resume: Callable[[Mapping[str, Array]], "Graph"]
     outputs: tuple[TensorInfo, ...]
     """The model's outputs, as far as the file declares them."""
+    counts: frozenset[str] = frozenset()
+    """The deciders that are seen never to be negative."""
     trip_stages: int = 0
     """If the graph ends a loop's trip, how many graphs back the loop's head is. It goes on just as that one does."""
     most_trips: int | None = None

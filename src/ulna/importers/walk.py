@@ -21,6 +21,7 @@ from ulna.core.budget import one_budget
 from ulna.core.sizes import working_on
 from ulna.graph import Graph, Layer, Remainder, Value
 from ulna.graph.ports import handover_name
+from ulna.importers.signs import never_negative
 from ulna.layers import Cast
 
 
@@ -235,7 +236,8 @@ def _pause(
         except ModelError as error:
             raise InputError(f"the shapes that follow from these inputs do not fit {error}") from None
 
-    graph.remainder = Remainder(tuple(names[x] for x in deciders), resume, _declared(graph, outputs))
+    counts = frozenset(names[x] for x in never_negative(graph, deciders))
+    graph.remainder = Remainder(tuple(names[x] for x in deciders), resume, _declared(graph, outputs), counts)
     return graph.derive(graph.nodes)
 
 

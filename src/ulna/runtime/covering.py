@@ -4,11 +4,14 @@ Each guard of a variant is a choice that some other run makes the other way. So 
 that guard, and compiles for those in turn, until every guard has been tried.
 """
 
+import math
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from functools import partial
-from itertools import product
+from dataclasses import dataclass, field
+from functools import cache, partial
+from heapq import heappop, heappush
+from itertools import chain, combinations, count, islice, product
 
 import numpy as np
 
@@ -21,12 +24,12 @@ from ulna.options import Options
 from ulna.runtime.saved.circumstances import StoredCode, Target
 from ulna.runtime.source import Source, likely_shapes
 from ulna.runtime.stages import FirstStage, LaterStage, Stage, are_sizes, axes_of_run, decided
-from ulna.runtime.tracing import Trace
+from ulna.runtime.tracing import Trace, alike_in_failing
 from ulna.runtime.variant import Guards, Variant
 from ulna.runtime.variants import Variants
 from ulna.runtime.warm import Bundle
 
-_MOST_VARIANTS, _MOST_FLAGS = 128, 2
+_MOST_VARIANTS, _MOST_FLAGS, _MOST_CHOICES, _MOST_TIED, _MOST_TRIES = 128, 2, 81, 6, 4
 _TRIED = [*range(1, 66), 0, *(size << shift for shift in range(1, 16) for size in (33, 48, 63, 64))]
 _RANKS = range(7)
 
@@ -40,7 +43,7 @@ def stored_code(source: Source, backends: Sequence[Backend], options: Options, c
 
     def add(signature: str | None, source: Source, shapes: Shapes) -> None:
         with closing(Variants(source, [foreign] if foreign else backends, shapes)) as variants:
-            bundle.add(signature, variants.outline, _cover(variants))
+            bundle.add(signature, variants.outline, cover(variants))
 
     add(None, source, options.shapes)
     # This machine can compile the other signatures when they are first run, but a board may have no compiler.
@@ -61,15 +64,15 @@ def _other_signatures(source: Source) -> list[str]:
     return names[1:] if own is None else [name for name in names if name != own]
 
 
-def _cover(variants: Variants) -> dict[Variant, Hashable]:
+def cover(variants: Variants) -> dict[Variant, Hashable]:
     """Each variant with the key of its stage. It warns of any sizes that are left out."""
     search = _Search(variants)
     unranked = [info.name for info in variants.resizable if info.any_rank]
     for rank in _RANKS if unranked else [0]:
         shapes = [(2,) * rank if info.any_rank else info.shape for info in variants.resizable]
-        key = axes_of_run(variants.resizable, shapes)[0]
-        stage = variants.first_stage(key)
-        search.explore(stage, _first_runs(variants, stage), ())
+        stage = variants.first_stage(axes_of_run(variants.resizable, shapes)[0])
+        search.ask(_Place(stage, (), stage.namesakes), _first_runs(variants, stage))
+    search.run()
     if not search.found:
         raise InputError("the model takes none of the usual sizes; give them with shapes= or --shape")
     if search.gaps:
@@ -77,105 +80,171 @@ def _cover(variants: Variants) -> dict[Variant, Hashable]:
     return search.found
 
 
+def _typical_run(variants: Variants, stage: Stage, before: Sequence[Guards] = ()) -> Iterator[Sizes]:
+    """Sizes that agree with each other as the stage needs, if a compile ahead of any run finds some."""
+    with suppress(InputError, ModelError):
+        sizes = Trace(stage, None, variants.fallback.working).typical_run() if stage.symbols else ()
+        if min(sizes, default=0) >= 0 and all(guards.hold(sizes) for guards in before):
+            yield sizes
+
+
 def _first_runs(variants: Variants, stage: FirstStage) -> Iterator[Sizes]:
     """Guesses at sizes that the model takes."""
-    with suppress(InputError, ModelError):
-        yield Trace(stage, None, variants.fallback.working).typical_run() if stage.symbols else ()
+    yield from _typical_run(variants, stage)
     for shapes in likely_shapes(variants.resizable):
         key, sizes = axes_of_run(variants.resizable, list(shapes.values()))
         if key == stage.key:
             yield sizes
 
 
+@dataclass(eq=False)
+class _Place:
+    """A stage, for the runs that pass the guards of the stages `before` it."""
+
+    stage: Stage
+    before: Sequence[Guards]
+    namesakes: Sequence[Sequence[int]]
+    """All its symbols. Those that stand together are equal in every run that keeps to the file."""
+    served: list[Guards] = field(default_factory=list)
+    refused: list[Guards] = field(default_factory=list)
+    is_open: bool = False
+    """Whether it has a variant that fixes no size."""
+
+
 class _Search:
+    """It compiles for ordinary runs first, so that they are served even if there are too many variants in all."""
+
     def __init__(self, variants: Variants) -> None:
         self._variants = variants
         self.found: dict[Variant, Hashable] = {}
         self.gaps: list[str] = []
+        self._pending: list[tuple[int, int, _Place, Iterable[Sizes], str]] = []
+        self._numbers = count()
 
-    def explore(self, stage: Stage, guesses: Iterator[Sizes], before: Sequence[Guards]) -> bool:
-        """Covers a stage, for the runs that pass the guards of the stages `before` it. Gives whether it has any."""
-        own: list[Variant] = []
-        pending = [next(filter(None, (self._compile(stage, sizes, own) for sizes in guesses)), None)]
-        while pending:
-            if not (found := pending.pop()):
-                continue
-            variant, sizes = found
-            self._explore_next(stage, variant, sizes, [*before, variant.guards])
-            if variant.fixed:
-                self.gaps.append(next(iter(variant.fixed.values())))
-                continue
-            for other in _breaking(variant, sizes, before):
-                if not any(known.guards.hold(other) for known in own):
-                    pending.append(self._compile(stage, other, own))
-        return bool(own)
+    def ask(self, place: _Place, guesses: Iterable[Sizes], rarity: int = 0, gap: str = "") -> None:
+        """For the first of the guesses that the model takes. If it takes none, that leaves the `gap`."""
+        heappush(self._pending, (rarity, next(self._numbers), place, guesses, gap))
 
-    def _compile(self, stage: Stage, sizes: Sizes, own: list[Variant]) -> tuple[Variant, Sizes] | None:
+    def run(self) -> None:
+        while self._pending:
+            rarity, _, place, guesses, gap = heappop(self._pending)
+            if not self._serve_one(place, guesses, rarity) and gap:
+                self.gaps.append(gap)
+
+    def _serve_one(self, place: _Place, guesses: Iterable[Sizes], rarity: int) -> bool:
+        most_refusals = len(place.refused) + _MOST_TRIES
+        for sizes in guesses:
+            if self._serve(place, sizes, rarity):
+                return True
+            if place.served and len(place.refused) >= most_refusals:
+                break
+        return False
+
+    def _serve(self, place: _Place, sizes: Sizes, rarity: int) -> bool:
+        if any(guards.hold(sizes) for guards in place.served):
+            return True
+        if any(guards.hold(sizes) for guards in place.refused):
+            return False
         if len(self.found) >= _MOST_VARIANTS:
             self.gaps.append(f"that would take more than {_MOST_VARIANTS} variants")
-            return None
+            self._pending.clear()
+            return True
         try:
-            variant = self._variants.variant(stage, sizes)
-        except (InputError, ModelError):  # The model does not take these sizes.
-            return None
-        own.append(variant)
-        self.found[variant] = stage.key
-        return variant, sizes
+            variant = self._variants.variant(place.stage, sizes)
+        except (InputError, ModelError):
+            place.refused.append(alike_in_failing(place.stage, sizes))
+            return False
+        place.served.append(variant.guards)
+        self.found[variant] = place.stage.key
+        if (
+            variant.deciders and not variant.trip
+        ):  # A trip leads back to stages that are being covered already.
+            self._ask_for_next(place, variant, sizes, rarity)
+        if variant.fixed:
+            self.gaps.append(next(iter(variant.fixed.values())))
+            return place.is_open  # If not, another guess may do better.
+        place.is_open = True
+        rare = chain(_untied(variant, sizes, place.namesakes), _tiny(place.namesakes))
+        for others, own in (_moved(variant, sizes), rarity), (rare, rarity + 1):
+            for guesses in _by_guards_broken(variant, others, place.before):
+                self.ask(place, guesses, own)
+        return True
 
-    def _explore_next(self, stage: Stage, variant: Variant, sizes: Sizes, guards: Sequence[Guards]) -> None:
-        if variant.trip:  # It leads back to stages that are being covered already.
-            return
+    def _ask_for_next(self, place: _Place, variant: Variant, sizes: Sizes, rarity: int) -> None:
         ports = {x.name: x for x in (*self._variants.outline.inputs, *variant.outputs)}
-        deciders = [ports.get(name) for name in variant.deciders]
-        choices = [_values(info) if info else [] for info in deciders]
+        remainder = cache(partial(self._variants.remainder, place.stage, variant, sizes))
+        choices = [_values(ports[x], x in remainder().counts) if x in ports else [] for x in variant.deciders]
+        names = ", ".join(map(repr, variant.deciders))
         if not all(choices):
-            self.gaps.append(
-                f"its shapes depend on the exact values of {', '.join(map(repr, variant.deciders))}"
-            )
+            self.gaps.append(f"its shapes depend on the exact values of {names}")
             return
-        for values in product(*choices) if deciders else ():
+        if math.prod(map(len, choices)) > _MOST_CHOICES:
+            self.gaps.append(f"{names} can be negative in too many ways")
+            choices = [[x for x in own if x.min() >= 0] for own in choices]
+        for values in product(*choices):
             known: Mapping[str, Array] = dict(zip(variant.deciders, values, strict=True))
             key, new = decided(variant.name, known)
-            following = LaterStage(
-                stage, key, known, partial(self._variants.remainder, stage, variant, sizes)
+            following = _Place(
+                LaterStage(place.stage, key, known, remainder),
+                [*place.before, variant.guards],
+                [*place.namesakes, *([len(sizes) + number] for number in range(len(new)))],
             )
-            if not self.explore(
-                following, ((*sizes, *[count] * len(new)) for count in (1, 2, 16, 0)), guards
-            ):
-                self.gaps.append(
-                    f"no values of {', '.join(map(repr, known))} were found that the model takes"
-                )
+            guesses = [(*sizes, *[size] * len(new)) for size in (1, 2, 16, 0)]
+            negatives = sum(int(np.sum(x < 0)) for x in values)
+            gap = "" if negatives or rarity else f"no values of {names} were found that the model takes"
+            typical = _typical_run(self._variants, following.stage, following.before)
+            self.ask(following, chain(guesses, typical), rarity + negatives, gap)
 
 
-def _values(decider: TensorInfo) -> list[Array]:
+def _values(decider: TensorInfo, is_count: bool) -> list[Array]:
     """Arrays that stand for all the values that it can have, if a few can."""
     if decider.open_axes:
         return []
-    if decider.dtype == np.bool_ and decider.size <= _MOST_FLAGS:
-        return [np.reshape(flags, decider.shape) for flags in product((True, False), repeat=decider.size)]
-    ones = np.ones(decider.shape, decider.dtype)
-    return [ones] if are_sizes(ones) else []
+    if decider.dtype == np.bool_:
+        kinds: Sequence[int] = (True, False) if decider.size <= _MOST_FLAGS else ()
+    elif are_sizes(np.ones(decider.shape, decider.dtype)):
+        kinds = (1,) if is_count else (1, -1, -2)
+    else:
+        return []
+    every = islice(product(kinds, repeat=decider.size), _MOST_CHOICES + 1)
+    return [np.array(values, decider.dtype).reshape(decider.shape) for values in every]
 
 
-def _breaking(variant: Variant, sizes: Sizes, before: Sequence[Guards]) -> list[Sizes]:
-    """For each guard, the run near this one that breaks it first, and as few later ones as can be.
-
-    Of those it takes the one that breaks it by least, since the model is the likeliest to take that.
-    """
-    best: dict[int, tuple[int, int, Sizes]] = {}
-    for other in _neighbors(variant, sizes):
-        values = variant.guards.formulas(other)
-        broken = [number for number, value in enumerate(values) if value < 0]
-        if broken and all(guards.hold(other) for guards in before):
-            candidate = len(broken), -values[broken[0]], other
-            best[broken[0]] = min(best.get(broken[0], candidate), candidate)
-    return [other for *_, other in best.values()]
+def _by_guards_broken(variant: Variant, runs: Iterable[Sizes], before: Sequence[Guards]) -> list[list[Sizes]]:
+    """The runs that break the same guards are tried in turn, from the one that breaks them by least."""
+    found: dict[tuple[int, ...], list[tuple[int, Sizes]]] = {}
+    for sizes in dict.fromkeys(runs):
+        values = variant.guards.formulas(sizes)
+        broken = tuple(number for number, value in enumerate(values) if value < 0)
+        if broken and all(guards.hold(sizes) for guards in before):
+            found.setdefault(broken, []).append((-values[broken[0]], sizes))
+    return [[sizes for _, sizes in sorted(found[x])] for x in sorted(found, key=len)]
 
 
-def _neighbors(variant: Variant, sizes: Sizes) -> Iterator[Sizes]:
+def _moved(variant: Variant, sizes: Sizes) -> Iterator[Sizes]:
     """With one size changed, together with those that have to follow it."""
     implied = variant.implied
     for line, value in product(dict.fromkeys(implied.results), _TRIED):
         changed = [value if own == line else size for own, size in zip(implied.results, sizes, strict=True)]
         rows = zip(implied.results, changed, implied(changed), strict=True)
         yield tuple(size if own == line else max(following, 0) for own, size, following in rows)
+
+
+def _untied(variant: Variant, sizes: Sizes, namesakes: Sequence[Sequence[int]]) -> Iterator[Sizes]:
+    """With some of the sizes that the variant ties together apart from the rest, which they might broadcast against."""
+    tied: dict[int, list[Sequence[int]]] = {}
+    for numbers in namesakes:
+        tied.setdefault(variant.implied.results[numbers[0]], []).append(numbers)
+    for groups in tied.values():
+        counts = range(1, len(groups) + 1) if len(groups) <= _MOST_TIED else (1, len(groups) - 1)
+        for chosen in (own for each in counts for own in combinations(groups, each)):
+            apart = {number for own in chosen for number in own}
+            for value in 1, 2, 3, 0:
+                yield tuple(value if at in apart else size for at, size in enumerate(sizes))
+
+
+def _tiny(namesakes: Sequence[Sequence[int]]) -> Iterator[Sizes]:
+    """With all the sizes small at once, as no change of a single one may give."""
+    groups = {number: at for at, numbers in enumerate(namesakes) for number in numbers}
+    for values in product(range(3), repeat=min(len(namesakes), _MOST_TIED)):
+        yield tuple(values[min(groups[number], _MOST_TIED - 1)] for number in range(len(groups)))

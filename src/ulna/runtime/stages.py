@@ -116,6 +116,14 @@ class FirstStage(Stage):
     def graph(self) -> "Graph":
         return self._source.graph(self._shapes)
 
+    @property
+    def namesakes(self) -> list[list[int]]:
+        """The numbers of the symbols, with those together whose axes have one name in the file."""
+        named = [[symbol.number for symbol in axes] for axes in self._named.values()]
+        return named + [
+            [number] for number in range(len(self.symbols)) if not any(number in x for x in named)
+        ]
+
     def disagreement(self, sizes: Sequence[int]) -> str:
         """Says which axes of one name differ in that run, if any do."""
         sentences = ""
@@ -143,12 +151,25 @@ def decided(variant_name: str, deciders: Mapping[str, Array]) -> tuple[Hashable,
     sizes: list[int] = []
     for x in deciders.values():
         if are_sizes(x):
-            values = x.ravel().tolist()
-            key.append(tuple(None if 0 <= value <= LARGEST else value for value in values))
-            sizes += [value for value in values if 0 <= value <= LARGEST]
+            kinds: list[int | str | None] = []
+            for value in x.ravel().tolist():
+                if 0 <= (size := _size_for(value)) <= LARGEST:
+                    sizes.append(size)
+                    kinds.append("negative" if value < 0 else None)
+                else:
+                    kinds.append(value)
+            key.append(tuple(kinds))
         else:
             key.append((x.shape, repr(x.tolist()) if x.dtype.hasobject else x.tobytes()))
     return tuple(key), tuple(sizes)
+
+
+def _size_for(value: int) -> int:
+    """Symbols are never negative, so one for a negative number counts down from -2.
+
+    -1 stays a number, since operators give it a meaning of its own.
+    """
+    return value if value >= 0 else -2 - value
 
 
 def are_sizes(x: Array) -> bool:
@@ -172,9 +193,10 @@ class LaterStage(Stage):
     def _opened(self, x: Array) -> Array:
         numbers, values = count(len(self.symbols)), x.ravel().tolist()
         for at, value in enumerate(values):
-            if 0 <= value <= LARGEST:
-                self.symbols.append(Symbol(number := next(numbers), f"count{number}", _TYPICAL_COUNT))
-                values[at] = self.symbols[-1].size
+            if 0 <= _size_for(value) <= LARGEST:
+                typical = _TYPICAL_COUNT if value >= 0 else 0
+                self.symbols.append(symbol := Symbol(number := next(numbers), f"count{number}", typical))
+                values[at] = symbol.size if value >= 0 else -2 - symbol.size
         with delaying_forks():
             from ulna.graph.sizes import size_array
         return size_array(values, np.shape(x))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.backends.base import Backend, Executable
 from ulna.backends.parts import Part
-from ulna.core import DeviceError, InputError, TensorInfo
+from ulna.core import DeviceError, InputError, ModelError, TensorInfo
 from ulna.core.errors import needs_memory
 from ulna.core.garbage import collecting_seldom
 from ulna.core.sizes import Assumptions, Fixing, Formulas, is_open, simplified, value_of
@@ -152,6 +152,17 @@ class Trace:
             self._in_place,
             graph.remainder,
         )
+
+
+def alike_in_failing(stage: Stage, sizes: Sequence[int]) -> Guards:
+    """For a run that the model refuses. Any other that makes the same choices on the way meets the same error."""
+    assumptions = Assumptions(sizes)
+    with assumptions.in_force(), suppress(ModelError, InputError):
+        stage.assume(False)
+        with suppress(Fixing):
+            stage.graph()
+        assumptions.specialize((x.size for x in stage.symbols), "only this run is known to fail")
+    return Guards.of(assumptions)
 
 
 def _trip(plan: "Plan") -> Trip | None:

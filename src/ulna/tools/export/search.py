@@ -6,7 +6,6 @@ sizes against the guards and the memory, so nothing that the search might miss c
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count, islice, pairwise, product
 
@@ -17,7 +16,7 @@ from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.compiler import Assembly
 from ulna.backends.parts import Part
 from ulna.core import Array, InputError, ModelError, Shape, TensorInfo, UnsupportedError, limits
-from ulna.core.sizes import LARGEST, Assumptions, Fixing, Formulas, value_of
+from ulna.core.sizes import LARGEST, Formulas, value_of
 from ulna.graph import Graph, every_node
 from ulna.importers.builder import elements
 from ulna.layers import Debug
@@ -26,7 +25,7 @@ from ulna.optimizer.joining import join
 from ulna.runtime.planning import at_precision
 from ulna.runtime.source import shapes_needed
 from ulna.runtime.stages import LaterStage, Stage, are_sizes, decided
-from ulna.runtime.tracing import Trace
+from ulna.runtime.tracing import Trace, alike_in_failing
 from ulna.runtime.variant import Guards, Idle, Variant
 
 _MOST_VARIANTS, _MOST_FLAGS, _MOST_STARTS = 64, 2, 81
@@ -159,25 +158,10 @@ class _Search:
             try:
                 self._own.append(written := self._write(sizes))
             except (ModelError, InputError) as error:
-                self._refused.append((self._alike_in_failing(sizes), error))
+                self._refused.append((alike_in_failing(self._stage, sizes), error))
         if written:
             written.runs[sizes] = None
         return written
-
-    def _alike_in_failing(self, sizes: Sizes) -> Guards:
-        """Any run that makes the same choices on the way meets the same error."""
-        assumptions = Assumptions(sizes)
-        with assumptions.in_force():
-            try:
-                self._stage.assume(False)
-                with suppress(Fixing):
-                    self._stage.graph()
-                assumptions.specialize(
-                    (x.size for x in self._stage.symbols), "only this run is known to fail"
-                )
-            except (ModelError, InputError):
-                pass
-        return Guards.of(assumptions)
 
     def _write(self, sizes: Sizes) -> Written:
         if len(self._found) >= _MOST_VARIANTS:
