@@ -7,7 +7,7 @@ from ulna.core.sizes import hint
 from ulna.kernels.evaluator import Evaluator
 from ulna.kernels.frame import Frame, unravel
 from ulna.loops import F32, I32, INDEX, Index, Register
-from ulna.primitives import Attention, Axis, Expression, Fusing, Rows, View, axes_of, literal
+from ulna.primitives import Axis, Expression, Fusing, Rows, View, axes_of, literal
 from ulna.primitives.expression import axis, sums
 
 
@@ -122,55 +122,6 @@ def with_reads(frame: Frame) -> Expression:
         return part.emit("read", (flat_index(frame.inputs[position], part.args),), part.type, position)
 
     return primitive.expression.rewrite(read)
-
-
-class Scores:
-    """Turns the products of attention's queries and keys into its scores."""
-
-    def __init__(self, frame: Frame) -> None:
-        assert isinstance(frame.node.layer, Attention)
-        self._frame, self._value, self._axes = frame, with_reads(frame), axes_of(frame.node.layer.scores)
-
-    @property
-    def factor(self) -> float | None:
-        """If a score is no more than its product times a positive number, that number."""
-        factor, part = 1.0, self._value
-        while part.op == "multiply" and part.args[1].known is not None:
-            factor, part = factor * part.args[1].known, part.args[0]
-        return factor if part is sums(F32) and 2.0**-20 < factor < 2.0**20 else None
-
-    def at(
-        self,
-        number: Register,
-        row: Register,
-        key: Register,
-        products: Register,
-        count: Register | None = None,
-    ) -> Register:
-        """In the matrix with that number. `products` holds neighboring keys: all must exist, or the first `count`."""
-        evaluator = self._evaluator(number, row, key, products.lanes, count)
-        evaluator.provide(sums(F32), products)
-        return evaluator(self._value).splat(products.lanes)
-
-    @property
-    def has_mask(self) -> bool:
-        """Whether some condition that needs no product makes a score minus infinity."""
-        value = self._value
-        return value.op == "select" and value.args[2].known == -math.inf and not value.args[0].find("sums")
-
-    def visible(
-        self, number: Register, row: Register, key: Register, lanes: int, count: Register | None
-    ) -> Register:
-        """If it `has_mask`, which of those neighboring keys it lets through."""
-        return self._evaluator(number, row, key, lanes, count)(self._value.args[0]).splat(lanes)
-
-    def _evaluator(
-        self, number: Register, row: Register, key: Register, lanes: int, count: Register | None
-    ) -> Evaluator:
-        evaluator, (*batch, rows, keys) = Evaluator(self._frame), self._axes
-        for own, index in zip(batch, unravel(number, [own.extent for own in batch]), strict=True):
-            evaluator = evaluator.bind(own, index)
-        return evaluator.bind(rows, row).bind(keys, key, lanes, count)
 
 
 def uses(value: Expression, *addresses: Expression) -> tuple[list[dict[Expression, int]], set[Axis]]:

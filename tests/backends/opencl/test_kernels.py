@@ -19,7 +19,7 @@ from ulna.backends.opencl.target import Limits, Target
 
 SMALL_MALI = "work_group=64,local_bytes=16384,parameter_bytes=1024,buffer_bytes=67108864"
 SLOW = (
-    "winograd|wide-tiles|attention-(plain|causal|large|wide|heads|sliding|holed|unmasked)"
+    "winograd|wide-tiles|attention-(plain|causal|large|wide|heads|sliding|long|holed|unmasked)"
     "|neighbors-(rotary|narrow)|(attention|rows).*32"
 )
 """Cases that only `make opencl` simulates. The real device has them here."""

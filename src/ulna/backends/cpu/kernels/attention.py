@@ -7,7 +7,7 @@ Heads that share their keys and values are a group, and one task takes several o
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.kernels.multiply import (
@@ -20,10 +20,10 @@ from ulna.backends.cpu.kernels.multiply import (
 )
 from ulna.backends.cpu.kernels.tasks import divide_work
 from ulna.core import ceil_divide, round_up
-from ulna.core.sizes import hint, is_open
+from ulna.core.sizes import hint, is_open, known
 from ulna.kernels.evaluator import fold, lanes_within
-from ulna.kernels.formula import Scores
 from ulna.kernels.frame import flat_offset, unravel
+from ulna.kernels.scores import HIDDEN, Scores
 from ulna.loops import F32, I32, Index, Pointer, Register, join
 from ulna.loops.mathematics import decay
 from ulna.primitives import Attention
@@ -35,6 +35,11 @@ _FEW_ROWS = 3
 _LONGEST_HELD, _MOST_HELD_VECTORS = 256, 8
 _PREFETCHED_KEYS = 16
 _MOST_GROUPED = 16
+_LEAST_SKIPPING = 64
+"""For tiles with no more keys than this, looking for hidden ones takes longer than it saves."""
+
+Span = tuple[Index, Index]
+"""The first of some neighbors, and how many they are."""
 
 
 def attention(frame: CpuFrame) -> None:
@@ -81,6 +86,7 @@ class _Heads:
         self.first, self.group = first, group
         self.scores, (keys, values) = Scores(frame), frame.inputs[1:3]
         self.length, self.depth, self.columns = *keys.shape[-2:], values.shape[-1]
+        self.skips = self.scores.may_hide and not known(self.length, frame.lanes(F32))
         self.keys, self.values = self._matrix(1, 0), self._matrix(2, 0)
         self.query_stride, self.key_stride, self.value_stride = (x.strides[-2] for x in frame.inputs[:3])
 
@@ -94,7 +100,7 @@ class _Heads:
         height = ceil_divide(rows, ceil_divide(rows, most)) if isinstance(rows, int) else open_height(most)
         by_key = MatrixPanels(frame, height, self.depth, self.length)
         by_column = MatrixPanels(frame, height, self.length, self.columns)
-        pitch = round_up(by_key.pitch, lanes) + lanes * is_open(self.length)
+        pitch = round_up(by_key.pitch, lanes) + lanes * (is_open(self.length) or self.skips)
         weights, sums = frame.scratch(F32, height * pitch), frame.scratch(F32, height)
         packed_keys = by_key.pack_all(self.keys, (1, self.key_stride))
         packed_values = by_column.pack_all(self.values, (self.value_stride, 1))
@@ -112,20 +118,32 @@ class _Heads:
                 self._store(member, first + row, column, total, sums.load(row), count)
 
             queries = float_rows(frame, self._matrix(0, member) + first * self.query_stride, present, height)
-            by_key.multiply_all(queries, packed_keys, keep)
+            used = begin, length = self._keys_in_use(
+                (member, 1), (first, present), math.lcm(by_key.width, lanes), _LEAST_SKIPPING
+            )
+
+            def score(column: Register, count: int) -> None:
+                with k.when((column >= begin) & (column < begin + length)) if self.skips else nullcontext():
+                    by_key.multiply(queries, packed_keys + column * self.depth, column, count, keep)
+
+            def mix(column: Register, count: int) -> None:
+                panel = packed_values + column * self.length
+                by_column.multiply(DenseRows(weights, pitch, present), panel, column, count, store, used)
+
+            by_key.for_each(score)
             with k.loop(present) as row:
-                sums.store(row, self._exponentiate(weights + row * pitch, self.length))
-            by_column.multiply_all(DenseRows(weights, pitch, present), packed_values, store)
+                sums.store(row, self._exponentiate(weights + row * pitch + begin, length))
+            by_column.for_each(mix)
 
     def row_by_row(self, first: Register, stop: Register) -> None:
-        """Reading the keys and the values takes longest, so it takes only those in use, and asks for them aheads."""
+        """Reading the keys and the values takes longest, so it takes only those in use, and asks for them ahead."""
         frame, k, group = self.frame, self.k, self.group
         pitch = round_up(self.length, frame.lanes(F32)) + 2 * frame.lanes(F32)
         weights, sums = frame.scratch(F32, group * pitch), frame.scratch(F32, group)
         totals, width = frame.scratch(F32, group * self.columns), _MOST_HELD_VECTORS * frame.isa.lanes
         spans = [(column, min(width, self.columns - column)) for column in range(0, self.columns, width)]
         with k.loop(stop, first) as row:
-            start, length = self._keys_in_use(row)
+            start, length = self._keys_in_use((0, group), (row, 1), frame.lanes(F32))
             with self._sweep(length) as (member, begin, end):
                 query = self._matrix(0, member) + row * self.query_stride
                 self._multiply(
@@ -151,19 +169,39 @@ class _Heads:
                     total = totals.load(member * self.columns + column, size)
                     self._store(member, row, k.index(column), total, sums.load(member))
 
-    def _keys_in_use(self, row: Register) -> tuple[Index, Index]:
-        """The first key and the count, leaving out those at both ends that the mask hides from the whole group."""
-        if not self.scores.has_mask:
+    def _keys_in_use(self, members: Span, rows: Span, unit: int, fewest: int = 0) -> Span:
+        """Leaves out the keys at both ends that the mask hides from all those rows, in multiples of `unit`.
+
+        Every key then keeps its lane, so the sums are the same whichever rows are taken together. With up to
+        `fewest` keys it does not look.
+        """
+        if not self.skips:
             return 0, self.length
         k, length = self.k, self.k.index(self.length)
-        start, stop = k.variable(length), k.variable(k.index(0))
-        with k.loop(self.group) as member, self._vectors_of_keys(self.length) as (key, lanes, count):
-            visible = self.scores.visible(self.first + member, row, key, lanes, count)
-            with k.when(fold("max", visible.cast(I32)) > 0):
-                start.value = start.value.minimum(key)
-                stop.value = stop.value.maximum((key + lanes).minimum(length))
-        has_any = stop.value > 0  # With none, the softmax has to give its NaN.
-        return has_any.select(start.value, 0), has_any.select(stop.value - start.value, length)
+        units, is_long = (length + (unit - 1)) // unit, length > fewest
+        start, stop = k.variable(is_long.select(units, 0)), k.variable(is_long.select(k.index(0), units))
+        count = rows[1] if self.scores.hides_by_row else 1
+        with k.loop(members[0] + members[1], members[0]) as member, k.loop(rows[0] + count, rows[0]) as row:
+            k.leave_if(start.value.equal(0) & stop.value.equal(units))
+            first, last = k.variable(units), k.variable(k.index(0))
+            for edge, is_last in (first, False), (last, True):
+                with k.loop(units) as step:
+                    at = units - 1 - step if is_last else step
+                    with k.when(shows := self._shows_any(member, row, at * unit, unit)):
+                        edge.value = at + 1 if is_last else at
+                    k.leave_if(shows)
+            is_blind = last.value.equal(0)  # Its softmax gives NaN, or the mean of all the values.
+            start.value = is_blind.select(0, start.value.minimum(first.value))
+            stop.value = is_blind.select(units, stop.value.maximum(last.value))
+        return start.value * unit, (stop.value * unit).minimum(length) - start.value * unit
+
+    def _shows_any(self, member: Register, row: Register, first: Register, count: int) -> Register:
+        k, length, lanes = self.k, self.k.index(self.length), self.frame.isa.lanes
+        shown = k.variable(k.literal(0, I32, lanes))
+        with k.loop((first + count).minimum(length), first, lanes) as key:
+            bias = self.scores.bias(self.first + member, row, key, lanes, (length - key).minimum(lanes))
+            shown.value |= (~(bias <= HIDDEN)).cast(I32)
+        return fold("max", shown.value) > 0
 
     @contextmanager
     def _vectors_of_keys(self, length: Index) -> Iterator[tuple[Register, int, Register | None]]:

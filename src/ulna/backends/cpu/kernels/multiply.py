@@ -91,14 +91,27 @@ class MatrixPanels:
                 for i, line in enumerate(transposed([start.load(top, SQUARE).cast(F32) for start in starts])):
                     panel.store((top + i) * pitch + left, line)
 
-    def multiply(self, x: DenseRows, panel: Pointer, column: Register, count: int, store: Store) -> None:
-        """The rows of `x` by the panel of `count` columns that starts at `column`."""
+    def multiply(
+        self,
+        x: DenseRows,
+        panel: Pointer,
+        column: Register,
+        count: int,
+        store: Store,
+        steps: tuple[Index, Index] | None = None,
+    ) -> None:
+        """The rows of `x` by the panel of `count` columns that starts at `column`.
+
+        `steps` has the first and the count of the places along the depth to sum, if not all.
+        """
         k, lanes, vectors, present = self.k, self.lanes, ceil_divide(count, self.lanes), self._present(column)
+        skipped, depth = steps or (0, self.depth)
+        x, panel = x._replace(start=x.start + skipped), panel + skipped * (vectors * lanes)
 
         def sums(rows: Sequence[Register]) -> list[Register]:
             return self.tiler.multiply(
                 [x.start + row * x.stride for row in rows],
-                [(self.depth, 1)],
+                [(depth, 1)],
                 lambda step, vector: panel.load((step * vectors + vector) * lanes, lanes),
                 [[k.literal(0, F32, lanes)] * len(rows)] * vectors,
             )
@@ -120,9 +133,6 @@ class MatrixPanels:
         packed = self.frame.scratch(F32, self.depth * self.pitch)
         self.for_each(lambda at, count: self.pack(packed + at * self.depth, matrix, strides, at, count))
         return packed
-
-    def multiply_all(self, x: DenseRows, packed: Pointer, store: Store) -> None:
-        self.for_each(lambda at, count: self.multiply(x, packed + at * self.depth, at, count, store))
 
     def for_each(self, panel: Callable[[Register, int], None], share: Index = 0, shares: int = 1) -> None:
         """Calls `panel(first column, columns)` for one of `shares` shares of the panels."""

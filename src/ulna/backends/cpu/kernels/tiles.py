@@ -25,7 +25,7 @@ _TRIP_PRODUCTS, _INTEGER_TRIP_PRODUCTS = 40, 20
 _SECOND_HEIGHT_GAIN = 1.02
 """How much faster two heights of tile must be than one, for they take twice the code."""
 
-Walk = Sequence[tuple[int, int]]
+Walk = Sequence[tuple[Index, int]]
 """Nested loops over a row of x: the count of each and its stride in elements. The last steps word by word.
 
 Any of them may be open.
@@ -292,7 +292,7 @@ class Tiler:
                 piece(pieces, pieces * size, rest.known)
 
 
-def _trip_words(dot: Dot, run: int, products: int) -> int:
+def _trip_words(dot: Dot, run: Index, products: int) -> int:
     """How many words of a run one trip of the loop takes, in a tile with so many products for each."""
     if is_fixed(run) and run * products <= _UNROLLED_PRODUCTS:
         return run

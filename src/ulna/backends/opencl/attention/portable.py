@@ -5,6 +5,10 @@ the same time, so the caches do the sharing. If rows are few, a team divides the
 """
 
 import math
+import operator
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -17,11 +21,14 @@ from ulna.backends.opencl.target import COMPILING, Target
 from ulna.backends.parts import Workload
 from ulna.core import ceil_divide, common_divisor, round_up
 from ulna.kernels.evaluator import fold
-from ulna.kernels.formula import Scores
 from ulna.kernels.frame import unravel
-from ulna.loops import F32, Pointer, Register, join
+from ulna.kernels.scores import HIDDEN, Scores
+from ulna.loops import F32, Pointer, Register, Variable, join
 
 _LANES = 8
+
+Places = Sequence[tuple[Register, Register]]
+"""Indices, each with whether it exists."""
 
 
 class Share(NamedTuple):
@@ -55,25 +62,28 @@ def attention(frame: OpenclFrame) -> None:
     with k.loop(sizes.keys, step=step) as start:
         first, covered = start + own.member * share.keys, round_up(sizes.keys, step)
         taken = [within(first + j, sizes.keys, covered - (share.keys - 1 - j)) for j in range(share.keys)]
-        products = _products([queries.row(i) for i, _ in rows], [keys.row(j) for j, _ in taken], sizes.depth)
-        shares = []
-        for (row, _), found, top, weight, totals in zip(rows, products, tops, weights, sums, strict=True):
-            each = (scores.at(number, row, key, found.part(j)) for j, (key, _) in enumerate(taken))
-            x = join(
-                [exists.select(score, -math.inf) for score, (_, exists) in zip(each, taken, strict=True)]
+        with k.when(_has_weight(scores, number, rows, tops, taken)) if scores.may_hide else nullcontext():
+            products = _products(
+                [queries.row(i) for i, _ in rows], [keys.row(j) for j, _ in taken], sizes.depth
             )
-            before, top.value = top.value, largest(top.value, x)
-            shares.append(exp2((x - top.value) * LOG2_E))
-            correction = exp2((before - top.value) * LOG2_E)
-            weight.value = weight.value.multiply_add(correction, fold("sum", shares[-1]))
-            for total in totals:
-                total.value *= correction
-        for j, (key, exists) in enumerate(taken):
-            with k.when(exists):
-                for at, (column, _) in enumerate(columns):
-                    value = values.row(key).load(column, lanes).cast(F32)
-                    for totals, own_shares in zip(sums, shares, strict=True):
-                        totals[at].value = value.multiply_add(own_shares.part(j), totals[at].value)
+            shares = []
+            for (row, _), found, top, weight, totals in zip(rows, products, tops, weights, sums, strict=True):
+                each = (scores.at(number, row, key, found.part(j)) for j, (key, _) in enumerate(taken))
+                x = join(
+                    [exists.select(score, -math.inf) for score, (_, exists) in zip(each, taken, strict=True)]
+                )
+                before, top.value = top.value, largest(top.value, x)
+                shares.append(exp2((x - top.value) * LOG2_E))
+                correction = exp2((before - top.value) * LOG2_E)
+                weight.value = weight.value.multiply_add(correction, fold("sum", shares[-1]))
+                for total in totals:
+                    total.value *= correction
+            for j, (key, exists) in enumerate(taken):
+                with k.when(exists):
+                    for at, (column, _) in enumerate(columns):
+                        value = values.row(key).load(column, lanes).cast(F32)
+                        for totals, own_shares in zip(sums, shares, strict=True):
+                            totals[at].value = value.multiply_add(own_shares.part(j), totals[at].value)
     for (row, has_row), top, weight, totals in zip(rows, tops, weights, sums, strict=True):
         correction = exp2((top.value - own.total("max", top.value)) * LOG2_E)
         whole = own.total("sum", weight.value * correction)
@@ -81,6 +91,18 @@ def attention(frame: OpenclFrame) -> None:
             mean = finished(frame, own.total("sum", total.value * correction), whole)
             with k.when(own.has_task & own.member.equal(0) & has_row & has_column):
                 results.row(row).store(column, mean)
+
+
+def _has_weight(
+    scores: Scores, number: Register, rows: Places, tops: Sequence[Variable], keys: Places
+) -> Register:
+    """False if the mask puts all those keys far below each row's largest score so far."""
+    hidden = (
+        scores.bias(number, row, key) - top.value <= HIDDEN
+        for (row, _), top in zip(rows, tops, strict=True)
+        for key, _ in keys
+    )
+    return ~reduce(operator.and_, hidden)
 
 
 def _products(queries: list[Pointer], keys: list[Pointer], depth: int) -> list[Register]:

@@ -7,6 +7,7 @@ so they never leave the registers: lane 4g + t has rows g and g + 8, and columns
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import product
 from typing import NamedTuple
 
@@ -26,8 +27,8 @@ from ulna.backends.opencl.isa.nvidia import StagedTensorCore
 from ulna.core import ceil_divide, common_divisor, round_up
 from ulna.core.sizes import is_open
 from ulna.kernels.evaluator import fold
-from ulna.kernels.formula import Scores
 from ulna.kernels.frame import unravel
+from ulna.kernels.scores import Scores
 from ulna.loops import F16, F32, U32, Pointer, Register, join
 from ulna.primitives import View
 
@@ -81,8 +82,11 @@ class QueryBlock:
         extents = sizes.matrices, ceil_divide(sizes.rows, blocks.rows)
         group, self.item = frame.groups(math.prod(extents), blocks.warps * WARP)
         self.number, block = unravel(group, extents)
+        if self.scores.band:  # In causal order the last rows take longest, so they start first.
+            block = extents[1] - 1 - block
+        self.first_row = block * blocks.rows
         self.lane, self.column = self.item % WARP, self.item % 4 * 2
-        top = block * blocks.rows + self.item // WARP * (blocks.fragments * SIDE) + self.lane // 4
+        top = self.first_row + self.item // WARP * (blocks.fragments * SIDE) + self.lane // 4
         covered = extents[1] * blocks.rows
         self.lines = [within(top + 8 * line, sizes.rows, covered) for line in range(2 * blocks.fragments)]
         self.queries, self.keys, self.values, self.results = matrices(frame, self.number)
@@ -96,21 +100,30 @@ class QueryBlock:
         k, keys = self.k, self.sizes.keys
         whole = (keys - is_open(keys)) // self.blocks.keys
         rest = keys - whole * self.blocks.keys
-        self._fetch(k.index(0))
+        first, stop = self._trips(whole + (rest != 0))
+        self._fetch(first)
         self._load_queries()
 
         def step(trip: Register, count: int) -> None:
             self.await_block()
-            with k.when(trip + 1 < whole + (rest != 0)):
+            with k.when(trip + 1 < stop):
                 self._fetch(trip + 1)
             self._attend(trip, count)
 
         if whole != 0:
-            with k.loop(whole) as trip:
+            with k.loop(stop.minimum(whole) if self.scores.band else whole, first) as trip:
                 step(trip, self.blocks.keys)
         if rest != 0:
-            step(k.index(whole), rest)
+            with k.when(stop > whole) if self.scores.band else nullcontext():
+                step(k.index(whole), rest)
         self._store()
+
+    def _trips(self, count: int) -> tuple[Register, Register]:
+        """The first block of keys that its rows can see, and the one after the last."""
+        if not (band := self.scores.band):
+            return self.k.index(0), self.k.index(count)
+        first, last = self.first_row + band[0], self.first_row + (self.blocks.rows - 1 + band[1])
+        return first.maximum(0) // self.blocks.keys, (last // self.blocks.keys + 1).minimum(count)
 
     def await_block(self) -> None:
         self.isa.await_copies(self.k, 0)
