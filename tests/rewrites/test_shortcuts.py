@@ -35,7 +35,7 @@ def test_each_is_one_kernel(name):
 
 @pytest.mark.parametrize(
     ("name", "wanted"),
-    [("unfolded_twice", ["rows", "convolve"]), ("upsampled", ["convolve", "compute", "compute"])],
+    [("unfolded_twice", ["rows", "convolve"]), ("upsampled", ["convolve", "compute"])],
 )
 def test_no_copy_is_left_that_its_neighbors_could_take(name, wanted):
     assert [own.recipe.kernel for own in workloads(name)] == wanted

@@ -179,10 +179,12 @@ def leading_to_softmax(graph: Graph) -> set[Value]:
 
 def scaled_down(node: Node) -> tuple[Value, float] | None:
     """The tensor and the number, if the node multiplies one by the other as attention scales a query."""
-    if node.layer != Binary("multiply") or not _is_float(node):
+    divides = node.layer == Binary("divide")
+    if not (divides or node.layer == Binary("multiply")) or not _is_float(node):
         return None
-    x, factor = sorted(node.inputs, key=lambda x: x.constant is not None)
+    x, factor = node.inputs if divides else sorted(node.inputs, key=lambda x: x.constant is not None)
     number = factor.constant.item() if factor.constant is not None and factor.info.size == 1 else 0
+    number = 1 / number if divides and number else number
     return (x, number) if 2.0**-10 < number < 1 and x.shape == node.output.shape else None
 
 
@@ -192,7 +194,7 @@ def _scale_afterwards(scores: set[Value], r: Rewriter, layer: MatrixProduct, nod
         return None
     operands, scale = list(node.inputs), 1.0
     for position, operand in enumerate(node.inputs):
-        if (scaling := _made_by(r, operand, "multiply")) and (found := scaled_down(scaling)):
+        if (scaling := _made_by(r, operand, "multiply", "divide")) and (found := scaled_down(scaling)):
             operands[position], scale = found[0], scale * found[1]
             r.absorb(scaling)
     if scale == 1:

@@ -157,8 +157,8 @@ def unfolded_twice(given):
 
 def upsampled(given):
     """U-Net's way up."""
-    x, skipped = given(2, 3, 5, 8, low=0), given(2, 6, 10, 4)
-    return concat([x.apply(layers.TransposeConvolution(2), _filters(x, 4, 2, 2, 8)), skipped + 1], 3)
+    x, skipped = given(2, 3, 5, 8, low=0), given(2, 6, 10, 8)
+    return concat([x.apply(layers.TransposeConvolution(2), _filters(x, 8, 2, 2, 8)), skipped + 1], 3)
 
 
 def dense_columns(given):
@@ -181,7 +181,8 @@ def exported_group_norm(given):
     x = given(2, 5, 7, 12).transpose(0, 3, 1, 2)
     norm = layers.ChannelsFirst(layers.InstanceNormalization())
     y = x.reshape(2, 3, -1).apply(norm, x.like([1, 2, 3]), x.like([9, 10, 11]))
-    return y.reshape(*x.shape).transpose(0, 2, 3, 1)
+    y = y.reshape(*x.shape) * x.like(np.linspace(0.5, 1, 12)).reshape(12, 1, 1) + given(2, 12, 1, 1, low=0)
+    return y.unary("softplus").transpose(0, 2, 3, 1)
 
 
 def _attention(*sizes, **options):
@@ -198,6 +199,8 @@ _ATTENTIONS = {
     "heads-of-36": _attention(1, 2, 18, 21, 36),
     "heads-of-6": _attention(1, 3, 5, 17, 6, 10),
     "sliding": _attention(2, 1, 33, 40, 8, scored=partial(banded, lowest=-3, highest=4)),
+    "long-sliding": _attention(1, 1, 200, 210, 64, scored=partial(banded, lowest=-40, highest=9)),
+    "long-causal": _attention(1, 2, 150, 150, 8, scored=causal),
     "holed": _attention(2, 1, 33, 40, 8, scored=partial(banded, lowest=-3, highest=4, hole=True)),
     "unmasked": _attention(2, 1, 17, 32, 8, scored=partial(banded, lowest=-99, highest=99)),
     "one-row": _attention(1, 2, 1, 75, 8),

@@ -11,6 +11,7 @@ from ulna.backends.opencl.product import compressed
 from ulna.backends.opencl.product import primitives as products
 from ulna.backends.opencl.product.gated import Gated
 from ulna.backends.opencl.product.grouped import Bundled
+from ulna.backends.opencl.product.interleaved import Interleaved
 from ulna.backends.opencl.product.separable import Separable
 from ulna.backends.opencl.target import Target
 from ulna.backends.parts import Recipe, Workload
@@ -55,6 +56,7 @@ _WRITERS = {
     Convolve: Writer(products.convolve, products.schedules),
     ConvolveColors: Writer(products.convolve, products.schedules),
     Bundled: Writer(products.convolve, products.schedules),
+    Interleaved: Writer(products.convolve, products.schedules),
     Gated: Writer(products.gated, products.schedules),
     Separable: Writer(products.separable, products.schedules),
     winograd.WinogradInput: Writer(winograd.winograd_input, winograd.spreads),

@@ -2,6 +2,7 @@
 
 from ulna.backends.opencl import rows
 from ulna.backends.opencl.product import compressed, gated, grouped, separable
+from ulna.backends.opencl.product.interleaved import interleaved
 from ulna.backends.opencl.reductions import split_reductions
 from ulna.backends.opencl.staging import staged
 from ulna.backends.opencl.target import Target
@@ -12,6 +13,7 @@ from ulna.loops import F16
 from ulna.primitives import ConvolveColors
 from ulna.rewrites.masks import shrink_constants
 from ulna.rewrites.remapping import remap
+from ulna.rewrites.reshapes import fuse_across_reshapes
 from ulna.rewrites.rotations import inline_halves
 from ulna.rewrites.rows import join_rows
 
@@ -20,6 +22,7 @@ _MOST_FUSED = 4096
 
 
 def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
+    graph = fuse_across_reshapes(graph)
     if target.is_gpu:
         ready = (own for node in _with_producers(graph, target) for own in staged(node, target.rounds_halves))
         graph = graph.derive([own for node in ready for own in split_reductions(node, target.units)])
@@ -29,7 +32,7 @@ def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
     if target.multiplier(F16).unit > 1:
         nodes = list(map(grouped.bundled, nodes))
     nodes = list(map(compressed.FewRows.where_suited, nodes))
-    return graph.derive(list(map(ConvolveColors.where_suited, nodes)))
+    return interleaved(graph.derive(list(map(ConvolveColors.where_suited, nodes))))
 
 
 def _with_producers(graph: Graph, target: Target) -> list[Node]:

@@ -1,15 +1,18 @@
 """`Convolve` and `Multiply` as products."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from ulna.backends.opencl.edges import Run
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Image
 from ulna.backends.opencl.product.choices import tiles
 from ulna.backends.opencl.product.compressed import Decoded
 from ulna.backends.opencl.product.gated import Gated, Scaled
 from ulna.backends.opencl.product.grouped import Bundled, mended
+from ulna.backends.opencl.product.interleaved import Interleaved
 from ulna.backends.opencl.product.kernel import Block
 from ulna.backends.opencl.product.operands import Matrix, Weights, Windows, piece
 from ulna.backends.opencl.product.separable import Filtered, Separable
@@ -37,7 +40,8 @@ def problem_of(workload: Workload, target: Target) -> Problem:
     if x.is_float:
         rounds = target.rounds_halves and output == F16
         x = F16 if weights == F16 and (x == F16 or rounds) else F32
-    *leading, columns = node.output.shape
+    shape = node.output.shape
+    *leading, columns = primitive.product_shape(shape) if isinstance(primitive, Interleaved) else shape
     if isinstance(primitive, Convolve):
         channels = node.inputs[1].shape[-1]
         sizes = primitive.groups, math.prod(leading), channels * image.taps, columns // primitive.groups
@@ -84,8 +88,15 @@ def convolve(frame: OpenclFrame) -> None:
     block.compute(
         Windows(frame, block.tiling, image, first, primitive.zero_point),
         Weights(frame, block.tiling, primitive, block.batch, block.column_block),
-        partial(mended, frame, image) if isinstance(primitive, Bundled) else lambda run: run,
+        _mending(frame, image),
     )
+
+
+def _mending(frame: OpenclFrame, image: Image) -> Callable[[Run], Run]:
+    primitive = frame.node.layer
+    if isinstance(primitive, Interleaved):
+        return partial(primitive.placed, frame.node.output.shape[-1])
+    return partial(mended, frame, image) if isinstance(primitive, Bundled) else lambda run: run
 
 
 def separable(frame: OpenclFrame) -> None:
