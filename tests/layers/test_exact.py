@@ -219,3 +219,12 @@ def test_a_narrow_maximum_can_be_compared_with_its_bound(backend, type):
     graph.output(graph.add(Binary("divide"), positive, positive))
     found = ulna.load(graph, backends=[backend]).run({"x": values, "y": values})
     np.testing.assert_array_equal(found["output"], values > 0)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("type", ["int8", "int16", "int32", "int64"])
+def test_the_magnitude_of_the_lowest_integer_is_still_negative(backend, type):
+    graph, values = ulna.Graph(), np.array([np.iinfo(type).min, np.iinfo(type).max, -3, 0], type)
+    magnitudes = graph.add(Unary("abs"), graph.input("x", values.shape, type))
+    graph.output(graph.add(Binary("less"), magnitudes, np.zeros((), type)))
+    assert ulna.load(graph, backends=[backend]).run(values)["output"].tolist() == [True, False, False, False]

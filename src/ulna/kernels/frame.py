@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, TypeVar
 from ulna.core import Array, frozen
 from ulna.graph import Node
 from ulna.loops import I16, I32, Kernel, Pointer, Register, Type
-from ulna.primitives import Fusing, View
+from ulna.primitives import Convolve, Fusing, View
 
 T = TypeVar("T")
 
@@ -150,9 +150,9 @@ def flat_offset(view: View, flat: Register, axes: slice) -> Register:
 def likeness(node: Node, views: Sequence[View]) -> tuple[Hashable, Hashable]:
     """Equal for nodes that differ only in where their tensors start, such as the steps of a recurrence.
 
-    The first part is also equal for those with other weights, such as the blocks of a transformer.
+    The first part is also equal for those with other weights and zero points, such as the blocks of a transformer.
     """
-    primitive, packed = node.layer, []
+    primitive, packed = node.layer, list[Hashable]()
     if isinstance(primitive, Fusing):
         packed = [
             _fingerprint(x.constant) for x in node.inputs[: primitive.operands] if x.constant is not None
@@ -166,6 +166,9 @@ def likeness(node: Node, views: Sequence[View]) -> tuple[Hashable, Hashable]:
             )
         )
         primitive = replace(primitive, expression=by_position)
+    if isinstance(primitive, Convolve):
+        packed += primitive.zero_point, primitive.weights_zero_points
+        primitive = primitive.without_zero_points()
     types = [x.dtype for x in node.inputs + node.outputs]
     return (primitive, *types, *((view.shape, view.strides) for view in views)), tuple(packed)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ulna.core.sizes import Size
 from ulna.loops.operand import Number
-from ulna.loops.types import INDEX, POINTER, Type
+from ulna.loops.types import I32, INDEX, POINTER, Type
 from ulna.loops.values import Index, Pointer, Register, Space, Variable, join
 
 VOID = Type("v", 0)
@@ -94,6 +94,13 @@ class Kernel:
 
     def lane_numbers(self, lanes: int, type: Type = INDEX) -> Register:
         return join([self.literal(lane, type) for lane in range(lanes)])
+
+    def hidden_words(self, words: tuple[int, ...], register_class: str) -> Register:
+        """A vector of those int32, whose values the compiler cannot see. It is made once, at the kernel's start."""
+        if words not in self._literals:
+            with self.prologue():
+                self._literals[words] = join([self.literal(x, I32) for x in words]).pinned(register_class)
+        return self._literals[words]
 
     def variable(self, initial: Register) -> Variable:
         return Variable(initial)

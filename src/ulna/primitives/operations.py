@@ -94,6 +94,10 @@ class Convolve(Fusing):
     def operations(self, node: Node) -> int:
         return 2 * node.output.info.size * math.prod(node.inputs[1].shape[1:])
 
+    def without_zero_points(self) -> "Convolve":
+        """For comparing kernels. Most of the work of zero points is done as the weights and the bias are packed."""
+        return replace(self, zero_point=0, weights_zero_points=())
+
 
 @frozen
 class ConvolveColors(Convolve):

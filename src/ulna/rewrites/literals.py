@@ -46,6 +46,7 @@ def _outline(node: Node, layer: Fusing) -> tuple[Hashable, dict[_Place, Expressi
         data = node.inputs.index(part.data) if part.op == "load" else part.data
         steps.append((part.op, part.type, data, *args))
     tensors = ((x.shape, x.dtype) for x in node.inputs + node.outputs)
+    layer = layer.without_zero_points() if isinstance(layer, Convolve) else layer
     return (replace(layer, expression=None), *steps, *tensors), literals  # type: ignore[arg-type]
 
 

@@ -48,10 +48,10 @@ class CpuFrame(Frame):
     def write_once(self, choices: Hashable, write: Callable[[], None]) -> None:
         """Calls `write`, unless an earlier kernel's code will do, since writing it takes longer than packing weights.
 
-        It follows the last `constant`. `choices` is whatever else the values of the weights have decided.
+        It follows the last `constant`. `choices` is whatever else the weights and the zero points have decided.
         """
         constants = [x.constant for x in self.arguments if x.constant is not None]
-        self.choices = choices, *((x.dtype, x.shape) for x in constants)
+        self.choices = choices, *(x.dtype for x in constants)
         if self.choices not in self._written:
             write()
 

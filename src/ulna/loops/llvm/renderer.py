@@ -300,6 +300,8 @@ class _Renderer:
         return self.put(f"shufflevector {first}, {second}, {mask(picks)}")
 
     def op_vector(self, x: Register) -> str:
+        if all(arg.known is not None for arg in x.args):
+            return f"<{', '.join(map(self.typed, x.args))}>"
         return self.gather(spell(x.type, x.lanes), list(map(self.typed, x.args)))
 
     def gather(self, spelled: str, lanes: list[str]) -> str:

@@ -16,6 +16,11 @@ def sign(x: Expression) -> Expression:
     return (x > 0).select(x.like(1), (x < 0).select(-1, x))
 
 
+def _magnitude(x: Expression) -> Expression:
+    """Given a choice of x and -x, NVIDIA's compiler forgets that the lowest integer stays negative."""
+    return x * (x >> x.type.bits - 1 | 1) if x.type.is_signed else abs(x)
+
+
 def _asin(x: Expression) -> Expression:
     return m.atan2(x, ((1 - x) * (1 + x)).sqrt())
 
@@ -43,7 +48,7 @@ def _sinh(x: Expression) -> Expression:
 
 # Each takes x, alpha and beta.
 UNARY: dict[str, Callable[[Expression, float, float], Expression]] = {
-    "abs": lambda x, a, b: abs(x),
+    "abs": lambda x, a, b: _magnitude(x),
     "negate": lambda x, a, b: -x,
     "sign": lambda x, a, b: sign(x),
     "square": lambda x, a, b: x * x,

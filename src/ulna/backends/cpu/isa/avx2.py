@@ -7,7 +7,7 @@ from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet, Satu
 from ulna.backends.cpu.isa.portable import PORTABLE
 from ulna.core import round_up
 from ulna.kernels.frame import to_bytes, with_zero_point
-from ulna.loops import I8, I16, I32, U8, Register, Type, join
+from ulna.loops import I8, I16, I32, U8, Kernel, Register, Type, join
 
 # What LLVM calls each instruction, on 32 and on 64 bytes.
 _NAMES = {
@@ -21,6 +21,16 @@ def _apply(instruction: str, x: Register, y: Register, result: Type) -> Register
     (narrow, wide), size = _NAMES[instruction], x.lanes * x.type.bytes
     name = f"llvm.x86.avx2.{narrow}" if size == 32 else f"llvm.x86.avx512.{wide}.512"
     return x.kernel.intrinsic(name, [x, y], result, size // result.bytes)
+
+
+def indices(k: Kernel, words: tuple[int, ...]) -> Register:
+    """For a shuffle. If LLVM could see them, it would spend a tenth of its time looking for a better one in vain."""
+    return k.hidden_words(words, "v" if len(words) > 8 else "x")
+
+
+def _permuted(x: Register, order: tuple[int, ...]) -> Register:
+    name = "llvm.x86.avx512.permvar.si.512" if x.lanes == 16 else "llvm.x86.avx2.permd"
+    return x.kernel.intrinsic(name, [x, indices(x.kernel, order)], I32, x.lanes)
 
 
 def _add_pairs(sums: Register, x: Register, weights: Register) -> Register:
@@ -57,9 +67,11 @@ def pack_bytes(lanes: int, whole: Register, zero_point: Register, type: Type) ->
         return [_apply(instruction, parts[i], parts[i : i + 2][-1], result) for i in range(0, len(parts), 2)]
 
     words = [with_zero_point(x, zero_point) for x in packed("vpackssdw", vectors, I16)]
-    order = [quarter * 4 + vector for vector in range(4) for quarter in range(lanes // 4)]
+    order = tuple(quarter * 4 + vector for vector in range(4) for quarter in range(lanes // 4))
     results = packed("vpacksswb" if type.is_signed else "vpackuswb", words, type)
-    return join([x.reinterpret(I32).shuffle(order).reinterpret(type) for x in results]).part(0, whole.lanes)
+    return join([_permuted(x.reinterpret(I32), order).reinterpret(type) for x in results]).part(
+        0, whole.lanes
+    )
 
 
 SSE4 = replace(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from ulna.backends.cpu.isa.avx2 import AVX2, dots, pack_bytes
+from ulna.backends.cpu.isa.avx2 import AVX2, dots, indices, pack_bytes
 from ulna.backends.cpu.isa.base import Dot
 from ulna.loops import I8, I16, I32, U8, Register, Type, join
 
@@ -25,20 +25,22 @@ def _interleave_bytes(parts: Sequence[Register], type: Type) -> Register:
     lanes = parts[0].lanes
     if len(parts) == 1:
         return parts[0].cast(I32)
-    words = join([part.reinterpret(I32) for part in parts])
-    gathered = words.shuffle(
-        place * lanes // 4 + quarter if place < len(parts) else -1
-        for quarter in range(lanes // 4)
-        for place in range(4)
-    )
-    picks = (
-        quarter + place * 4 + lane
-        for quarter in range(0, 4 * lanes, 16)
-        for lane in range(4)
-        for place in range(4)
-    )
-    # Left to join the two shuffles, LLVM finds a slower way.
-    return gathered.pinned("v" if lanes > 8 else "x").reinterpret(type).shuffle(picks).reinterpret(I32)
+    k, quarters, words = parts[0].kernel, range(lanes // 4), [part.reinterpret(I32) for part in parts]
+    if lanes == 16:
+        first, second = (join(x).widened(lanes) for x in (words[:2], words[2:] or words[:1]))
+        order = tuple(start + quarter for quarter in quarters for start in (0, 4, 16, 20))
+        gathered = k.intrinsic(
+            "llvm.x86.avx512.vpermi2var.d.512", [first, indices(k, order), second], I32, lanes
+        )
+    else:
+        picks = (
+            place * 2 + quarter if place < len(parts) else -1 for quarter in quarters for place in range(4)
+        )
+        gathered = join(words).shuffle(picks)
+    order = tuple(0x0C080400 + 0x01010101 * (word % 4) for word in range(lanes))
+    operands = [x.reinterpret(type) for x in (gathered, indices(k, order))]
+    name = "llvm.x86.avx512.pshuf.b.512" if lanes == 16 else "llvm.x86.avx2.pshuf.b"
+    return k.intrinsic(name, operands, type, 4 * lanes).reinterpret(I32)
 
 
 _PAIRS = _dot("vpdpwssd", I16, I16)

@@ -24,7 +24,7 @@ _LEVEL1_BYTES = 16 << 10
 
 def convolve(frame: CpuFrame) -> None:
     kernel = Convolution(frame, Image.of(frame.node, frame.inputs[0]))
-    frame.write_once(kernel.dot, kernel.write)
+    frame.write_once((kernel.dot, kernel.staging.literals), kernel.write)
 
 
 @frozen

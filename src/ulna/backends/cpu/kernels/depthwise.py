@@ -47,7 +47,7 @@ _Word = Callable[[Sequence[Sequence[Variable]], Callable[[Register], list[Pointe
 
 def depthwise(frame: CpuFrame) -> None:
     kernel = DepthwiseConvolution(frame, Image.of(frame.node, frame.inputs[0]))
-    frame.write_once(kernel.dot, kernel.write)
+    frame.write_once((kernel.dot, kernel.image.zero_point), kernel.write)
 
 
 def _evenly(total: int, most: int) -> int:

@@ -88,6 +88,15 @@ class Staging:
         return self.image.zero_point - self.shift
 
     @property
+    def literals(self) -> tuple[int, ...]:
+        """What its code takes from the image's zero point."""
+        return (
+            (self.shift, self.zero_point)
+            if self.image.lines.pads or self.image.pixels.pads
+            else (self.shift,)
+        )
+
+    @property
     def line_elements(self) -> int:
         return self.width * self.channels
 

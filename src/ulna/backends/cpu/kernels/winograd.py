@@ -128,7 +128,8 @@ class _Axis:
 
 def winograd(tiling: Tiling, frame: CpuFrame) -> None:
     kernel = (_FloatWinograd if frame.node.inputs[0].dtype.kind == "f" else _Winograd)(tiling, frame)
-    frame.write_once(tuple(transform.size for transform in tiling), kernel.write)
+    assert isinstance(frame.node.layer, Convolve)
+    frame.write_once((*(x.size for x in tiling), frame.node.layer.zero_point), kernel.write)
 
 
 class _Winograd:
