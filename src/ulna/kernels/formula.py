@@ -67,6 +67,11 @@ class Epilogue:
         self._exact = frame.node.inputs[0].dtype.kind != "f"
         self.rows = math.prod(frame.node.output.shape[:-1])
 
+    @property
+    def length(self) -> int:
+        """How many operations an element takes, without those on indices."""
+        return sum(1 for part in self._formula.value.walk() if part.args and part.type != INDEX)
+
     def store(self, row: Index, column: Index, total: Register, count: Register | None = None) -> None:
         """`total` holds neighboring columns, from `column` on. They must all exist, or else the first `count`.
 

@@ -188,8 +188,8 @@ def compile_part(
             uncached[text] = name, key
             farm.add(text)
 
-    for name in DRIVER if options.threads > 1 else DRIVER[:1]:
-        request(name, _driver(name, isa))
+    for name, function in zip(DRIVER, _driver(isa, options.threads > 1), strict=False):
+        request(name, function)
     assembly = Assembly(part, isa, int(options.threads), request, takes_more_threads)
     if part.graph.is_whole_trip:
         request(ADVANCE, render(advance()))
@@ -209,5 +209,6 @@ def with_support(functions: dict[str, Function], isa: InstructionSet) -> dict[st
 
 
 @memoize
-def _driver(name: str, isa: InstructionSet) -> Function:
-    return render((driver.run, driver.work, driver.stop)[DRIVER.index(name)](isa))
+def _driver(isa: InstructionSet, shares: bool) -> list[Function]:
+    workers = [driver.work(isa), driver.stop(isa)] if shares else []
+    return list(map(render, [driver.run(isa, shares), *workers]))

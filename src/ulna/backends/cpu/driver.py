@@ -130,10 +130,11 @@ def _oversleeps(isa: InstructionSet) -> bool:
     return "-windows" in isa.triple
 
 
-def run(isa: InstructionSet) -> Kernel:
+def run(isa: InstructionSet, shares: bool) -> Kernel:
     """A Python builtin. Its `self` is bytes that hold the address of a `Context`, and its arguments are arrays.
 
     It gives whether it reached the end. If not, the context has the outcome.
+    Unless it `shares`, it has no code for other threads.
     """
     k = _Driver(isa)
     owner, arguments, count = k.parameter(INDEX), k.buffer(INDEX), k.parameter(INDEX)
@@ -153,7 +154,7 @@ def run(isa: InstructionSet) -> Kernel:
         thread = k.library("save_thread", result=INDEX)
         _note_time(k, context, k.index(-1), k.variable(k.index(Outcome.DONE)))
         call, copy, note = (
-            partial(_call, k, context),
+            partial(_call if shares else _call_alone, k, context),
             partial(k.library, "copy"),
             partial(_note_time, k, context),
         )
@@ -184,7 +185,11 @@ def _call(k: _Driver, context: Pointer, step: Pointer) -> None:
     with k.when(threads > 1):
         _share(k, context, step, threads)
     with k.otherwise():
-        k.run_tasks(context, step, 0, step.load(StepField.TASKS), 0)
+        _call_alone(k, context, step)
+
+
+def _call_alone(k: _Driver, context: Pointer, step: Pointer) -> None:
+    k.run_tasks(context, step, 0, step.load(StepField.TASKS), 0)
 
 
 def _share(k: _Driver, context: Pointer, step: Pointer, threads: Register) -> None:

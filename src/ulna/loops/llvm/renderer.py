@@ -40,6 +40,7 @@ _INSTRUCTIONS: dict[str, tuple[str, ...]] = {
 _COLUMNS = {"f": 0, "i": 1, "u": 2, "b": 2, "x": 3}
 # Up to this stride, one wide load and a shuffle beat a load for each lane.
 _SHUFFLED_STRIDE = 4
+_LONG_BODY = 150
 
 _Bindings = dict[Variable, str]
 
@@ -180,8 +181,8 @@ class _Renderer:
         counter = phi = self.fresh()
         carried = {variable: self.fresh() for variable in assigned if variable in before}
         self.variables.update(carried)
-        if stop and _has_loop(loop.body):
-            # LLVM would spend a tenth of its time on stepping the addresses of outer loops, which gains nothing.
+        if stop and (_has_loop(loop.body) or (not carried and len(loop.body) > _LONG_BODY)):
+            # LLVM would spend a tenth of its time on stepping the addresses of such loops, which gains nothing.
             counter = self.put(f'call i64 asm "", "=r,0"(i64 {phi})')
         self.names[loop.counter] = counter
         self.exits.append((end, edges))

@@ -1,6 +1,7 @@
 """Convolution as a matrix product. A row is an output pixel, and im2col is only the way that it is walked."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,8 @@ from ulna.loops import INDEX, Index, Pointer, Register
 from ulna.primitives import Convolve
 
 _LEVEL1_BYTES = 16 << 10
+_LONG_EPILOGUE = 14
+"""Beside this many operations a trip through memory costs nothing, and a loop saves much code."""
 
 
 def convolve(frame: CpuFrame) -> None:
@@ -66,6 +69,7 @@ class Convolution:
         bias = corrected_bias(frame.node, self.staging.zero_point)
         weights = weights.reshape(self.groups, self.columns, -1, run)
         tiler = best_fold(Tiler(frame.isa, self.dot), rows, *weights.shape[1:])[0]
+        tiler = replace(tiler, finishes_in_a_loop=self.epilogue.length >= _LONG_EPILOGUE)
         self.panels = WeightPanels(frame, tiler, weights, bias.reshape(self.groups, -1), outer, rows)
         self._divide()
         self._locate_rows()
@@ -160,9 +164,7 @@ class Convolution:
                 totals = panels.multiply(
                     self._rows(block, column, columns, row, height), block.group, column, columns
                 )
-                with self.frame.finishing():
-                    for i, total in enumerate(totals):
-                        self._store(block, column, columns, row + i, total)
+                panels.tiler.finish_rows(row, totals, partial(self._store, block, column, columns))
 
             for_each_panel(k, self.columns, panels.width, block.share, self.shares, panel)
 

@@ -18,6 +18,7 @@ MANY = 840
 """Stands for any large number of rows or vectors. Every size of tile up to 8 divides it."""
 _LOADS_A_CYCLE = 2
 _UNROLLED = 4
+_LEAST_LOOPED_ROWS = 3
 _UNROLLED_PRODUCTS = 112
 # A first load takes as long as its code is large, so these two spend code only where it buys speed.
 _TRIP_PRODUCTS, _INTEGER_TRIP_PRODUCTS = 40, 20
@@ -50,6 +51,8 @@ class Tiler:
     dot: Dot
     fold: int = 1
     """How many neighboring lanes share a column, each taking its own word. It fills vectors when columns are few."""
+    finishes_in_a_loop: bool = False
+    """Whether a tile's sums pass through memory, so that the code to finish a row is there only once."""
 
     def words(self, row: Pointer, step: int) -> Register:
         """What a row gives each lane at that step."""
@@ -85,12 +88,23 @@ class Tiler:
             return
 
         def whole(row: Register, height: int) -> None:
-            totals = tile(row, height)
-            with k.batched_stores(4) if self.isa.in_order else nullcontext():
-                for i, total in enumerate(totals):
-                    finish(row + i, total)
+            self.finish_rows(row, tile(row, height), finish)
 
         for_each_tile(k, rows, self.heights(rows, vectors), whole)
+
+    def finish_rows(self, first: Register, totals: Sequence[Register], finish: Finish) -> None:
+        """A core that works in order needs the epilogues of a few rows interleaved."""
+        k, lanes = first.kernel, totals[0].lanes
+        if self.isa.in_order or not self.finishes_in_a_loop or len(totals) < _LEAST_LOOPED_ROWS:
+            with k.batched_stores(4) if self.isa.in_order else nullcontext():
+                for i, total in enumerate(totals):
+                    finish(first + i, total)
+            return
+        sums = k.array(totals[0].type, len(totals) * (pitch := round_up(lanes, self.isa.lanes)))
+        for i, total in enumerate(totals):
+            sums.store(i * pitch, total)
+        with k.loop(len(totals)) as row:
+            finish(first + row, sums.load(row * pitch, lanes))
 
     def _open_tiles(self, rows: Register, vectors: int, tile: Tile, finish: Finish, often_few: bool) -> None:
         """Tiles of every height leave their sums in memory, so that the code to finish a row is there only once."""
