@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import inspect
 import pickle
 from dataclasses import FrozenInstanceError, dataclass, field
 
@@ -82,3 +83,21 @@ def test_the_options_and_a_class_s_own_methods_hold():
     assert repr(Handle(number=1)) == "a handle"
     with pytest.raises(TypeError):
         Handle(1)
+
+
+def test_it_has_a_dataclass_signature():
+    assert str(inspect.signature(Point)) == "(x: int, y: int = 0)"
+
+
+@pytest.mark.parametrize(
+    ("args", "keywords", "reason"),
+    [
+        ((), {"y": 1}, "missing a required argument: 'x'"),
+        ((1, 2, 3), {}, "too many"),
+        ((1,), {"x": 1}, "multiple values"),
+        ((1,), {"z": 1}, "unexpected keyword argument 'z'"),
+    ],
+)
+def test_wrong_arguments_are_refused(args, keywords, reason):
+    with pytest.raises(TypeError, match=f"Point.*{reason}"):
+        Point(*args, **keywords)

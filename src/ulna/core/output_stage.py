@@ -51,6 +51,8 @@ class OutputStage(NamedTuple):
         """
         large = ~(np.abs(bias.astype(np.float64)) <= largest_bias(dtype))
         wide, most = (np.int64, largest_bias(np.int64)) if self.keeps_sums else (np.float32, _FLOAT32.max)
+        if not large.any():
+            return bias.astype(dtype), np.zeros(bias.shape, wide)
         excess = np.nan_to_num(np.where(large, bias, 0).astype(np.float64)).clip(-most, most)
         return np.where(large, 0, bias).astype(dtype), excess.astype(wide)
 

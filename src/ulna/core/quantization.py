@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ulna.core.errors import require
+from ulna.core.errors import ModelError, require
 from ulna.core.limits import limits
 from ulna.core.records import frozen
 from ulna.core.types import Array, ArrayLike
@@ -33,7 +33,8 @@ class Quantization:
         with np.errstate(invalid="ignore"):
             scales, zero_points = np.ravel(scale).astype(np.float64), np.ravel(zero_point).astype(np.int64)
         valid = (scales >= _FLOAT32.smallest_subnormal) & (scales <= _FLOAT32.max)
-        require(scales.size and valid.all(), f"scales must be positive and finite, not {scales[~valid][:4]}")
+        if not (scales.size and valid.all()):  # Printing an array is slow.
+            raise ModelError(f"scales must be positive and finite, not {scales[~valid][:4]}")
         require(zero_points.size in (1, scales.size), f"{scales.size} scales, {zero_points.size} zero points")
         require(scales.size == 1 or axis is not None, f"{scales.size} scales need an axis")
         object.__setattr__(self, "scales", tuple(scales.astype(np.float32).tolist()))

@@ -58,12 +58,12 @@ class TensorInfo:
             self._check(quantization)
 
     def _check(self, quantization: Quantization) -> None:
-        require(self.dtype.kind in "iu", f"{self.dtype} cannot be quantized; only integers can")
+        if self.dtype.kind not in "iu":
+            raise ModelError(f"{self.dtype} cannot be quantized; only integers can")
         stored, zeros, axis = np.iinfo(self.dtype), quantization.zero_points, quantization.axis
-        require(
-            max(stored.min, -(2**31)) <= min(zeros) and max(zeros) <= min(stored.max, 2**31 - 1),
-            f"the zero point {max(zeros, key=abs)} does not fit {self.dtype}",
-        )
+        for zero in set(zeros):
+            if not max(stored.min, -(2**31)) <= zero <= min(stored.max, 2**31 - 1):
+                raise ModelError(f"the zero point {zero} does not fit {self.dtype}")
         require(
             axis is None or (0 <= axis < self.rank and self.shape[axis] == len(zeros)),
             f"{quantization} do not fit the shape {list(self.shape)}",

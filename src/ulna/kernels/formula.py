@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 from ulna.core.sizes import hint
 from ulna.kernels.evaluator import Evaluator
@@ -63,14 +64,20 @@ class Epilogue:
     """Finishes a product's sums and stores them. Rows are all the axes but the last, taken together."""
 
     def __init__(self, frame: Frame) -> None:
-        self._formula = Formula(frame, keep_last=True)
+        self._frame = frame
         self._exact = frame.node.inputs[0].dtype.kind != "f"
         self.rows = math.prod(frame.node.output.shape[:-1])
+
+    @cached_property
+    def _formula(self) -> Formula:
+        return Formula(self._frame, keep_last=True)
 
     @property
     def length(self) -> int:
         """How many operations an element takes, without those on indices."""
-        return sum(1 for part in self._formula.value.walk() if part.args and part.type != INDEX)
+        layer = self._frame.node.layer
+        assert isinstance(layer, Fusing)
+        return sum(1 for part in layer.expression.walk() if part.args and part.type != INDEX)
 
     def store(self, row: Index, column: Index, total: Register, count: Register | None = None) -> None:
         """`total` holds neighboring columns, from `column` on. They must all exist, or else the first `count`.
