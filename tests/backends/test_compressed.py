@@ -7,7 +7,7 @@ import ulna
 from tests.layers.batch import difference, faults
 from tests.layers.case import bias, cases, weights, x
 from tests.layers.cases.compressed import KERNELS, levels
-from ulna.layers import CompressedProduct, FullyConnected
+from ulna.layers import CompressedProduct, Convolution, FullyConnected
 
 BACKENDS = ["cpu", "opencl"]
 
@@ -45,9 +45,10 @@ def test_the_kernels_of_opencl():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_large_hybrid_weights_stay_bytes(backend):
-    tensors = x(2, 500), weights(70, 500, axis=0), bias(70)
-    [case] = cases("hybrid", FullyConnected(bounds=(0, 6)), *tensors, types=("hybrid",))
+@pytest.mark.parametrize(("layer", "spatial"), [(FullyConnected, 0), (Convolution, 2)])
+def test_large_hybrid_weights_stay_bytes(backend, layer, spatial):
+    tensors = x(2, *[3] * spatial, 500), weights(70, *[1] * spatial, 500, axis=0), bias(70)
+    [case] = cases("hybrid", layer(bounds=(0, 6)), *tensors, types=("hybrid",))
     assert not faults([case], backend)[case]
     case.add_to(graph := ulna.Graph())
     constants = (

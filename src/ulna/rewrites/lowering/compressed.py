@@ -6,7 +6,17 @@ import numpy as np
 
 from ulna.core import UNBOUNDED, Array, arithmetic_type, ceil_divide, round_up
 from ulna.graph import Graph, Node, Value
-from ulna.layers import Binary, Clip, CompressedProduct, Convert, Decompress, FullyConnected, Lstm, Pad
+from ulna.layers import (
+    Binary,
+    Clip,
+    CompressedProduct,
+    Convert,
+    Convolution,
+    Decompress,
+    FullyConnected,
+    Lstm,
+    Pad,
+)
 from ulna.layers.compressed import packed, row_batches, unpacked
 from ulna.loops import F32, I32, Type
 from ulna.primitives import Expression, MultiplyCodes, axes_of, load
@@ -98,17 +108,37 @@ def _in_whole_blocks(
     return r.reshape(x, *rows, blocks * block), spread, block
 
 
+def _is_hybrid(node: Node) -> bool:
+    """Whether it multiplies floats by 8-bit weights that are worth keeping so."""
+    (x, weights), quantization = node.inputs[:2], node.inputs[1].info.quantization
+    if not quantization or quantization.axis or weights.constant is None or weights.dtype.itemsize > 1:
+        return False
+    if x.dtype not in (np.float16, np.float32) or node.output.info.quantization:
+        return False
+    return weights.info.size >= _LEAST_HYBRID_WEIGHTS and weights.shape[0] >= _LEAST_HYBRID_OUTPUTS
+
+
+@expansions.on(Convolution)
+def _pointwise(r: Rewriter, layer: Convolution, node: Node) -> Value | None:
+    """A wider window is quicker with floats, by Winograd's method, and so is float16 on tensor cores."""
+    x, weights, *bias = node.inputs
+    if not _is_hybrid(node) or x.dtype != np.float32 or layer.groups > 1:
+        return None
+    window = layer.window(x.info, weights.info)
+    if window.pads or max(*window.size, *window.stride) > 1:
+        return None
+    matrix = r.constant(np.reshape(weights.constant, (weights.shape[0], -1)), weights.info.quantization)
+    return r.add(FullyConnected(bounds=layer.bounds), x, matrix, *bias, like=node.output.info)
+
+
 @expansions.on(FullyConnected)
 def _hybrid(r: Rewriter, layer: FullyConnected, node: Node) -> Value | None:
-    """Floats times 8-bit weights, each row of which is one block."""
+    """Each row of the weights is one block."""
+    if not _is_hybrid(node):
+        return None
     (x, weights, *bias), quantization = node.inputs, node.inputs[1].info.quantization
-    if not quantization or quantization.axis or weights.constant is None or weights.dtype.itemsize > 1:
-        return None
+    assert quantization and weights.constant is not None
     outputs, depth = weights.shape
-    if x.dtype not in (np.float16, np.float32) or node.output.info.quantization:
-        return None
-    if weights.info.size < _LEAST_HYBRID_WEIGHTS or outputs < _LEAST_HYBRID_OUTPUTS:
-        return None
     product = CompressedProduct(bits=8, block=depth, signed=weights.dtype == np.int8)
     parts = [np.array(quantization.scales, np.float32), np.array(quantization.zero_points, weights.dtype)]
     parts = parts[:1] if (parts[1] == product.middle).all() else parts
