@@ -8,6 +8,7 @@ import pytest
 
 import ulna
 from tests import models
+from tests.importers.tflite import builder
 from ulna import layers
 from ulna.tools.quantize import quantize_weights
 from ulna.tools.quantize.blocks import rounded
@@ -103,3 +104,33 @@ def test_the_command(model, tmp_path):
         [*command, "--weights", "int4"], text=True
     )
     assert "give samples" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def tflite_sequences():
+    """Its table is float16, and its rows of 75 fill neither their last block nor their last byte."""
+    model = builder.Model()
+    main, ids = (
+        model.main,
+        builder.Tensor((1, 1), "int32", quantization=(), stored={"shapeSignature": [-1, -1]}),
+    )
+    table = main.add("DEQUANTIZE", [builder.constant(300, 75, type="float16", low=-1, high=1)])
+    rows = main.add("GATHER", [table, ids], None, "Gather")
+    hidden = main.add("BATCH_MATMUL", [rows, builder.constant(75, 64, low=-1, high=1)], None, "BatchMatMul")
+    image = main.add("EXPAND_DIMS", [hidden, builder.fixed(1)])
+    filters = builder.constant(75, 1, 3, 64, low=-1, high=1), builder.constant(75)
+    filtered = main.add("CONV_2D", [image, *filters], None, "Conv2D", strideW=1, strideH=1)
+    main.gives(main.add("FULLY_CONNECTED", [filtered, table, None], None, "FullyConnected", keepNumDims=True))
+    return bytes(model)
+
+
+@pytest.mark.parametrize(("weights", "most"), [("int4", 0.2), ("int8", 0.02)])
+def test_a_tflite_model_keeps_its_open_axes(tmp_path, weights, most):
+    report = quantize_weights(data := tflite_sequences(), path := tmp_path / "small.ulna", weights)
+    assert len(report.layers) == 4 and report.compressed_bytes < len(data) / 2
+    ours, right = ulna.load(path, backends=["cpu"]), ulna.load(data, backends=["reference"])
+    assert ours.inputs[0].open_axes == (0, 1)
+    for shape in (1, 7), (3, 20):
+        ids = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+        (found,), (wanted,) = ours.run(ids).values(), right.run(ids).values()
+        assert 0 < np.linalg.norm(found - wanted) / np.linalg.norm(wanted) < most
+    assert {"CompressedProduct", "Decompress"} <= {row.kind for row in ours.placement}

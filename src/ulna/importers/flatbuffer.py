@@ -9,7 +9,7 @@ import numpy as np
 
 from ulna.core import ModelError, UnsupportedError, frozen
 
-_SCALARS = {
+SCALARS = {
     "bool": "?",
     "byte": "b",
     "ubyte": "B",
@@ -147,8 +147,8 @@ class Table:
 
     def _read(self, name: str, declared: _Field) -> Any:
         slot, kind, default = declared
-        if kind in _SCALARS:
-            return self._scalar(_SCALARS[kind], slot, default)
+        if kind in SCALARS:
+            return self._scalar(SCALARS[kind], slot, default)
         if meanings := self._schema.enums.get(kind):
             if (number := self._scalar("B", slot, default)) >= len(meanings):
                 raise UnsupportedError(
@@ -170,10 +170,10 @@ class Table:
         if not kind.startswith("["):
             return Table(self._schema, kind, self._buffer, at) if at else None
         element = kind[1:-1]
-        code = _SCALARS.get(element, "I")
+        code = SCALARS.get(element, "I")
         stored = self._buffer.vector(code, at) if at else np.empty(0, code)
         if element not in ("byte", "ubyte"):  # Those are weights, which stay where they are.
             self._buffer.charge(stored.nbytes)
-        if element in _SCALARS:
+        if element in SCALARS:
             return stored
         return [self._object(element, at + 4 + 4 * i + offset) for i, offset in enumerate(stored.tolist())]

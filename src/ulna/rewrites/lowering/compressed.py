@@ -127,7 +127,7 @@ def _pointwise(r: Rewriter, layer: Convolution, node: Node) -> Value | None:
     window = layer.window(x.info, weights.info)
     if window.pads or max(*window.size, *window.stride) > 1:
         return None
-    matrix = r.constant(np.reshape(weights.constant, (weights.shape[0], -1)), weights.info.quantization)
+    matrix = r.constant(np.asarray(weights.constant).reshape(weights.shape[0], -1), weights.info.quantization)
     return r.add(FullyConnected(bounds=layer.bounds), x, matrix, *bias, like=node.output.info)
 
 

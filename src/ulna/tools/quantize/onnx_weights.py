@@ -36,7 +36,12 @@ def write_compressed(file: ModelFile, rounder: Rounder, path: Path) -> None:
     if all(entry.domain != _CONTRIB for entry in model.opset_import):
         model.opset_import.append(helper.make_opsetid(_CONTRIB, 1))
     onnx.save(
-        model, path, save_as_external_data=True, location="weights", size_threshold=_LEAST_EXTERNAL_BYTES
+        model,
+        path,
+        "protobuf",
+        save_as_external_data=True,
+        location="weights",
+        size_threshold=_LEAST_EXTERNAL_BYTES,
     )
 
 

@@ -4,6 +4,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,7 @@ def quantize_weights(
         _BITS[weights], int(block), {keep_float} if isinstance(keep_float, str) else {*keep_float}
     )
     with replacing(output) as stream, tempfile.TemporaryDirectory() as folder:
-        result = _compressed(declared, rounder, Path(folder, "model.onnx"))
+        result = _compressed(declared, rounder, Path(folder, "model"))
         if unknown := {*rounder.kept} - rounder.offered:
             raise InputError(f"keep_float names {min(unknown)!r}, which is no layer with weights to compress")
         if not rounder.errors:
@@ -91,25 +92,27 @@ def quantize_weights(
 
 
 def _compressed(declared: Graph, rounder: Rounder, scratch: Path) -> Graph:
-    """A graph has fixed sizes, so an ONNX model whose sizes can change is rewritten in its own format."""
+    """A graph has fixed sizes, so a model whose sizes can change is rewritten in its own format.
+
+    Only a graph can let a TFLite model's products round their inputs, so it keeps an open batch there if it can.
+    """
     original, inputs = declared.source, inputs_of(declared)
     changes = declared.remainder or any(info.open_axes for info in inputs)
-    if changes and isinstance(original, importers.Original) and importers.format_of(original.file) == "onnx":
-        from ulna.tools.quantize.onnx_weights import write_compressed
-
-        write_compressed(original.file, rounder, scratch)
-        fixed = {info.name: info.shape for info in inputs if not info.open_axes}
-        return importers.read(ModelFile(scratch), fixed, original.selection)
-    graph = declared
-    if changes and original:
-        fixed_graph = declared.resized({info.name: info.shape for info in inputs})
-        graph = fixed_graph if declared.remainder else with_open_batch(fixed_graph, declared)
-    if declared.remainder or [x.open_axes for x in inputs_of(graph)] != [x.open_axes for x in inputs]:
+    kind = importers.format_of(original.file) if isinstance(original, importers.Original) else None
+    if not (changes and (original or declared.remainder)):
+        return _with_compressed_layers(declared, rounder)
+    if kind != "onnx" and not declared.remainder:
+        graph = with_open_batch(declared.resized({info.name: info.shape for info in inputs}), declared)
+        if [x.open_axes for x in inputs_of(graph)] == [x.open_axes for x in inputs]:
+            return _with_compressed_layers(graph, rounder)
+    if not isinstance(original, importers.Original) or kind not in ("onnx", "tflite"):
         raise UnsupportedError(
-            "only an ONNX model keeps open axes other than its batch, or shapes that depend on data; "
+            "only an ONNX or TFLite model keeps open axes other than its batch, or shapes that depend on data; "
             "give the inputs' sizes with shapes= or --shape"
         )
-    return _with_compressed_layers(graph, rounder)
+    import_module(f"ulna.tools.quantize.{kind}_weights").write_compressed(original.file, rounder, scratch)
+    fixed = {info.name: info.shape for info in inputs if not info.open_axes}
+    return importers.read(ModelFile(scratch), fixed, original.selection)
 
 
 def _with_compressed_layers(graph: Graph, rounder: Rounder) -> Graph:
