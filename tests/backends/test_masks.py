@@ -42,3 +42,11 @@ def test_a_row_with_every_key_at_the_lowest_float_takes_the_mean_of_all(backend)
     found = ulna.load(graph, backends=[backend]).run(feed)["y"]
     np.testing.assert_allclose(found[0, 17], feed["v"][0].mean(0), atol=1e-5)
     np.testing.assert_allclose(found, ulna.load(graph, backends=["reference"]).run(feed)["y"], atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", COMPILED)
+def test_a_huge_score_hides_no_later_one(backend):
+    graph, feed = attention(30, False)
+    feed["q"][:], feed["k"][..., 0], feed["k"][..., -1] = 1e16, 1e16, 2e16
+    found = ulna.load(graph, backends=[backend]).run(feed)["y"]
+    np.testing.assert_allclose(found[0], np.tile(feed["v"][0, -1], (30, 1)), atol=1e-5)

@@ -1,7 +1,8 @@
 """Compiles ahead of time all the variants that a model's runs can need, for `compile --code`.
 
 Each guard of a variant is a choice that some other run makes the other way. So it looks for sizes that break just
-that guard, and compiles for those in turn, until every guard has been tried.
+that guard, and compiles for those in turn, until every guard has been tried. A stage that waits for data is covered
+for each value of its flags, and each sign of its numbers.
 """
 
 import math
@@ -29,7 +30,13 @@ from ulna.runtime.variant import Guards, Variant
 from ulna.runtime.variants import Variants
 from ulna.runtime.warm import Bundle
 
-_MOST_VARIANTS, _MOST_FLAGS, _MOST_CHOICES, _MOST_TIED, _MOST_TRIES = 128, 2, 81, 6, 4
+_MOST_VARIANTS, _MOST_FLAGS = 128, 2
+_MOST_CHOICES = 81
+"""Of the kinds of value that one stage's deciders can have together."""
+_MOST_TIED = 6
+"""Up to so many sizes, it tries every way that they can be small or apart."""
+_MOST_REFUSALS = 4
+"""Of the runs that break the same guards. Each takes an import."""
 _TRIED = [*range(1, 66), 0, *(size << shift for shift in range(1, 16) for size in (33, 48, 63, 64))]
 _RANKS = range(7)
 
@@ -132,7 +139,7 @@ class _Search:
                 self.gaps.append(gap)
 
     def _serve_one(self, place: _Place, guesses: Iterable[Sizes], rarity: int) -> bool:
-        most_refusals = len(place.refused) + _MOST_TRIES
+        most_refusals = len(place.refused) + _MOST_REFUSALS
         for sizes in guesses:
             if self._serve(place, sizes, rarity):
                 return True

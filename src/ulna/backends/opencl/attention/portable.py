@@ -98,7 +98,7 @@ def _has_weight(
 ) -> Register:
     """False if the mask puts all those keys far below each row's largest score so far."""
     hidden = (
-        scores.bias(number, row, key) - top.value <= HIDDEN
+        scores.bias(number, row, key) - top.value.minimum(0) <= HIDDEN
         for (row, _), top in zip(rows, tops, strict=True)
         for key, _ in keys
     )
