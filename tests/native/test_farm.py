@@ -42,7 +42,7 @@ def hand_over(own, texts):
 def compile_in_workers():
     with farm.Farm(TARGET, 3) as own:
         hand_over(own, TEXTS)
-        assert dict(own.finish(pytest.fail)) == {text: here(text) for text in TEXTS}
+        assert dict(own.finish(TEXTS, pytest.fail)) == {text: here(text) for text in TEXTS}
 
 
 def test_workers_make_the_same_objects(workers):
@@ -66,21 +66,29 @@ def test_the_caller_compiles_what_a_dead_worker_took(workers):
         workers[0].wait()
         for text in TEXTS[1:]:
             own.add(text)
-        assert dict(own.finish(here)) == {text: here(text) for text in TEXTS}
+        assert dict(own.finish(TEXTS, here)) == {text: here(text) for text in TEXTS}
 
 
 def test_a_worker_that_is_sent_more_than_a_pipe_holds_can_answer_with_as_much():
     texts = [f'@c = constant [200000 x i8] c"{letter * 200_000}"' for letter in "abc"]
     with farm.Farm(TARGET, 2) as own:
         hand_over(own, texts)
-        assert dict(own.finish(pytest.fail)) == {text: here(text) for text in texts}
+        assert dict(own.finish(texts, pytest.fail)) == {text: here(text) for text in texts}
 
 
 def test_an_error_in_a_worker_is_raised_by_the_caller():
     with farm.Farm(TARGET, 2) as own:
         hand_over(own, ["nonsense"])
         with pytest.raises(RuntimeError, match="LLVM IR parsing error"):
-            dict(own.finish(here))
+            dict(own.finish(["nonsense"], here))
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_texts_of_a_compile_that_started_over_are_left_out(processes):
+    with farm.Farm(TARGET, processes) as own:
+        for text in (*TEXTS, TEXTS[1]):
+            own.add(text)
+        assert dict(own.finish(TEXTS[1:2], here)) == {TEXTS[1]: here(TEXTS[1])}
 
 
 def test_an_interrupt_ends_the_workers(workers):
@@ -102,6 +110,6 @@ def test_the_caller_works_alone_where_it_must(processes, executable, workers, mo
     with caplog.at_level(logging.INFO, "ulna"), farm.Farm(TARGET, processes) as own:
         for text in TEXTS:
             own.add(text)
-        assert dict(own.finish(here)) == {text: here(text) for text in TEXTS}
+        assert dict(own.finish(TEXTS, here)) == {text: here(text) for text in TEXTS}
     assert not workers
     assert ("did not start" in caplog.text) == (executable == "absent/python")

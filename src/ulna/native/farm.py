@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, PriorityQueue, SimpleQueue
@@ -42,7 +42,6 @@ class Farm:
         # The longest go first, so that all finish at about the same time. An empty text dismisses a feeder.
         self._waiting: PriorityQueue[tuple[int, str]] = PriorityQueue()
         self._answers: SimpleQueue[tuple[str, bytes | None]] = SimpleQueue()
-        self._unfinished: set[str] = set()
         self._characters = 0
         self._is_writing = True
 
@@ -61,7 +60,6 @@ class Farm:
 
     def add(self, text: str) -> None:
         self._is_writing = True
-        self._unfinished.add(text)
         self._waiting.put((-len(text), text))
         self._characters += len(text)
         self._start_up_to(self._characters // _CHARACTERS_FOR_A_WORKER)
@@ -78,24 +76,26 @@ class Farm:
                 _log.info("compiling with fewer processes, since one did not start: %s", error)
                 self._most_workers = 0
 
-    def finish(self, compile_here: Callable[[str], bytes]) -> Iterator[tuple[str, bytes]]:
-        """Each text with its object file, in any order."""
-        self._is_writing = False
-        while self._unfinished:
-            text, contents = self._next()
-            if text in self._unfinished:
-                self._unfinished.remove(text)
+    def finish(
+        self, texts: Iterable[str], compile_here: Callable[[str], bytes]
+    ) -> Iterator[tuple[str, bytes]]:
+        """Each with its object file, in any order. Others may have been added, by a compile that started over."""
+        self._is_writing, unfinished = False, set(texts)
+        while unfinished:
+            text, contents = self._next() or (next(iter(unfinished)), None)
+            if text in unfinished:
+                unfinished.remove(text)
                 yield text, contents or compile_here(text)
 
-    def _next(self) -> tuple[str, bytes | None]:
-        """A worker's answer, or else a text for the caller to compile."""
+    def _next(self) -> tuple[str, bytes | None] | None:
+        """A worker's answer, or else a text for the caller to compile. None if the workers are stuck."""
         with suppress(Empty):
             return self._answers.get_nowait()
         with suppress(Empty):
             return self._waiting.get_nowait()[1], None
         with suppress(Empty):
             return self._answers.get(timeout=_PATIENCE_SECONDS)
-        return next(iter(self._unfinished)), None
+        return None
 
     def _start_worker(self) -> None:
         jit = "jit" if needs_jit(self._target[0]) else ""

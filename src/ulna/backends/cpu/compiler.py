@@ -193,7 +193,7 @@ def compile_part(
     assembly = Assembly(part, isa, int(options.threads), request, takes_more_threads)
     if part.graph.is_whole_trip:
         request(ADVANCE, render(advance()))
-    for text, contents in farm.finish(lambda text: machine_code(text, *target)):
+    for text, contents in farm.finish(uncached, lambda text: machine_code(text, *target)):
         name, key = uncached[text]
         objects[name] = contents
         if options.cache:
