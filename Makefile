@@ -20,7 +20,7 @@ demo: $(VENV)/with-ulna
 test: $(VENV)/with-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(FLAGS)
 
-# Damaged files and random graphs, all seeded. make fuzz SHARD=2/8 runs the second of eight equal parts.
+# Damaged files, random graphs and random programs, all seeded. make fuzz SHARD=2/8 runs the second of eight equal parts.
 SHARD ?= 1/1
 fuzz: $(VENV)/with-test
 	$(BIN)/python -m tests.damage --cases 1000 --shard $(SHARD)
@@ -28,6 +28,8 @@ fuzz: $(VENV)/with-test
 	$(BIN)/python -m tests.graphs --backend opencl --cases 2000 --shard $(SHARD)
 	$(BIN)/python -m tests.graphs --backend cpu --sizes fixed --cases 20000 --shard $(SHARD)
 	$(BIN)/python -m tests.graphs --backend opencl --sizes fixed --cases 2000 --shard $(SHARD)
+	$(BIN)/python -m tests.programs --backend cpu --cases 2000 --shard $(SHARD)
+	$(BIN)/python -m tests.programs --backend opencl --cases 200 --shard $(SHARD)
 
 # All the layer cases on the default OpenCL device, and then on Oclgrind with the limits of a small Mali.
 # There it leaves out one large convolution, which is too slow to simulate.

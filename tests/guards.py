@@ -42,6 +42,7 @@ def guarded_backends(at_end):
     """Puts the arena and the packed weights of `cpu` in such memory, and the buffers that `opencl` works in.
 
     Each run with open sizes gets an arena of just the size that it needs. Scratch memory lies apart from it.
+    A loop's tensors start with little room, so that they outgrow it.
     """
 
     def allocate(nbytes, alignment=64):
@@ -57,7 +58,10 @@ def guarded_backends(at_end):
 
     def move_in(runner, memory, move_in=Runner.move_in):
         move_in(runner, memory)
-        if memory is not None:
+        if memory is not None and runner.program.repeats:  # Its trips lay out the arena anew as they grow.
+            runner.guarded = allocate(memory.size)
+            move_in(runner, runner.guarded)
+        elif memory is not None:
             runner.guarded = allocate(runner._arena_bytes), allocate(runner._nbytes - runner._arena_bytes)
             move_in(runner, runner.guarded[0])
             runner._context[Context.SCRATCH] = address(runner.guarded[1])
@@ -67,5 +71,8 @@ def guarded_backends(at_end):
         mock.patch.object(Runner, "move_in", move_in),
         mock.patch("ulna.backends.opencl.device.Device.allocate", allocate_on_device),
         mock.patch("ulna.native.memory.aligned", allocate),
+        mock.patch("ulna.runtime.repeating.aligned", allocate),
+        mock.patch("ulna.runtime.repeating._LEAST_ROOM", 64),
+        mock.patch("ulna.backends.cpu.runner._LEAST_ROOM", 64),
     ):
         yield

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from functools import reduce
 
-from ulna.core.sizes import is_open, known
+from ulna.core.sizes import is_open
 from ulna.kernels.frame import Frame
 from ulna.loops import BOOL, F32, I32, I64, INDEX, Number, Pointer, Register
 from ulna.primitives import Axis, Expression
@@ -194,7 +194,7 @@ class Evaluator:
             lanes, step = self.lanes if self._vector in part.axes else 1, 1
         else:
             lanes = step = lanes_within(axis.extent, self.frame.lanes(term.type))
-        if step == 1 and known(self._unrolled * axis.extent, _MOST_UNROLLED):
+        if step == 1 and not is_open(axis.extent) and self._unrolled * axis.extent <= _MOST_UNROLLED:
             copies = [self.bind(axis, self.k.index(index)) for index in range(axis.extent)]
             for inner in copies:
                 inner._unrolled *= axis.extent

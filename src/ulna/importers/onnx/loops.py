@@ -157,9 +157,14 @@ class Loop:
         if trip:
             return self._results(state.carried, list(map(stack, state.rows)))
         trial = self._trial(call, replace(state, sources=[x.full((1, *x.shape[1:])) for x in state.sources]))
-        if not trial:
-            return self._results(state.carried, [call.constant((), np.float32) for _ in self.layouts])
-        return self._results(state.carried, [_zeros(call, 0, row) for row in trial.rows])
+        rows = trial.rows if trial else [self._declared_row(call, at) for at in range(-len(self.layouts), 0)]
+        return self._results(state.carried, [_zeros(call, 0, row) for row in rows])
+
+    def _declared_row(self, call: Call, position: int) -> Tensor:
+        """Where only a trip could show its shape. As in ONNX Runtime, a size that the file leaves open is 0."""
+        row = self.body.declared_output(position)
+        sizes = (0 if axis in row.open_axes else size for axis, size in enumerate(row.shape))
+        return call.constant(0, row.dtype).broadcast(*sizes)
 
     def _unrolled(self, trip: int, call: Call, trips: Tensor, going: Tensor, *items: Item) -> Result:
         decide(trips, going)

@@ -108,6 +108,11 @@ class Body:
     """Of a graph's inputs, as the file declares them."""
     nodes: Sequence[FileNode] = ()
     """All of a graph's, including those that its outputs do not need."""
+    declarations: Sequence[protos.ValueInfoProto] = ()
+    """Of a graph's outputs."""
+
+    def declared_output(self, position: int) -> TensorInfo:
+        return _declared(self.declarations[position], is_output=True)
 
     @cached_property
     def defined(self) -> set[str]:
@@ -235,7 +240,7 @@ class Model:
         ranks = tuple(len(x.type.tensor_type.shape.dim) for x in declared)
         outputs = tuple(_text(x.name) for x in proto.output)
         nodes = [self._step(node, opsets, given) for node in proto.node]
-        return Body(inputs, outputs, constants, ordered(nodes, outputs), opsets, ranks, nodes)
+        return Body(inputs, outputs, constants, ordered(nodes, outputs), opsets, ranks, nodes, proto.output)
 
     def _step(self, node: protos.NodeProto, opsets: Mapping[str, int], given: Attributes) -> FileNode:
         stored = {

@@ -5,7 +5,7 @@ from operator import add
 from typing import TypeVar
 
 from ulna.core import Array, TensorInfo, arithmetic_type
-from ulna.core.sizes import hint, is_open, known
+from ulna.core.sizes import hint, is_open
 from ulna.graph import Node, Value
 from ulna.layers import Resize
 from ulna.layers.resize import Taps, dividing_last
@@ -79,7 +79,7 @@ def _resample_open(
     def element(*at: Expression) -> Expression:
         if weights is None:
             return term(at, 0)
-        if known(count, _MOST_UNROLLED_TAPS):
+        if not is_open(count) and count <= _MOST_UNROLLED_TAPS:
             total = reduce(add, (term(at, tap) for tap in range(count)))
         else:
             total = reduction("sum", [count], partial(term, at))

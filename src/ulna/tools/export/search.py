@@ -123,8 +123,10 @@ class _Search:
             self._owner(sizes)
         for line in lines:
             self._walk(line, tuple)
+        directions = dict.fromkeys(tuple(moving) for _, moving in lines)
         for written in self._own:  # Where one size follows from others, few of the lines' runs are valid.
-            for line in lines:
+            # It may lie in a corner that the lines only graze, so it gets lines of its own.
+            for line in [*lines, *product(islice(written.runs, 1), directions)]:
                 self._walk(line, written.variant.implied)
         if not self._found:
             raise self._refused[0][1]
