@@ -117,11 +117,15 @@ def test_the_graph_holds_the_codes(case):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("used", [2, 3], ids=["uneven", "even"])
-def test_each_weight_may_name_its_block(used, backend):
+@pytest.mark.parametrize("zeros", [None, codes(3, 2)], ids=["symmetric", "packed"])
+def test_each_weight_may_name_its_block(used, zeros, backend):
+    def unpacked(x):
+        return np.float32(np.stack([x.array & 15, x.array >> 4], -1).reshape(3, -1))
+
     x, stored, scales, groups = real(2, 48), codes(3, 3, 8), weights(3, 3), np.arange(48) % used
-    case = product(x, 3, stored=stored, scales=scales, groups=fixed(groups, np.int32))
-    levels = np.stack([stored.array & 15, stored.array >> 4], -1).reshape(3, 48)
-    wanted = x @ ((levels - 8.0) * scales.array[:, groups]).T
+    case = product(x, 3, stored=stored, scales=scales, zeros=zeros, groups=fixed(groups, np.int32))
+    levels = unpacked(stored) - (unpacked(zeros)[:, groups] if zeros else 8)
+    wanted = x @ (levels * scales.array[:, groups]).T
     np.testing.assert_allclose(load(case, backend).run(case.feed)["y0"], wanted, atol=1e-4)
 
 
