@@ -165,13 +165,16 @@ def layout_of(info: TensorInfo) -> str | None:
 
 
 def _scaled(pixels: Array, info: TensorInfo, scaling: PixelScaling) -> Array:
+    """By a table for each channel, since arithmetic on every pixel can take longer than a small model does."""
     for name, numbers in ("mean", scaling.mean), ("std", scaling.std):
         if len(numbers) not in (1, pixels.shape[-1]):
             raise InputError(
                 f"{name} has {len(numbers)} numbers, but input {info.name!r} has {pixels.shape[-1]} channel(s); "
                 "give one number, or one for each"
             )
-    real = (pixels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
+    levels = np.broadcast_to(np.arange(256, dtype=np.float32)[:, None, None], (256, 1, pixels.shape[-1]))
+    real = (levels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
     if not is_scaled(info):
         real = np.rint(real).clip(np.iinfo(info.dtype).min, np.iinfo(info.dtype).max)
-    return info.quantize(real)
+    tables = info.quantize(real)[:, 0].T
+    return np.stack([table.take(pixels[..., channel]) for channel, table in enumerate(tables)], -1)
