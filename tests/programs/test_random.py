@@ -17,7 +17,7 @@ def test_random_programs_match_onnx_runtime(backend, count):
     assert_all_match(count, "--backend", backend)
 
 
-@pytest.mark.parametrize("way", ["with_fixed_shapes", "from_the_cache", "saved", "exported"])
+@pytest.mark.parametrize("way", ["as_tflite", "with_fixed_shapes", "from_the_cache", "saved", "exported"])
 def test_they_match_however_they_are_run(way):
     assert_all_match(4, "--first", "1", "--way", way)
 

@@ -6,6 +6,7 @@ import warnings
 import ulna
 from tests.guards import guarded_backends
 from tests.importers.onnx.building import Case
+from tests.programs.tflite import narrowed, translated
 from tests.tools.export.test_open_sizes import OK, Library
 
 
@@ -21,6 +22,12 @@ def outputs(source, feeds, **options):
 def guarded(model, feeds, folder, **options):
     with guarded_backends(at_end=options["threads"] == 1):
         return outputs(model.SerializeToString(), feeds, cache=False, **options)
+
+
+def as_tflite(model, feeds, folder, **options):
+    feeds = [{name: narrowed(x) for name, x in feed.items()} for feed in feeds]
+    with guarded_backends(at_end=options["threads"] == 1):
+        return outputs(translated(model), feeds, cache=False, **options)
 
 
 def with_fixed_shapes(model, feeds, folder, **options):
@@ -60,4 +67,4 @@ def exported(model, feeds, folder, threads, backends):
     return [found for _, found in results]
 
 
-WAYS = {way.__name__: way for way in (guarded, with_fixed_shapes, from_the_cache, saved, exported)}
+WAYS = {way.__name__: way for way in (guarded, as_tflite, with_fixed_shapes, from_the_cache, saved, exported)}
