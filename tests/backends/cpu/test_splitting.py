@@ -3,7 +3,7 @@ import pytest
 
 from ulna.backends.cpu.isa.avx2 import AVX2
 from ulna.backends.cpu.isa.avx512 import AVX512_VNNI
-from ulna.backends.cpu.kernels.splitting import chain_starts, in_chains, split
+from ulna.backends.cpu.kernels.splitting import chain_starts, count_leftovers, in_chains, split
 
 
 @pytest.mark.parametrize("spread", [3, 45, 300])
@@ -17,6 +17,8 @@ def test_the_parts_add_up_and_no_input_can_overflow_them(dot, spread):
     np.add.at(total, (parts.vectors, parts.words), parts.leftovers)
     assert np.array_equal(total.reshape(weights.shape), weights)
     assert bool(parts.words.size) == (spread > 3)
+    assert count_leftovers(weights, dot, len(parts.words)) == len(parts.words)
+    assert spread == 3 or count_leftovers(weights, dot, len(parts.words) // 2) > len(parts.words) // 2
     for words in (parts.main, parts.leftovers):
         assert np.array_equal(words.astype(np.int8), words)
         pairs = words.reshape(-1, 2).astype(int)

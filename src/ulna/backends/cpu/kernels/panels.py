@@ -10,7 +10,7 @@ import numpy as np
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet
 from ulna.backends.cpu.kernels.narrowing import BFLOAT16, load_bfloat16, narrowed, pack_bfloat16
-from ulna.backends.cpu.kernels.splitting import Split, chain_starts, split
+from ulna.backends.cpu.kernels.splitting import Split, chain_starts, count_leftovers, split
 from ulna.backends.cpu.kernels.tiles import MANY, Finish, Heights, Tiler, Walk, is_fixed
 from ulna.core import Array, ceil_divide, frozen
 from ulna.core.sizes import Assumptions, hint, is_open
@@ -57,22 +57,22 @@ def integer_dot(isa: InstructionSet, weights: Array, rows: int) -> tuple[Dot, fl
     sample = weights[:: max(1, columns // (_SAMPLED_VECTORS * isa.lanes))]
     words = as_words(sample[None, : _SAMPLED_VECTORS * isa.lanes], isa.lanes, 4)[0]
 
-    def cycles(dot: Dot) -> float:
+    def cycles(dot: Dot, least: float) -> float:
+        """Exact if it is under the `least` so far."""
         steps = runs * ceil_divide(run, dot.depth)
-        if dot is isa.pairs:
-            return steps * dot.cycles
-        leftovers = len(split(words, dot).words) / len(words)
-        if not dot.saturating:
-            return (steps + 2 * leftovers) * dot.cycles
-        chains = runs * math.ceil(steps / runs / dot.chain)
-        chained = (steps + WIDENING_STEPS * chains) / (1 + WIDENING_STEPS / dot.chain) * dot.cycles
-        return chained + (leftovers * _LEFTOVER_STEPS + _SETUP_STEPS) * isa.pairs.cycles
+        main, leftover = steps * dot.cycles, 2 * dot.cycles
+        if dot.saturating:
+            chains = runs * math.ceil(steps / runs / dot.chain)
+            chained = (steps + WIDENING_STEPS * chains) / (1 + WIDENING_STEPS / dot.chain) * dot.cycles
+            main, leftover = chained + _SETUP_STEPS * isa.pairs.cycles, _LEFTOVER_STEPS * isa.pairs.cycles
+        each = leftover / len(words)
+        return main + each * count_leftovers(words, dot, (least - main) / each)
 
-    candidates = [
-        isa.pairs,
-        *(dot for dot in isa.quads if not ((dot.saturating or dot.tile) and _are_few(rows))),
-    ]
-    return min(((dot, cycles(dot)) for dot in candidates), key=lambda choice: choice[1])
+    best = isa.pairs, runs * ceil_divide(run, isa.pairs.depth) * isa.pairs.cycles
+    for dot in isa.quads:
+        if not ((dot.saturating or dot.tile) and _are_few(rows)) and (own := cycles(dot, best[1])) < best[1]:
+            best = dot, own
+    return best
 
 
 def packed_rows(frame: CpuFrame, rows: int) -> int:
