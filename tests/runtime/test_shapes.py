@@ -36,6 +36,15 @@ def test_shapes_closes_an_open_axis():
         network.run(uniform(4))
 
 
+def test_an_error_names_many_inputs_of_one_shape_once(tmp_path):
+    names = [f"x{number}" for number in range(8)]
+    inputs = ", ".join(f"float[{name}_size] {name}" for name in names)
+    text = f"({inputs}) => (float[n] y) {{ y = Sum({', '.join(names)}) }}"
+    network = ulna.load(write_onnx(tmp_path / "model.onnx", text))
+    with pytest.raises(ulna.InputError, match=r"shapes {'x0' and 6 more: \(2,\), 'x7': \(3,\)}: "):
+        network.run(dict.fromkeys(names, uniform(2)) | {"x7": uniform(3)})
+
+
 def test_a_model_that_cannot_take_a_size_of_one_waits_for_a_real_one(tmp_path):
     path = write_onnx(tmp_path / "model.onnx", QUARTERS, {"shape": np.int64([4, -1])})
     network = ulna.load(path)

@@ -129,7 +129,7 @@ class Variants:
         except ModelError as error:
             if not self.resizable:
                 raise
-            given = {info.name: shape for info, shape in zip(self.resizable, shapes, strict=True)}
+            given = _describe(self.resizable, shapes)
             message = f"the model does not take the shapes {given}: {stage.disagreement(sizes)}{error}"
             raise InputError(message) from None
 
@@ -294,3 +294,16 @@ class Variants:
         self._draft = None
         while self._held:
             self._evict(next(iter(self._held)))
+
+
+def _describe(inputs: Sequence[TensorInfo], shapes: Sequence[Shape]) -> str:
+    """Many inputs of one shape, such as a decoder's cache, are named once so that they do not bury an error's cause."""
+    names: dict[Shape, list[str]] = {}
+    for info, shape in zip(inputs, shapes, strict=True):
+        names.setdefault(shape, []).append(repr(info.name))
+    entries = (
+        f"{name}: {shape}"
+        for shape, own in names.items()
+        for name in (own if len(own) <= 3 else [f"{own[0]} and {len(own) - 1} more"])
+    )
+    return f"{{{', '.join(entries)}}}"
