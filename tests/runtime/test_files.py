@@ -78,6 +78,34 @@ def test_copies_profiles_and_saves_outlive_the_files(tmp_path, empty_cache, kind
         assert list(map(weight_of, [network, *others])) == [1] * 4
 
 
+@pytest.mark.skipif(os.name != "posix", reason="a snapshot is a file only on POSIX")
+@pytest.mark.parametrize("kind", ["inline", "external", "saved"])
+@pytest.mark.parametrize("name", ["g", "gg", "ggg", "gggg"])
+def test_a_large_table_is_read_where_it_lies(tmp_path, empty_cache, monkeypatch, kind, name):
+    """The names put an inline table at each alignment."""
+    table, rows = uniform(4096, 100), np.int64([4095, 0, 77])
+    text = f"(int64[N] rows) => (float[N, 100] y) {{ [{name}] y = Gather(table, rows) }}"
+    saving = {"save_as_external_data": True, "location": "weights"} if kind == "external" else {}
+    (folder := tmp_path / "model").mkdir()
+    path = write_onnx(folder / "model.onnx", text, {"table": table}, **saving)
+    if kind == "saved":
+        ulna.load(path, backends="reference").save(path := folder / "model.ulna")
+    np.testing.assert_array_equal(ulna.load(path, backends="cpu").run(rows)["y"], table[rows])
+    assert sum(entry.stat().st_size for entry in empty_cache.iterdir()) < table.nbytes / 10
+    gc.collect()
+    with monkeypatch.context() as patch:
+        patch.delattr(Trace, "variant")
+        warm = ulna.load(path, backends="cpu")
+        empty(folder)
+        np.testing.assert_array_equal(warm.run(rows)["y"], table[rows])
+    warm.save(path := tmp_path / "code.ulna", code=True)
+    del warm
+    gc.collect()
+    monkeypatch.delattr(Trace, "variant")
+    stored = ulna.load(path, backends="cpu", trust_code=True)
+    np.testing.assert_array_equal(stored.run(rows)["y"], table[rows])
+
+
 def test_weights_that_only_a_later_run_needs_are_read_at_load(tmp_path):
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 17, "own": 1]>

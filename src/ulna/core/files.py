@@ -12,6 +12,7 @@ from ulna.core.budget import current_budget
 from ulna.core.errors import ModelError, require
 from ulna.core.forks import delaying_forks
 from ulna.core.snapshot import Snapshot
+from ulna.core.types import Array
 
 HUB_SCHEME = "hf://"
 ULNA_MAGIC = b"\x89ULNA\r\n\x1a"
@@ -92,6 +93,11 @@ class ModelFile:
             with suppress(OSError), path.open("rb") as stream:
                 return Config(path, stream.read(_MOST_CONFIG_BYTES))
         return None
+
+    def find(self, place: str) -> Array | None:
+        """As `Snapshot.find`, in the file and its companions."""
+        found = (snapshot.find(place) for snapshot in (self.snapshot, *self.companions.values()))
+        return next((x for x in found if x is not None), None)
 
     def release(self) -> None:
         """Gives up the memory that reading the data took."""

@@ -33,6 +33,11 @@ _LEAST_RELEASED = 1 << 18
 class _Mapping(mmap.mmap):
     """Of a snapshot. A user's own mapping may have changes that giving up its pages would lose."""
 
+    digest: str
+
+    def as_array(self) -> Array:
+        return np.frombuffer(self, np.uint8)
+
 
 class Snapshot:
     """Reads `size` bytes of a stream, once. Raises `EOFError` if there are fewer."""
@@ -42,7 +47,7 @@ class Snapshot:
     """SHA-256 of the SHA-256 of each block, so that threads can share the work."""
 
     def __init__(self, stream: BinaryIO, size: int) -> None:
-        self._mapping: mmap.mmap | None = None
+        self._mapping: _Mapping | None = None
         for folder in _temporary_folders() if size > _MOST_IN_MEMORY else ():
             with suppress(OSError):  # It is absent, read-only or full.
                 self._copy_to_file(stream, size, folder)
@@ -59,6 +64,13 @@ class Snapshot:
         part._mapping, part.data = self._mapping, self.data[offset : offset + size]
         part.digest = hashlib.sha256(f"{self.digest} {offset} {size}".encode()).hexdigest()
         return part
+
+    def find(self, place: str) -> Array | None:
+        """The bytes that `place_of` named, in this process or another, if they lie in this file."""
+        digest, *bounds = place.split()
+        if self._mapping is None or digest != self._mapping.digest or not bounds:
+            return None
+        return self._mapping.as_array()[slice(*map(int, bounds))]
 
     def release(self) -> None:
         """Gives up the memory of the pages that have been read. They come back if they are read again."""
@@ -77,6 +89,7 @@ class Snapshot:
             self.digest = _copy(stream, size, write)
             file.flush()
             self._mapping = _map(file.fileno(), size)
+        self._mapping.digest = self.digest
         self.data = memoryview(self._mapping)
 
     def _copy_to_memory(self, stream: BinaryIO, size: int) -> None:
@@ -103,11 +116,23 @@ def release_source(array: Array) -> None:
 
     Otherwise a first load would hold all the weights twice.
     """
+    if array.nbytes >= _LEAST_RELEASED:
+        _release(_mapping_of(array))
+
+
+def place_of(array: Array) -> str | None:
+    """Names the bytes of a dense view of a snapshot's file, without reading them. Equal names mean equal bytes."""
+    if (mapping := _mapping_of(array)) is None or not array.flags.c_contiguous:
+        return None
+    start = array.ctypes.data - mapping.as_array().ctypes.data
+    return f"{mapping.digest} {start} {start + array.nbytes}"
+
+
+def _mapping_of(array: Array) -> _Mapping | None:
     owner: object = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    if isinstance(owner, _Mapping) and array.nbytes >= _LEAST_RELEASED:
-        _release(owner)
+    return owner if isinstance(owner, _Mapping) else None
 
 
 def _release(mapping: mmap.mmap | None) -> None:
@@ -144,10 +169,10 @@ def _copy(stream: BinaryIO, size: int, write: Callable[[int, bytearray], None]) 
     return hashlib.sha256(b"".join(parallel_map(copy_blocks, shares))).hexdigest()
 
 
-def _map(descriptor: int, size: int) -> mmap.mmap:
+def _map(descriptor: int, size: int) -> _Mapping:
     """Python's own mapping of a file keeps a descriptor open, so the file is mapped over an anonymous one."""
     mapping = _Mapping(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
-    address = np.frombuffer(mapping, np.uint8).ctypes.data
+    address = mapping.as_array().ctypes.data
     if _mmap()(address, size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) != address:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return mapping

@@ -9,7 +9,9 @@ import numpy as np
 
 from ulna.core import Array, Shape
 from ulna.core.errors import OutOfMemory
-from ulna.core.snapshot import release_source
+from ulna.core.snapshot import place_of, release_source
+
+_LEAST_TABLE_BYTES = 1 << 20
 
 
 def address(array: Array) -> int:
@@ -32,10 +34,10 @@ class Constant:
     _held: ClassVar[WeakValueDictionary[str, "Constant"]] = WeakValueDictionary()
     _blanks: ClassVar[WeakValueDictionary[int, Array]] = WeakValueDictionary()
 
-    def __init__(self, digest: str, block: Array) -> None:
+    def __init__(self, digest: str, block: Array, alignment: int = 64) -> None:
         """Takes bytes that nothing will change, and uses them where they lie if they are aligned."""
         self.digest, self.block, self.address = digest, block, address(block)
-        if self.address % 64:
+        if self.address % alignment:
             self.block = _aligned_copy(block)
             self.address = address(self.block)
         self._held[digest] = self
@@ -58,6 +60,16 @@ class Constant:
         held = cls.find(digest) or cls(digest, block if id(array) in cls._blanks else _aligned_copy(block))
         release_source(array)
         return held
+
+    @classmethod
+    def of_table(cls, array: Array) -> "Constant":
+        """For weights that are not packed, such as embeddings, of which a run may read only a few rows.
+
+        A large one stays in the snapshot of its file, where only the pages that are read take memory.
+        """
+        if array.nbytes < _LEAST_TABLE_BYTES or not (place := place_of(array)):
+            return cls.of(array)
+        return cls.find(place) or cls(place, np.ravel(array).view(np.uint8), alignment=1)
 
 
 def _aligned_copy(block: Array) -> Array:

@@ -6,6 +6,8 @@ They lie in the cache, or in a `.ulna` file that was saved with code. Either hol
     guards      for a stage, those of each variant that has been stored, so that a run can find its own
     variant     a program, with its small weights
     weights     a large block of them, which all the programs that pack it alike share
+
+The cache has no entry for a large table that a program reads from the model's own file.
 """
 
 import json
@@ -197,8 +199,12 @@ class _Cache(Shelf):
     def load_weights(self, digest: str) -> memoryview | None:
         return cache.load(cache.key(digest))
 
+    def _weights(self, digest: str) -> Constant | None:
+        table = self._file.find(digest)
+        return super()._weights(digest) if table is None else Constant.of_table(table)
+
     def save_weights(self, constant: Constant) -> None:
-        if not cache.holds(key := cache.key(constant.digest)):
+        if self._file.find(constant.digest) is None and not cache.holds(key := cache.key(constant.digest)):
             cache.save(key, [constant.block.data])
 
     def has_companions(self, digests: Mapping[str, str]) -> bool:

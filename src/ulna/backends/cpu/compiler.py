@@ -137,7 +137,7 @@ class Assembly:
     def _place(self, buffer: Buffer, offset: int = 0) -> tuple[int, int]:
         if buffer.constant is not None:
             if buffer not in self._buffers:
-                self._buffers[buffer] = Constant.of(buffer.constant)
+                self._buffers[buffer] = Constant.of_table(buffer.constant)
             return self._base_of(self._buffers[buffer]), offset
         if buffer.kind == "arena":
             return abi.Base.ARENA, buffer.place + offset

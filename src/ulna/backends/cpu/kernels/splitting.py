@@ -105,7 +105,7 @@ def _measure(words: Array, dot: Dot) -> tuple[Array, Array]:
     unsafe = (np.minimum(first, second) < -128) | (np.maximum(first, second) > 127)
     if dot.saturating:
         unsafe |= np.abs(first + second) > _PAIR_SUM
-    return unsafe.any(axis=-1), np.abs(first) + np.abs(second)
+    return np.asarray(unsafe.any(axis=-1)), np.abs(first) + np.abs(second)
 
 
 def _blame(unsafe: Array, sizes: Array) -> Array:
