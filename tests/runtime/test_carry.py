@@ -125,6 +125,24 @@ def test_the_last_axis_grows_and_outputs_are_chosen(backend):
     assert sums == [[3, 6], [3, 6], [4, 8], [5, 10]]
 
 
+def test_a_merged_decoders_cache_grows_in_place():
+    model = parsed(
+        """merged (float[2, t] x, float[2, p] seen, bool[1] cached) => (float[2, 1] y, float[2, q] all) {
+            all = If (cached) <
+                then_branch = later () => (float[2, q] longer) { longer = Concat <axis = 1> (seen, x) },
+                else_branch = first () => (float[2, t] only) { only = Identity (x) }>
+            y = ReduceSum (all, last)
+        }""",
+        last=np.int64([1]),
+    )
+    network, caches = ulna.load(model, backends=["cpu"], carry={"seen": "all"}), []
+    for at, total in enumerate((1, 3, 6)):
+        feed = {"x": np.float32([[1], [-1]]) * (at + 1), "cached": np.array([at > 0])}
+        assert network.run(feed)["y"].tolist() == [[total], [-total]]
+        caches.append(network._state.carried["seen"])
+    assert np.shares_memory(caches[1], caches[2])
+
+
 def test_shapes_that_depend_on_data(backend):
     model = parsed(
         """found (float[4] x, int64[1, p] seen) => (int64[1, 1] y, int64[1, q] all) {
