@@ -51,7 +51,7 @@ test-windows: $(VENV)/with-test
 INTEL = $(CURDIR)/build/intel
 test-intel: $(VENV)/with-test $(INTEL)/vendors/intel.icd
 	OCL_ICD_VENDORS=$(INTEL)/vendors LD_LIBRARY_PATH=$(INTEL)/lib \
-		$(SWEEP) layers --device 'Intel(R) OpenCL' $(if $(SHORT),--shard 0/16)
+		$(SWEEP) layers --device 'Intel(R) OpenCL' $(if $(SHORT),--shard 1/16)
 
 $(INTEL)/vendors/intel.icd: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --ignore-installed --prefix $(INTEL) intel-opencl-rt intel-cmplr-lib-rt

@@ -13,13 +13,15 @@ class Died(Exception):
     """The child ended on a signal, or on an exception that it has printed."""
 
 
+def shard(text):
+    """The slice of the cases that "2/8", say, stands for."""
+    number, count = map(int, text.split("/"))
+    if not 1 <= number <= count:
+        raise argparse.ArgumentTypeError(f"there is no part {number} of {count}; they count from 1")
+    return slice(number - 1, None, count)
+
+
 def command_line(description):
-    """A parser whose `shard` is a slice of the cases."""
-
-    def shard(text):
-        number, count = map(int, text.split("/"))
-        return slice(number - 1, None, count)
-
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--cases", type=int, default=1000, help="in all the shards together")
     parser.add_argument(

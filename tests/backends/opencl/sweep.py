@@ -30,6 +30,7 @@ from tests.layers.batch import faults
 from tests.layers.case import bias, cases, weights, x
 from tests.layers.cases import CASES, ROUNDED, compressed
 from tests.layers.cases.formulas import FORMULAS
+from tests.shards import shard
 from ulna import Quantization, TensorInfo
 from ulna.backends.opencl import isa
 from ulna.backends.opencl.device import Device
@@ -107,10 +108,10 @@ SCHEDULED = [
 """Shapes that reach each path through the kernels, and fill no tile."""
 
 
-def layer_cases(shard, shards):
+def layer_cases(part):
     """By rounding. A case's name decides its shard, so each gets a mix of layers and types."""
     return {
-        rounding: [case for case in own if zlib.crc32(str(case).encode()) % shards == shard]
+        rounding: [case for case in own if zlib.crc32(str(case).encode()) % part.step == part.start]
         for rounding, own in (("float", CASES), ("fixed_point", ROUNDED))
     }
 
@@ -154,13 +155,12 @@ def main():
     parser.add_argument("what", choices=["layers", "schedules", "open"])
     parser.add_argument("--match", default="", help="only the cases whose names have this pattern")
     parser.add_argument("--device", help="for the layer cases: a part of its name, or of its driver's")
-    parser.add_argument("--shard", default="0/1")
+    parser.add_argument("--shard", type=shard, default="1/1", help="which of how many equal parts to run")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--large", action="store_true", help="open sizes too large to simulate, too")
     parser.add_argument("--emulate", choices=list(EMULATIONS), help="what only NVIDIA's devices have")
     parser.add_argument("--least-arithmetic", action="store_true", help="no fma, and no exact division")
     arguments = parser.parse_args()
-    shard, shards = map(int, arguments.shard.split("/"))
 
     def matching(every):
         return [case for case in every if re.search(arguments.match, str(case))]
@@ -171,7 +171,7 @@ def main():
         emulated, work_group = EMULATIONS[arguments.emulate]
         isa.probe, os.environ["ULNA_OPENCL_LIMITS"] = lambda *_: emulated, f"work_group={work_group}"
     if arguments.what == "layers":
-        chosen = {rounding: matching(own) for rounding, own in layer_cases(shard, shards).items()}
+        chosen = {rounding: matching(own) for rounding, own in layer_cases(arguments.shard).items()}
         count, wrong = (
             sum(map(len, chosen.values())),
             sum(report(own, rounding, device=arguments.device) for rounding, own in chosen.items()),
@@ -180,13 +180,13 @@ def main():
         count = wrong = 0
         plain, windows = matching(PLAIN_CASES), matching(WINDOW_CASES)
         sizes = SIZES + LARGE_SIZES * arguments.large
-        for seed in range(shard, arguments.seeds, shards):
+        for seed in range(arguments.seeds)[arguments.shard]:
             with at_random(seed) if seed else nullcontext():
                 count += len(plain + windows)
                 wrong += report_open(plain, sizes + EMPTY_SIZES) + report_open(windows, sizes)
     else:
         count = wrong = 0
-        for seed in range(shard, arguments.seeds, shards):
+        for seed in range(arguments.seeds)[arguments.shard]:
             with at_random(seed):
                 count, wrong = count + len(matching(SCHEDULED)), wrong + report(matching(SCHEDULED))
     print(f"{count - wrong} of {count} cases are right")

@@ -13,6 +13,7 @@ from tests.backends.opencl.sweep import SCHEDULED, at_random, layer_cases
 from tests.conftest import ROOT
 from tests.layers.batch import faults
 from tests.models import uniform
+from tests.shards import shard
 from ulna.backends.opencl import compiler
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.target import Limits, Target
@@ -23,14 +24,14 @@ SLOW = (
     "|neighbors-(rotary|narrow)|(attention|rows).*32"
 )
 """Cases that only `make opencl` simulates. The real device has them here."""
-SHARES = 10
-"""The simulator is slow, so it takes two of these here. `make opencl` runs them all."""
+PARTS = ["1/10", "2/10"]
+"""The simulator is slow, so it takes only these here. `make opencl` runs them all."""
 
 
-@pytest.mark.parametrize("share", range(2))
-def test_cases_within_a_small_malis_limits_have_no_race_and_stay_in_bounds(oclgrind, share):
-    count = sum(map(len, layer_cases(share, SHARES).values()))
-    assert oclgrind("layers", f"--shard={share}/{SHARES}", limits=SMALL_MALI) == count
+@pytest.mark.parametrize("part", PARTS)
+def test_cases_within_a_small_malis_limits_have_no_race_and_stay_in_bounds(oclgrind, part):
+    count = sum(map(len, layer_cases(shard(part)).values()))
+    assert oclgrind("layers", f"--shard={part}", limits=SMALL_MALI) == count
 
 
 def test_schedules_with_local_memory(oclgrind):
