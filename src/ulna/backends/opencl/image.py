@@ -48,7 +48,7 @@ class Image(ImageBatch):
     def of(cls, view: View, window: Window) -> "Image":
         lines, pixels = (Span(), Span(), *spans_of(window, view.shape, view.strides))[-2:]
         batches = view.runs(slice(len(view.shape) - 1 - window.rank))
-        return cls(tuple(batches), lines, pixels, 1 if view.strides[-1] == 0 else view.strides[-1])
+        return cls(tuple(batches), lines, pixels, 1 if view.has_dense_rows else view.strides[-1])
 
     @property
     def taps(self) -> int:
