@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ulna import cli
+from ulna import backends, cli
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -17,6 +17,12 @@ os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 def absent(what):
     """Skips a test that needs something optional, except in CI, which must have everything."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is absent")
+
+
+def require_device(backend):
+    found = backends.survey([backend])[backend]
+    if not found.devices:
+        absent(f"a device for {backend} ({found.obstacle})")
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.conftest import absent
+from tests.conftest import require_device
 from tests.decoders import parsed
 
 MODEL = parsed(
@@ -26,8 +26,7 @@ MODEL = parsed(
 @pytest.mark.parametrize("backend", ["cpu", "opencl"])
 def test_it_agrees_with_the_definition(backend):
     """Places repeat, and some count from the end."""
-    if obstacle := ulna.backends.survey([backend])[backend].obstacle:
-        absent(f"a device for {backend} ({obstacle})")
+    require_device(backend)
     network, reference = (ulna.load(MODEL, backends=[name]) for name in (backend, "reference"))
     rng = np.random.default_rng(0)
     for height, count in (5, 0), (1, 3), (40, 9):

@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx import TensorProto, helper
 
 import ulna
-from tests.conftest import absent
+from tests.conftest import require_device
 from tests.importers.tflite import subgraphs
 from tests.importers.tflite.builder import constant, fed
 from ulna.backends.cpu import compiler
@@ -68,8 +68,7 @@ def model(request, tmp_path):
 
 def generated(data, backend, monkeypatch):
     """All the source that the backend's compiler is given for the model."""
-    if backend == "opencl" and not ulna.backends.survey([backend])[backend].devices:
-        absent("an OpenCL driver")
+    require_device(backend)
     owner, name, position = {"cpu": (compiler, "machine_code", 0), "opencl": (Device, "build", 1)}[backend]
     sources, compile = [], getattr(owner, name)
     with monkeypatch.context() as patch:

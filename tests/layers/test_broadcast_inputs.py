@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.conftest import absent
+from tests.conftest import require_device
 from ulna import Quantization
 from ulna.layers import (
     Broadcast,
@@ -34,8 +34,7 @@ READERS = {
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
 @pytest.mark.parametrize("backend", ["cpu", "opencl"])
 def test_a_layer_reads_a_broadcast_as_it_would_a_copy(backend, dtype):
-    if not ulna.backends.survey([backend])[backend].devices:
-        absent("an OpenCL driver")
+    require_device(backend)
     graph, feed, noise = ulna.Graph(), {}, np.random.default_rng(0)
     steps = Quantization(1.0) if dtype == np.int8 else None
     for kind, (layer, shape, *constants) in READERS.items():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.conftest import absent
+from tests.conftest import require_device
 from tests.layers.batch import BACKENDS
 from ulna.layers import (
     BatchNormalization,
@@ -148,8 +148,7 @@ def trials(type):
 
 @cache
 def results(backend, type):
-    if not ulna.backends.survey([backend])[backend].devices:
-        absent("an OpenCL driver")
+    require_device(backend)
     graph, feed, wanted = ulna.Graph(), {}, {}
     for name, (layer, *operands, result) in trials(type).items():
         inputs = [np.array(operand, type) for operand in operands]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.conftest import absent
+from tests.conftest import require_device
 from tests.layers.batch import BACKENDS
 from tests.tools.export import native
 from ulna import layers
@@ -75,8 +75,7 @@ def graph_and_feed():
 
 @cache
 def results(backend):
-    if not ulna.backends.survey([backend])[backend].devices:
-        absent("an OpenCL driver")
+    require_device(backend)
     graph, feed = graph_and_feed()
     return ulna.load(graph, backends=[backend]).run(feed)
 
@@ -115,8 +114,7 @@ def test_a_factor_after_a_product_is_not_narrowed(fast_math):
 
 
 def test_a_device_without_float64_leaves_it_to_the_next_backend(monkeypatch):
-    if not ulna.backends.survey(["opencl"])["opencl"].devices:
-        absent("an OpenCL driver")
+    require_device("opencl")
     from ulna.backends.opencl.device import choose
 
     monkeypatch.setattr(choose(None), "has_float64", False)

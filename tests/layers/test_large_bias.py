@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.conftest import absent
+from tests.conftest import require_device
 from tests.layers.batch import BACKENDS
 from ulna import Quantization
 from ulna.layers import Convolution, FullyConnected, MatrixProduct, TransposeConvolution
@@ -23,8 +23,7 @@ BIAS = np.array([2**31 - 1, -(2**31), 2**30 + 1, 4321])
 
 
 def run(graph, backend, feed, **options):
-    if not ulna.backends.survey([backend])[backend].devices:
-        absent("an OpenCL driver")
+    require_device(backend)
     with ulna.load(graph, backends=[backend], **options) as network:
         return network.run(feed)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.conftest import absent
+from tests.conftest import require_device
 from ulna.layers import Binary, Unary
 from ulna.layers.functions import REAL
 
@@ -34,8 +34,7 @@ def inputs(type):
 
 @cache
 def results(backend, type):
-    if not ulna.backends.survey([backend])[backend].devices:
-        absent("an OpenCL driver")
+    require_device(backend)
     graph, feed = ulna.Graph(), dict(zip("xy", inputs(type), strict=True))
     x, y = (graph.input(name, values.shape, type) for name, values in feed.items())
     for name in FUNCTIONS:

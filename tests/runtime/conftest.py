@@ -1,11 +1,9 @@
 import pytest
 
-import ulna
-from tests.conftest import absent
+from tests.conftest import require_device
 
 
 @pytest.fixture(scope="session", params=["cpu", "reference", "opencl"])
 def backend(request):
-    if obstacle := ulna.backends.survey([request.param])[request.param].obstacle:
-        absent(f"a device for {request.param} ({obstacle})")
+    require_device(request.param)
     return request.param

@@ -7,8 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-import ulna
-from tests.conftest import absent
+from tests.conftest import require_device
 from tests.importers.onnx.building import (
     BACKENDS,
     CONTRIB,
@@ -120,8 +119,7 @@ def test_a_long_signal_is_framed_with_no_table(size, step, backend, monkeypatch)
 @pytest.mark.parametrize("backend", [*BACKENDS, "opencl"])
 @pytest.mark.parametrize("scales", [41, [41, 47, 3]], ids=["by tensor", "by channel"])
 def test_quantizing_rounds_ties_to_even(scales, backend):
-    if not ulna.backends.survey([backend])[backend].devices:
-        absent("an OpenCL driver")
+    require_device(backend)
     steps, zeros = np.tile(np.arange(-120, 120)[:, None] + 0.5, 3), np.full(np.shape(scales), 3)
     case = node("QuantizeLinear", F32(steps * scales), fixed(scales, F32), fixed(zeros, np.int8))
     np.testing.assert_array_equal(result(case, backend), np.rint(steps) + 3)

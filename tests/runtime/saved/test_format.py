@@ -14,7 +14,7 @@ import pytest
 
 import ulna
 from tests import models
-from tests.conftest import SHARED, absent, finish, start_python
+from tests.conftest import SHARED, finish, require_device, start_python
 from tests.layers.batch import Batch
 from tests.layers.cases import CASES
 from tests.runtime.saved.specimens import FOLDER, control_flow
@@ -166,7 +166,7 @@ def test_the_file_remembers_shapes_and_options_until_others_are_given(tmp_path):
 
 def test_tuning_travels_with_the_file(tmp_path, monkeypatch, empty_cache):
     """The search's results are the cache's, beside a record for another model."""
-    ulna.backends.survey(["opencl"])["opencl"].devices or absent("an OpenCL driver")
+    require_device("opencl")
     elsewhere = {tuning_files.Key("Mali", "1", "other"): tuning_files.Record({"rows": 1}, "rapid", 1, 2)}
     tuning_files.save(ulna.Tuning(), elsewhere)
     rapid, graph = ulna.Tuning("rapid"), models.doubling(64)
