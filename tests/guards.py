@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl
 
 from ulna.backends.cpu.abi import Context
+from ulna.backends.cpu.circuit import Circuit
 from ulna.backends.cpu.runner import Runner
 from ulna.native.memory import address
 
@@ -58,21 +59,23 @@ def guarded_backends(at_end):
 
     def move_in(runner, memory, move_in=Runner.move_in):
         move_in(runner, memory)
-        if memory is not None and runner.program.repeats:  # Its trips lay out the arena anew as they grow.
-            runner.guarded = allocate(memory.size)
-            move_in(runner, runner.guarded)
-        elif memory is not None:
-            runner.guarded = allocate(runner._arena_bytes), allocate(runner._nbytes - runner._arena_bytes)
+        if memory is not None:
+            runner.guarded = allocate(runner._arena_bytes), allocate(runner.nbytes - runner._arena_bytes)
             move_in(runner, runner.guarded[0])
             runner._context[Context.SCRATCH] = address(runner.guarded[1])
 
+    def move_circuit_in(circuit, memory, move_in=Circuit.move_in):
+        circuit.guarded = None if memory is None else allocate(memory.size)
+        move_in(circuit, circuit.guarded)
+
     with (
+        mock.patch.object(Circuit, "move_in", move_circuit_in),
         mock.patch("ulna.core.pool.Arena.follow", follow),
         mock.patch.object(Runner, "move_in", move_in),
         mock.patch("ulna.backends.opencl.device.Device.allocate", allocate_on_device),
         mock.patch("ulna.native.memory.aligned", allocate),
         mock.patch("ulna.runtime.repeating.aligned", allocate),
-        mock.patch("ulna.runtime.repeating._LEAST_ROOM", 64),
-        mock.patch("ulna.backends.cpu.runner._LEAST_ROOM", 64),
+        mock.patch("ulna.runtime.repeating._LEAST_ROOM", 256),
+        mock.patch("ulna.runtime.routes._LEAST_ARENA", 2048),
     ):
         yield

@@ -122,6 +122,33 @@ FILTERED = written(
     yes=YES,
     half=fixed(0.5, FLOAT),
 )
+BRANCHING = written(
+    """branching (float[3] x, int64 trips) => (y) {
+    y = Loop(trips, yes, x) <body = b (int64 i, bool go, v) => (on, w) {
+        on = Identity(go)
+        phase = Mod(i, three)
+        drops = Equal(phase, two)
+        w = If(drops) <
+            then_branch = shorter () => (p) { p = Slice(v, one, last) },
+            else_branch = longer () => (q) {
+                wave = Sin(v)
+                back = Sub(phase, three)
+                start = Unsqueeze(back, zero)
+                end = Slice(wave, start, last)
+                q = Concat<axis = 0>(v, end)
+            }
+        >
+    }>
+}""",
+    x=real(3),
+    trips=1,
+    yes=YES,
+    zero=ZERO,
+    one=ONE,
+    two=fixed(2),
+    three=fixed(3),
+    last=fixed([2**63 - 1]),
+)
 REPEATED = written(
     """repeated (float[2,length] x, int64[length] counts) => (y, last) {
     length = Shape(counts)
@@ -171,8 +198,8 @@ def compiles(caplog):
 @pytest.fixture
 def turns(monkeypatch):
     """Has an entry for each time that Python starts a repeated stage."""
-    taken, take = [], Loops.take_trips
-    monkeypatch.setattr(Loops, "take_trips", lambda *args: taken.append(take(*args)))
+    taken, take = [], Loops.take
+    monkeypatch.setattr(Loops, "take", lambda *args: taken.append(None) or take(*args))
     return taken
 
 
@@ -182,18 +209,9 @@ def check(network, case, **changes):
 
 
 @pytest.mark.parametrize(
-    ("case", "is_native"),
-    [
-        (DECODER, True),
-        (PREFIXES, True),
-        (LISTED, True),
-        (COUNTING_WITHIN, True),
-        (NESTED, False),
-        (FILTERED, False),
-    ],
-    ids=str,
+    "case", [DECODER, PREFIXES, LISTED, COUNTING_WITHIN, NESTED, FILTERED, BRANCHING], ids=str
 )
-def test_more_trips_compile_nothing_more(case, is_native, caplog, turns):
+def test_more_trips_compile_nothing_more(case, caplog, turns):
     caplog.set_level(logging.INFO, "ulna")
     with load(case, "cpu") as network:
         for trips in (1, 2, 50):
@@ -202,14 +220,47 @@ def test_more_trips_compile_nothing_more(case, is_native, caplog, turns):
         turns.clear()
         check(network, case, trips=700)
         assert compiles(caplog) == before <= 10
-        assert len(turns) < 25 or not is_native
+        assert len(turns) < 25
 
 
-@pytest.mark.parametrize("case", [DECODER, PREFIXES, LISTED, NESTED, FILTERED], ids=str)
+@pytest.mark.parametrize("case", [DECODER, PREFIXES, LISTED, NESTED, FILTERED, BRANCHING], ids=str)
 def test_the_reference_takes_them_trip_by_trip(case, monkeypatch):
     monkeypatch.setattr(ulna.limits, "stages", 8)
     with load(case) as network:
         check(network, case, trips=12)
+
+
+@pytest.mark.parametrize("case", [NESTED, FILTERED, BRANCHING], ids=str)
+def test_native_trips_report_the_placement_that_the_first_run_did(case):
+    with load(case, "cpu") as network:
+        check(network, case, trips=40)
+        first = network.placement
+        check(network, case, trips=40)
+        assert network.placement == first
+
+
+@pytest.mark.parametrize("case", [NESTED, FILTERED], ids=str)
+def test_trips_of_several_stages_keep_to_the_limits(case, monkeypatch):
+    with load(case, "cpu") as network:
+        check(network, case, trips=300)
+        for limit, value, message in ("loop_trips", 200, "trips"), ("tensor_bytes", 600, "ask for too much"):
+            with monkeypatch.context() as patch, pytest.raises(ulna.Error, match=message):
+                patch.setattr(ulna.limits, limit, value)
+                network.run(case.feed | {"trips": np.array(300)})
+        check(network, case, trips=300)
+
+
+def test_routes_outlast_neither_a_variant_nor_the_arena():
+    pool, model = ulna.MemoryPool(), FILTERED.model.SerializeToString()
+    with ulna.load(model, backends=["cpu"], pool=pool) as network, network.clone() as twin:
+        check(network, FILTERED, trips=30)
+        pool.release()
+        check(network, FILTERED, trips=60)
+        variants = network._main.variants
+        variants._evict(next(x for x in variants.held() if x.trip))
+        check(network, FILTERED, trips=90)
+        network.close()
+        check(twin, FILTERED, trips=90)
 
 
 def test_columns_are_repeated_at_any_length_as_pytorch_spells_it(caplog):
@@ -288,8 +339,15 @@ def test_each_repeated_trip_draws_anew():
         assert np.unique([network.run(case.feed)["y"] for _ in range(2)]).size == 2 * 301 * 2
 
 
-def test_a_bad_index_ends_a_loop():
-    with load(case := rows_until("row = Gather(table, i)"), "cpu") as network:
+WAITING = """value = Gather(table, i)
+            high = Greater(table, value)
+            above = Compress(table, high)
+            row = ReduceSum<keepdims = 0>(above)"""
+
+
+@pytest.mark.parametrize("trip", ["row = Gather(table, i)", WAITING], ids=["one stage", "two stages"])
+def test_a_bad_index_ends_a_loop(trip):
+    with load(case := rows_until(trip), "cpu") as network:
         with pytest.raises(ulna.InputError, match="index is out of range"):
             network.run({"stop": np.array(10**15)})
         check(network, case)

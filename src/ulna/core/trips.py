@@ -13,8 +13,8 @@ class Trips:
     def __init__(self, count: int = 0, work: int = 0) -> None:
         self.count, self.work = count, work
 
-    def take(self, work: int) -> None:
-        self.count += 1
+    def take(self, work: int, count: int = 1) -> None:
+        self.count += count
         self.work += work
         self.check()
 

@@ -79,9 +79,9 @@ class Graph:
         return self.remainder is not None and not self.remainder.deciders
 
     @property
-    def is_whole_trip(self) -> bool:
-        """Whether it is all that a loop repeats."""
-        return self.remainder is not None and self.remainder.trip_stages == 1
+    def ends_trip(self) -> bool:
+        """Whether it leads back to a loop's head."""
+        return self.remainder is not None and self.remainder.trip_stages > 0
 
     def input(
         self,

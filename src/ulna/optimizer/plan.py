@@ -33,7 +33,7 @@ def make_plan(graph: Graph, backends: Sequence[Backend]) -> Plan:
 
 
 def _with_joined(plan: Plan, backend: Backend) -> Plan:
-    is_plain = isinstance(plan.only_step, Part) and not plan.graph.is_whole_trip
+    is_plain = isinstance(plan.only_step, Part) and not plan.graph.ends_trip
     if is_plain or not (backend.takes_flow and backend.alignment):
         return plan
     nodes = list(every_node(plan.graph))

@@ -1,8 +1,8 @@
 """A variant at the sizes of one run, and the ways to run it on arrays."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,22 @@ def no_shortcut(feed: Any) -> None:
     return None
 
 
+def present_state(name: str, initial: Array, state: Mapping[str, Array], entropy: Entropy) -> Array:
+    """One whose shape has changed starts over."""
+    value = entropy() if name == ENTROPY else state.get(name, initial)
+    return value if value.shape == initial.shape else initial
+
+
 def _overlap(buffer: Array, x: Any) -> bool:
     return isinstance(x, np.ndarray) and np.may_share_memory(buffer, x)
+
+
+class Visit(NamedTuple):
+    """A stage that a run has come to."""
+
+    key: Hashable
+    variant: Variant
+    sizes: Sequence[int]
 
 
 class Binding:
@@ -55,12 +69,10 @@ class Binding:
     def state_arrays(
         self, state: Mapping[str, Array], entropy: Entropy
     ) -> tuple[list[Array], dict[str, Array]]:
-        """The states' present values, and room for their next. One whose shape has changed starts over."""
-        present, states = [], self.variant.states
-        for name, initial in states.items():
-            value = entropy() if name == ENTROPY else state.get(name, initial)
-            present.append(value if value.shape == initial.shape else initial)
-        return present, {name: np.empty_like(initial) for name, initial in states.items()}
+        """The states' present values, and room for their next."""
+        states = self.variant.states.items()
+        present = [present_state(name, initial, state, entropy) for name, initial in states]
+        return present, {name: np.empty_like(initial) for name, initial in states}
 
     def run(
         self,

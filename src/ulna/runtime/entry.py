@@ -85,19 +85,19 @@ class Entry:
         if self.variants.carried:
             tensors |= self.carrier.inputs(tensors, state.carried)
             out = self._named(out)
-        results, path = self.variants.run(tensors, draft, state.entropy, out, self.allocator(tensors))
+        results, last, met = self.variants.run(tensors, draft, state.entropy, out, self.allocator(tensors))
         state.commit(draft)
         self.carrier.take(results, state.carried)
-        if len(path) > 1:
-            return results, tuple(chain.from_iterable(x.variant.placement for x in path))
+        if len(met) > 1:
+            return results, tuple(chain.from_iterable(x.variant.placement for x in met))
         if not self.variants.carried:
-            self.shortcut = path[0].shortcut(tensors, state.arrays, state.entropy)
-        elif not path[0].variant.in_place and all(
+            self.shortcut = last.shortcut(tensors, state.arrays, state.entropy)
+        elif not last.variant.in_place and all(
             x.shape == tensors[name].shape for name, x in state.carried.items()
         ):
-            inner = path[0].shortcut(tensors, state.arrays, state.entropy)
+            inner = last.shortcut(tensors, state.arrays, state.entropy)
             self.shortcut = self.carrier.shortcut(inner, state.carried)
-        return results, path[0].variant.placement
+        return results, last.variant.placement
 
     def _named(self, out: Buffers) -> Buffers:
         """The caller's buffers, which must be for the outputs that are not carried."""

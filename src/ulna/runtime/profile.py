@@ -127,7 +127,7 @@ class TimedVariants(Variants):
             self._fresh = False
             self._runs.clear()
             start = time.perf_counter()
-            path = self.run(dict(tensors), dict(state), no_entropy, None, allocate)[1]
+            path = self.run(dict(tensors), dict(state), no_entropy, None, allocate)[2]
             seconds = time.perf_counter() - start
             if not self._fresh:
                 break

@@ -1,28 +1,27 @@
 """Takes the trips of a loop that a run repeats as a stage. See `importers.looping`."""
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, islice
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ulna.backends.cpu.repeater import CarriedArray, Repeater
-from ulna.backends.cpu.runner import Runner
-from ulna.core import Array, TensorInfo
-from ulna.core.sizes import LARGEST
+from ulna.core import Array
 from ulna.core.trips import Trips
-from ulna.graph import Graph
 from ulna.native.memory import address, aligned
 from ulna.runtime.arrays import on_host
-from ulna.runtime.binding import Binding
+from ulna.runtime.binding import Binding, Visit, present_state
 from ulna.runtime.entropy import Entropy
-from ulna.runtime.variant import Variant
+from ulna.runtime.routes import Port, Routes
+
+if TYPE_CHECKING:
+    from ulna.graph import Graph
 
 _LEAST_ROOM = 1 << 14
+_NO_BLOCK = np.empty(0, np.uint8)
 
 
-def with_rows_apart(graph: Graph) -> Graph:
+def with_rows_apart(graph: "Graph") -> "Graph":
     """Where a trip adds rows to a tensor, it gives just those, so that the others need not be copied."""
     from ulna.layers import Concat
 
@@ -48,107 +47,74 @@ def with_rows_apart(graph: Graph) -> Graph:
 
 
 class Loops:
-    """Those of one run. They count against the limits together."""
+    """Takes the stages of one run from the end of its first trip on. Its loops count against the limits together."""
 
-    def __init__(self, tensors: dict[str, Array], state: dict[str, Array], entropy: Entropy) -> None:
+    def __init__(
+        self, routes: Routes, tensors: dict[str, Array], state: dict[str, Array], entropy: Entropy
+    ) -> None:
+        self.routes = routes
         self._tensors, self._state, self._entropy, self._trips = tensors, state, entropy, Trips()
-        self._blocks: dict[Hashable, Array] = {}
-        """Memory with room to grow, for each carried tensor and for its next value."""
+        self._blocks: dict[Port, list[Array]] = {}
+        """Memory with room to grow: the block that a tensor may lie in, and one for its next value."""
 
-    def take_trips(self, binding: Binding) -> None:
-        """At least one, and on `cpu` all that the variant serves."""
-        variant, runner = binding.variant, binding.variant.executable
-        assert variant.trip
-        if isinstance(runner, Runner) and runner.program.repeats and self._binds_all(variant):
-            self._repeat_natively(binding, _repeater(variant, runner))
-        else:
-            results = binding.run(self._tensors, self._state, self._entropy)
-            for name in variant.trip.appended:
-                old, rows = self._tensors[name], results[name]
-                block = self._holding(name, old, old.nbytes + rows.nbytes)
-                results[name] = np.ndarray((len(old) + len(rows), *rows.shape[1:]), rows.dtype, block)
-                results[name][len(old) :] = rows
-            self._tensors.update(results)
-            self._trips.take(variant.trip.work(binding.sizes)[0])
+    def take(self, binding: Binding, path: list[Visit]) -> tuple[list[Visit], Sequence[Visit]]:
+        """Takes the last stage of the path, and then as many as the routes lead to.
 
-    def _binds_all(self, variant: Variant) -> bool:
-        """Whether each number that the trip was decided by is a symbol. One that is no size is built into the code."""
-        return all(0 <= on_host(self._tensors[name]).item() <= LARGEST for name in variant.deciders)
+        It gives the path to the last that it took, and those that it took in native code.
+        """
+        variant = binding.variant
+        if self.routes.lead_on_from(variant) and (went := self._take_natively(binding)):
+            return went
+        results = binding.run(self._tensors, self._state, self._entropy)
+        for name in variant.trip.appended if variant.trip else ():
+            old, rows = self._tensors[name], results[name]
+            block = self._holding(Port(name), old, old.nbytes + rows.nbytes)
+            results[name] = np.ndarray((len(old) + len(rows), *rows.shape[1:]), rows.dtype, block)
+            results[name][len(old) :] = rows
+        self._tensors.update(results)
+        self._trips.take(variant.work(binding.sizes)[0], bool(variant.trip))
+        return path, ()
 
-    def _block(self, key: Hashable, nbytes: int) -> Array:
-        if key not in self._blocks or self._blocks[key].size < nbytes:
-            self._blocks[key] = aligned(max(nbytes + nbytes // 2, _LEAST_ROOM))
-        return self._blocks[key]
+    def _block(self, port: Port, which: int, nbytes: int) -> Array:
+        blocks = self._blocks.setdefault(port, [_NO_BLOCK] * 2)
+        if blocks[which].size < max(nbytes, 1):
+            blocks[which] = aligned(max(nbytes + nbytes // 2, _LEAST_ROOM))
+        return blocks[which]
 
-    def _holding(self, name: str, x: Array, nbytes: int) -> Array:
+    def _holding(self, port: Port, x: Array, nbytes: int) -> Array:
         """A block of at least that many bytes, which starts with the array's."""
-        if address(block := self._block(name, max(nbytes, x.nbytes))) != address(x):
+        if address(block := self._block(port, 0, nbytes)) != address(x):
             np.ndarray(x.shape, x.dtype, block)[...] = x
         return block
 
-    def _repeat_natively(self, binding: Binding, repeater: Repeater) -> None:
-        variant = binding.variant
-        assert variant.trip
-        present, spare = binding.state_arrays(self._state, self._entropy)
-        given = {name: on_host(self._tensors[name]) for name in variant.inputs} | dict(
-            zip(spare, present, strict=True)
-        )
-        outputs = [*binding.outputs, *_states(variant)]
-        reads, writes, rooms = {name: address(x) for name, x in given.items()}, [], []
-        for x in outputs:
-            old = given.get(x.name)
-            if old is not None and x.name in variant.trip.appended:
-                block = self._holding(x.name, old, old.nbytes + x.nbytes)
-                writes.append(address(block) + old.nbytes)
-                room = block.size - old.nbytes
-            else:
-                writes.append(address(following := self._block((x.name, "next"), x.nbytes)))
-                if old is None:
-                    continue
-                block = self._holding(x.name, old, x.nbytes)
-                room = min(block.size, following.size)
-            reads[x.name] = address(block)
-            rooms.append(room)
-        sizes, places, gains = repeater.run(
-            [*reads.values(), *writes], binding.sizes, rooms, variant.demands.ceilings(), self._trips
-        )
-        reads = dict(zip(given, places, strict=False))
-        gained = dict(zip((x.name for x in outputs if x.name in given), gains, strict=True))
-        extents = chain(variant.shapes(sizes), *(x.shape for x in spare.values()))
-        for x in outputs:
-            name, shape = x.name, tuple(islice(extents, x.rank))
-            if name in variant.trip.appended:
-                shape = (len(given[name]) + gained[name], *shape[1:])
-            elif name not in given or reads[name] != address(self._blocks[name]):
-                self._trade(name)
-            (self._state if name in spare else self._tensors)[name] = np.ndarray(
-                shape, x.dtype, self._blocks[name]
-            )
+    def _take_natively(self, binding: Binding) -> tuple[list[Visit], Sequence[Visit]] | None:
+        variant, routes = binding.variant, self.routes
+        arrays = {port: self._present(port) for port in routes.slots}
+        needs = {Port(x.name): x.nbytes for x in binding.outputs}
+        needs |= {Port(name, True): x.nbytes for name, x in routes.states.items()}
+        for port in map(Port, variant.trip.appended if variant.trip else ()):
+            x = self._tensors[port.name]
+            block = self._holding(port, x, x.nbytes + needs.pop(port))
+            self._tensors[port.name] = arrays[port] = np.ndarray(x.shape, x.dtype, block)
+        for port, slot in routes.slots.items():
+            if slot.writers:
+                self._block(port, 0, 0)
+                self._block(port, 1, needs.get(port, 0))
+            slot.hold(arrays[port], self._blocks.get(port, ()))
+        went = routes.follow(binding, self._trips)
+        for port, slot in routes.slots.items():
+            if written := slot.written():
+                place, shape, dtype = written
+                if place != address((blocks := self._blocks[port])[0]):
+                    blocks.reverse()
+                (self._state if port.is_state else self._tensors)[port.name] = np.ndarray(
+                    shape, dtype, blocks[0]
+                )
+        return went
 
-    def _trade(self, name: str) -> None:
-        """The block for a tensor's next value has its present one."""
-        old = self._block(name, 0)
-        self._blocks[name], self._blocks[name, "next"] = self._blocks[name, "next"], old
-
-
-_repeaters: WeakKeyDictionary[Variant, Repeater] = WeakKeyDictionary()
-
-
-def _states(variant: Variant) -> list[TensorInfo]:
-    return [TensorInfo(x.shape, x.dtype, name=name) for name, x in variant.states.items()]
-
-
-def _repeater(variant: Variant, runner: Runner) -> Repeater:
-    assert variant.trip
-    if variant not in _repeaters:
-        inputs, outputs = [*variant.inputs, *variant.states], [*variant.outputs, *_states(variant)]
-        places = {x.name: at for at, x in enumerate(outputs, len(inputs))}
-        carried = [
-            CarriedArray(inputs.index(name), at, name in variant.trip.appended)
-            for name, at in places.items()
-            if name in inputs
-        ]
-        deciders = [places[name] for name in variant.deciders]
-        conditions = variant.guards.formulas, variant.demands.formulas, variant.trip.work
-        _repeaters[variant] = Repeater(runner, outputs, variant.shapes, carried, deciders, *conditions)
-    return _repeaters[variant]
+    def _present(self, port: Port) -> Array | None:
+        """None for a tensor that no stage has written yet."""
+        if port.is_state:
+            return present_state(port.name, self.routes.states[port.name], self._state, self._entropy)
+        x = self._tensors.get(port.name)
+        return x if x is None else on_host(x)

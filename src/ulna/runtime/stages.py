@@ -172,6 +172,13 @@ def _size_for(value: int) -> int:
     return value if value >= 0 else -2 - value
 
 
+def alike(value: int) -> range:
+    """All that an element of a list of sizes could be instead, and still lead to the same stage."""
+    if not 0 <= _size_for(value) <= LARGEST:
+        return range(value, value + 1)
+    return range(LARGEST + 1) if value >= 0 else range(-2 - LARGEST, -1)
+
+
 def are_sizes(x: Array) -> bool:
     return x.dtype.kind == "i" and x.dtype.itemsize >= 4 and 0 < x.size <= _MOST_DECIDING
 

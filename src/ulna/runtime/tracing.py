@@ -129,12 +129,13 @@ class Trace:
         return self._settled(lambda: self._variant(plan := self._planned(), preparing(plan)))
 
     def _variant(self, plan: "Plan", prepare_part: Callable[[Part], Executable]) -> Variant:
+        from ulna.optimizer.footprint import work
         from ulna.runtime.execution import prepare
 
         graph, assumptions, outputs = plan.graph, self.assumptions, outputs_of(plan.graph)
         with np.errstate(all="ignore"):
             executable = prepare(plan, prepare_part) if graph.outputs else Idle()
-        guards = Guards.of(assumptions)
+        guards, remainder = Guards.of(assumptions), graph.remainder
         return Variant(
             variant_name(self.stage.key, guards),
             guards,
@@ -145,12 +146,13 @@ class Trace:
             plan.placement,
             executable,
             {name: initial.copy() for name, initial in graph.states.items()},
-            graph.remainder.deciders if graph.remainder else (),
+            remainder.deciders if remainder else (),
             {symbol.number: reason for symbol, reason in assumptions.fixed.items()},
             Formulas.of(simplified(symbol.size) for symbol in self.stage.symbols),
-            _trip(plan),
+            Trip(remainder.trip_stages, remainder.appended) if remainder and graph.ends_trip else None,
+            Formulas.of([work(plan) if remainder else 0]),
             self._in_place,
-            graph.remainder,
+            remainder,
         )
 
 
@@ -163,14 +165,6 @@ def alike_in_failing(stage: Stage, sizes: Sequence[int]) -> Guards:
             stage.graph()
         assumptions.specialize((x.size for x in stage.symbols), "only this run is known to fail")
     return Guards.of(assumptions)
-
-
-def _trip(plan: "Plan") -> Trip | None:
-    from ulna.optimizer.footprint import work
-
-    if (remainder := plan.graph.remainder) and remainder.trip_stages:
-        return Trip(remainder.trip_stages, remainder.appended, Formulas.of([work(plan)]))
-    return None
 
 
 def with_sizes(info: TensorInfo, value: Callable[[int], int]) -> TensorInfo:

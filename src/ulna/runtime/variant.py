@@ -105,14 +105,6 @@ class Trip(NamedTuple):
 
     stages: int
     appended: Sequence[str]
-    work: Formulas
-
-    def flatten(self) -> list[Any]:
-        return [self.stages, self.appended, self.work.flatten()]
-
-    @classmethod
-    def unflatten(cls, stages: int, appended: Sequence[str], work: Any) -> "Trip":
-        return cls(stages, appended, Formulas(*work))
 
 
 @frozen(eq=False)
@@ -139,6 +131,8 @@ class Variant:
     implied: Formulas
     """Each symbol in terms of those that no guard ties to others."""
     trip: Trip | None
+    work: Formulas
+    """What a loop counts it as. It is 0 for a last stage, which lies in none."""
     in_place: frozenset[str]
     """The carried outputs of which it writes only the new rows. Their memory must start with the old ones."""
     remainder: "Remainder | None" = field(default=None, repr=False)

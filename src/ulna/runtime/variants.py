@@ -16,7 +16,7 @@ from ulna.core import Array, InputError, ModelError, Shape, Shapes, TensorInfo, 
 from ulna.core.errors import needs_memory
 from ulna.core.forks import delaying_forks, wait_ahead_of
 from ulna.runtime.arrays import on_host
-from ulna.runtime.binding import Allocate, Binding, fresh
+from ulna.runtime.binding import Allocate, Binding, Visit, fresh
 from ulna.runtime.carry.pairs import Carried
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.fallback import Fallback
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ulna.graph import Remainder
     from ulna.optimizer import Plan
     from ulna.runtime.repeating import Loops
+    from ulna.runtime.routes import Routes
     from ulna.runtime.tracing import Trace
 
 MOST_VARIANTS = 32
@@ -45,10 +46,11 @@ def _trace(stage: Stage, sizes: Sequence[int] | None, backends: Sequence[Backend
 
 
 @cache
-def _loops() -> "type[Loops]":
+def _looping() -> "tuple[type[Loops], type[Routes]]":
     with delaying_forks():
         from ulna.runtime.repeating import Loops
-    return Loops
+        from ulna.runtime.routes import Routes
+    return Loops, Routes
 
 
 class Variants:
@@ -62,6 +64,8 @@ class Variants:
         """With the key of each one's stage, and the most recently used last."""
         self._pauses = 0
         """The most that one run has made. Their variants do not count, or a run could evict its own."""
+        self._routes: Routes | None = None
+        """The ways between the stages of loops that runs have taken, for native code to take again."""
         self.seconds_compiling = 0.0
         """With the time that it has taken to read variants from the cache."""
         self._draft: Trace | None = None
@@ -158,37 +162,51 @@ class Variants:
         entropy: Entropy,
         out: Buffers,
         allocate: Allocate = fresh,
-    ) -> tuple[dict[str, Array], list[Binding]]:
-        """The results, and a binding for each stage that they took. It puts the next values in `state`."""
-        path = [self.bind(tensors)]
-        if not path[0].variant.deciders:
-            return path[0].run(tensors, state, entropy, out, allocate), path
-        met: dict[Hashable, Binding] = {None: path[0]}
-        loops = None
-        while (variant := path[-1].variant).deciders:
+    ) -> tuple[dict[str, Array], Binding, list[Visit]]:
+        """The results, the binding that gave them, and the stages on the way. It puts the next values in `state`."""
+        binding = self.bind(tensors)
+        path = [Visit(self._held[binding.variant], binding.variant, binding.sizes)]
+        met, loops = {path[0].key: path[0]}, None
+        while binding.variant.deciders:
             limits.check("stages", len(path), "the number of times that shapes wait for data in one run")
-            self._pauses = max(self._pauses, len(met))
-            if variant.trip:
-                loops = loops or _loops()(tensors, state, entropy)
-                loops.take_trips(path[-1])
-                del path[-variant.trip.stages :]
+            if binding.variant.trip and not loops:
+                new_loops, new_routes = _looping()
+                self._routes = self._routes or new_routes()
+                loops = new_loops(self._routes, tensors, state, entropy)
+            if loops:
+                path, taken = loops.take(binding, path)
+                for visit in taken:
+                    self._hold(visit.variant, visit.key)
+                    met[visit.key] = visit
             else:
-                tensors.update(path[-1].run(tensors, state, entropy))
-            key, more = decided(path[-1].variant.name, self._deciders(variant, tensors))
-            sizes = (*path[-1].sizes, *more)
-            if not (following := self._find(key, sizes)):
-                layers = sum(len(met[x].variant.placement) for x in takewhile(partial(ne, key), met))
-                following = self._obtain(self._stage_after(path, tensors), sizes, layers)
-            path.append(Binding(following, sizes))
-            met[key] = path[-1]
-        return path[-1].run(tensors, state, entropy, out, allocate), list(met.values())
+                tensors.update(binding.run(tensors, state, entropy))
+            self._pauses = max(self._pauses, len(met))
+            before, path = path, self._next_path(path, tensors, met)
+            met[path[-1].key] = visit = path[-1]
+            binding = Binding(visit.variant, visit.sizes)
+            # A circuit would read a carried decider in the order that it is stored in.
+            if loops and self._turned.keys().isdisjoint(before[-1].variant.deciders):
+                loops.routes.learn(before, path, tensors)
+        return binding.run(tensors, state, entropy, out, allocate), binding, list(met.values())
 
-    def _stage_after(self, path: Sequence[Binding], tensors: Mapping[str, Array]) -> Stage:
-        key = axes_of_run(self.resizable, self._shapes_of(tensors))[0]
-        stage: Stage = self.first_stage(key)
-        for binding in path:
-            variant, deciders = binding.variant, self._deciders(binding.variant, tensors)
-            remainder = cache(partial(self.remainder, stage, variant, binding.sizes))
+    def _next_path(
+        self, path: list[Visit], tensors: Mapping[str, Array], met: Mapping[Hashable, Visit]
+    ) -> list[Visit]:
+        """Once the last of a path has run. A trip's end goes on as the loop's head does."""
+        last = path[-1].variant
+        path = path[: -last.trip.stages] if last.trip else path
+        key, more = decided(path[-1].variant.name, self._deciders(last, tensors))
+        sizes = (*path[-1].sizes, *more)
+        if not (following := self._find(key, sizes)):
+            layers = sum(len(met[x].variant.placement) for x in takewhile(partial(ne, key), met))
+            following = self._obtain(self._stage_after(path, tensors), sizes, layers)
+        return [*path, Visit(key, following, sizes)]
+
+    def _stage_after(self, path: Sequence[Visit], tensors: Mapping[str, Array]) -> Stage:
+        stage: Stage = self.first_stage(path[0].key)
+        for _, variant, sizes in path:
+            deciders = self._deciders(variant, tensors)
+            remainder = cache(partial(self.remainder, stage, variant, sizes))
             stage = LaterStage(stage, decided(variant.name, deciders)[0], deciders, remainder)
         return stage
 
@@ -202,10 +220,13 @@ class Variants:
         """No two variants of a stage serve the same sizes, so which runs came before makes no difference."""
         for variant in self._by_stage.get(key, ()):
             if variant.guards.hold(sizes):
-                self._held.pop(variant, None)  # Ctrl-C may have come between these two lines before.
-                self._held[variant] = key
+                self._hold(variant, key)
                 return variant
         return None
+
+    def _hold(self, variant: Variant, key: Hashable) -> None:
+        self._held.pop(variant, None)  # Ctrl-C may have come between these two lines before.
+        self._held[variant] = key
 
     def _obtain(self, stage: Stage, sizes: Sequence[int], layers_before: int) -> Variant:
         began = time.perf_counter()
@@ -270,6 +291,8 @@ class Variants:
         )
 
     def _evict(self, variant: Variant) -> None:
+        if self._routes:
+            self._routes.forget()
         key = self._held.pop(variant)
         self._by_stage[key].remove(variant)
         if not self._by_stage[key]:
@@ -283,6 +306,7 @@ class Variants:
     def clone(self, backends: Sequence[Backend]) -> "Variants":
         twin = copy(self)
         twin.fallback, twin._draft, twin._by_stage = Fallback(backends), None, {}
+        twin._routes = None
         twin.fallback.failures = dict(self.fallback.failures)
         twin._shelves = twin._open_shelves()
         twin._held = {variant.clone(backends): key for variant, key in self._held.items()}

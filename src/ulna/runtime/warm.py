@@ -124,7 +124,8 @@ class Shelf(ABC):
             header["deciders"],
             dict(header["fixed"]),
             Formulas(*header["implied"]),
-            header["trip"] and Trip.unflatten(*header["trip"]),
+            header["trip"] and Trip(*header["trip"]),
+            Formulas(*header["work"]),
             frozenset(header["in_place"]),
         )
 
@@ -163,7 +164,8 @@ class Shelf(ABC):
             "deciders": variant.deciders,
             "fixed": list(variant.fixed.items()),
             "implied": variant.implied.flatten(),
-            "trip": variant.trip and variant.trip.flatten(),
+            "trip": variant.trip and list(variant.trip),
+            "work": variant.work.flatten(),
             "in_place": sorted(variant.in_place),
             "program": description,
             "apart": [x.digest for x in apart],

@@ -11,7 +11,7 @@ from ulna.native import clock
 from ulna.native.system import yielding_function
 
 
-class _Fields:
+class Fields:
     """Numbers its names from 0. These classes would add 2 ms to a warm start if they were enums."""
 
     COUNT: int
@@ -21,14 +21,14 @@ class _Fields:
             setattr(cls, name, number)
 
 
-class Base(_Fields):
+class Base(Fields):
     """The first bases. The inputs and the outputs follow, and then the constants."""
 
     ARENA: int
     FAULTS: int
 
 
-class Context(_Fields):
+class Context(Fields):
     STEPS: int
     STEP_COUNT: int
     KERNELS: int
@@ -43,10 +43,10 @@ class Context(_Fields):
     MOST_WORK: int
     TURN: int
     """The work of all the trips since the caller set this to 0. See `TURN_WORK`."""
-    REPETITION: int
-    """The record of a loop that the whole program is a trip of, or 0."""
+    CIRCUIT: int
+    """The record of the circuit whose stop these steps are, or 0. See `circuit`."""
     ADVANCE: int
-    """The function that goes from one such trip to the next."""
+    """The function that goes from one stop to the next."""
     OUTCOME: int
     SCRATCH: int
     SCRATCH_BYTES: int
@@ -58,7 +58,7 @@ class Context(_Fields):
     FUNCTIONS: int
 
 
-class StepField(_Fields):
+class StepField(Fields):
     ACTION: int
     TABLE: int
     """In bytes, from the first step."""
@@ -69,7 +69,7 @@ class StepField(_Fields):
     """Into how many each thread's share of the tasks is cut."""
 
 
-class Action(_Fields):
+class Action(Fields):
     """What a step does, and what its table holds. See `ulna.backends.flow`."""
 
     CALL: int
@@ -84,38 +84,7 @@ class Action(_Fields):
     """Its work."""
 
 
-class Repetition(_Fields):
-    SIZE_TABLE: int
-    VALUES: int
-    """Those of its lines."""
-    SYMBOLS: int
-    """Their values in the coming trip, and then in the latest."""
-    SYMBOL_COUNT: int
-    NEW_SYMBOLS: int
-    """How many of them, at the end, change from trip to trip."""
-    DECIDERS: int
-    """The numbers of the bases that hold the condition, and then the next value of each such symbol."""
-    CARRIED: int
-    CARRIED_COUNT: int
-    ARENA_LINE: int
-    SCRATCH_LINE: int
-    WORK_LINE: int
-
-
-class CarriedField(_Fields):
-    INPUT: int
-    OUTPUT: int
-    """Both are the numbers of bases."""
-    BYTES: int
-    """The line for the output's."""
-    ROWS: int
-    """Likewise, if they are appended to the input's. Otherwise -1."""
-    ROOM: int
-    GAINED: int
-    """How many rows have been appended."""
-
-
-class Outcome(_Fields):
+class Outcome(Fields):
     DONE: int
     PAUSED: int
     """The caller can go on from `Context.POSITION`."""
@@ -149,7 +118,7 @@ RADIX = 1 << 12
 """A ticket and a progress each hold their three numbers as digits in this base."""
 
 
-class State(_Fields):
+class State(Fields):
     AWAKE: int
     ASLEEP: int
     STOPPED: int

@@ -191,7 +191,7 @@ def compile_part(
     for name, function in zip(DRIVER, _driver(isa, options.threads > 1), strict=False):
         request(name, function)
     assembly = Assembly(part, isa, int(options.threads), request, takes_more_threads)
-    if part.graph.is_whole_trip:
+    if part.graph.ends_trip:
         request(ADVANCE, render(advance()))
     for text, contents in farm.finish(uncached, lambda text: machine_code(text, *target)):
         name, key = uncached[text]

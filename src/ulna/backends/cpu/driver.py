@@ -160,7 +160,7 @@ def run(isa: InstructionSet, shares: bool) -> Kernel:
         )
         with k.loop(None):
             context.store(Context.OUTCOME, outcome := take_steps(k, context, call, copy, note))
-            k.leave_if(outcome.not_equal(Outcome.DONE) | context.load(Context.REPETITION).equal(0))
+            k.leave_if(outcome.not_equal(Outcome.DONE) | context.load(Context.CIRCUIT).equal(0))
             context.store(Context.POSITION, 0)
             k.leave_if(k.call(context.load(Context.ADVANCE), context.as_index, result=INDEX).equal(0))
         outcome = context.load(Context.OUTCOME)

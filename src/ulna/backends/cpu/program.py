@@ -58,8 +58,8 @@ class Program:
     """The message for each flag that a kernel can raise."""
 
     @property
-    def repeats(self) -> bool:
-        """Whether it is a whole trip of a loop, and has the code to go on to the next."""
+    def advances(self) -> bool:
+        """Whether it ends a trip of a loop, and so has the code that a `circuit` needs."""
         return ADVANCE in self.objects
 
     @cached_property

@@ -37,7 +37,6 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-_LEAST_ROOM = 1 << 16
 _FAST_CALL = 0x80
 _make_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -65,42 +64,82 @@ class Compiled(Executable):
         raise DeviceError("this code was compiled only to be stored")
 
 
+class Tables:
+    """What the driver reads of one program. Whoever runs it changes them, so each has its own."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.words = program.calls.words.copy()
+        self.kernels = np.array([program.code.addresses[name] for name in program.calls.kernels], np.int64)
+        self.faults = np.zeros(1 + len(program.faults), np.int32)
+        constants = (constant.address for constant in program.constants)
+        self.bases = np.array([0, address(self.faults), *[0] * program.arrays, *constants], np.int64)
+
+    def report_faults(self) -> None:
+        if self.faults[0]:
+            first, self.faults[:] = int(self.faults[1:].argmax()), 0
+            raise InputError(self._program.faults[first])
+
+
+class Driver:
+    """A `Context`, and the builtin that takes its steps, which is the cheapest way into native code."""
+
+    def __init__(self, program: Program, cpu: Owner) -> None:
+        self._owners = program, cpu.workers
+        self.context = context = np.zeros(Context.COUNT, np.int64)
+        context[Context.ADVANCE] = program.code.addresses.get(ADVANCE, 0)
+        context[Context.MAILBOXES] = address(cpu.workers.mailboxes)
+        context[Context.FUNCTIONS] = ctypes.addressof(abi.FUNCTION_TABLE)
+        self.code, definition = _driver(program)
+        self.builtin: Callable[..., object] = _make_builtin(
+            ctypes.addressof(definition), np.int64(address(context)).tobytes(), None
+        )
+
+    def run_in_turns(self, arrays: Sequence[Array], between: Callable[[], None] | None = None) -> None:
+        """For steps that loop. Python handles signals between the turns, so a run may be cut short anywhere."""
+        context = self.context
+        context[Context.POSITION] = context[Context.TURN] = 0
+        context[Context.MOST_TRIPS] = min(limits.loop_trips, abi.LARGEST_COUNT)
+        context[Context.MOST_WORK] = min(limits.work, abi.LARGEST_COUNT)
+        while not self.builtin(*arrays) and context[Context.OUTCOME] != Outcome.FAULTED:
+            Trips(int(context[Context.TRIPS]), int(context[Context.WORK])).check()
+            context[Context.TURN] = 0
+            if between:
+                between()
+
+
 class Runner(Compiled):
-    """A program with its memory. A run is one call of a builtin, which is the cheapest way into native code."""
+    """A program with its memory. A run is one call of the driver."""
 
     def __init__(self, program: Program, cpu: Owner) -> None:
         super().__init__(program)
-        self._name, calls = cpu.name, program.calls
-        self._workers, self._words = cpu.workers, calls.words.copy()
-        self._kernels = np.array([program.code.addresses[name] for name in calls.kernels], np.int64)
-        self._loops = Action.TRIP in calls.actions or program.repeats
+        self.backend, calls = cpu, program.calls
+        self._tables = tables = Tables(program)
+        self._driver = Driver(program, cpu)
+        self._builtin, self._context = self._driver.builtin, self._driver.context
+        self._loops = Action.TRIP in calls.actions
         self.threads = min(calls.most_threads, len(cpu.workers.mailboxes))
-        self._faults = np.zeros(1 + len(program.faults), np.int32)
-        constants = (constant.address for constant in program.constants)
-        self._bases = np.array([0, address(self._faults), *[0] * program.arrays, *constants], np.int64)
-        self._context = context = np.zeros(Context.COUNT, np.int64)
-        context[Context.STEPS], context[Context.STEP_COUNT] = address(self._words), calls.steps
-        context[Context.KERNELS], context[Context.THREADS] = address(self._kernels), self.threads
-        context[Context.ADVANCE] = program.code.addresses.get(ADVANCE, 0)
-        context[Context.BASES] = address(self._bases)
-        context[Context.MAILBOXES] = address(cpu.workers.mailboxes)
-        context[Context.FUNCTIONS] = ctypes.addressof(abi.FUNCTION_TABLE)
-        code, definition = _driver(program)
-        self._builtin: Callable[..., object] = _make_builtin(
-            ctypes.addressof(definition), np.int64(address(context)).tobytes(), None
+        fields = [Context.STEPS, Context.STEP_COUNT, Context.KERNELS, Context.BASES, Context.THREADS]
+        values = (
+            address(tables.words),
+            calls.steps,
+            address(tables.kernels),
+            address(tables.bases),
+            self.threads,
         )
+        self._context[fields] = values
         if self.threads > 1:
-            cpu.workers.start(code)
+            cpu.workers.start(self._driver.code)
         self._is_open, self._has_memory = calls.is_open, False
         self._sizes: Sequence[int] | None = None
-        self._arena_bytes = self._nbytes = 0
+        self._arena_bytes = self.nbytes = 0
         self._times: list[Array] = []
         """While it is profiled: blocks of steps' numbers and times, of which the last is being filled."""
         self._profiled: list[int] = []
         if not self._is_open:
             self._fill(())
-        self._arena = cpu.options.pool.arena("host", aligned)
-        self._arena.join(self, self._nbytes)
+        self.arena = cpu.options.pool.arena("host", aligned)
+        self.arena.join(self, self.nbytes)
 
     def resize(self, sizes: Sequence[int]) -> None:
         if self._is_open and sizes != self._sizes:
@@ -109,64 +148,29 @@ class Runner(Compiled):
             self._sizes = sizes
 
     def _fill(self, sizes: Sequence[int]) -> None:
-        self._arena_bytes, scratch_bytes = self.program.calls.fill(self._words, sizes)
-        self._nbytes = self._arena_bytes + self.threads * scratch_bytes
-        self._context[Context.SCRATCH] = self._bases[abi.Base.ARENA] + self._arena_bytes
+        self._arena_bytes, scratch_bytes = self.program.calls.fill(self._tables.words, sizes)
+        self.nbytes = self._arena_bytes + self.threads * scratch_bytes
+        self._context[Context.SCRATCH] = self._tables.bases[abi.Base.ARENA] + self._arena_bytes
         self._context[Context.SCRATCH_BYTES] = scratch_bytes
 
     def move_in(self, memory: Array | None) -> None:
         if memory is not None:
-            self._bases[abi.Base.ARENA] = start = address(memory)
+            self._tables.bases[abi.Base.ARENA] = start = address(memory)
             self._context[Context.SCRATCH] = start + self._arena_bytes
         self._has_memory = memory is not None
 
     def run(self, *arrays: Array) -> None:
         if self._is_open:
-            self._arena.follow(self._nbytes)
+            self.arena.follow(self.nbytes)
         if not self._has_memory:
-            self._arena.acquire()
+            self.arena.acquire()
         if self._loops:
-            self._run_in_turns(arrays)
+            self._tables.faults[:] = 0  # Ctrl-C may have kept one from being reported.
+            self._driver.run_in_turns(arrays, self._add_times if self._times else None)
         else:
             self._builtin(*arrays)
         if self.program.faults:
-            self._report_faults()
-
-    def _report_faults(self) -> None:
-        if self._faults[0]:
-            first, self._faults[:] = int(self._faults[1:].argmax()), 0
-            raise InputError(self.program.faults[first])
-
-    def make_room(self) -> int:
-        """For a repeated run, whose sizes may grow. Gives the bytes that the arena has."""
-        self._arena.follow(max(self._nbytes, _LEAST_ROOM))
-        if not self._has_memory:
-            self._arena.acquire()
-        return self._arena.nbytes
-
-    def repeat(self, arrays: Sequence[int], repetition: int, trips: Trips) -> list[int]:
-        """Runs on the arrays at those addresses, and gives where they are afterwards. See `Repeater`."""
-        context, places = self._context, self._bases[abi.Base.COUNT :][: len(arrays)]
-        places[:], self._sizes = arrays, None
-        context[[Context.TRIPS, Context.WORK]] = trips.count, min(trips.work, abi.LARGEST_COUNT)
-        self._run_in_turns((), repetition)
-        self._report_faults()
-        trips.count, trips.work = context[[Context.TRIPS, Context.WORK]].tolist()
-        trips.check()
-        return places.tolist()
-
-    def _run_in_turns(self, arrays: Sequence[Array], repetition: int = 0) -> None:
-        """Python handles signals between the turns, so the run before may have been cut short anywhere."""
-        context, self._faults[:] = self._context, 0
-        context[Context.POSITION] = context[Context.TURN] = 0
-        context[Context.REPETITION] = repetition
-        context[Context.MOST_TRIPS] = min(limits.loop_trips, abi.LARGEST_COUNT)
-        context[Context.MOST_WORK] = min(limits.work, abi.LARGEST_COUNT)
-        while not self._builtin(*arrays) and context[Context.OUTCOME] != Outcome.FAULTED:
-            Trips(int(context[Context.TRIPS]), int(context[Context.WORK])).check()
-            context[Context.TURN] = 0
-            if self._times:
-                self._add_times()
+            self._tables.report_faults()
 
     def _add_times(self) -> None:
         """Room for the start, for each step once, and for one more, so that only a loop fills it."""
@@ -196,7 +200,7 @@ class Runner(Compiled):
         return self._profiled
 
     def clone(self, backends: Sequence[Backend]) -> Executable:
-        return Runner(self.program, named(backends, self._name))
+        return Runner(self.program, named(backends, self.backend.name))
 
     def close(self) -> None:
-        self._arena.leave(self)
+        self.arena.leave(self)

@@ -31,15 +31,20 @@ class SizeTable:
         x = max(-LARGEST_COUNT - 1, min(x, LARGEST_COUNT + 1))
         return self.lines.setdefault((OPERATIONS.index(operation), x, y), len(self.lines))
 
-    def add(self, formulas: Formulas) -> list[int]:
-        """Gives the line of each result."""
+    def number(self, value: int) -> int:
+        return self.line("number", value)
+
+    def add(self, formulas: Formulas, least: int = 0) -> list[int]:
+        """Gives the line of each result. A symbol that is below `least` counts as that."""
         own: list[int] = []
         for operation, x, y in formulas.lines:
             own.append(self.line(operation, *((x,) if operation in OPERATIONS[:2] else (own[x], own[y]))))
+            if least and operation == "symbol":
+                own[-1] = self.line("max", own[-1], self.number(least))
         return [own[line] for line in formulas.results]
 
     def product(self, factor: int, lines: Iterable[int]) -> int:
-        product = self.line("number", factor)
+        product = self.number(factor)
         for line in lines:
             product = self.line("multiply", product, line)
         return product
@@ -53,10 +58,6 @@ class SizeTable:
         lines = self.add(calls.formulas)
         self._patches += [(lines[formula], place, 0) for place, formula in calls.patches.T.tolist()]
         return lines[0], lines[1]
-
-    def formulas(self, lines: Iterable[int]) -> Formulas:
-        """For Python to work out the same values."""
-        return Formulas(((OPERATIONS[operation], x, y) for operation, x, y in self.lines), lines)
 
     def words(self) -> Array:
         lists = list(self.lines), self._bounds, self._patches

@@ -54,10 +54,10 @@ def take_steps(
                 position.value = table.load()
             with k.when(action.equal(Action.JUMP_UNLESS)), k.when(k.pointer(place(1), U8).load().equal(0)):
                 position.value = table.load()
-            with k.when(action.equal(Action.START_COUNTING) & context.load(Context.REPETITION).equal(0)):
+            with k.when(action.equal(Action.START_COUNTING) & context.load(Context.CIRCUIT).equal(0)):
                 context.store(Context.TRIPS, k.literal(0, INDEX, 2))
             with k.when(action.equal(Action.TRIP)):
-                outcome.value = count_trip(k, context, table.load())
+                outcome.value = count_work(k, context, 1, table.load())
         if after:
             after(number, outcome)
         with k.when(outcome.value.not_equal(Outcome.DONE)):
@@ -66,14 +66,14 @@ def take_steps(
     return outcome.value
 
 
-def count_trip(k: Kernel, context: Pointer, work: Register) -> Register:
+def count_work(k: Kernel, context: Pointer, trips: Register | int, work: Register) -> Register:
     """The `Outcome` that stops the loop here, or else `DONE`."""
 
     def added(field: int, amount: Register | int) -> Register:
         context.store(field, total := context.load(field) + amount)
         return total
 
-    too_many = added(Context.TRIPS, 1) > context.load(Context.MOST_TRIPS)
+    too_many = added(Context.TRIPS, trips) > context.load(Context.MOST_TRIPS)
     too_much = added(Context.WORK, work) > context.load(Context.MOST_WORK)
     outcome = (added(Context.TURN, work) > TURN_WORK).select(k.index(Outcome.PAUSED), Outcome.DONE)
     outcome = (too_many | too_much).select(k.index(Outcome.PAST_LIMIT), outcome)

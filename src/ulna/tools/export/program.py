@@ -234,7 +234,7 @@ class ExportedProgram:
             Context.KERNELS: kernels.as_index,
             Context.BASES: bases.as_index,
             Context.POSITION: 0,
-            Context.REPETITION: 0,
+            Context.CIRCUIT: 0,
             Context.MOST_TRIPS: min(limits.loop_trips, LARGEST_COUNT),
             Context.MOST_WORK: min(limits.work, LARGEST_COUNT),
             Context.SCRATCH: (self._workspace + needs[0]).as_index,

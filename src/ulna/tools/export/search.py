@@ -272,7 +272,7 @@ class _Search:
                 if not (written := search._owner(sizes)):
                     break
                 remainder = written.graph.remainder
-                if not (remainder and written.graph.is_whole_trip and remainder.most_trips is not None):
+                if not (remainder and remainder.trip_stages == 1 and remainder.most_trips is not None):
                     raise UnsupportedError(_UNBOUNDED_LOOP)
                 if (most := value_of(remainder.most_trips, sizes)) > limits.loop_trips:
                     raise UnsupportedError(_UNBOUNDED_LOOP)
