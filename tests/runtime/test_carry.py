@@ -10,6 +10,7 @@ import pytest
 import ulna
 from tests.conftest import finish, start_python
 from tests.decoders import CARRY, GROUPS, SIZE, WORDS, decoder, parsed, step, whole_logits
+from ulna.runtime.entry import State
 from ulna.runtime.network import carried_rows, keep_rows
 
 TOKENS = np.random.default_rng(1).integers(0, WORDS, (2, 390))
@@ -73,6 +74,59 @@ def test_a_failed_run_whose_mask_steps_back_overwrites_no_row(backend, fault):
             feed["attention_mask"] = np.ones((1, 2), np.int64)
         with pytest.raises(ulna.InputError, match="index"):
             network.run(feed)
+        assert_right(logits(network, [20, 22]), True, 20)
+
+
+REWRITING = parsed(
+    """rewriting (float[2, t, 3] x, int64[2, t, 1] at, float[2, g, 3] more, int64[1] index, float[2, p, 3] seen)
+        => (float[2, q, 3] y, float[2, 1, 3] z, float[1] noise, float[2, q, 3] all) {
+        longer = Concat <axis = 1> (seen, more)
+        shape = Shape (x)
+        places = Expand (at, shape)
+        all = ScatterElements <axis = 1> (longer, places, x)
+        y = Neg (all)
+        z = Gather <axis = 1> (y, index)
+        noise = RandomUniform <shape = [1]> ()
+    }"""
+)
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("added", [0, 2])
+@pytest.mark.parametrize("fault", ["a later layer", "Ctrl-C"])
+def test_a_failed_run_restores_the_rows_that_it_wrote_over(backend, monkeypatch, fault, added):
+    def feed(value, places, added, index=0):
+        at = np.int64([places, places[::-1]]).reshape(2, -1, 1)
+        x = np.float32(value + np.arange(at.size * 3).reshape(2, -1, 3))
+        return {"x": x, "at": at, "more": np.ones((2, added, 3), np.float32), "index": np.int64([index])}
+
+    network, oracle = (
+        ulna.load(REWRITING, backends=[name], carry={"seen": "all"}) for name in (backend, "reference")
+    )
+    for own in network, oracle:
+        own.run(feed(10, [0, 2, 4], 6))
+    before = network._state.carried["seen"]
+    for use in copy.copy, lambda network: network:
+        with monkeypatch.context() as patch, pytest.raises((ulna.InputError, KeyboardInterrupt)):
+            if fault == "Ctrl-C":  # Python sees the signal once the kernels have ended.
+                patch.setattr(State, "commit", interrupt)
+            network.run(feed(100, [2, 1, 2, -1], added, 0 if fault == "Ctrl-C" else 99))
+        got, wanted = (own.run(feed(50, [3, 3], 0)) for own in (use(network), copy.copy(oracle)))
+        assert list(got) == ["y", "z", "noise"] and np.array_equal(got["y"], wanted["y"])
+    after = network._state.carried["seen"]
+    if backend != "reference":
+        assert np.shares_memory(before, after) if backend == "cpu" else before.base_data is after.base_data
+
+
+def test_an_interrupted_decoder_whose_mask_steps_back_keeps_its_cache(backend, monkeypatch):
+    with ulna.load(decoder(True), backends=[backend], carry=CARRY, threads=1) as network:
+        logits(network, [0, 20])
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(State, "commit", interrupt)
+            logits(network, [17, 22], TOKENS[1:])
         assert_right(logits(network, [20, 22]), True, 20)
 
 

@@ -18,6 +18,8 @@ Shape = tuple[int, ...]
 Shapes = Mapping[str, Sequence[int]]
 """By the names of inputs."""
 
+JOURNAL_HEADER_WORDS = 4
+"""Before each row that `ScatterRows` saves. Three are in use, and the fourth keeps the row aligned."""
 ENTROPY = "<entropy>"
 """The state that keys the random operators with no seed: one int64, which the system fills anew for each run."""
 

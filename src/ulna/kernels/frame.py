@@ -111,15 +111,8 @@ class Frame(ABC):
 
     def fault(self) -> None:
         """Ends the run in an `InputError` about this node's indices. The kernel itself goes on."""
-        self._flag("fault").store(0, 1)
-        self._flag("any_fault").store(0, 1)
-
-    def has_faulted(self) -> Register:
-        """Whether an earlier kernel has already made this run fail."""
-        return self._flag("any_fault").load().not_equal(0)
-
-    def _flag(self, role: Literal["fault", "any_fault"]) -> Pointer:
-        return self._pointer(role, Argument(role), I32)
+        for flag in Argument("fault"), Argument("any_fault"):
+            self._pointer(flag.role, flag, I32).store(0, 1)
 
 
 def to_bytes(whole: Register, zero_point: Register, type: Type) -> Register:

@@ -1,11 +1,16 @@
 """Lets a loop's trip, or a network's run, change or add a few rows of a tensor that it carries, and copy no others."""
 
+import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from ulna.backends.parts import Part, Workload
-from ulna.primitives import Compute, Scan, ScatterRows, View, axes_of, load
+from ulna.core import TensorInfo
+from ulna.graph import Graph, Value
+from ulna.primitives import Buffer, Compute, Scan, ScatterRows, View, axes_of, load
 from ulna.store import events
 
 
@@ -80,3 +85,38 @@ def with_growth_in_place(part: Part, pairs: Collection[tuple[int, int]]) -> tupl
     dropped = {at: x.outputs[0].buffer.place for at, x in enumerate(part.workloads) if is_needless(x)}
     kept = tuple(x for at, x in enumerate(part.workloads) if at not in dropped)
     return replace(part, workloads=kept, copies_saved=part.copies_saved + len(dropped)), set(dropped.values())
+
+
+def with_journal(part: Part, old: Mapping[int, Value], position: int) -> tuple[Part, Value | None]:
+    """Has each scatter into those outputs save the rows that it writes over, of their `old` values.
+
+    If there is any, the journal is a new output at that position. It is left to the caller to add it to the graph.
+    """
+    buffer, workloads, words = Buffer("output", 0, position), list(part.workloads), 0
+    for at, workload in enumerate(workloads):
+        if not isinstance((node := workload.node).layer, ScatterRows):
+            continue
+        target = workload.outputs[0]
+        if target.buffer.kind != "output" or (before := old.get(target.buffer.place)) is None:
+            continue
+        size = math.prod(node.inputs[2].shape[:-1]) * ScatterRows.entry_words(node.inputs[2])
+        number = Graph().constant(np.array([target.buffer.place + 1], np.int64))
+        node = replace(
+            node,
+            layer=ScatterRows(target.offset, before.info.size),
+            inputs=(*node.inputs, number),
+            outputs=(node.output, Value(TensorInfo((size,), np.int64))),
+        )
+        source = View.dense(Buffer("constant", number.info.nbytes, constant=number.constant), number.shape)
+        entries = View(buffer, (size,), (1,), words)
+        with events.span("construct", node):
+            workloads[at] = Workload(node, workload.recipe, (*workload.inputs, source), (target, entries))
+        words += size
+    if words == 0:
+        return part, None
+    for later in {view.buffer for x in part.workloads for view in x.outputs}:
+        if later.kind == "output" and later.place >= position:
+            later.place += 1
+    journal = Value(TensorInfo((words,), np.int64))
+    buffer.nbytes = journal.info.nbytes
+    return replace(part, workloads=tuple(workloads)), journal

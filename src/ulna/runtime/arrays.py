@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import Shape
+from ulna.core import Array, Shape
 from ulna.core.types import DTypeLike
 
 _LEAST_ROOM = 1 << 16
@@ -31,6 +31,24 @@ def empty(queue: Any, shape: Shape, dtype: DTypeLike) -> Any:
     )
 
 
+def cleared(spare: Any, queue: Any, shape: Shape, dtype: DTypeLike) -> Any:
+    """Zeros. A device is slow to allocate, so there they take the memory of `spare`, if that is such an array."""
+    if queue is None:
+        return np.zeros(shape, dtype)
+    x = spare if is_on_device(spare) and spare.shape == shape else empty(queue, shape, dtype)
+    if x.size:
+        sys.modules["pyopencl"].enqueue_fill_buffer(queue, x.base_data, x.dtype.type(0), 0, x.nbytes)
+    return x
+
+
+def write_bytes(x: Any, offset: int, data: Array) -> None:
+    """Into a dense array."""
+    if isinstance(x, np.ndarray):
+        x.reshape(-1).view(np.uint8)[offset : offset + data.size] = data
+    else:
+        sys.modules["pyopencl"].enqueue_copy(x.queue, x.base_data, data, dst_offset=offset)
+
+
 def on_host(x: Any) -> Any:
     return x if isinstance(x, _ON_HOST) else x.get()
 
@@ -47,14 +65,14 @@ def copy(target: Any, source: Any) -> None:
 
 
 def grown(x: Any, queue: Any, shape: Shape) -> Any:
-    """An array that starts with the values of `x`. If it is longer, it shares their memory where that has room."""
+    """An array that starts with the values of `x`. It shares their memory where that has room."""
     nbytes = math.prod(shape) * x.dtype.itemsize
     is_local = isinstance(x, np.ndarray)
     block = x.base if is_local else x.base_data
     if (
         block is not None
         and is_local == (queue is None)
-        and x.nbytes < nbytes <= (block.nbytes if is_local else block.size)
+        and nbytes <= (block.nbytes if is_local else block.size)
     ):
         return _within(block, queue, shape, x.dtype)
     room = empty(queue, (max(nbytes + nbytes // 2, _LEAST_ROOM),), np.uint8)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ulna.core import ENTROPY, Array, InputError, Shape, TensorInfo
 from ulna.runtime.arrays import on_host
+from ulna.runtime.carry.journal import JOURNAL
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import Buffers, checked_buffers
 from ulna.runtime.variant import Variant
@@ -83,7 +84,7 @@ class Binding:
         allocate: Allocate = fresh,
     ) -> dict[str, Array]:
         """Gives the outputs, and puts the next values in `state`."""
-        buffers = {} if out is None else checked_buffers(out, self.outputs)
+        buffers = {} if out is None else checked_buffers(out, [x for x in self.outputs if x.name != JOURNAL])
         present, following = self.state_arrays(state, entropy)
         given = [*map(tensors.__getitem__, self.variant.inputs), *present]
         if "pyopencl.array" in sys.modules and not self.variant.executable.takes_device_arrays:

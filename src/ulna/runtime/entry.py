@@ -38,21 +38,32 @@ class State:
         if any(
             (draft[name].shape, type(draft[name])) != (x.shape, type(x)) for name, x in self.arrays.items()
         ):
-            self._drop_shortcuts()
+            self.drop_shortcuts()
         self.arrays.update(draft)
+
+    def roll_back(self) -> None:
+        """Restores the carried rows that a failed run wrote over. Whatever reads or cuts them calls this first.
+
+        It is not left to the run itself, since a second Ctrl-C could cut that short.
+        """
+        for entry in self.entries.values():
+            entry.carrier.journal.roll_back(self.carried.values())
 
     def on_host(self) -> dict[str, Array]:
         return {name: on_host(x) for name, x in self.arrays.items()}
 
     def copy_of_carried(self) -> CarriedTensors:
         """A copy, since a run may write into the room that they have to grow."""
+        self.roll_back()
         return {name: on_host(x).copy() for name, x in self.carried.items()}
 
     def clear(self) -> None:
-        self._drop_shortcuts()
+        self.drop_shortcuts()
         self.arrays, self.carried = {}, {}
+        for entry in self.entries.values():
+            entry.carrier.journal.close()
 
-    def _drop_shortcuts(self) -> None:
+    def drop_shortcuts(self) -> None:
         """They take it on trust that their arrays are here, in the shapes that they had."""
         for entry in self.entries.values():
             entry.shortcut = no_shortcut
@@ -64,7 +75,7 @@ class Entry:
     def __init__(self, variants: Variants) -> None:
         self.variants, self.carrier = variants, Carrier(variants.carried, variants.outline.inputs)
         self.inputs = self.carrier.given
-        self.outputs = tuple(x for x in variants.outline.outputs if x.name not in self.carrier.by_output)
+        self.outputs = tuple(x for x in variants.outline.outputs if x.name not in self.carrier.kept)
         self._recycler = Recycler()
         self.names = frozenset(info.name for info in self.inputs)
         self.shortcut: Shortcut = no_shortcut
@@ -72,6 +83,9 @@ class Entry:
 
     def run(self, feed: Feed, out: Buffers, state: State) -> tuple[dict[str, Array], tuple[Placement, ...]]:
         """The long way, for what `shortcut` does not take. It also says where the layers ran."""
+        if self.variants.carried:
+            state.roll_back()
+            state.drop_shortcuts()  # That of another entry would not wait for this run to be rolled back.
         if not (self._call and self._call.repeats(feed, out)):
             self._forget()
             if resident.is_resident(feed) or resident.is_resident(out):
@@ -103,7 +117,7 @@ class Entry:
         """The caller's buffers, which must be for the outputs that are not carried."""
         if out is not None and not isinstance(out, Mapping):
             return {self.outputs[0].name: out} if len(self.outputs) == 1 else out
-        if carried := [name for name in out or () if name in self.carrier.by_output]:
+        if carried := [name for name in out or () if name in self.carrier.kept]:
             raise InputError(
                 f"the output {carried[0]!r} is carried, so it stays in the network and takes no buffer"
             )
@@ -117,7 +131,7 @@ class Entry:
         queue = resident.queue_for_arrays(self.variants.fallback.working) if self.variants.carried else None
 
         def allocate(variant: Variant, name: str, shape: Shape, dtype: np.dtype[Any]) -> Any:
-            if name in carrier.by_output:
+            if name in carrier.kept:
                 return carrier.memory(tensors, queue, variant, name, shape, dtype)
             return recycler.empty(name, shape, dtype)
 

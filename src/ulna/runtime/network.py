@@ -312,6 +312,7 @@ def carried_rows(network: Network) -> int | None:
 def keep_rows(network: Network, count: int) -> None:
     """Drops all but the first of the `carried_rows`. For Ulna's own tools."""
     with network._pool.lock:
+        network._state.roll_back()
         network._state.carried.update({name: x[:count] for name, x in network._state.carried.items()})
 
 

@@ -52,7 +52,7 @@ class DeviceRun:
         self._carrier, self._carried = carrier, carrier.inputs(tensors, held)
         self.binding = variants.bind(tensors | self._carried)
         self._outputs = self.binding.outputs
-        outputs = [x for x in self._outputs if x.name not in carrier.by_output]
+        outputs = [x for x in self._outputs if x.name not in carrier.kept]
         if self.binding.variant.deciders or not self.binding.variant.executable.takes_device_arrays:
             raise InputError(
                 "arrays can stay on the device only if opencl runs the whole model, and it has no shapes"
@@ -117,7 +117,7 @@ class DeviceRun:
         return results
 
     def _output(self, info: TensorInfo) -> Any:
-        if info.name in self._carrier.by_output:
+        if info.name in self._carrier.kept:
             variant = self.binding.variant
             return self._carrier.memory(self._carried, self.queue, variant, info.name, info.shape, info.dtype)
         place = self._places.get(info.name)

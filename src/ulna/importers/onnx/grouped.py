@@ -147,8 +147,6 @@ def group_query_attention(
             bias = bias.broadcast(batch, *bias.shape[1:]).apply(layers.Gather(3, 1), keys.clip(0, length - 1))
         keys = keys.reshape(batch, 1, 1, 1, keys.shape[1])
     else:
-        # Places are checked before any cache is written, so that a run that fails here changes none.
-        places = positions if counts is None else q.arange(pairs[0][0].shape[2]).gather(places)
         caches = [cache if borrows else with_rows(cache, x, places) for cache, x in pairs]
         used = [x[:, :, :length] for x in caches]
     latest = positions.reshape(batch, 1, 1, time, 1) if scoring.causal else last.along(0, 5)

@@ -9,6 +9,7 @@ from ulna.core import Array, InputError, Shape, TensorInfo
 from ulna.core.types import DTypeLike
 from ulna.runtime.arrays import empty, grown
 from ulna.runtime.binding import Shortcut
+from ulna.runtime.carry.journal import JOURNAL, Journal
 from ulna.runtime.carry.pairs import Carried, require_fit
 from ulna.runtime.variant import Variant
 
@@ -21,6 +22,9 @@ class Carrier:
 
     def __init__(self, carried: Sequence[Carried], inputs: Sequence[TensorInfo]) -> None:
         self.by_output = {x.output: x for x in carried}
+        self.kept = frozenset((*self.by_output, JOURNAL) if carried else ())
+        """The outputs that the caller never sees."""
+        self.journal = Journal()
         self._infos = {x.name: x for x in inputs}
         names = {x.input for x in carried}
         self.given = tuple(x for x in inputs if x.name not in names)
@@ -70,18 +74,23 @@ class Carrier:
         shape: Shape,
         dtype: DTypeLike,
     ) -> Any:
-        """For a carried output. It is on the queue's device, if the variant can write there."""
+        """For an output that is `kept`. It is on the queue's device, if the variant can write there."""
+        queue = queue if variant.executable.takes_device_arrays else None
+        if name == JOURNAL:
+            pairs = (self.by_output.get(x.name) for x in variant.outputs)
+            return self.journal.open(queue, shape, [own and inputs[own.input] for own in pairs])
         own = self.by_output[name]
         present, first = inputs[own.input], own.growing_axis is not None
         if shape[first:] != present.shape[first:]:
             info = self._infos[own.input]
             require_fit(info, info.with_shape(*own.declared(shape)).named(name))
-        queue = queue if variant.executable.takes_device_arrays else None
         return grown(present, queue, shape) if name in variant.in_place else empty(queue, shape, dtype)
 
     def take(self, results: dict[str, Any], held: CarriedTensors) -> None:
         """Moves the carried outputs out of a run's results."""
         held.update({x.input: results.pop(name) for name, x in self.by_output.items()})
+        if JOURNAL in self.kept and results.pop(JOURNAL, None) is not None:
+            self.journal.close()
 
     def shortcut(self, inner: Shortcut, held: CarriedTensors) -> Shortcut:
         """For as long as no carried tensor changes its shape. `inner` takes and gives them like any others."""

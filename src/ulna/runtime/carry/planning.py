@@ -9,11 +9,12 @@ from ulna.backends.parts import Part
 from ulna.core import Error, InputError, Shape, Shapes, TensorInfo
 from ulna.core.sizes import Assumptions, Fixing, is_open, simplified
 from ulna.graph import Graph, Node, Value
-from ulna.graph.ports import final_outputs_of
+from ulna.graph.ports import final_outputs_of, outputs_of
 from ulna.layers import Transpose
 from ulna.layers.movement import inverse
 from ulna.optimizer import Plan
-from ulna.optimizer.in_place import with_growth_in_place
+from ulna.optimizer.in_place import with_growth_in_place, with_journal
+from ulna.runtime.carry.journal import JOURNAL
 from ulna.runtime.carry.pairs import Carried, Extent, matching, require_fit
 from ulna.runtime.source import Source
 from ulna.runtime.stages import FirstStage
@@ -116,4 +117,16 @@ def growing_in_place(plan: Plan, carried: Sequence[Carried]) -> tuple[Plan, froz
         if x.growing_axis is not None and x.input in inputs
     }
     part, shared = with_growth_in_place(part, pairs)
-    return replace(plan, steps=(part,)), frozenset(outputs[at] for at in shared)
+    old = {at: plan.graph.inputs[inputs[source]] for source, at in pairs if at in shared}
+    position = len(outputs_of(plan.graph))
+    part, journal = with_journal(part, old, position)
+    graph = plan.graph
+    if journal:
+        graph = _with_output(graph, journal, position)
+        part = replace(part, graph=_with_output(part.graph, journal, position))
+    return replace(plan, graph=graph, steps=(part,)), frozenset(outputs[at] for at in shared)
+
+
+def _with_output(graph: Graph, journal: Value, position: int) -> Graph:
+    outputs = list(graph.outputs.items())
+    return graph.derive(graph.nodes, dict([*outputs[:position], (JOURNAL, journal), *outputs[position:]]))
