@@ -8,7 +8,7 @@ for each value of its flags, and each sign of its numbers.
 import math
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from heapq import heappop, heappush
@@ -16,19 +16,12 @@ from itertools import chain, combinations, count, islice, product
 
 import numpy as np
 
-from ulna.backends.base import Backend
-from ulna.backends.cpu.foreign import ForeignCpu
-from ulna.backends.cpu.isa import architecture_of
-from ulna.core import Array, InputError, ModelError, Shapes, TensorInfo, UnsupportedError
-from ulna.core.selection import Selection
-from ulna.options import Options
-from ulna.runtime.saved.circumstances import StoredCode, Target
-from ulna.runtime.source import Source, likely_shapes
+from ulna.core import Array, InputError, ModelError, TensorInfo
+from ulna.runtime.source import likely_shapes
 from ulna.runtime.stages import FirstStage, LaterStage, Stage, are_sizes, axes_of_run, decided
 from ulna.runtime.tracing import Trace, alike_in_failing
 from ulna.runtime.variant import Guards, Variant
 from ulna.runtime.variants import Variants
-from ulna.runtime.warm import Bundle
 
 _MOST_VARIANTS, _MOST_FLAGS = 128, 2
 _MOST_CHOICES = 81
@@ -41,34 +34,6 @@ _TRIED = [*range(1, 66), 0, *(size << shift for shift in range(1, 16) for size i
 _RANKS = range(7)
 
 Sizes = tuple[int, ...]
-
-
-def stored_code(source: Source, backends: Sequence[Backend], options: Options, cpu: str | None) -> StoredCode:
-    """For those backends on this machine, or else for the processor of that name."""
-    foreign = None if cpu is None else ForeignCpu.named(cpu, options)
-    bundle, others = Bundle(), []
-
-    def add(signature: str | None, source: Source, shapes: Shapes) -> None:
-        with closing(Variants(source, [foreign] if foreign else backends, shapes)) as variants:
-            bundle.add(signature, variants.outline, cover(variants))
-
-    add(None, source, options.shapes)
-    # This machine can compile the other signatures when they are first run, but a board may have no compiler.
-    for signature in _other_signatures(source) if foreign and not options.carry else ():
-        try:
-            add(signature, source.selecting(Selection(signature)), {})
-            others.append(signature)
-        except (InputError, ModelError, UnsupportedError) as error:
-            warnings.warn(
-                f"the stored code does not serve the signature {signature!r}: {error}", stacklevel=3
-            )
-    target = Target(architecture_of(foreign.isa.triple), foreign.isa.needs) if foreign else None
-    return StoredCode(bundle.block(), target, others)
-
-
-def _other_signatures(source: Source) -> list[str]:
-    names, own = list(source.description.records().get("signatures", ())), source.selection.signature
-    return names[1:] if own is None else [name for name in names if name != own]
 
 
 def cover(variants: Variants) -> dict[Variant, Hashable]:

@@ -212,7 +212,7 @@ class Network:
             records = pixel_records(source, self.inputs, pixels)
             stored = None
             if code:
-                from ulna.runtime.covering import stored_code
+                from ulna.runtime.saved.code import stored_code
 
                 stored = stored_code(source, self._working, self._options, cpu)
             with replacing(path) as stream:

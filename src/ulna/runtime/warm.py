@@ -28,6 +28,7 @@ from ulna.core.files import ModelFile
 from ulna.core.forks import delaying_forks
 from ulna.core.parallel import parallel_map
 from ulna.core.placement import Placement
+from ulna.core.selection import Selection
 from ulna.core.sizes import Formulas
 from ulna.native.memory import Constant
 from ulna.runtime.carry.pairs import Carried
@@ -217,21 +218,21 @@ class _Cache(Shelf):
 
 
 class Bundle(Shelf):
-    """The entries of a `.ulna` file, as one block. Signatures share only their weights."""
+    """The entries of a `.ulna` file, as one block. Selections share only their weights."""
 
     least_apart = 1 << 10
 
-    def __init__(self, block: memoryview | None = None, signature: str | int | None = None) -> None:
+    def __init__(self, block: memoryview | None = None, selection: Selection | None = None) -> None:
         names, blocks = ([], []) if block is None else _unpack(block)
         self._entries: dict[str, Array] = dict(zip(names, blocks, strict=True))
-        self._signature = signature
+        self._selection = selection
         """None for the one that the file was saved with."""
 
     def load(self, *name: object) -> memoryview | None:
-        return self.load_weights(repr((self._signature, *name)))
+        return self.load_weights(repr((self._selection, *name)))
 
     def save(self, chunks: Chunks, *name: object) -> None:
-        self._entries[repr((self._signature, *name))] = np.frombuffer(b"".join(chunks), np.uint8)
+        self._entries[repr((self._selection, *name))] = np.frombuffer(b"".join(chunks), np.uint8)
 
     def load_weights(self, digest: str) -> memoryview | None:
         entry = self._entries.get(digest)
@@ -240,14 +241,14 @@ class Bundle(Shelf):
     def save_weights(self, constant: Constant) -> None:
         self._entries[constant.digest] = constant.block
 
-    def add(self, signature: str | None, outline: Outline, variants: Mapping[Variant, Hashable]) -> None:
+    def add(self, selection: Selection | None, outline: Outline, variants: Mapping[Variant, Hashable]) -> None:
         """Each variant is given with the key of its stage."""
         if not all(map(_is_storable, variants)):
             raise UnsupportedError(
                 "machine code is stored only for a model that runs on cpu alone; "
                 "load it with backends=['cpu'], or save it without code"
             )
-        self._signature = signature
+        self._selection = selection
         self.keep_outline(outline, {})
         for variant, stage_key in variants.items():
             self.keep(stage_key, variant)
@@ -270,8 +271,7 @@ class Shelves:
         if not isinstance(backend, Cpu) or file is None:
             return cls(source, None, ())
         if saved and (code := saved.code(source.selection, shapes, backend.options)):
-            is_own = source.selection == saved.selection
-            shelves.append(Bundle(code, None if is_own else source.selection.signature))
+            shelves.append(Bundle(code, None if source.selection == saved.selection else source.selection))
         if backend.options.cache and cache.has_folder():
             use = source.selection, sorted(shapes.items()), backend.fingerprint(), astuple(limits)
             shelves.append(_Cache(file, use))

@@ -53,11 +53,26 @@ def test_every_signature_runs(tmp_path):
     assert found == ["[8.0, 18.0]", "[1.0, 2.0]", "[1.0, 2.0]"]
 
 
+@pytest.mark.parametrize("count", [2, 4])
+def test_optional_inputs_are_served_in_every_combination_or_all_together(tmp_path, count):
+    names = "abcd"[:count]
+    ports = ", ".join(f"float {name}" for name in names)
+    text = f"(float[n] x, {ports}) => (float[n] y) {{ y = Sum(x, {', '.join(names)}) }}"
+    model = write_onnx(tmp_path / "m.onnx", text, dict.fromkeys(names, np.float32(1)))
+    program = f"""
+        network = ulna.load(sys.argv[1], trust_code=True)
+        for fed in "", {names!r}, "b":
+            refusal(lambda: print(network.run({{"x": [0, 1]}} | dict.fromkeys(fed, 10))["y"].tolist()))
+    """
+    none, every, one = printed(program, compiled(model, tmp_path / "m.ulna"))
+    assert (none, every) == (str([count + 0.0, count + 1.0]), str([count * 10.0, count * 10 + 1.0]))
+    assert one == "[11.0, 12.0]" if count == 2 else "does not serve runs that feed ['b']" in one
+
+
 def test_what_needs_another_package_says_so(tmp_path):
     program = """
         network = ulna.load(sys.argv[1], trust_code=True)
         print(network.run([0, 3, 4])["y"].tolist())
-        refusal(network.run, {"x": [1], "gain": 3})
         refusal(network.profile, [1])
         refusal(ulna.load, sys.argv[1], trust_code=True, outputs=["at"])
         refusal(ulna.load, sys.argv[1])
@@ -65,7 +80,7 @@ def test_what_needs_another_package_says_so(tmp_path):
     """
     model = write_onnx(tmp_path / "m.onnx", GAIN, {"gain": np.float32(2)})
     answer, *errors = printed(program, compiled(model, tmp_path / "m.ulna"), model)
-    causes = "'gain' as a constant", "needs onnx", "other outputs", "needs onnx", "needs onnx"
+    causes = "needs onnx", "other outputs", "needs onnx", "needs onnx"
     assert answer == "[[6.0, 8.0]]"
     assert all(cause in error for cause, error in zip(causes, errors, strict=True))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ulna.backends.cpu.abi import BYTES_OFFSET
+from ulna.core.selection import Selection
 from ulna.native import system
 from ulna.options import Options
 
@@ -38,7 +39,7 @@ class StoredCode(NamedTuple):
     chunks: Sequence[bytes | memoryview]
     target: Target | None
     """None for code that was tuned to this machine and its threads."""
-    signatures: Sequence[str]
+    selections: Sequence[Selection]
     """Those that it serves beside the one that the file was saved with."""
 
     def made_for(self, options: Options) -> dict[str, Any]:

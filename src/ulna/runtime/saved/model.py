@@ -151,15 +151,12 @@ class SavedModel(Container):
 
     def _other_use(self, selection: Selection, shapes: Shapes) -> str | None:
         """How this use differs from all that the code was made for."""
-        if selection == self.selection:
-            own = self.header["shapes"]
-        elif selection in map(Selection, self.header["code"].get("signatures", ())):
-            own = {}
-        elif selection.optional_inputs:
-            return f"it has {selection.optional_inputs[0]!r} as a constant"
-        else:
+        if selection != self.selection and repr(selection) not in self.header["code"].get("selections", ()):
+            if selection.optional_inputs:
+                return f"it does not serve runs that feed {list(selection.optional_inputs)}"
             return "it was made for another signature or other outputs"
-        differs = any(own.get(name) != list(shape) for name, shape in shapes.items())
+        own = self._shapes(selection)
+        differs = any(own.get(name) != tuple(shape) for name, shape in shapes.items())
         return "it was made with other shapes" if differs else None
 
     def require_compiler(self, reason: str) -> None:
@@ -240,6 +237,6 @@ def write(
         header["pixels"] = pixels
     if code:
         header["code"] = {"made_for": code.made_for(options), "program": writer.add(*code.chunks)}
-        if code.signatures:
-            header["code"]["signatures"] = code.signatures
+        if code.selections:
+            header["code"]["selections"] = list(map(repr, code.selections))
     return writer.finish(header, stream)
