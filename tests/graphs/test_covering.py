@@ -12,7 +12,10 @@ from ulna.runtime.variant import Idle
 from ulna.runtime.variants import Variants
 
 
-@pytest.mark.parametrize("seed", [*range(30), 145, 169])
+@pytest.mark.filterwarnings(
+    "ignore:.*more than 128 variants"
+)  # Those that are left out are for the rarest runs.
+@pytest.mark.parametrize("seed", [*range(30), 145, 169, 981, 1361, 1966])
 def test_no_run_needs_another_variant(seed, monkeypatch):
     monkeypatch.setattr(Variants, "_preparing", lambda *given: lambda part: Idle())
     sketch = drawn(seed, True)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from heapq import heappop, heappush
-from itertools import chain, combinations, count, islice, product
+from itertools import chain, combinations, count, islice, pairwise, product
 
 import numpy as np
 
@@ -30,7 +30,7 @@ _MOST_TIED = 6
 """Up to so many sizes, it tries every way that they can be small or apart."""
 _MOST_REFUSALS = 4
 """Of the runs that break the same guards. Each takes an import."""
-_TRIED = [*range(1, 66), 0, *(size << shift for shift in range(1, 16) for size in (33, 48, 63, 64))]
+_TRIED = [*range(66), *(size << shift for shift in range(1, 16) for size in (33, 48, 63, 64))]
 _RANKS = range(7)
 
 Sizes = tuple[int, ...]
@@ -136,8 +136,11 @@ class _Search:
             self.gaps.append(next(iter(variant.fixed.values())))
             return place.is_open  # If not, another guess may do better.
         place.is_open = True
-        rare = chain(_untied(variant, sizes, place.namesakes), _tiny(place.namesakes))
-        for others, own in (_moved(variant, sizes), rarity), (rare, rarity + 1):
+        moved, namesakes = list(_moved(variant, sizes)), place.namesakes
+        rare = chain(_untied(variant, sizes, namesakes), _tiny(namesakes), _alone(variant, moved, namesakes))
+        # A size of 0 breaks the same guards as one of 1 may, but does not broadcast, so each gets its own try.
+        empty = (x for x in moved if x.count(0) > sizes.count(0))
+        for others, own in (moved, rarity), (empty, rarity + 1), (rare, rarity + 1):
             for guesses in _by_guards_broken(variant, others, place.before):
                 self.ask(place, guesses, own)
         return True
@@ -200,6 +203,16 @@ def _moved(variant: Variant, sizes: Sizes) -> Iterator[Sizes]:
         changed = [value if own == line else size for own, size in zip(implied.results, sizes, strict=True)]
         rows = zip(implied.results, changed, implied(changed), strict=True)
         yield tuple(size if own == line else max(following, 0) for own, size, following in rows)
+
+
+def _alone(variant: Variant, moved: Sequence[Sizes], namesakes: Sequence[Sequence[int]]) -> Iterator[Sizes]:
+    """With one size a step past a guard, and its followers left behind, as a minimum or a maximum leaves them."""
+    for pair in pairwise(moved):
+        inside, outside = sorted(pair, key=variant.guards.hold, reverse=True)
+        if variant.guards.hold(inside) and not variant.guards.hold(outside):
+            changed = [numbers for numbers in namesakes if inside[numbers[0]] != outside[numbers[0]]]
+            for numbers in changed if 1 < len(changed) <= _MOST_TIED else ():
+                yield tuple(outside[at] if at in numbers else size for at, size in enumerate(inside))
 
 
 def _untied(variant: Variant, sizes: Sizes, namesakes: Sequence[Sequence[int]]) -> Iterator[Sizes]:

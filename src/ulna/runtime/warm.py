@@ -241,7 +241,9 @@ class Bundle(Shelf):
     def save_weights(self, constant: Constant) -> None:
         self._entries[constant.digest] = constant.block
 
-    def add(self, selection: Selection | None, outline: Outline, variants: Mapping[Variant, Hashable]) -> None:
+    def add(
+        self, selection: Selection | None, outline: Outline, variants: Mapping[Variant, Hashable]
+    ) -> None:
         """Each variant is given with the key of its stage."""
         if not all(map(_is_storable, variants)):
             raise UnsupportedError(
