@@ -85,6 +85,19 @@ def test_winograd_keeps_outliers_and_zeros_to_their_windows(backend, layer, shap
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+def test_hybrid_weights_keep_outliers_to_their_windows(backend):
+    graph, shape = ulna.Graph(), (2, 34, 23, 35)
+    levels = np.random.default_rng(0).integers(-128, 128, (38, 3, 3, 35), np.int8) | 1
+    levels[0, 0, 0] = -128
+    weights = graph.constant(levels, ulna.Quantization(2**-15, 0))
+    graph.output(graph.add(SAME, graph.input("x", shape), weights), "y")
+    assert takes_winograd(graph, backend)
+    x = with_outliers(normal(*shape) * 32)
+    x[np.isfinite(x) & (abs(x) > 1e30)] = 1e30  # The levels' sums are scaled afterwards.
+    assert_close(run(graph, backend, x), run(graph, "reference", x), 1e-5)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_an_outlier_is_found_beside_a_channel_in_larger_units(backend):
     shape, units = (1, 40, 40, 32), np.float32([1e6, *[1] * 31])
     graph, _ = graph_of(SAME, shape, normal(32, 3, 3, 32) / 16 / units)

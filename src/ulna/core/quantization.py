@@ -69,6 +69,14 @@ class Quantization:
         wide = np.int32 if stored.dtype.itemsize < 4 else np.int64
         return stored.astype(wide) - self.spread(stored.ndim)[1]
 
+    def levels(self, stored: Array) -> Array:
+        """As `center`, for a product with floats: as int8 if they fit, and otherwise as float32."""
+        if stored.dtype == np.int8 and not any(self.zero_points):
+            return stored
+        centered = self.center(stored)
+        fits = centered.min(initial=0) >= -128 and centered.max(initial=0) <= 127
+        return centered.astype(np.int8 if fits else np.float32)
+
     def dequantize(self, stored: Array) -> Array:
         return np.asarray(self.center(stored).astype(np.float32) * self.spread(stored.ndim)[0])
 

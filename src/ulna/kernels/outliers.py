@@ -58,7 +58,8 @@ def _has_coarse_filter(weights: Array) -> bool:
 def channel_gains(weights: Array) -> Array:
     """Each input channel's largest weight, as a part of the largest of all. Channels may have units of their own."""
     # The filters go first, since NumPy is slow to reduce along a short axis such as a window's.
-    largest = np.abs(weights).max(axis=0).reshape(-1, weights.shape[-1]).max(axis=0).astype(np.float32)
+    ends = np.array([weights.min(axis=0), weights.max(axis=0)], np.float32)
+    largest = np.abs(ends).reshape(-1, weights.shape[-1]).max(axis=0)
     return np.maximum(largest / (largest.max() or 1), _LEAST_GAIN, dtype=np.float32)
 
 

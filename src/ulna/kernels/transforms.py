@@ -46,6 +46,10 @@ class Transform:
             results += [halves[0] + halves[1], halves[0] - halves[1]]
         return [*results, _combine(self.inputs[-1], x)][: self.span]
 
+    def spread_taps(self, taps: Sequence[Register]) -> list[Register]:
+        """weights @ taps."""
+        return [_combine(row, taps) for row in self.weights]
+
     def gather(self, x: Sequence[Register]) -> list[Register]:
         """outputs @ x. Even rows need only the sum for two opposite points, and odd rows only the difference."""
         if self.span == 1:

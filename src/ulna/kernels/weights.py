@@ -9,11 +9,21 @@ from ulna.graph import Node
 from ulna.primitives import Convolve
 
 
+def is_hybrid(node: Node) -> bool:
+    """Whether a `Convolve` multiplies floats by weights that are bytes."""
+    return isinstance(node.layer, Convolve) and node.layer.scaled and node.inputs[1].dtype == np.int8
+
+
+def multiplied_bytes(node: Node) -> int:
+    """The size of a `Convolve`'s weights, with hybrid ones widened."""
+    return node.inputs[1].info.size * node.inputs[not is_hybrid(node)].dtype.itemsize
+
+
 def centered_weights(node: Node) -> Array:
-    """The weights, as floats or as int16 less their zero points."""
+    """For floats, the weights as they are. For integers, as int16 less their zero points."""
     assert isinstance(node.layer, Convolve)
     weights = np.asarray(node.inputs[1].constant)
-    if weights.dtype.kind == "f":
+    if weights.dtype.kind == "f" or is_hybrid(node):
         return weights
     return weights - np.array(node.layer.weights_zero_points, np.int16).reshape(-1, *[1] * (weights.ndim - 1))
 

@@ -80,7 +80,7 @@ class Convolve(Fusing):
     The window has up to two axes; with none this is a fully connected layer. The expression is the
     epilogue, over `sums` of the bias and the products. Those are float32 for floats of either width.
     For 8-bit integers they are exact int32, of x and the weights less their zero points, and the padding
-    counts for nothing.
+    counts for nothing. A hybrid one has floats for x and int8 for the weights, which kernels widen as they run.
     """
 
     window: Window
@@ -88,7 +88,7 @@ class Convolve(Fusing):
     zero_point: int = 0
     weights_zero_points: tuple[int, ...] = (0,)
     scaled: bool = False
-    """Whether float weights are the levels of quantized ones, whose scales the epilogue applies."""
+    """Whether x is floats and the weights are the levels of quantized ones, whose scales the epilogue applies."""
     operands = 3
 
     def operations(self, node: Node) -> int:
@@ -124,7 +124,10 @@ class Depthwise(Convolve):
 
 @frozen
 class Multiply(Fusing):
-    """Floats of [*batch, rows, depth] times [*batch, depth, columns], with an epilogue over the `sums`."""
+    """Floats of [*batch, rows, depth] times [*batch, depth, columns], with an epilogue over the `sums`.
+
+    The second operand may also be hybrid weights, as int8.
+    """
 
     operands = 2
 

@@ -22,7 +22,7 @@ def bell(seed, spread, *shape):
 
 
 WINOGRAD = [
-    *filtered("3x3", SAME, (2, 15, 18, 33), 35, 3, 3, types=(*BYTES, "float16")),
+    *filtered("3x3", SAME, (2, 15, 18, 33), 35, 3, 3, types=(*BYTES, "float16", "hybrid")),
     *filtered("3x3-valid", Convolution(), (1, 6, 37, 32), 32, 3, 3),
     *filtered(
         "3x3-dilated", Convolution(1, "same", (2, 3)), (1, 23, 22, 32), 32, 3, 3, types=("float32", "int8")

@@ -2,7 +2,6 @@
 
 from functools import cache
 
-import numpy as np
 import pytest
 
 import ulna
@@ -55,7 +54,7 @@ def test_the_number_of_threads_changes_no_bit():
 def test_winograd_takes_its_cases_and_needs_fast_math_only_for_floats(case):
     node = lowered(case).node
     assert best_tiling(node, AVX2, fast_math=True)
-    assert bool(best_tiling(node, AVX2, fast_math=False)) == (np.dtype(case.type).kind != "f")
+    assert bool(best_tiling(node, AVX2, fast_math=False)) == ("int" in case.type)
 
 
 @pytest.mark.parametrize("case", CHAINS, ids=str)

@@ -27,7 +27,7 @@ from tests.backends.opencl.open_cases import (
     OpenBatch,
 )
 from tests.layers.batch import faults
-from tests.layers.case import bias, cases, weights, x
+from tests.layers.case import HYBRID, bias, cases, weights, x
 from tests.layers.cases import CASES, ROUNDED, compressed
 from tests.layers.cases.formulas import FORMULAS
 from tests.shards import shard
@@ -104,6 +104,12 @@ SCHEDULED = [
     *compressed.product("many-rows", (9,), 48, 38, block=16),
     *FORMULAS,
     *filtered("wide-tiles", Convolution(1, "same"), (1, 11, 13, 24), 136, 3, 3)[1:2],
+    *cases("bytes", Convolution(1, "same"), x(2, 3, 4, 9), weights(21, 3, 3, 9, axis=0), types=HYBRID),
+    *cases(
+        "bytes-halves", Convolution(), x(1, 5, 7, 40, type="float16"), weights(24, 1, 1, 40), types=HYBRID
+    ),
+    *cases("bytes-depthwise", Convolution(groups=12), x(1, 5, 7, 12), weights(12, 3, 3, 1), types=HYBRID),
+    *cases("winograd", Convolution(1, "same"), x(25, 7, 6, 32), weights(34, 3, 3, 32), types=HYBRID),
 ]
 """Shapes that reach each path through the kernels, and fill no tile."""
 

@@ -49,7 +49,7 @@ def test_schedules_that_are_slow_to_simulate():
 
 
 def test_tensor_cores(oclgrind):
-    assert oclgrind("schedules", "--match=^pointwise.*(16|8)$", "--emulate=mma", flags=()) == 3
+    assert oclgrind("schedules", "--match=^pointwise.*(16|8)$|^bytes-halves", "--emulate=mma", flags=()) == 4
 
 
 def test_attention_on_tensor_cores(oclgrind):

@@ -97,6 +97,33 @@ def in_blocks(model, codes, scales, zeros, shape):
     return stored_as(model, constant(*codes.shape, type="int8"), np.int8(codes), quantization=blocks)
 
 
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("has_other_reader", [False, True])
+def test_weights_stay_bytes_through_a_dequantize(has_other_reader, backend):
+    model, scales = Model(), (np.linspace(0.01, 0.02, 6), [0] * 6, 0)
+    filters, matrix = (
+        model.main.add("DEQUANTIZE", [constant(*shape, type="int8", low=-1, high=1, quantization=scales)])
+        for shape in ((6, 3, 3, 4), (6, 8))
+    )
+    y = model.main.add("CONV_2D", [x(1, 5, 5, 4), filters, constant(6)], None, "Conv2D", strideH=1, strideW=1)
+    model.main.gives(y, model.main.add("FULLY_CONNECTED", [x(2, 8), matrix, None]))
+    if has_other_reader:
+        model.main.gives(model.main.add("NEG", [matrix]))
+    assert_as_litert(model, backend=backend)
+    stored = [node.inputs[1].dtype for node in ulna.read(bytes(model)).nodes if len(node.inputs) > 1]
+    assert stored == [np.int8, np.float32 if has_other_reader else np.int8]
+
+
+def test_blocks_stay_compressed_through_a_dequantize():
+    model, scales = Model(), np.float16([[0.5, 2], [1, 4], [3, 0.25]])
+    codes = model.rng.integers(-99, 99, (3, 64))
+    matrix = model.main.add("DEQUANTIZE", [in_blocks(model, codes, scales, None, [1, 32])])
+    model.main.gives(model.main.add("FULLY_CONNECTED", [fed(np.eye(64), "float32"), matrix, None]))
+    assert "CompressedProduct" in [node.layer.kind for node in ulna.read(bytes(model)).nodes]
+    [[y]] = (outputs.values() for outputs in run(bytes(model), model.feeds(1)))
+    np.testing.assert_array_equal(y.T, codes * scales.repeat(32, 1))
+
+
 @pytest.mark.parametrize("offset", [False, True])
 @pytest.mark.parametrize("shape", [[32, 1], [1, 32], [16, 8], [48, 20]], ids=str)
 def test_blocks_of_any_shape(shape, offset):

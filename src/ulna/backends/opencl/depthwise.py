@@ -17,8 +17,8 @@ from ulna.core import ceil_divide, round_up
 from ulna.core.sizes import hint
 from ulna.kernels.frame import Frame, unravel
 from ulna.kernels.span import Span
-from ulna.kernels.weights import corrected_bias
-from ulna.loops import F32, I32, Index, Register
+from ulna.kernels.weights import corrected_bias, is_hybrid
+from ulna.loops import F32, I8, I32, Index, Register
 from ulna.primitives import Depthwise
 
 _MOST_UNROLLED_TAPS = 25
@@ -42,17 +42,22 @@ class Filter:
         self.x = Padded(frame, primitive.zero_point)
         self.image = Image.of(frame.inputs[0], primitive.window)
         self.type = F32 if frame.input(0).element.is_float else I32
-        require_memory_to_pack(weights.size * self.type.bytes)
-        zero_points = np.array(primitive.weights_zero_points, self.type.dtype)
-        by_tap = weights.reshape(self.channels, -1).T.astype(self.type.dtype) - zero_points
-        bias = corrected_bias(frame.node, primitive.zero_point)
-        self._numbers = frame.constant(np.vstack([bias.astype(self.type.dtype), by_tap]))
+        stored = I8 if is_hybrid(frame.node) else self.type
+        require_memory_to_pack(weights.size * stored.bytes)
+        zero_points = np.array(primitive.weights_zero_points, stored.dtype)
+        by_tap = weights.reshape(self.channels, -1).T.astype(stored.dtype) - zero_points
+        bias = corrected_bias(frame.node, primitive.zero_point).astype(self.type.dtype)
+        if stored == self.type:
+            self._bias = frame.constant(np.vstack([bias, by_tap]))
+            self._weights = self._bias + self.channels
+        else:
+            self._bias, self._weights = frame.constant(bias), frame.constant(np.ascontiguousarray(by_tap))
 
     def bias(self, channel: Register) -> Register:
-        return self._numbers.load(channel, self.lanes)
+        return self._bias.load(channel, self.lanes)
 
     def weights(self, tap: Index, channel: Register) -> Register:
-        return self._numbers.load(channel + (tap + 1) * self.channels, self.lanes)
+        return self._weights.load(channel + tap * self.channels, self.lanes).cast(self.type)
 
     def input(self, offset: Register, inside: Register) -> Register:
         return self.x.at(offset, inside).load(0, self.lanes).cast(self.type)

@@ -1,5 +1,9 @@
 """The backend's own rewrites, of a graph that is already primitives."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from ulna.backends.opencl import rows
 from ulna.backends.opencl.product import compressed, gated, grouped, separable
 from ulna.backends.opencl.product.interleaved import interleaved
@@ -9,8 +13,9 @@ from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.winograd import by_winograd
 from ulna.core.sizes import hint
 from ulna.graph import Graph, Node
+from ulna.kernels.weights import is_hybrid
 from ulna.loops import F16
-from ulna.primitives import ConvolveColors
+from ulna.primitives import ConvolveColors, Depthwise
 from ulna.rewrites.masks import shrink_constants
 from ulna.rewrites.remapping import remap
 from ulna.rewrites.reshapes import fuse_across_reshapes
@@ -22,17 +27,27 @@ _MOST_FUSED = 4096
 
 
 def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
-    graph = fuse_across_reshapes(graph)
+    graph, has_tensor_cores = fuse_across_reshapes(graph), target.multiplier(F16).unit > 1
+    if has_tensor_cores:
+        graph = graph.derive(list(map(_with_halves, graph.nodes)))
     if target.is_gpu:
         ready = (own for node in _with_producers(graph, target) for own in staged(node, target.rounds_halves))
         graph = graph.derive([own for node in ready for own in split_reductions(node, target.units)])
     nodes = shrink_constants(inline_halves(remap(join_rows(graph, rows.suits)))).nodes
     if fast_math:
         nodes = [own for node in nodes for own in by_winograd(node, target) or [node]]
-    if target.multiplier(F16).unit > 1:
+    if has_tensor_cores:
         nodes = list(map(grouped.bundled, nodes))
     nodes = list(map(compressed.FewRows.where_suited, nodes))
     return interleaved(graph.derive(list(map(ConvolveColors.where_suited, nodes))))
+
+
+def _with_halves(node: Node) -> Node:
+    """Tensor cores fetch float16 weights in the background, which leaves no moment to widen hybrid ones."""
+    if not is_hybrid(node) or isinstance(node.layer, Depthwise) or node.inputs[0].dtype != np.float16:
+        return node
+    x, weights, *rest = node.inputs
+    return replace(node, inputs=(x, Graph().constant(np.asarray(weights.constant, np.float16)), *rest))
 
 
 def _with_producers(graph: Graph, target: Target) -> list[Node]:

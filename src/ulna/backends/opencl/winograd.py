@@ -3,11 +3,14 @@
 The input's tiles are transformed, each of their 36 places is one group of an ordinary product, and the
 products are transformed back on their way into the convolution's own epilogue. A tile that holds an outlier is
 computed directly there instead: see `kernels.outliers`.
+
+Transformed weights are many times as large as hybrid ones, so those stay bytes, and are transformed with the input.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import product
+from dataclasses import replace
+from itertools import chain, product
 
 import numpy as np
 
@@ -18,13 +21,15 @@ from ulna.backends.opencl.target import Target
 from ulna.backends.parts import Workload
 from ulna.core import Array, Shape, TensorInfo, ceil_divide, frozen, limits, round_up
 from ulna.core.sizes import hint
-from ulna.graph import Node, Value
+from ulna.graph import Layer, Node, Value
 from ulna.kernels import outliers
 from ulna.kernels.frame import unravel
 from ulna.kernels.transforms import transforms
+from ulna.kernels.weights import is_hybrid
+from ulna.layers import Reshape, Transpose
 from ulna.layers.window import Window
 from ulna.loops import F32, I32, Index, Pointer, Register
-from ulna.primitives import Convolve, Fusing, Primitive, View
+from ulna.primitives import Convolve, Fusing, Multiply, Primitive, View
 from ulna.primitives.expression import sums
 
 _TRANSFORM = next(own for own in transforms(3, whole=False) if own.size == 4)
@@ -43,6 +48,7 @@ class WinogradInput(Primitive):
     """Winograd's input transform.
 
     It takes images and their channels' gains, and gives [tiles, places x channels] and the pixels' magnitudes.
+    If it also takes hybrid weights, it gives them as [outputs, places x channels].
     """
 
     window: Window
@@ -83,7 +89,8 @@ def by_winograd(node: Node, target: Target) -> list[Node] | None:
     transformed = places * (tiles * (channels + outputs) + channels * outputs)
     most_bytes = min(limits.tensor_bytes, target.limits.buffer_bytes)
     if (
-        not x.dtype == weights.dtype == np.float32
+        x.dtype != np.float32
+        or not (weights.dtype == np.float32 or is_hybrid(node))
         or min(channels, outputs) < _LEAST_CHANNELS
         or hint(tiles) < _LEAST_TILES
         or (target.is_gpu and hint(layer.operations(node)) < _LEAST_OPERATIONS * target.units)
@@ -93,30 +100,59 @@ def by_winograd(node: Node, target: Target) -> list[Node] | None:
     ):
         return None
     filters = np.asarray(weights.constant)
-    taps = np.einsum("ai,bj,oijc->aboc", *[_TRANSFORM.weights] * 2, filters, optimize=True)
     spread, products = (
         Value(TensorInfo((tiles, places * count), np.float32)) for count in (channels, outputs)
     )
-    constants = map(_constant, (taps.reshape(places * outputs, -1), np.zeros(places * outputs)))
-    gains, by_depth = map(_constant, (outliers.channel_gains(filters), filters.reshape(outputs, -1).T))
+    gains, by_depth = _constant(outliers.channel_gains(filters)), _constant(filters.reshape(outputs, -1).T)
     magnitudes = Value(TensorInfo(_magnitudes_shape(_tiles(node.output.shape)), np.int32))
+    first = Node(WinogradInput(window), (x, gains), (spread, magnitudes), node.name, node.origins)
+    if is_hybrid(node):
+        taps = Value(TensorInfo((outputs, places * channels), np.float32))
+        first = replace(first, inputs=(*first.inputs, _constant(filters)), outputs=(*first.outputs, taps))
+        middle = _by_places(node, spread, taps, products)
+    else:
+        by_place = np.einsum("ai,bj,oijc->aboc", *[_TRANSFORM.weights] * 2, filters, optimize=True)
+        arrays = by_place.reshape(places * outputs, -1), np.zeros(places * outputs)
+        inputs = spread, *(_constant(array.astype(np.float32, order="C")) for array in arrays)
+        middle = [Convolve(sums(F32), Window(), places).node(inputs, products, node.name, node.origins)]
     operands = products, bias, magnitudes, x, by_depth
-    return [
-        Node(WinogradInput(window), (x, gains), (spread, magnitudes), node.name, node.origins),
-        Convolve(sums(F32), Window(), places).node([spread, *constants], products, node.name, node.origins),
-        WinogradOutput(layer.expression, window).node(operands, node.output, node.name, node.origins),
-    ]
+    last = WinogradOutput(layer.expression, window).node(operands, node.output, node.name, node.origins)
+    return [first, *middle, last]
 
 
 def _constant(array: Array) -> Value:
-    return Value(TensorInfo(array.shape, np.float32), array.astype(np.float32, order="C"))
+    return Value(TensorInfo(array.shape, array.dtype), np.ascontiguousarray(array))
+
+
+def _by_places(node: Node, spread: Value, taps: Value, products: Value) -> list[Node]:
+    """The product for weights that are not constant. Its batch is the places, which views bring to the front."""
+    nodes, places = list[Node](), _SPAN**2
+
+    def add(layer: Layer, inputs: Sequence[Value], *shape: int) -> Value:
+        nodes.append(
+            Node(layer, tuple(inputs), (Value(products.info.with_shape(*shape)),), node.name, node.origins)
+        )
+        return nodes[-1].output
+
+    def by_place(x: Value, *order: int) -> Value:
+        shape = x.shape[0], places, x.shape[1] // places
+        return add(Transpose(order), [add(Reshape(shape), [x], *shape)], *(shape[axis] for axis in order))
+
+    tiles, outputs = spread.shape[0], node.output.shape[-1]
+    total = add(
+        Multiply(sums(F32)), [by_place(spread, 1, 0, 2), by_place(taps, 1, 2, 0)], places, tiles, outputs
+    )
+    turned = add(Transpose((1, 0, 2)), [total], tiles, places, outputs)
+    return [*nodes, Node(Reshape(products.shape), (turned,), (products,), node.name, node.origins)]
 
 
 def _both_ways(
-    apply: Callable[[Sequence[Register]], list[Register]], load: Callable[[int, int], Register]
+    apply: Callable[[Sequence[Register]], list[Register]],
+    load: Callable[[int, int], Register],
+    span: int = _SPAN,
 ) -> list[list[Register]]:
     """By row and then column."""
-    columns = [apply([load(row, column) for row in range(_SPAN)]) for column in range(_SPAN)]
+    columns = [apply([load(row, column) for row in range(span)]) for column in range(span)]
     return [apply(row) for row in zip(*columns, strict=True)]
 
 
@@ -127,11 +163,29 @@ def winograd_input(frame: OpenclFrame) -> None:
     image, pixels = Image.of(frame.inputs[0], primitive.window), frame.node.outputs[1].info.size
     extents = _tiles((image.count, image.lines.outputs, image.pixels.outputs, channels))
     first = round_up(pixels, frame.schedule.work_group)
-    with frame.tasks(first + math.prod(extents) * channels // lanes) as task:
+    last = first + math.prod(extents) * channels // lanes
+    filters = frame.node.outputs[2].info.size // _SPAN**2 if len(frame.outputs) > 2 else 0
+    with frame.tasks(last + filters // lanes) as task:
         with frame.k.when(task < pixels):
             _note_magnitude(frame, image, task)
-        with frame.k.when(task >= first):
+        with frame.k.when((task >= first) & (task < last) if filters else task >= first):
             _spread(frame, image, extents, task - first)
+        if filters:
+            with frame.k.when(task >= last):
+                _spread_taps(frame, task - last)
+
+
+def _spread_taps(frame: OpenclFrame, task: Register) -> None:
+    lanes, taps, channels = frame.schedule.lanes, _TRANSFORM.taps, frame.inputs[0].shape[-1]
+    output, channel = task // (channels // lanes), task % (channels // lanes) * lanes
+    source = frame.input(2) + (output * (taps**2 * channels) + channel)
+
+    def load(row: int, column: int) -> Register:
+        return source.load((row * taps + column) * channels, lanes).cast(F32)
+
+    target = frame.output(2) + (output * (_SPAN**2 * channels) + channel)
+    for place, value in enumerate(chain(*_both_ways(_TRANSFORM.spread_taps, load, taps))):
+        target.store(place * channels, value)
 
 
 def _note_magnitude(frame: OpenclFrame, image: Image, place: Register) -> None:
@@ -163,7 +217,7 @@ def _spread(frame: OpenclFrame, image: Image, extents: tuple[int, int, int], tas
         return x.at(_offset(image, corner, row, column) + channel, inside).load(0, lanes)
 
     target = frame.output() + (tile * (_SPAN**2 * channels) + channel)
-    for place, value in enumerate(value for row in _both_ways(_TRANSFORM.spread, load) for value in row):
+    for place, value in enumerate(chain(*_both_ways(_TRANSFORM.spread, load))):
         target.store(place * channels, value)
 
 
@@ -212,7 +266,7 @@ def _convolve(
         return [blank.unless(_is_inside(*place), frame.input(3) + _offset(*place)) for place in places]
 
     def weights(depth: Register) -> Register:
-        return frame.input(4).load(depth * outputs + channel, bias.lanes)
+        return frame.input(4).load(depth * outputs + channel, bias.lanes).cast(F32)
 
     return outliers.direct_sums([bias] * len(_OUTPUTS), image.taps, channels, pixels, weights)
 

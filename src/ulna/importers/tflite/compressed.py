@@ -33,7 +33,7 @@ class Weights(NamedTuple):
 
 def compressed_input(op: Operation, position: int) -> Weights | None:
     """That input, if it is such a matrix and the operator gives floats."""
-    subgraph, indices = op.subgraph, op.table.inputs.tolist()
+    subgraph, indices = op.subgraph, op.subgraph.operands(op.table)
     if position >= len(indices) or indices[position] < 0 or indices[position] in subgraph.written:
         return None
     tensor, info = subgraph.tensor(indices[position]), subgraph.info(indices[position])

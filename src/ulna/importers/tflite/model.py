@@ -17,6 +17,8 @@ from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite.schema import BUILTINS, SCHEMA
 from ulna.importers.tflite.tensors import decode, dequantize_blocks, describe, entry, stored_bytes
 
+_PRODUCTS = {"BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
+"""Their second input is the weights."""
 CALLS = ("IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "WHILE")
 RANDOM = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
 
@@ -166,6 +168,31 @@ class Subgraph:
         """The tensors that get their values as the model runs."""
         outputs = (index for operator in self.table.operators for index in operator.outputs.tolist())
         return {*self.inputs, *outputs, *self.variables}
+
+    @cached_property
+    def dequantized_weights(self) -> dict[int, int]:
+        """The constant behind each result of a DEQUANTIZE that only products read. They take it as it is stored."""
+        sources, others = {}, set(self.outputs)
+        writes = Counter([*self.inputs, *self.variables])
+        for each in self.operators:
+            kind, inputs, outputs = self.model.kind(each), each.inputs.tolist(), each.outputs.tolist()
+            others.update(inputs[:1] + inputs[2:] if kind in _PRODUCTS else inputs)
+            writes.update(outputs)
+            if kind == "DEQUANTIZE" and len(inputs) == len(outputs) == 1 and inputs[0] not in self.written:
+                sources[outputs[0]] = inputs[0]
+        return {
+            result: source
+            for result, source in sources.items()
+            if result not in others
+            and writes[result] == 1
+            and self.tensor(result).type == "float32"
+            and self.tensor(source).type in ("int8", "int4", "int2")
+            and self.tensor(source).quantization
+        }
+
+    def operands(self, operator: Table) -> list[int]:
+        """Its inputs, with compressed weights in place of those that are dequantized for it."""
+        return [self.dequantized_weights.get(index, index) for index in operator.inputs.tolist()]
 
     @cached_property
     def variables(self) -> dict[int, Variable]:

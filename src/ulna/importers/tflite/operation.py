@@ -102,7 +102,9 @@ class Operation(Builder):
     def optional(self, position: int) -> Value | None:
         if position >= len(self.table.inputs) or (index := int(self.table.inputs[position])) == -1:
             return None
-        return self.frame.value(self.scope, index, self.imaginary)
+        return self.frame.value(
+            self.scope, self.subgraph.dequantized_weights.get(index, index), self.imaginary
+        )
 
     def give(self, results: Sequence[Value]) -> None:
         """Sets the operator's outputs."""

@@ -23,7 +23,9 @@ _REACH_VARIABLES = {"ASSIGN_VARIABLE", "READ_VARIABLE", *CALLS, *RANDOM}
 
 
 def operators(frame: SubgraphInstance) -> list[Operator]:
-    steps = {table: _operator(frame, table) for table in frame.subgraph.operators}
+    unused = frame.subgraph.dequantized_weights.keys()
+    tables = (table for table in frame.subgraph.operators if unused.isdisjoint(table.outputs.tolist()))
+    steps = {table: _operator(frame, table) for table in tables}
     for table, slices in frame.subgraph.list_updates.items():
         parts = [*map(steps.pop, slices), steps[table]]
         steps[table] = replace(
@@ -51,7 +53,7 @@ def enter(op: Operation, index: int, scope: Scope, operands: Sequence[Value]) ->
 
 def _operator(frame: SubgraphInstance, table: Table) -> Operator:
     subgraph = frame.subgraph
-    kind, reads = subgraph.model.kind(table), frame.reads(table.inputs.tolist())
+    kind, reads = subgraph.model.kind(table), frame.reads(subgraph.operands(table))
     reads += subgraph.model.variables if kind in _REACH_VARIABLES else []
     translate = partial(_translate, kind, frame, table)
     has_state = any(
@@ -76,7 +78,9 @@ def _refusal(kind: str, frame: SubgraphInstance, table: Table) -> str:
         flex = "; it is TensorFlow's, so convert the model with builtin operators alone"
         return "Ulna does not have this operator" + (flex if kind.startswith("Flex") else "")
     try:
-        indices = [index for index in (*table.inputs.tolist(), *table.outputs.tolist()) if index != -1]
+        indices = [
+            index for index in (*frame.subgraph.operands(table), *table.outputs.tolist()) if index != -1
+        ]
         kinds = {frame.subgraph.info(index).dtype.kind for index in indices}
     except UnsupportedError as error:
         return str(error)

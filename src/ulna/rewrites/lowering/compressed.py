@@ -27,7 +27,7 @@ from ulna.rewrites.lowering.storage import stored
 from ulna.rewrites.lowering.tables import expansions, lowerings
 from ulna.rewrites.rewriter import Rewriter
 
-# Smaller hybrid weights stay in the cache however they are stored, and fewer outputs fill no panel.
+# Smaller hybrid weights stay in the cache, and fewer outputs fill no panel, so those are left to `Convolve`.
 _LEAST_HYBRID_WEIGHTS, _LEAST_HYBRID_OUTPUTS = 1 << 15, 32
 
 
@@ -108,8 +108,8 @@ def _in_whole_blocks(
     return r.reshape(x, *rows, blocks * block), spread, block
 
 
-def _is_hybrid(node: Node) -> bool:
-    """Whether it multiplies floats by 8-bit weights that are worth keeping so."""
+def _is_large_hybrid(node: Node) -> bool:
+    """Whether it multiplies floats by enough 8-bit weights to suit `MultiplyCodes`."""
     (x, weights), quantization = node.inputs[:2], node.inputs[1].info.quantization
     if not quantization or quantization.axis or weights.constant is None or weights.dtype.itemsize > 1:
         return False
@@ -120,9 +120,9 @@ def _is_hybrid(node: Node) -> bool:
 
 @expansions.on(Convolution)
 def _pointwise(r: Rewriter, layer: Convolution, node: Node) -> Value | None:
-    """A wider window is quicker with floats, by Winograd's method, and so is float16 on tensor cores."""
+    """Float16 stays a `Convolve`, which tensor cores can take."""
     x, weights, *bias = node.inputs
-    if not _is_hybrid(node) or x.dtype != np.float32 or layer.groups > 1:
+    if not _is_large_hybrid(node) or x.dtype != np.float32 or layer.groups > 1:
         return None
     window = layer.window(x.info, weights.info)
     if window.pads or max(*window.size, *window.stride) > 1:
@@ -134,7 +134,7 @@ def _pointwise(r: Rewriter, layer: Convolution, node: Node) -> Value | None:
 @expansions.on(FullyConnected)
 def _hybrid(r: Rewriter, layer: FullyConnected, node: Node) -> Value | None:
     """Each row of the weights is one block."""
-    if not _is_hybrid(node):
+    if not _is_large_hybrid(node):
         return None
     (x, weights, *bias), quantization = node.inputs, node.inputs[1].info.quantization
     assert quantization and weights.constant is not None

@@ -28,7 +28,7 @@ from ulna.primitives.expression import sums
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.output_stage import constant_bias, finish, with_bias
 from ulna.rewrites.lowering.reduction import last_index, window_pixel
-from ulna.rewrites.lowering.storage import Indices, centered, look_up, real
+from ulna.rewrites.lowering.storage import Indices, centered, dequantized, look_up
 from ulna.rewrites.lowering.tables import expansions, lowerings
 from ulna.rewrites.rewriter import Rewriter
 
@@ -50,10 +50,11 @@ def _by_definition(
     def exact(x: Value, indices: Indices) -> Expression:
         return centered(element(x, indices), x.info, indices[-x.rank :]).cast(type)
 
-    def widened(x: Value, indices: Indices) -> Expression:
-        return real(x, indices).cast(F64)
+    def inexact(x: Value, indices: Indices) -> Expression:
+        real = dequantized(element(x, indices), x.info, indices[-x.rank :])
+        return real.cast(F64) if _in_float64(layer, node) else real
 
-    factor = exact if layer.output_stage(node.types()) else widened if _in_float64(layer, node) else real
+    factor = exact if layer.output_stage(node.types()) else inexact
     total = reduction("sum", extents, lambda *inner: term(factor, axes_of(node.output.shape), inner))
     return r.compute(
         node.output.info, lambda *at: finish(layer, node, with_bias(layer, node, total), r.rounding)
@@ -70,6 +71,19 @@ def _as_float(r: Rewriter, x: Value, dtype: np.dtype[np.generic]) -> Value:
     return x if x.dtype.kind == "f" else converted(r, x, Value(TensorInfo((), dtype)))
 
 
+def _levels(
+    r: Rewriter, layer: Product, node: Node, dtype: np.dtype[np.generic]
+) -> tuple[Value, Expression | None]:
+    """The weights for a product of such floats, and any scales that wait for its sums so that they can stay bytes."""
+    weights, quantization = node.inputs[1], node.inputs[1].info.quantization
+    by_channel = quantization and quantization.axis in (None, layer.channel_axis % weights.rank)
+    if not quantization or not by_channel or weights.constant is None or weights.dtype.itemsize > 1:
+        return _as_float(r, weights, dtype), None
+    levels = quantization.levels(weights.constant)
+    scales = look_up(np.array(quantization.scales, np.float32), axes_of(node.output.shape)[-1])
+    return r.constant(levels if levels.dtype == np.int8 else levels.astype(dtype)), scales
+
+
 def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: int) -> Value | None:
     """The tuned primitives, if the weights are constant and the types are floats or 8-bit integers."""
     (x, weights), bias = node.inputs[:2], constant_bias(layer, node)
@@ -83,16 +97,11 @@ def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: i
         return None
     total, scaled = sums(I32 if stage else F32), False
     if not stage:
-        x, quantization = _as_float(r, x, np.dtype(np.float32)), weights.info.quantization
-        if quantization and quantization.axis in (None, 0) and weights.dtype.itemsize == 1:
-            # Whole numbers can be stored in a byte again, so the scales wait for the sums.
-            channel = axes_of(node.output.shape)[-1]
-            total = total.multiply_add(
-                look_up(np.array(quantization.scales, np.float32), channel), look_up(bias, channel)
-            )
-            weights = r.constant(quantization.center(weights.constant).astype(x.dtype))
+        x = _as_float(r, x, np.dtype(np.float32))
+        weights, scales = _levels(r, layer, node, x.dtype)
+        if scales is not None:
+            total = total.multiply_add(scales, look_up(bias, axes_of(node.output.shape)[-1]))
             bias, scaled = np.zeros_like(bias), True
-        weights = _as_float(r, weights, x.dtype)
     assert weights.constant is not None
     filters, outputs = weights.constant, weights.shape[0]
     if window.rank == 3:
@@ -207,12 +216,13 @@ def _matrix_product(r: Rewriter, layer: MatrixProduct, node: Node) -> Value:
     if is_real(x.info) and not (
         x.info.is_empty or layer.output_stage(node.types()) or _in_float64(layer, node)
     ):
-        floats = (_as_float(r, operand, np.dtype(np.float32)) for operand in (x, y))
-        batch = info.shape[:-2]
+        x, batch = _as_float(r, x, np.dtype(np.float32)), info.shape[:-2]
+        y, scales = _levels(r, layer, node, np.dtype(np.float32))
+        total = sums(F32) if scales is None else sums(F32) * scales
         operands = [
-            z if z.shape[:-2] == batch else r.add(Broadcast((*batch, *z.shape[-2:])), z) for z in floats
+            z if z.shape[:-2] == batch else r.add(Broadcast((*batch, *z.shape[-2:])), z) for z in (x, y)
         ]
-        result = finish(layer, node, with_bias(layer, node, sums(F32)), r.rounding)
+        result = finish(layer, node, with_bias(layer, node, total), r.rounding)
         return r.fusing(Multiply(result), operands, info)
 
     def term(factor: Factor, at: Indices, inner: Indices) -> Expression:

@@ -74,7 +74,7 @@ def _weights(tracer: Tracer, x: Value, may_round: bool) -> Any:
         middle = 128 * (x.dtype == np.uint8)
         zero_points = np.array(quantization.zero_points, np.int32) - middle
         return _Rounding((x.constant ^ middle).view(np.int8), zero_points, scales)
-    return _Hybrid(quantization.center(x.constant).astype(np.float32), scales)
+    return _Hybrid(quantization.levels(x.constant), scales)
 
 
 @lowerings.on(Recurrent)

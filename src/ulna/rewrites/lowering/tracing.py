@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from ulna.core import Array, Shape, TensorInfo, ceil_divide
+from ulna.core import Array, Quantization, Shape, TensorInfo, ceil_divide
 from ulna.core.sizes import hints, is_open
 from ulna.graph import Value
 from ulna.layers import MatrixProduct, Pad, Transpose
@@ -283,6 +283,8 @@ def _whole_product(r: Rewriter, x: Traced, matrix: Traced | Array) -> Value:
                 operands = bytes_, r.constant(weights.T), r.constant(np.zeros(matrix.shape[1], np.int32))
                 info = TensorInfo((*x.shape[:-1], matrix.shape[1]), np.int32)
                 return r.fusing(Convolve(sums(I32), Window(), zero_point=-offset), operands, info)
+    if x.element.type.is_float and matrix.dtype == np.int8:
+        return r.add(MatrixProduct(), x.value(), r.constant(matrix, Quantization(1, 0)))
     return r.add(MatrixProduct(), x.value(), matrix)
 
 

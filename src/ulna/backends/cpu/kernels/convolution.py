@@ -9,6 +9,7 @@ import numpy as np
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT
 from ulna.backends.cpu.kernels.image import Image, Staging
+from ulna.backends.cpu.kernels.narrowing import widen
 from ulna.backends.cpu.kernels.panels import WeightPanels, best_fold, integer_dot, packed_rows
 from ulna.backends.cpu.kernels.tasks import block_of, divide_work, for_each_panel
 from ulna.backends.cpu.kernels.tiles import MANY, Tiler, for_each_tile, is_fixed
@@ -17,10 +18,12 @@ from ulna.core.sizes import hint, is_open, maximum
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
 from ulna.kernels.weights import centered_weights, corrected_bias
-from ulna.loops import INDEX, Index, Pointer, Register
+from ulna.loops import F32, INDEX, Index, Pointer, Register
 from ulna.primitives import Convolve
 
 _LEVEL1_BYTES = 16 << 10
+_LEAST_WIDENED_ROWS = 32
+"""With fewer, it costs less for each tile to widen hybrid weights in its registers."""
 _LONG_EPILOGUE = 14
 """Beside this many operations a trip through memory costs nothing, and a loop saves much code."""
 
@@ -72,6 +75,7 @@ class Convolution:
         tiler = replace(tiler, finishes_in_a_loop=self.epilogue.length >= _LONG_EPILOGUE)
         self.panels = WeightPanels(frame, tiler, weights, bias.reshape(self.groups, -1), outer, rows)
         self._divide()
+        self._widened = self._room_to_widen()
         self._locate_rows()
 
     def _runs(self, strides: tuple[int, int]) -> list[tuple[int, int]]:
@@ -110,6 +114,16 @@ class Convolution:
         work = hint(self.epilogue.rows) * self.groups * panels.vectors
         frame.least_cycles = self.groups * panels.group_bytes // 32
         frame.cycles = work * (panels.words * self.dot.cycles + 2) + panels.group_bytes / 32
+
+    def _room_to_widen(self) -> Pointer | None:
+        """Small hybrid weights are widened as a thread starts. Large ones need room for one panel at a time."""
+        panels, rows_at_once = self.panels, hint(self.epilogue.rows) // self.frame.threads
+        if panels.widens and self.groups * panels.group_bytes <= self.frame.isa.level2_bytes // 4:
+            if rows_at_once >= _LEAST_WIDENED_ROWS:
+                panels.widen_all()
+        elif panels.widens and not self.resident and hint(self.rows) >= _LEAST_WIDENED_ROWS:
+            return self.frame.scratch(F32, panels.size(panels.width))
+        return None
 
     def _locate_rows(self) -> None:
         """A block's rows are evenly spaced, or else a table gives their offsets."""
@@ -175,7 +189,10 @@ class Convolution:
             )
             one_tile = is_fixed(block.rows) and panels.heights(block.rows, columns) == [(1, block.rows)]
             prefetch = not (self.resident or one_tile)
-            panels.multiply_block(block.rows, rows, block.group, column, columns, finish, prefetch)
+            source = self._widened and widen(
+                self.frame, panels.panel(block.group, column), panels.size(columns), self._widened
+            )
+            panels.multiply_block(block.rows, rows, block.group, column, columns, finish, prefetch, source)
 
         if self.resident and is_fixed(block.rows):
             for_each_tile(k, block.rows, panels.heights(block.rows, panels.width), across)

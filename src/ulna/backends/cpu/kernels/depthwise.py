@@ -17,14 +17,15 @@ import numpy as np
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import FLOAT, ahead
 from ulna.backends.cpu.kernels.image import Image, for_each_vector
+from ulna.backends.cpu.kernels.narrowing import widen
 from ulna.backends.cpu.kernels.panels import as_words
 from ulna.core import ceil_divide
 from ulna.core.sizes import hint, is_open, maximum
 from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
 from ulna.kernels.span import Span
-from ulna.kernels.weights import centered_weights, corrected_bias
-from ulna.loops import I32, Index, Pointer, Register, Variable, join
+from ulna.kernels.weights import centered_weights, corrected_bias, is_hybrid
+from ulna.loops import F32, I32, Index, Pointer, Register, Variable, join
 
 _MOST_SUMS = 16
 _UNROLLED_WORDS = 3
@@ -71,7 +72,11 @@ class DepthwiseConvolution:
         by_column = weights.reshape(1, self.channels, image.lines.taps, -1).swapaxes(2, 3)
         words = as_words(by_column, self.channels, self.dot.depth)[0, 0].swapaxes(0, 1)
         self.words, self.lanes = len(words), min(self.width, self.channels)
-        self.weights = frame.constant(np.ascontiguousarray(words, self.dot.weights.dtype))
+        if is_hybrid(frame.node):
+            levels = frame.constant(np.ascontiguousarray(words))
+            self.weights = widen(frame, levels, words.size, frame.scratch(F32, words.size))
+        else:
+            self.weights = frame.constant(np.ascontiguousarray(words, self.dot.weights.dtype))
         self.bias = frame.constant(bias.astype(self.dot.sums.dtype))
         pixels = image.pixels
         self.is_open = is_open(pixels.extent, pixels.stride, pixels.before, pixels.after)

@@ -1,14 +1,16 @@
 """Weights stored in a smaller type than they are multiplied in, for layers whose time goes on reading them.
 
 Nothing is rounded. Hybrid and float16 models have such weights, and so do float32 files of models that were trained
-in float16 or bfloat16.
+in float16 or bfloat16. A tile widens them as it loads them, unless so many rows share them that `widen` costs less.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
+from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import InstructionSet
+from ulna.backends.cpu.kernels.image import for_each_vector
 from ulna.core import Array
 from ulna.loops import F32, U32, Pointer, Register
 
@@ -56,6 +58,16 @@ def _is_float16(x: Array) -> bool:
 
 def _ends_in_zeros(x: Array, bits: int) -> bool:
     return not np.bitwise_or.reduce(x.view(np.uint32)) & (1 << bits) - 1
+
+
+def widen(frame: CpuFrame, weights: Pointer, count: int, target: Pointer) -> Pointer:
+    """Copies so many weights as float32 to `target`, and gives that."""
+
+    def copy(index: Register, lanes: int) -> None:
+        target.store(index, weights.load(index, lanes).cast(F32))
+
+    for_each_vector(frame, count, frame.lanes(F32), copy)
+    return target
 
 
 def pack_bfloat16(panel: Array, target: Array) -> None:

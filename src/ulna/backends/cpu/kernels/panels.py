@@ -9,13 +9,13 @@ import numpy as np
 
 from ulna.backends.cpu.frame import CpuFrame
 from ulna.backends.cpu.isa.base import WIDENING_STEPS, Dot, InstructionSet
-from ulna.backends.cpu.kernels.narrowing import BFLOAT16, load_bfloat16, narrowed, pack_bfloat16
+from ulna.backends.cpu.kernels.narrowing import BFLOAT16, load_bfloat16, narrowed, pack_bfloat16, widen
 from ulna.backends.cpu.kernels.splitting import Split, chain_starts, count_leftovers, split
 from ulna.backends.cpu.kernels.tiles import MANY, Finish, Heights, Tiler, Walk, is_fixed
 from ulna.core import Array, ceil_divide, frozen
 from ulna.core.sizes import Assumptions, hint, is_open
 from ulna.core.sizes.size import judge
-from ulna.loops import INDEX, Index, Pointer, Register, Variable
+from ulna.loops import F32, INDEX, Index, Pointer, Register, Variable
 from ulna.native.memory import Constant
 
 # With no more rows than this, reading the weights takes longer than multiplying by them.
@@ -112,7 +112,9 @@ def best_fold(tiler: Tiler, rows: int, columns: int, runs: int, run: int) -> tup
 
 
 class WeightPanels:
-    """Takes weights of [groups, columns, runs, run], which are floats or int16, and a bias of [groups, columns].
+    """Takes weights of [groups, columns, runs, run], and a bias of [groups, columns].
+
+    The weights are floats or int16, or else they are hybrid, and stay int8.
 
     `outer` walks from run to run. A panel is `width` columns, with all the vectors of one word together.
     """
@@ -127,9 +129,10 @@ class WeightPanels:
             by_lane = np.moveaxis(weights.reshape(groups, columns, runs, -1, fold, dot.depth), 4, 2)
             weights = by_lane.reshape(groups, columns * fold, runs, -1)
         self._stored = dot.weights.dtype
-        if dot.depth != 4 and (
-            _serves_any_rows(frame) or (_are_few(rows) and weights.size >= _LEAST_NARROWED)
-        ):
+        has_few_rows = _serves_any_rows(frame) or (_are_few(rows) and weights.size >= _LEAST_NARROWED)
+        self.widens = weights.dtype == np.int8 and not has_few_rows
+        """Whether hybrid weights serve so many rows that they are worth widening in scratch memory."""
+        if weights.dtype == np.int8 or (dot.depth != 4 and has_few_rows):
             weights, self._stored = narrowed(weights, self._stored, frame.isa)
         words = as_words(weights, self.lanes, dot.depth)
         self.groups, self.vectors = words.shape[:2]
@@ -151,7 +154,10 @@ class WeightPanels:
             self._chains = starts.shape[1] * starts.shape[2]
             self._starts = frame.constant(self._pack(starts, starts.dtype))
         packed = self._pack(tiler.tile.arrange(words) if tiler.tile else words, self._stored)
-        self._weights, self.group_bytes = frame.constant(packed), packed[0].nbytes
+        self._weights, self.group_bytes = (
+            frame.constant(packed),
+            packed[0].size * (F32.bytes if self.widens else packed.itemsize),
+        )
         self._bias = None if bias is None else frame.constant(bias.astype(dot.sums.dtype))
 
     def _vectors(self, columns: int) -> int:
@@ -159,6 +165,23 @@ class WeightPanels:
 
     def heights(self, rows: int, columns: int) -> Heights:
         return self.tiler.heights(rows, self._vectors(columns))
+
+    def size(self, columns: int) -> int:
+        """How many weights a panel of so many columns has."""
+        return self._vectors(columns) * self.words * self.lanes * self.dot.depth
+
+    def _first_vector(self, group: Index, column: Register) -> Register:
+        return column // (self.lanes // self.tiler.fold) + group * self.vectors
+
+    def panel(self, group: Index, column: Register) -> Pointer:
+        """The one that starts at that column."""
+        return self._weights + self._first_vector(group, column) * (self.words * self.lanes * self.dot.depth)
+
+    def widen_all(self) -> None:
+        """Has the kernel start by widening every panel, for weights that then stay in the cache."""
+        count = self.groups * self.size(self._columns)
+        self._weights = widen(self.frame, self._weights, count, self.frame.scratch(F32, count))
+        self.widens = False
 
     def _pack(self, words: Array, dtype: np.dtype[np.generic]) -> Array:
         words = words.reshape(self.groups, self.vectors, *words.shape[-4:])
@@ -204,8 +227,12 @@ class WeightPanels:
         columns: int,
         finish: Finish,
         prefetch: bool,
+        source: Pointer | None = None,
     ) -> None:
-        """`count` rows by one panel. `rows(first, height)` gives a tile's, and each may prefetch part of the next."""
+        """`count` rows by one panel. `rows(first, height)` gives a tile's, and each may prefetch part of the next.
+
+        A `source` is read in the panel's place, and has its layout.
+        """
         k, vectors = self.frame.k, self._vectors(columns)
         word = vectors * self.lanes * self.dot.depth
         if prefetch and not is_fixed(count):
@@ -227,9 +254,8 @@ class WeightPanels:
         def tile(row: Register, height: int) -> list[Register]:
             # The short tiles of open rows wait for memory or for their sums, which hides their loop.
             unrolled = is_fixed(count) or height == self.tiler.tallest(vectors)
-            return self.multiply(
-                rows(row, height), group, column, columns, share(row, height) if prefetch else None, unrolled
-            )
+            ahead = share(row, height) if prefetch else None
+            return self.multiply(rows(row, height), group, column, columns, ahead, unrolled, source)
 
         self.tiler.for_each_tile(k, count, vectors, tile, finish, self._often_few)
 
@@ -241,11 +267,11 @@ class WeightPanels:
         columns: int,
         share: _Prefetch | None = None,
         unrolled: bool = True,
+        source: Pointer | None = None,
     ) -> list[Register]:
         """Each row's sums for one panel."""
         k, lanes, vectors = self.frame.k, self.lanes, self._vectors(columns)
-        first = group * self.vectors + column // (lanes // self.tiler.fold)
-        panel = self._weights + first * (self.words * lanes * self.dot.depth)
+        first, panel = self._first_vector(group, column), self.panel(group, column)
         bias = [
             self._bias.load((first + v) * lanes, lanes) if self._bias else k.literal(0, self.dot.sums, lanes)
             for v in range(vectors)
@@ -255,7 +281,7 @@ class WeightPanels:
         def weights(word: Register, vector: int) -> Register:
             if self._stored == BFLOAT16:
                 return load_bfloat16(panel + word * (vectors * lanes), vector, vectors, lanes)
-            return self._load(panel + word * (vectors * lanes * self.dot.depth), vector)
+            return self._load((source or panel) + word * (vectors * lanes * self.dot.depth), vector)
 
         def prefetch(word: Register, count: int) -> None:
             if share:

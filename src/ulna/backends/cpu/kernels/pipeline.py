@@ -15,6 +15,7 @@ from ulna.core.sizes import hint
 from ulna.graph import Graph, Node, Value
 from ulna.kernels.frame import unravel
 from ulna.kernels.span import Span
+from ulna.kernels.weights import multiplied_bytes
 from ulna.loops import Register
 from ulna.primitives import Convolve, Depthwise, Primitive, View, axes_of
 
@@ -86,7 +87,7 @@ def join_pipelines(graph: Graph, cache_bytes: int, threads: int, by_lines: Calla
 
     def fits(members: Sequence[Node]) -> bool:
         pipeline, inner = Pipeline(tuple(members)), Counter(x for node in members for x in node.inputs)
-        held = sum(node.inputs[1].info.nbytes for node in members)
+        held = sum(map(multiplied_bytes, members))
         for number, node in enumerate(members[:-1]):
             if inner[node.output] != reads[node.output] or (slots := pipeline.slots(number)) is None:
                 return False

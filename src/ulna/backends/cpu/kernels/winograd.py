@@ -3,6 +3,8 @@
 A task spreads a block of input tiles, does one matrix product for each place in a tile, and gathers the
 results. In integers it is exact: sums wrap round, and the transforms' scale is undone at the end. In floats,
 a tile that holds an outlier is computed directly instead: see `kernels.outliers`.
+
+Transformed weights are many times as large as hybrid ones, so those stay bytes, and each task transforms them.
 """
 
 import math
@@ -17,7 +19,7 @@ from ulna.backends.cpu.kernels.image import Image, for_each_vector
 from ulna.backends.cpu.kernels.panels import WeightPanels, as_words, best_fold, integer_dot
 from ulna.backends.cpu.kernels.tasks import block_of, divide_work, for_each_panel
 from ulna.backends.cpu.kernels.tiles import MANY, Tiler
-from ulna.core import ceil_divide, frozen, round_up
+from ulna.core import Array, ceil_divide, frozen, round_up
 from ulna.core.sizes import hint, is_open
 from ulna.graph import Node
 from ulna.kernels import outliers
@@ -25,15 +27,13 @@ from ulna.kernels.formula import Epilogue
 from ulna.kernels.frame import unravel
 from ulna.kernels.span import Span
 from ulna.kernels.transforms import Transform, transforms
-from ulna.kernels.weights import centered_weights, corrected_bias
-from ulna.loops import BOOL, F32, I32, INDEX, Index, Pointer, Register
+from ulna.kernels.weights import centered_weights, corrected_bias, is_hybrid, multiplied_bytes
+from ulna.loops import BOOL, F32, I32, INDEX, Index, Pointer, Register, Type
 from ulna.primitives import Buffer, Convolve, View
 
 _MEMORY_BYTES_A_CYCLE = 6
 # Transforming a vector at one place of a tile, either way.
 _TRANSFORM_CYCLES = 3
-# With fewer tiles in a block, fetching the weights for each block would take longer than using them.
-_LEAST_TILES = 16
 
 Tiling = tuple[Transform, Transform]
 """Down the lines, and along them."""
@@ -71,7 +71,7 @@ def best_tiling(node: Node, isa: InstructionSet, fast_math: bool) -> Tiling | No
 
     def cycles(tiling: Tiling | None) -> float:
         if tiling is None:
-            return 0.85 * max(direct, node.inputs[1].info.nbytes / _MEMORY_BYTES_A_CYCLE)
+            return 0.85 * max(direct, multiplied_bytes(node) / _MEMORY_BYTES_A_CYCLE)
         tiles = count * math.prod(hint(_Axis(*pair).tiles) for pair in zip(spans, tiling, strict=True))
         products = Tiler(isa, dot).cycles(tiles, 2) / 2 * vectors * (words + 3)
         fetching = words * vectors * isa.vector_bytes / _MEMORY_BYTES_A_CYCLE
@@ -94,6 +94,11 @@ def _fits_integers(tiling: Tiling, largest: int, heaviest: int) -> bool:
 def _twos(number: int) -> int:
     """How many times 2 divides it."""
     return (number & -number).bit_length() - 1
+
+
+def _odd_lines(count: int, type: Type) -> int:
+    """Rounds up to an odd number of cache lines. So far apart, places do not compete for one set of the cache."""
+    return (ceil_divide(count * type.bytes, 64) | 1) * 64 // type.bytes
 
 
 @frozen
@@ -127,12 +132,16 @@ class _Axis:
 
 
 def winograd(tiling: Tiling, frame: CpuFrame) -> None:
-    kernel = (_FloatWinograd if frame.node.inputs[0].dtype.kind == "f" else _Winograd)(tiling, frame)
+    of_floats = _HybridWinograd if is_hybrid(frame.node) else _FloatWinograd
+    kernel = (of_floats if frame.node.inputs[0].dtype.kind == "f" else _Winograd)(tiling, frame)
     assert isinstance(frame.node.layer, Convolve)
     frame.write_once((*(x.size for x in tiling), frame.node.layer.zero_point), kernel.write)
 
 
 class _Winograd:
+    least_tiles = 16
+    """With fewer in a block, getting the weights for each block would take longer than using them."""
+
     def __init__(self, tiling: Tiling, frame: CpuFrame) -> None:
         self.frame, self.k, self.lanes = frame, frame.k, frame.isa.lanes
         self.image, self.epilogue = Image.of(frame.node, frame.inputs[0]), Epilogue(frame)
@@ -147,28 +156,23 @@ class _Winograd:
         self.blank = frame.constant(np.full(self.channels, self.image.zero_point, self.image.element.dtype))
         self.grid = self.image.count, self.down.tiles, self.across.tiles
         self.tiles, words = math.prod(self.grid), ceil_divide(self.channels, dot.depth)
-        taps = weights.swapaxes(0, 1).astype(np.float32, order="C").reshape(weights.shape[1], -1)
-        spread = np.kron(tiling[0].weights, tiling[1].weights).astype(np.float32) @ taps
-        spread = spread.astype(dot.weights.dtype, copy=False).reshape(self.places, self.columns, 1, -1)
-        self.panels = WeightPanels(frame, Tiler(frame.isa, dot), spread, None, [], self.tiles)
+        stored = self._stored(weights.swapaxes(0, 1))[:, :, None]
+        self.panels = WeightPanels(frame, Tiler(frame.isa, dot), stored, None, [], self.tiles)
         self.row_in, self.row_out = words * dot.depth, self.panels.vectors * self.lanes
         most = max(
-            frame.isa.level2_bytes * 2 // 3 // (4 * self.places * (words + self.row_out)), _LEAST_TILES
+            frame.isa.level2_bytes * 2 // 3 // (4 * self.places * (words + self.row_out)), self.least_tiles
         )
         panels, grain = (
             ceil_divide(self.columns, self.panels.width),
             self.panels.heights(MANY, self.panels.width)[0][1],
         )
         self.block, self.shares = divide_work(
-            self.tiles, most, panels, 1, frame.threads, _LEAST_TILES / 4, grain
+            self.tiles, most, panels, 1, frame.threads, self.least_tiles / 4, grain
         )
         self.room = round_up(most, grain) if is_open(self.block) else self.block
         """The most tiles in a block."""
-        # An odd number of cache lines apart, the places do not compete for one set of the cache.
-        self.place_in, self.place_out = (
-            (ceil_divide(self.room * row * type.bytes, 64) | 1) * 64 // type.bytes
-            for row, type in ((self.row_in, dot.x), (self.row_out, dot.sums))
-        )
+        self.place_in = _odd_lines(self.room * self.row_in, dot.x)
+        self.place_out = _odd_lines(self.room * self.row_out, dot.sums)
         self.spread = frame.scratch(dot.x, self.places * self.place_in)
         self.products = frame.scratch(dot.sums, self.places * self.place_out)
         frame.cycles = (
@@ -178,6 +182,12 @@ class _Winograd:
             * (words * dot.cycles + 2 * _TRANSFORM_CYCLES)
         )
 
+    def _stored(self, taps: Array) -> Array:
+        """From weights of [taps, columns, channels], those of each place."""
+        factors = np.kron(self.down.transform.weights, self.across.transform.weights).astype(np.float32)
+        spread = factors @ taps.astype(np.float32, order="C").reshape(len(taps), -1)
+        return spread.astype(self.dot.weights.dtype, copy=False).reshape(self.places, *taps.shape[1:])
+
     def write(self) -> None:
         k, extents = self.k, (ceil_divide(self.tiles, self.block), self.shares)
         with self.frame.tasks(math.prod(extents)) as task:
@@ -185,9 +195,7 @@ class _Winograd:
             first, count = block_of(number, self.block, self.tiles)
             with k.loop(count) as row:
                 self._spread(self._sources(first + row), row)
-            with k.loop(self.places) as place:
-                multiply = partial(self._multiply, count, place)
-                for_each_panel(k, self.columns, self.panels.width, share, self.shares, multiply)
+            self._multiply_places(count, share)
             with k.loop(count) as row:
                 self._finish(first + row, row, share)
 
@@ -228,7 +236,14 @@ class _Winograd:
 
         for_each_vector(self.frame, self.channels, self.lanes * self.dot.depth, spread)
 
-    def _multiply(self, count: Index, place: Register, column: Register, columns: int) -> None:
+    def _multiply_places(self, count: Index, share: Register) -> None:
+        with self.k.loop(self.places) as place:
+            multiply = partial(self._multiply, count, place)
+            for_each_panel(self.k, self.columns, self.panels.width, share, self.shares, multiply)
+
+    def _multiply(
+        self, count: Index, place: Register, column: Register, columns: int, weights: Pointer | None = None
+    ) -> None:
         source, target = self.spread + place * self.place_in, self.products + place * self.place_out + column
 
         def rows(row: Register, height: int) -> list[Pointer]:
@@ -237,7 +252,7 @@ class _Winograd:
         def finish(row: Register, total: Register) -> None:
             target.store(row * self.row_out, total)
 
-        self.panels.multiply_block(count, rows, place, column, columns, finish, prefetch=True)
+        self.panels.multiply_block(count, rows, place, column, columns, finish, weights is None, weights)
 
     def _gather(self, tile: list[Register], source: Pointer, column: Register, columns: int) -> None:
         k, down, across = self.k, self.down.transform, self.across.transform
@@ -277,7 +292,9 @@ class _FloatWinograd(_Winograd):
         super().__init__(tiling, frame)
         weights, self.direct_width = centered_weights(frame.node), 2 * self.lanes
         packed = as_words(weights.reshape(1, self.columns, 1, -1), self.direct_width, 1)
-        self.direct_weights = frame.constant(np.ascontiguousarray(packed, np.float32))
+        self.direct_weights = frame.constant(
+            np.ascontiguousarray(packed, np.int8 if is_hybrid(frame.node) else np.float32)
+        )
         self.gains = frame.constant(outliers.channel_gains(weights))
         self.is_direct = frame.scratch(BOOL, self.room)
 
@@ -317,7 +334,7 @@ class _FloatWinograd(_Winograd):
 
             biases = [self.bias.load(column, columns).widened(width)] * across.size
             sums = outliers.direct_sums(
-                biases, taps, self.channels, pixels, lambda depth: panel.load(depth * width, width)
+                biases, taps, self.channels, pixels, lambda depth: panel.load(depth * width, width).cast(F32)
             )
             for j, total in enumerate(sums):
                 totals.store(j * width, total)
@@ -325,3 +342,45 @@ class _FloatWinograd(_Winograd):
                 pixel = self.across.output(tile[2], number)
                 k.leave_if(~self.across.exists(pixel))
                 self._store(tile[0], line, pixel, column, totals.load(number * width, columns))
+
+
+class _HybridWinograd(_FloatWinograd):
+    """Its panels hold the taps. It transforms one panel at a time, for the places in one line of a tile."""
+
+    least_tiles = 64
+
+    def __init__(self, tiling: Tiling, frame: CpuFrame) -> None:
+        super().__init__(tiling, frame)
+        self.factors = frame.constant(self.down.transform.weights.astype(np.float32))
+        self.pitch = _odd_lines(self.panels.size(self.panels.width), F32)
+        self.transformed = frame.scratch(F32, self.across.transform.span * self.pitch)
+
+    def _stored(self, taps: Array) -> Array:
+        return taps
+
+    def _multiply_places(self, count: Index, share: Register) -> None:
+        k, span = self.k, self.across.transform.span
+        with k.loop(self.down.transform.span) as line:
+
+            def multiply(column: Register, columns: int) -> None:
+                self._transform(line, column, columns)
+                with k.loop(span) as j:
+                    self._multiply(count, line * span + j, column, columns, self.transformed + j * self.pitch)
+
+            for_each_panel(k, self.columns, self.panels.width, share, self.shares, multiply)
+
+    def _transform(self, line: Register, column: Register, columns: int) -> None:
+        down, across = self.down.transform, self.across.transform
+        factors = [self.factors.load(line * down.taps + i) for i in range(down.taps)]
+        with self.k.loop(self.panels.size(columns), step=self.lanes) as index:
+
+            def down_column(j: int) -> Register:
+                panels = (self.panels.panel(i * across.taps + j, column) for i in range(down.taps))
+                first, *others = (panel.load(index, self.lanes).cast(F32) for panel in panels)
+                total = first * factors[0]
+                for tap, factor in zip(others, factors[1:], strict=True):
+                    total = tap.multiply_add(factor, total)
+                return total
+
+            for j, x in enumerate(across.spread_taps(list(map(down_column, range(across.taps))))):
+                self.transformed.store(j * self.pitch + index, x)

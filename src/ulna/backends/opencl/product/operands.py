@@ -13,7 +13,7 @@ from ulna.backends.opencl.image import Image, Padded
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.core import Array, ceil_divide, common_divisor
 from ulna.kernels.frame import Frame, flat_offset, unravel
-from ulna.kernels.weights import corrected_bias
+from ulna.kernels.weights import corrected_bias, is_hybrid
 from ulna.loops import I8, Index, Pointer, Register, Type, join
 from ulna.primitives import Convolve, View
 
@@ -117,7 +117,7 @@ def _places(tiling: Tiling, slot: tuple[Any, ...]) -> list[tuple[Any, Any]]:
 
 
 class Weights(Columns):
-    """Constant, and packed at load in the order that they are read."""
+    """Constant, and packed at load in the order that they are read. Hybrid ones are widened as they are read."""
 
     def __init__(
         self, frame: Frame, tiling: Tiling, primitive: Convolve, group: Register, block: Register
@@ -125,7 +125,7 @@ class Weights(Columns):
         self.tiling, multiplier, (groups, _, blocks) = tiling, tiling.multiplier, tiling.blocks
         weights, bias = (np.asarray(x.constant) for x in frame.node.inputs[1:3])
         weights, number = weights.reshape(groups, tiling.problem.columns, -1), group * blocks + block
-        type: Type = multiplier.element if multiplier.element.is_float else I8
+        type: Type = multiplier.element if multiplier.element.is_float and not is_hybrid(frame.node) else I8
 
         shape = groups, blocks * tiling.width, tiling.depth
         require_memory_to_pack(math.prod(shape) * type.bytes)
@@ -136,7 +136,7 @@ class Weights(Columns):
             return padded
 
         zero_points = np.zeros(1, np.int64)
-        if type == I8:
+        if not multiplier.element.is_float:
             # With x padded by its zero point, the sum of (x - a)(w - b) is that of xw - bx - a(w - b).
             sign = 128 if weights.dtype == np.uint8 else 0
             weights = (weights ^ sign).view(np.int8) if sign else weights
@@ -148,8 +148,9 @@ class Weights(Columns):
         padded = np.empty(shape, type.dtype)
         padded[...] = by_column(zero_points, type.dtype)[..., None]
         padded[:, : weights.shape[1], : weights.shape[2]] = weights
-        packed = self._pack(padded).view(multiplier.word.dtype)
-        self.packed = frame.constant(packed) + number * packed[0].size
+        packed = self._pack(padded).view(np.int8 if is_hybrid(frame.node) else multiplier.word.dtype)
+        self._stored = frame.constant(packed) + number * packed[0].size
+        self.packed = None if is_hybrid(frame.node) else self._stored
 
     def _pack(self, weights: Array) -> Array:
         tiling, step = self.tiling, self.tiling.multiplier.step
@@ -159,9 +160,11 @@ class Weights(Columns):
         return by_step.reshape(*by_step.shape[:2], -1).take(order, axis=2)
 
     def chunks(self, step: Register, slot: Register) -> list[Register]:
-        assert self.packed
-        words = self.tiling.multiplier.words
-        return [self.packed.load((step * math.prod(self.tiling.slots) + slot) * words, words)]
+        multiplier, number = self.tiling.multiplier, step * math.prod(self.tiling.slots) + slot
+        if self.packed:
+            return [self.packed.load(number * multiplier.words, multiplier.words)]
+        levels = self._stored.load(number * multiplier.chunk, multiplier.chunk)
+        return [levels.cast(multiplier.element).reinterpret(multiplier.word)]
 
 
 class Unpacked(Columns):
