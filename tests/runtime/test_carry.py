@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.conftest import finish, start_python
+from tests.conftest import finish, require_device, start_python
 from tests.decoders import CARRY, GROUPS, SIZE, WORDS, decoder, parsed, step, whole_logits
+from ulna.backends.reference import Reference
+from ulna.runtime.binding import Binding
 from ulna.runtime.entry import State
 from ulna.runtime.network import carried_rows, keep_rows
 
@@ -130,6 +132,37 @@ def test_an_interrupted_decoder_whose_mask_steps_back_keeps_its_cache(backend, m
         assert_right(logits(network, [20, 22]), True, 20)
 
 
+def test_a_profile_whose_mask_steps_back_works_on_a_copy_where_the_cache_lies(backend, monkeypatch):
+    with ulna.load(decoder(True), backends=[backend], carry=CARRY, threads=1) as network:
+        logits(network, [0, 20])
+        kinds, run = set(), Binding.run
+
+        def noting(*arguments):
+            results = run(*arguments)
+            kinds.add(type(results["present.0.key"]))
+            return results
+
+        monkeypatch.setattr(Binding, "run", noting)
+        network.profile(step([x.name for x in network.inputs], TOKENS[1:, 17:22], 17))
+        assert_right(logits(network, [20, 22]), True, 20)
+        assert len(kinds) == 1
+
+
+def test_the_cache_lies_with_the_backend_that_runs_the_model(monkeypatch):
+    require_device("opencl")
+    monkeypatch.setattr(Reference, "select", lambda *_: ulna.backends.Refusal("layer", "it takes none"))
+    with ulna.load(decoder(True), backends=["reference", "opencl"], carry=CARRY, cache=False) as network:
+        assert_right(logits(network, [0, 5, 6, 8]), True)
+
+
+def test_an_absent_backend_is_passed_over(monkeypatch):
+    monkeypatch.setattr("ulna.backends.opencl.backend.choose", lambda _: None)
+    with pytest.warns(ulna.FallbackWarning):
+        network = ulna.load(HISTORY, backends=["opencl", "cpu"], carry={"seen": "all"}, cache=False)
+        sums = [network.run(np.ones((2, 1), np.float32))["y"][0].item() for _ in range(2)]
+    assert sums == [1, 2]
+
+
 @pytest.mark.parametrize("fused", [True, False])
 def test_a_token_does_no_work_twice_and_moves_no_old_row(fused):
     network = ulna.load(decoder(fused), backends=["cpu"], carry=CARRY, threads=1)
@@ -211,6 +244,21 @@ def test_shapes_that_depend_on_data(backend):
         3,
         6,
     ]
+
+
+def test_stored_code_and_a_warm_start_restore_rows_too(tmp_path, monkeypatch):
+    (path := tmp_path / "decoder.onnx").write_bytes(decoder(True))
+    with ulna.load(path, backends=["cpu"], carry=CARRY, threads=1) as network:
+        logits(network, [0, 2])
+        network.save(saved := tmp_path / "saved.ulna", code=True)
+    warm = ulna.load(path, backends=["cpu"], carry=CARRY, threads=1)
+    for network in warm, ulna.load(saved, trust_code=True, cache=False, threads=1):
+        assert [x.name for x in network.outputs] == ["logits"]
+        logits(network, [0, 20])
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(State, "commit", interrupt)
+            logits(network, [17, 22], TOKENS[1:])
+        assert_right(logits(network, [20, 22]), True, 20)
 
 
 def test_a_warm_start_and_a_saved_file(tmp_path, command):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -123,15 +124,20 @@ class Entry:
             )
         return out
 
+    @cached_property
+    def _queue(self) -> Any:
+        return resident.queue_for_arrays(self.variants.fallback.working)
+
     def allocator(self, tensors: Mapping[str, Array]) -> Allocate:
         """For the outputs of a run on those inputs."""
         if not self.variants.carried and not self.variants.resizable:
             return fresh
         carrier, recycler = self.carrier, self._recycler
-        queue = resident.queue_for_arrays(self.variants.fallback.working) if self.variants.carried else None
 
         def allocate(variant: Variant, name: str, shape: Shape, dtype: np.dtype[Any]) -> Any:
             if name in carrier.kept:
+                # An output on the host is not sent to a device, so its old rows would be lost there.
+                queue = self._queue if variant.executable.takes_device_arrays else None
                 return carrier.memory(tensors, queue, variant, name, shape, dtype)
             return recycler.empty(name, shape, dtype)
 

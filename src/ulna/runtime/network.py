@@ -182,7 +182,10 @@ class Network:
             timed = self._timed[source.selection]
             tensors = checked_inputs(feed, entry.inputs)
             tensors |= entry.carrier.inputs(tensors, self._state.copy_of_carried())
-            return timed.profile(tensors, self._state.on_host(), entry.allocator(tensors))
+            try:
+                return timed.profile(tensors, self._state.on_host(), entry.allocator(tensors))
+            finally:
+                entry.carrier.journal.close()  # It would keep the copies alive.
 
     def save(
         self,

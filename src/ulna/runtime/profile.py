@@ -180,6 +180,9 @@ class _Timed(Executable):
     log: list["_Run"]
     sizes: Sequence[int] = ()
 
+    def __post_init__(self) -> None:
+        self.takes_device_arrays = self.inner.takes_device_arrays
+
     def resize(self, sizes: Sequence[int]) -> None:
         self.sizes = sizes
         self.inner.resize(sizes)

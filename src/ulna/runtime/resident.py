@@ -25,8 +25,9 @@ def queue_of(backends: Sequence[Backend]) -> Any:
 
 
 def queue_for_arrays(backends: Sequence[Backend]) -> Any:
-    """That of the first backend, or None if it works in the host's memory."""
-    if (queue := backends[0].command_queue()) is not None:
+    """That of the first backend that is present and has one, or None."""
+    queues = (backend.command_queue() for backend in backends if not backend.obstacle())
+    if (queue := next((own for own in queues if own is not None), None)) is not None:
         with delaying_forks():
             import pyopencl.array  # noqa: F401
     return queue

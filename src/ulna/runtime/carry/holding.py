@@ -74,8 +74,7 @@ class Carrier:
         shape: Shape,
         dtype: DTypeLike,
     ) -> Any:
-        """For an output that is `kept`. It is on the queue's device, if the variant can write there."""
-        queue = queue if variant.executable.takes_device_arrays else None
+        """For an output that is `kept`. It is on the queue's device, or with no queue, in the host's memory."""
         if name == JOURNAL:
             pairs = (self.by_output.get(x.name) for x in variant.outputs)
             return self.journal.open(queue, shape, [own and inputs[own.input] for own in pairs])
