@@ -25,6 +25,10 @@ class ModelError(Error):
     """The model is missing, damaged or contradicts itself."""
 
 
+class WeightsError(ModelError):
+    """A model's constants do not fit each other, so no shapes of its inputs could make it run."""
+
+
 class UnsupportedError(Error):
     """The model is valid, but the chosen backends cannot run it."""
 

@@ -1,11 +1,14 @@
 """What the importers share in keeping weights compressed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
 
-from ulna.core import Array, Shape, ceil_divide
+from ulna.core import Array, ModelError, Shape, ceil_divide
 from ulna.core.budget import current_budget
+from ulna.core.errors import WeightsError
 from ulna.graph import Graph, Value
 from ulna.layers import Decompress, Gather
 from ulna.layers.compressed import WEIGHTS_AT_ONCE, packed, unpacked
@@ -53,7 +56,19 @@ class Codes:
         return codes
 
 
+@contextmanager
+def checking_weights(*parts: Value) -> Iterator[None]:
+    """Goes round checks of those alone. If they are constant, a fault is raised at load even where axes are open."""
+    try:
+        yield
+    except ModelError as error:
+        if any(part.constant is None for part in parts):
+            raise
+        raise WeightsError(str(error)) from None
+
+
 def looked_up(graph: Graph, layer: Decompress, parts: list[Value], indices: Value) -> Value:
     """Some rows of a compressed table. Only they become floats."""
-    layer.infer(*(part.info for part in parts))
+    with checking_weights(*parts):
+        layer.infer(*(part.info for part in parts))
     return graph.add(layer, *(graph.add(Gather(), part, indices) for part in parts))

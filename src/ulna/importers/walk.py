@@ -18,6 +18,7 @@ from ulna.core import (
     require,
 )
 from ulna.core.budget import one_budget
+from ulna.core.errors import WeightsError
 from ulna.core.sizes import working_on
 from ulna.graph import Graph, Layer, Remainder, Value
 from ulna.graph.ports import handover_name
@@ -143,7 +144,7 @@ def walk_model(
             deciders |= dict.fromkeys(undecided.values)
         except (ModelError, InputError) as error:
             _refuse(refusals)
-            if not any(x.info.open_axes for x in graph.inputs.values()):
+            if isinstance(error, WeightsError) or not any(x.info.open_axes for x in graph.inputs.values()):
                 raise
             return _await_shapes(graph, _declared(graph, outputs), error)
     _refuse(refusals)

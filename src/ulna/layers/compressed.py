@@ -58,7 +58,7 @@ class Compressed(Layer):
         return 0 if self.signed else 2 ** (self.bits - 1)
 
     def require_fit(
-        self, depth: int, codes: TensorInfo, scales: TensorInfo, zeros: TensorInfo | None
+        self, depth: int, codes: TensorInfo, scales: TensorInfo, zeros: TensorInfo | None = None
     ) -> None:
         require(self.bits in BITS, f"its codes have {self.bits} bits; they need 2, 4 or 8")
         require(self.block > 0, f"its blocks have {self.block} weights; they need at least 1")

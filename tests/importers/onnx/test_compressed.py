@@ -1,5 +1,6 @@
 """Weights of a few bits stay compressed, and give what ONNX Runtime gives."""
 
+import copy
 import subprocess
 import sys
 import tracemalloc
@@ -60,8 +61,7 @@ def dequantized(name, use, x, shape, dtype, axis, block, zeros=True, **others):
         opset=21,
         x=x,
         stored=codes(*shape, dtype=dtype),
-        scale=weights(*sizes, low=0.001, high=0.01),
-        **given | others,
+        **{"scale": weights(*sizes, low=0.001, high=0.01)} | given | others,
     )
 
 
@@ -181,6 +181,24 @@ def test_an_8_bit_lstm_is_as_close_as_in_onnx_runtime(backend, batch, dtype):
 def test_parts_that_do_not_fit(changes, message):
     with pytest.raises(ulna.ModelError, match=message):
         load(product(real(2, 32), 3, **changes))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        product(real(2, 32), 3, stored=codes(3, 2, 7)),
+        product(real(2, 32), 3, zeros=codes(6)),
+        product(real(2, 32), 3, block_size=0),
+        table(codes(5, 24), weights(4, 3)),
+        dequantized("short", MATMUL, real(2, 32), (32, 3), np.int8, 0, 16, zeros=False, scale=weights(3, 3)),
+    ],
+    ids=str,
+)
+def test_parts_that_do_not_fit_are_refused_at_load_though_an_axis_is_open(case):
+    model = copy.deepcopy(case.model)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    with pytest.raises(ulna.ModelError, match="block"):
+        ulna.load(model.SerializeToString(), backends=["cpu"])
 
 
 def test_a_table_whose_scales_do_not_fit():

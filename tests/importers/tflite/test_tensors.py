@@ -142,6 +142,18 @@ def test_blocks_that_do_not_fit(shape):
         constant_of(model, in_blocks(model, np.ones((2, 4)), [1] * 4, None, shape))
 
 
+@pytest.mark.parametrize("shape", [[1, 2], [2, 2]], ids=str)
+def test_blocks_that_do_not_fit_are_refused_at_load_though_the_batch_is_open(shape):
+    model = Model()
+    rows, matrix = (
+        x(1, 4, stored={"shapeSignature": [-1, 4]}),
+        in_blocks(model, np.ones((2, 4)), [1] * 3, None, shape),
+    )
+    model.main.gives(model.main.add("FULLY_CONNECTED", [rows, matrix, None]))
+    with pytest.raises(ulna.ModelError, match="blocks of"):
+        ulna.load(bytes(model), backends=["cpu"])
+
+
 @pytest.mark.parametrize("type", ["int8", "uint8"])
 def test_an_embeddings_zero_points_are_heeded(type):
     model = Model()

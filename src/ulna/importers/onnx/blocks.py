@@ -6,7 +6,7 @@ from ulna import layers
 from ulna.core import Array, ceil_divide, is_float, require
 from ulna.core.budget import current_budget
 from ulna.core.sizes import agree
-from ulna.importers.compressed import Codes, looked_up
+from ulna.importers.compressed import Codes, checking_weights, looked_up
 from ulna.importers.onnx.call import Call, Table, choose, support
 from ulna.importers.onnx.dequantized import GATHER, PRODUCT
 from ulna.importers.onnx.quantization import Zero, dequantize
@@ -49,16 +49,17 @@ def narrow_product(
     """An `accuracy_level` of 4 allows x to be rounded to 8 bits."""
     support(not weight_prepacked, "its weights are packed for CUDA")
     support(bits in (2, 4, 8) and weights.dtype == np.uint8, f"it packs {bits} bits in {weights.dtype}")
-    require(
-        min(K, N, block_size) > 0, f"K, N and block_size are {K}, {N} and {block_size}; none may be below 1"
-    )
+    with checking_weights():
+        problem = f"K, N and block_size are {K}, {N} and {block_size}; none may be below 1"
+        require(min(K, N, block_size) > 0, problem)
     require(x.rank and agree(x.shape[-1], K), f"the input is {x}, but its K is {K}")
     blocks = ceil_divide(K, block_size)
 
     def by_row(part: Tensor, length: int, what: str) -> Tensor:
         problem = f"the {what} are {part}; {N} rows of {K} in blocks of {block_size} need {N * length} values"
-        require(part.size % N == 0, problem)
-        call.require_all_used(part.size == N * length, problem)
+        with checking_weights(part.value):
+            require(part.size % N == 0, problem)
+            call.require_all_used(part.size == N * length, problem)
         return part.reshape(N, -1)[:, :length]
 
     codes = by_row(weights, ceil_divide(blocks * block_size * bits, 8), "weights")
@@ -175,7 +176,8 @@ def _parts(weights: Codes, scales: Tensor, zeros: Zero, transposed: bool = False
     is_middle = (
         zeros.is_constant and (zeros.array == (0 if weights.signed else 2 ** (weights.bits - 1))).all()
     )
-    require(zeros.size == scales.size, f"the zero points are {zeros}, but the scales are {scales}")
+    with checking_weights(scales.value, zeros.value):
+        require(zeros.size == scales.size, f"the zero points are {zeros}, but the scales are {scales}")
     return [codes, by_row(scales)] if is_middle else [codes, by_row(scales), by_row(zeros)]
 
 
@@ -197,7 +199,10 @@ def dequantized_product(
         x.rank and agree(x.shape[-1], depth), f"{x} cannot be multiplied by weights that are {depth} deep"
     )
     layer = layers.CompressedProduct(bits=weights.bits, block=block, signed=weights.signed)
-    y = x.apply(layer, *_parts(weights, scales, zeros, transposed)) * alpha
+    with checking_weights(*(part.value for part in (scales, zeros) if part is not None)):
+        codes, *parts = _parts(weights, scales, zeros, transposed)
+        layer.require_fit(depth, *(part.value.info for part in (codes, *parts)))
+    y = x.apply(layer, codes, *parts) * alpha
     return y if bias is None or not beta else y + bias * beta
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ulna.core import ceil_divide, is_float, require
 from ulna.graph import Value
-from ulna.importers.compressed import Codes, looked_up
+from ulna.importers.compressed import Codes, checking_weights, looked_up
 from ulna.importers.tflite.operation import Operation
 from ulna.importers.tflite.tensors import decode, stored_bytes
 from ulna.layers import CompressedProduct, Decompress
@@ -31,6 +31,7 @@ class Weights(NamedTuple):
         return looked_up(op.scope.graph, self.layer, self.parts, indices)
 
 
+@checking_weights()
 def compressed_input(op: Operation, position: int) -> Weights | None:
     """That input, if it is such a matrix and the operator gives floats."""
     subgraph, indices = op.subgraph, op.subgraph.operands(op.table)

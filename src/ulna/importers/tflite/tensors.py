@@ -18,6 +18,7 @@ from ulna.core import (
 )
 from ulna.core.budget import current_budget
 from ulna.core.packages import add_numpy_types
+from ulna.importers.compressed import checking_weights
 from ulna.importers.flatbuffer import Table
 
 T = TypeVar("T")
@@ -95,6 +96,7 @@ def decode(tensor: Table, info: TensorInfo, data: Array) -> Array:
     return np.require(values, requirements="A").reshape(info.shape)
 
 
+@checking_weights()
 def dequantize_blocks(stored: Array, blocks: Table, scales: Array, zero_points: Array | None) -> Array:
     """Weights with a scale for each block. Without a shape, a block is a run along the last axis."""
     block = blocks.block_shape.tolist() or [*[1] * (stored.ndim - 1), blocks.block]
