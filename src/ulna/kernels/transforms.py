@@ -39,16 +39,12 @@ class Transform:
         return self.span - self.size + 1
 
     def spread(self, x: Sequence[Register]) -> list[Register]:
-        """inputs @ x. The rows for opposite points differ in the sign of their odd terms, so they share halves."""
-        results, odd = [_combine(self.inputs[0], x)], np.arange(self.span) % 2
-        for row in self.inputs[1:-1:2]:
-            halves = _combine(row * (1 - odd), x), _combine(row * odd, x)
-            results += [halves[0] + halves[1], halves[0] - halves[1]]
-        return [*results, _combine(self.inputs[-1], x)][: self.span]
+        """inputs @ x."""
+        return _at_points(self.inputs, x)
 
     def spread_taps(self, taps: Sequence[Register]) -> list[Register]:
         """weights @ taps."""
-        return [_combine(row, taps) for row in self.weights]
+        return _at_points(self.weights, taps)
 
     def gather(self, x: Sequence[Register]) -> list[Register]:
         """outputs @ x. Even rows need only the sum for two opposite points, and odd rows only the difference."""
@@ -85,6 +81,15 @@ def _construct(sizes: Sequence[float], taps: int, whole: bool) -> Transform:
         return Transform(inputs, weights / divisors[:, None], outputs)
     scale = math.lcm(*divisors.astype(int))
     return Transform(inputs, weights, outputs * (scale / divisors), scale)
+
+
+def _at_points(matrix: Array, x: Sequence[Register]) -> list[Register]:
+    """matrix @ x. The rows for opposite points differ in the sign of their odd terms, so they share halves."""
+    results, odd = [_combine(matrix[0], x)], np.arange(len(x)) % 2
+    for row in matrix[1:-1:2]:
+        halves = _combine(row * (1 - odd), x), _combine(row * odd, x)
+        results += [halves[0] + halves[1], halves[0] - halves[1]]
+    return [*results, _combine(matrix[-1], x)][: len(matrix)]
 
 
 def _combine(factors: Sequence[float] | Array, x: Sequence[Register]) -> Register:

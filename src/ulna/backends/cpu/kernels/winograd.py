@@ -351,7 +351,6 @@ class _HybridWinograd(_FloatWinograd):
 
     def __init__(self, tiling: Tiling, frame: CpuFrame) -> None:
         super().__init__(tiling, frame)
-        self.factors = frame.constant(self.down.transform.weights.astype(np.float32))
         self.pitch = _odd_lines(self.panels.size(self.panels.width), F32)
         self.transformed = frame.scratch(F32, self.across.transform.span * self.pitch)
 
@@ -363,24 +362,19 @@ class _HybridWinograd(_FloatWinograd):
         with k.loop(self.down.transform.span) as line:
 
             def multiply(column: Register, columns: int) -> None:
-                self._transform(line, column, columns)
+                for own in range(self.down.transform.span):
+                    with k.when(line.equal(own)):
+                        self._transform(own, column, columns)
                 with k.loop(span) as j:
                     self._multiply(count, line * span + j, column, columns, self.transformed + j * self.pitch)
 
             for_each_panel(k, self.columns, self.panels.width, share, self.shares, multiply)
 
-    def _transform(self, line: Register, column: Register, columns: int) -> None:
+    def _transform(self, line: int, column: Register, columns: int) -> None:
         down, across = self.down.transform, self.across.transform
-        factors = [self.factors.load(line * down.taps + i) for i in range(down.taps)]
         with self.k.loop(self.panels.size(columns), step=self.lanes) as index:
-
-            def down_column(j: int) -> Register:
-                panels = (self.panels.panel(i * across.taps + j, column) for i in range(down.taps))
-                first, *others = (panel.load(index, self.lanes).cast(F32) for panel in panels)
-                total = first * factors[0]
-                for tap, factor in zip(others, factors[1:], strict=True):
-                    total = tap.multiply_add(factor, total)
-                return total
-
-            for j, x in enumerate(across.spread_taps(list(map(down_column, range(across.taps))))):
+            panels = (self.panels.panel(tap, column) for tap in range(down.taps * across.taps))
+            taps = [panel.load(index, self.lanes).cast(F32) for panel in panels]
+            row = [down.spread_taps(taps[j :: across.taps])[line] for j in range(across.taps)]
+            for j, x in enumerate(across.spread_taps(row)):
                 self.transformed.store(j * self.pitch + index, x)
