@@ -83,6 +83,10 @@ class Backend(ABC):
     def select(self, node: "Node") -> "Recipe | Refusal":
         """Whether it takes a lowered node, and how. This is the one question that a backend answers."""
 
+    def repeated(self, part: "Part") -> Sequence[range]:
+        """The stretches of a part's workloads that may run several times over, for one slice of a batch at a time."""
+        return ()
+
     @abstractmethod
     def prepare(self, part: "Part") -> Executable:
         """Compiles a part's workloads, or takes its whole graph as one step."""

@@ -56,6 +56,11 @@ def yielding_function() -> Any:
     return ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else libc().sched_yield
 
 
+def present_core() -> int | None:
+    """The core that the calling thread is on, if the system tells."""
+    return libc().sched_getcpu() if sys.platform == "linux" else None
+
+
 @cache
 def libc() -> ctypes.CDLL:
     return ctypes.CDLL(None, use_errno=True)

@@ -11,9 +11,18 @@ from ulna.core.sizes import hint, hints, is_open, known, maximum
 from ulna.primitives import Buffer
 
 
-def plan_arena(workloads: Sequence[Workload], alignment: int) -> int:
-    """Sets each arena buffer's place, and gives the arena's size. A workload's buffers never overlap."""
-    return place_buffers(([view.buffer for view in x.inputs + x.outputs] for x in workloads), alignment)
+def plan_arena(workloads: Sequence[Workload], alignment: int, repeated: Iterable[range]) -> int:
+    """Sets each arena buffer's place, and gives the arena's size. A workload's buffers never overlap.
+
+    A buffer that is used both within a `repeated` stretch and outside it lives throughout the stretch.
+    """
+    uses = [[view.buffer for view in x.inputs + x.outputs] for x in workloads]
+    for stretch in repeated:
+        outside = {buffer for at, own in enumerate(uses) if at not in stretch for buffer in own}
+        lasting = [buffer for at in stretch for buffer in uses[at] if buffer in outside]
+        uses[stretch[0]] += lasting
+        uses[stretch[-1]] += lasting
+    return place_buffers(uses, alignment)
 
 
 def place_buffers(uses: Iterable[Iterable[Buffer]], alignment: int) -> int:

@@ -122,4 +122,5 @@ def _part(graph: Graph, backend: Backend) -> Part:
         raise UnsupportedError(
             f"{backend.name} takes these layers singly, but not together ({refused})"
         ) from None
-    return Part(backend.name, graph, workloads, plan_arena(workloads, backend.alignment), layout.copies_saved)
+    part = Part(backend.name, graph, workloads, copies_saved=layout.copies_saved)
+    return replace(part, arena_bytes=plan_arena(workloads, backend.alignment, backend.repeated(part)))

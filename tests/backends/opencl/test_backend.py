@@ -168,16 +168,6 @@ def test_large_arrays_are_imported_or_staged(device, monkeypatch, shared):
     assert np.array_equal(network.run(unaligned, out)["y"], 2 * unaligned)
 
 
-def test_a_large_input_is_staged_though_no_thread_can_be_had(monkeypatch):
-    def refuse(*_):
-        raise RuntimeError("cannot schedule new futures after interpreter shutdown")
-
-    monkeypatch.setattr(transfer.ThreadPoolExecutor, "submit", refuse)
-    staged = []
-    transfer.Stagers().share(staged.append, 5)
-    assert staged == [0, 1, 2, 3, 4]
-
-
 def test_large_arrays_are_copied_between_the_launches_that_do_not_need_them(device, monkeypatch):
     monkeypatch.setitem(vars(device), "shares_host_memory", False)
     graph, size = ulna.Graph(), 600_000

@@ -128,7 +128,7 @@ def test_a_kernel_is_written_again_if_it_cannot_have_its_work_group(monkeypatch)
 def test_a_kernel_is_written_again_if_the_driver_needs_local_memory_too(device, monkeypatch):
     def compiled(footprint):
         monkeypatch.setattr(Device, "footprint", lambda self, built, name: footprint(built[name].text))
-        return str(compile_part(part, device, [gpu], backend.tuner.choose, cached=False).built)
+        return str(compile_part(part, device, [gpu], [], backend.tuner.choose, cached=False).built)
 
     backend = Opencl("opencl", Options())
     gpu = Target(PORTABLE, backend.target.limits, units=64, is_gpu=True, has_local_memory=True)

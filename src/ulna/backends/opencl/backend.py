@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ulna.backends.base import Backend, Executable
-from ulna.backends.opencl import chain, discovery, recipes
+from ulna.backends.opencl import chain, discovery, recipes, slices
 from ulna.backends.opencl.device import Device, choose, devices
 from ulna.backends.opencl.driver import FORKED, is_inherited, no_driver
 from ulna.backends.opencl.rewrites import rewrite
@@ -90,11 +90,25 @@ class Opencl(Backend):
     def select(self, node: Node) -> Recipe | Refusal:
         return recipes.select(node, self.target)
 
+    def repeated(self, part: Part) -> list[range]:
+        return [stretch.workloads for stretch in self._stretches(part)]
+
+    def _stretches(self, part: Part) -> list[slices.Stretch]:
+        """A device that shares the host's memory copies no large array."""
+        return (
+            [] if self.device.shares_host_memory else slices.stretches(part, chain.targets(part, self.target))
+        )
+
     def prepare(self, part: Part) -> Executable:
         from ulna.backends.opencl.compiler import compile_part
         from ulna.backends.opencl.runner import Runner
 
-        targets = chain.targets(part, self.target)
+        stretches = self._stretches(part)
+        targets = [
+            replace(target, sliced=True) if any(at in own.workloads for own in stretches) else target
+            for at, target in enumerate(chain.targets(part, self.target))
+        ]
         if self.options.tuning.searches:
             self.tuner.search(part.workloads, targets)
-        return Runner(compile_part(part, self.device, targets, self.tuner.choose, self.options.cache), self)
+        program = compile_part(part, self.device, targets, stretches, self.tuner.choose, self.options.cache)
+        return Runner(program, self)

@@ -27,7 +27,7 @@ COUNTER_BYTES = 512
 _DONE, _STEPPING = 64, 32
 _LINE_BYTES = 128
 # What a launch costs the host, and what a compute unit loads, in its cycles.
-_LAUNCH_CYCLES, _BYTES_A_CYCLE = 14_000, 12
+LAUNCH_CYCLES, _BYTES_A_CYCLE = 14_000, 12
 
 
 class Member(NamedTuple):
@@ -51,20 +51,21 @@ def targets(part: Part, target: Target) -> list[Target]:
 
     With open sizes there is no knowing that it is short, and a long kernel is slower in a chain.
     """
-    workloads, may_chain = part.workloads, target.isa.chains and not _has_open_sizes(part)
-    cycles = [_cycles(workload, target) for workload in workloads] if may_chain else []
-    if len(cycles) < 2 or sum(cycles) > len(cycles) * _LAUNCH_CYCLES / 2:
+    workloads, may_chain = part.workloads, target.isa.chains and not has_open_sizes(part)
+    each = [cycles(workload, target) for workload in workloads] if may_chain else []
+    if len(each) < 2 or sum(each) > len(each) * LAUNCH_CYCLES / 2:
         return [target] * len(workloads)
-    return [target.in_chain() if 0 < own < 2 * _LAUNCH_CYCLES else target for own in cycles]
+    return [target.in_chain() if 0 < own < 2 * LAUNCH_CYCLES else target for own in each]
 
 
-def _has_open_sizes(part: Part) -> bool:
+def has_open_sizes(part: Part) -> bool:
     return any(
         sizes_in((node.layer, *(x.shape for x in node.inputs + node.outputs))) for node in part.graph.nodes
     )
 
 
-def _cycles(workload: Workload, target: Target) -> float:
+def cycles(workload: Workload, target: Target) -> float:
+    """Roughly the least time that it can take."""
     node, rate = workload.node, 64
     assert isinstance(node.layer, Primitive)
     if isinstance(node.layer, Convolve | Multiply | Attention):

@@ -10,7 +10,8 @@ import pyopencl as cl
 from ulna.backends.opencl.chain import Member, chain, tickets
 from ulna.backends.opencl.constants import Constant
 from ulna.backends.opencl.device import Device, Footprint
-from ulna.backends.opencl.frame import BYTES_FOR_A_SIZE, BYTES_FOR_AN_ARGUMENT, OpenclFrame, alignments
+from ulna.backends.opencl.frame import BYTES_FOR_A_SIZE, BYTES_FOR_AN_ARGUMENT, Bands, OpenclFrame, alignments
+from ulna.backends.opencl.slices import Stretch
 from ulna.backends.opencl.target import Target
 from ulna.backends.parts import Part, Workload
 from ulna.core import DeviceError, frozen
@@ -39,6 +40,7 @@ class Written(NamedTuple):
     groups: int
     size: int
     local_words: int
+    bands: Bands | None
 
 
 class Launch(NamedTuple):
@@ -51,6 +53,7 @@ class Launch(NamedTuple):
     """For timing its workloads one by one: the work-groups to launch for each. See `chain.stepping`."""
     arguments: Sequence[tuple[Memory | None, int | None]]
     """As `Place`. A chain's buffers have no offsets."""
+    bands: Bands | None = None
 
 
 @frozen
@@ -64,6 +67,8 @@ class DeviceProgram:
     arena_bytes: int
     faults: Sequence[str]
     """The message for each flag that a kernel can raise."""
+    stretches: Sequence[Stretch]
+    """A part that has any has no chains, so its launches are numbered as its workloads are."""
 
 
 def write(
@@ -78,7 +83,7 @@ def write(
     name = _named(workload.recipe.kernel, text, frame.group_size)
     # A run in which the outputs are empty launches nothing, so kernels may divide by those extents.
     groups = frame.group_count * minimum(1, sum(x.info.size for x in workload.node.outputs))
-    return Written(name, text, arguments, groups, frame.group_size, frame.local_words)
+    return Written(name, text, arguments, groups, frame.group_size, frame.local_words, frame.bands)
 
 
 def _fit_arguments(arguments: Sequence[Argument], target: Target) -> None:
@@ -108,7 +113,12 @@ def fitted(target: Target, size: int, footprint: Footprint, device: Device) -> T
 
 
 def compile_part(
-    part: Part, device: Device, targets: Sequence[Target], choose: Chooser, cached: bool
+    part: Part,
+    device: Device,
+    targets: Sequence[Target],
+    stretches: Sequence[Stretch],
+    choose: Chooser,
+    cached: bool,
 ) -> DeviceProgram:
     """Takes a target for each workload. Those whose kernels turn out too large are written again for less."""
     arrays = [x.info.nbytes for x in (*part.graph.inputs.values(), *part.graph.outputs.values())]
@@ -124,8 +134,10 @@ def compile_part(
         for target, launch in zip(targets, by_workload, strict=True)
     ]
     if lesser != list(targets):
-        return compile_part(part, device, lesser, choose, cached)
-    return DeviceProgram(built, launches, len(part.graph.inputs), arrays, part.arena_bytes, assembly.faults)
+        return compile_part(part, device, lesser, stretches, choose, cached)
+    return DeviceProgram(
+        built, launches, len(part.graph.inputs), arrays, part.arena_bytes, assembly.faults, stretches
+    )
 
 
 class _Assembly:
@@ -143,7 +155,8 @@ class _Assembly:
                 yield from self._chains(calls, target)
             else:
                 yield from (
-                    Launch(own.name, own.size, own.groups, [own.groups], places) for own, places in calls
+                    Launch(own.name, own.size, own.groups, [own.groups], places, own.bands)
+                    for own, places in calls
                 )
 
     def _call(self, workload: Workload, target: Target) -> tuple[Written, list[Place]]:

@@ -28,6 +28,14 @@ class Spread(NamedTuple):
     lanes: int
 
 
+class Bands(NamedTuple):
+    """The order of a kernel's work: `groups` work-groups together do the next `each` of all its `tasks`."""
+
+    tasks: int
+    each: int
+    groups: int = 1
+
+
 def alignments(workload: Workload) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """In bytes, of where each input starts, and each output."""
 
@@ -55,11 +63,15 @@ class OpenclFrame(Frame):
         self.workload, self.target, self.schedule = workload, target, schedule
         self.functions = FUNCTIONS if target.is_gpu else {}
         self.group_count, self.group_size, self.local_words = 0, 1, 0
+        self.bands: Bands | None = None
         self._alignments = alignments(workload)
         self._member: Register | None = None
         self._group = self.k.parameter(INDEX) if as_function else work_item(self.k, "group")
         self._local = Register(self.k, "parameter", (), POINTER, 1, (U32, "local")) if as_function else None
         self.k.parameters += [] if self._local is None else [self._local]
+        if target.sliced:  # A whole launch gives 0, and `overlap` changes that for a slice.
+            self._group += self.k.parameter(I64).cast(INDEX)
+            self.arguments.append(Argument("size", size=0))
 
     def lanes(self, type: Type) -> int:
         return min(self.schedule.lanes, ALIGNMENT // type.bytes)
@@ -90,9 +102,9 @@ class OpenclFrame(Frame):
         low, high = type.limits
         return (whole.clamp(low - zero_point, high - zero_point) + zero_point).cast(type)
 
-    def groups(self, count: int, size: int) -> tuple[Register, Register]:
+    def groups(self, count: int, size: int, bands: Bands | None = None) -> tuple[Register, Register]:
         """In place of `tasks`: the number of the work-group, and of the work-item within it."""
-        self.group_count, self.group_size = count, size
+        self.group_count, self.group_size, self.bands = count, size, bands
         return self._group, work_item(self.k, "local")
 
     def _size_for(self, count: int) -> int:
@@ -104,7 +116,7 @@ class OpenclFrame(Frame):
     @contextmanager
     def tasks(self, count: int) -> Iterator[Register]:
         size = self._size_for(count)
-        group, item = self.groups(ceil_divide(count, size), size)
+        group, item = self.groups(ceil_divide(count, size), size, Bands(count, size))
         task = group * size + item
         with self.k.when(task < count):
             yield self.k.index(0) if known(count, 1) else task

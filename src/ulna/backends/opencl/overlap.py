@@ -1,41 +1,93 @@
-"""Places a run's copies among its launches, so that the host stages one array while the device works without it."""
+"""Places a run's copies among its launches, so that the device works on what it has while the rest is copied."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
 
-from ulna.backends.opencl.compiler import DeviceProgram
+from ulna.backends.opencl.compiler import DeviceProgram, Launch
+from ulna.backends.opencl.slices import SLICES, Stretch
 from ulna.core.sizes import hint
 
-_LEAST_BYTES = 1 << 20
+LEAST_OVERLAPPED = 1 << 20
 """A smaller array goes before all the launches, or after them."""
+
+Share = Fraction | int
+"""Of a batch, from its start."""
+
+
+class Slice(NamedTuple):
+    """A launch, and the part of the batch that it does."""
+
+    launch: Launch
+    start: Share = 0
+    stop: Share = 1
 
 
 class LaunchGroup(NamedTuple):
-    """Some launches, with the arrays to send before them and those to fetch after them, by position."""
+    """Some launches, with how much of which arrays to have sent before them, and to fetch after them."""
 
-    inputs: Sequence[int]
+    inputs: Sequence[tuple[int, Share]]
     launches: slice
-    outputs: Sequence[int]
+    outputs: Sequence[tuple[int, Share]]
 
 
-def stretches(program: DeviceProgram) -> list[LaunchGroup]:
-    """An input is sent just before its first launch, and an output is fetched right after its last."""
-    count, users = len(program.launches), dict[int, list[int]]()
-    for number, launch in enumerate(program.launches):
-        for memory, _ in launch.arguments:
-            if isinstance(memory, int) and hint(program.array_bytes[memory]) >= _LEAST_BYTES:
+def in_slices(program: DeviceProgram) -> list[Slice]:
+    """The program's launches, with those of each stretch repeated for each slice."""
+    slices = list(map(Slice, program.launches))
+    for stretch in reversed(program.stretches):
+        count = min(SLICES, stretch.samples)
+        cuts = (Fraction(stretch.samples * edge // count, stretch.samples) for edge in range(count + 1))
+        slices[stretch.workloads.start : stretch.workloads.stop] = [
+            own
+            for start, stop in pairwise(cuts)
+            for own in reversed([*_backwards(program, stretch, start, stop)])
+        ]
+    return slices
+
+
+def _backwards(program: DeviceProgram, stretch: Stretch, start: Fraction, stop: Fraction) -> Iterator[Slice]:
+    """One slice of a stretch, from its last kernel to its first.
+
+    A work-group that straddles a cut runs with both slices. If its result lasts, then the second time it has to store
+    the same values for the earlier samples. Their inputs may have been overwritten, so those are computed again too.
+    """
+    needed = start
+    for at in reversed(stretch.workloads):
+        launch = program.launches[at]
+        assert launch.bands
+        tasks, each, groups = launch.bands
+        first, last = math.floor(needed * tasks / each), math.ceil(stop * tasks / each)
+        arguments = [(None, first * groups), *launch.arguments[1:]]
+        yield Slice(launch._replace(groups=(last - first) * groups, arguments=arguments), start, stop)
+        if at in stretch.lasting:
+            needed = Fraction(first * each * stretch.samples // tasks, stretch.samples)
+
+
+def launch_groups(program: DeviceProgram, slices: Sequence[Slice]) -> list[LaunchGroup]:
+    """A part of an input is sent just before its first launch, and one of an output is fetched right after its last."""
+    count, users = len(slices), dict[int, list[int]]()
+    for number, own in enumerate(slices):
+        for memory in dict.fromkeys(memory for memory, _ in own.launch.arguments):
+            if isinstance(memory, int) and hint(program.array_bytes[memory]) >= LEAST_OVERLAPPED:
                 users.setdefault(memory, []).append(number)
-    sent = {at: min(users.get(at, [0])) for at in range(program.inputs)}
-    fetched = {
-        at: max(users.get(at, [count - 1])) + 1 for at in range(program.inputs, len(program.array_bytes))
-    }
-    cuts = [0, *sorted({*sent.values(), *fetched.values()} - {0, count}), count]
+    sent, fetched = (dict[int, list[tuple[int, Share]]]() for _ in range(2))
+    for position in range(program.inputs):
+        share: Share = 0
+        for number, stop in [(own, slices[own].stop) for own in users.get(position, [])] or [(0, 1)]:
+            if stop > share:
+                sent.setdefault(number, []).append((position, share := stop))
+    for position in range(program.inputs, len(program.array_bytes)):
+        share = 1
+        for number, start in [(own, slices[own].start) for own in users.get(position, [])][::-1] or [
+            (count - 1, 0)
+        ]:
+            if start < share:
+                fetched.setdefault(number + 1, []).append((position, share))
+                share = start
+    cuts = [0, *sorted({*sent, *fetched} - {0, count}), count]
     return [
-        LaunchGroup(
-            [at for at in sent if sent[at] == start],
-            slice(start, stop),
-            [at for at in fetched if fetched[at] == stop],
-        )
+        LaunchGroup(sent.get(start, []), slice(start, stop), fetched.get(stop, []))
         for start, stop in pairwise(cuts)
     ]

@@ -10,11 +10,10 @@ from typing import Any, cast
 import numpy as np
 import pyopencl as cl
 
+from ulna.backends.opencl.host import address_of, host_function
 from ulna.core import Array, DeviceError
 from ulna.loops import I32, I64, INDEX, Kernel, Pointer, Register, Variable
-from ulna.native.code import Code, machine_code
 
-_NAME = "ulna_replay"
 _WORDS = 3
 """In a row of a table: a kernel, and two numbers."""
 
@@ -101,17 +100,8 @@ def _native(name: str, call: _Call) -> Callable[[int, int, int], int] | None:
     try:
         # The library that pyopencl is linked to is found through pyopencl's own handle.
         library = ctypes.CDLL("OpenCL" if sys.platform == "win32" else inspect.getfile(cl.Kernel))
-        function = ctypes.cast(getattr(library, name), ctypes.c_void_p).value
-        code = Code({_NAME: _machine_code(_kernel(call))})
-    except (OSError, AttributeError, DeviceError):
+        function = address_of(getattr(library, name))
+    except (OSError, AttributeError):
         return None
-    replay = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4)(code.addresses[_NAME])
-    replay.code = code  # type: ignore[attr-defined]  # It must outlive the calls.
-    return partial(replay, function)
-
-
-def _machine_code(kernel: Kernel) -> bytes:
-    from ulna.loops.llvm import module, render
-    from ulna.native import toolchain
-
-    return machine_code(module({_NAME: render(kernel)}), toolchain.host().triple)
+    replay = host_function(_kernel(call))
+    return replay and partial(replay, function)

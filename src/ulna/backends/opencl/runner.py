@@ -1,6 +1,7 @@
 """A program with its memory. Arguments are bound when sizes change, and a run is a list of launches and one wait."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from itertools import count
 from typing import Any, Protocol
 
@@ -11,13 +12,15 @@ from ulna.backends.base import Backend, Executable, named
 from ulna.backends.opencl.chain import COUNTER_BYTES, stepping
 from ulna.backends.opencl.compiler import DeviceProgram, Launch
 from ulna.backends.opencl.constants import Constant
+from ulna.backends.opencl.copying import Copiers
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.driver import translating
-from ulna.backends.opencl.overlap import LaunchGroup, stretches
+from ulna.backends.opencl.overlap import LaunchGroup, Slice, in_slices, launch_groups
 from ulna.backends.opencl.replay import Replay
 from ulna.backends.opencl.sizing import Sizing, has_open_sizes
+from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.timing import time_launches
-from ulna.backends.opencl.transfer import Port, Stagers
+from ulna.backends.opencl.transfer import Port
 from ulna.core import InputError
 from ulna.core.sizes import is_open, value_of
 from ulna.options import Options
@@ -34,6 +37,12 @@ class Owner(Protocol):
 
     @property
     def queue(self) -> cl.CommandQueue: ...
+
+    @property
+    def target(self) -> Target: ...
+
+
+_Steps = Sequence[tuple[LaunchGroup, Callable[[], object]]]
 
 
 def _unless_open(size: int) -> int:
@@ -54,13 +63,15 @@ class Runner(Executable):
         self._bound: dict[Hashable, Any] = {}
         with translating("bind a kernel's arguments"):
             self._kernels = list(map(self._kernel, program.launches))
-        self._stretches = [(own, self._replay(own.launches)) for own in stretches(program)]
+            self._whole = self._steps(list(map(Slice, program.launches)))
+            self._sliced = self._steps(in_slices(program)) if program.stretches else self._whole
+        self._copies_aside = backend.target.isa.copies_beside_kernels
         self._sizing = Sizing(program, self._kernels) if has_open_sizes(program) else None
         self._sizes: Sequence[int] | None = None
         self._arena_bytes = _unless_open(program.arena_bytes)
-        self._stagers = Stagers()
+        self._copiers = Copiers()
         self._ports = [
-            Port(self._device, self.queue, _unless_open(nbytes), position >= program.inputs, self._stagers)
+            Port(self._device, self.queue, _unless_open(nbytes), position >= program.inputs, self._copiers)
             for position, nbytes in enumerate(program.array_bytes)
         ]
         self._faults = np.zeros(1 + len(program.faults), np.int32)
@@ -85,16 +96,27 @@ class Runner(Executable):
                 kernel.set_arg(next(positions), np.int64(_unless_open(offset)))
         return kernel
 
-    def _replay(self, launches: slice) -> Replay:
-        pairs = zip(self._kernels[launches], self.program.launches[launches], strict=True)
-        return Replay(self.queue, [(kernel, _unless_open(x.groups) * x.size, x.size) for kernel, x in pairs])
+    def _steps(self, slices: Sequence[Slice]) -> list[tuple[LaunchGroup, Replay]]:
+        made = dict(zip(map(id, self.program.launches), self._kernels, strict=True))
+        launches = [
+            (made.get(id(own)) or self._kernel(own), _unless_open(own.groups) * own.size, own.size)
+            for own, *_ in slices
+        ]
+        return [
+            (own, Replay(self.queue, launches[own.launches])) for own in launch_groups(self.program, slices)
+        ]
+
+    @cached_property
+    def _side_queues(self) -> tuple[cl.CommandQueue, cl.CommandQueue]:
+        """For inputs and for outputs, so that the bus works both ways while the kernels run."""
+        return self._device.queue(), self._device.queue()
 
     def resize(self, sizes: Sequence[int]) -> None:
         if self._sizing and sizes != self._sizes:
             self._sizes = None  # Until all the kernels are in step, whatever interrupts it.
             self._arena_bytes, global_sizes = self._sizing(sizes)
-            for stretch, replay in self._stretches:
-                replay.resize(global_sizes[stretch.launches])
+            for group, replay in self._whole:
+                replay.resize(global_sizes[group.launches])
             self._sizes = sizes
 
     def move_in(self, memory: cl.Buffer | None) -> None:
@@ -117,9 +139,9 @@ class Runner(Executable):
 
     def run(self, *arrays: Any) -> None:
         """Each array may also be a `pyopencl` array that is dense and starts its buffer."""
-        self._run(arrays, self._stretches)
+        self._run(arrays, self._whole, self._sliced)
 
-    def _run(self, arrays: Sequence[Any], steps: Sequence[tuple[LaunchGroup, Callable[[], object]]]) -> None:
+    def _run(self, arrays: Sequence[Any], whole: _Steps, sliced: _Steps) -> None:
         with translating("run the network"):
             if self._sizing:
                 self._arena.follow(self._arena_bytes)
@@ -128,29 +150,44 @@ class Runner(Executable):
             if not self._has_clear_flags:
                 self._clear("faults", self._faults.nbytes)
             self._has_clear_flags = False  # Until the run is seen to end with none raised.
+            queues = self.queue, self.queue
             try:
+                steps, copies_much = whole, False
                 for position, (port, array) in enumerate(zip(self._ports, arrays, strict=True)):
                     self._bind(position, port.open(array, arrays[:position]))
-                for stretch, launch in steps:
-                    for position in stretch.inputs:
-                        self._ports[position].send(arrays[position])
-                    launch()
-                    for position in stretch.outputs:
-                        self._ports[position].fetch(arrays[position], self._bound[position])
-                    if len(steps) > 1:  # A driver may hold commands back until it is told to start.
-                        self.queue.flush()
-                if self.program.faults:
-                    cl.enqueue_copy(self.queue, self._faults, self._bound["faults"])
-                for port, array in zip(self._ports, arrays, strict=True):
-                    port.receive(array)
+                    copies_much |= port.copies_much
+                if copies_much and len(steps := sliced) > 1 and self._copies_aside:
+                    queues = self._side_queues
+                self._take(steps, arrays, *queues)
             finally:
-                self.queue.finish()
+                for queue in dict.fromkeys((self.queue, *queues)):
+                    queue.finish()
+                for port in self._ports:
+                    port.finish()
                 if self._device.shares_host_memory:  # An imported array is the caller's again.
                     for position in range(len(arrays)):
                         self._bound.pop(position, None)
         if self._faults[0]:
             raise InputError(self.program.faults[int(self._faults[1:].argmax())])
         self._has_clear_flags = True
+
+    def _take(
+        self, steps: _Steps, arrays: Sequence[Any], sending: cl.CommandQueue, fetching: cl.CommandQueue
+    ) -> None:
+        for group, launch in steps:
+            for position, share in group.inputs:
+                port = self._ports[position]
+                port.send(arrays[position], share, sending if port.copies_much else self.queue)
+            launch()
+            for position, share in group.outputs:
+                port = self._ports[position]
+                port.fetch(self._bound[position], share, fetching if port.copies_much else self.queue)
+            if len(steps) > 1:  # A driver may hold commands back until it is told to start.
+                self.queue.flush()
+        if self.program.faults:
+            cl.enqueue_copy(self.queue, self._faults, self._bound["faults"])
+        for port, array in zip(self._ports, arrays, strict=True):
+            port.receive(array)
 
     def profile(self, *arrays: Any) -> list[tuple[int, int]]:
         timed, spans = self._device.queue(profiling=True), []
@@ -167,8 +204,11 @@ class Runner(Executable):
             spans.extend(time_launches(self._device, timed, each))
 
         try:
-            inputs, outputs = range(self.program.inputs), range(self.program.inputs, len(arrays))
-            self._run(arrays, [(LaunchGroup(inputs, slice(None), outputs), launch)])
+            every = [(position, 1) for position in range(len(arrays))]
+            steps = [
+                (LaunchGroup(every[: self.program.inputs], slice(None), every[self.program.inputs :]), launch)
+            ]
+            self._run(arrays, steps, steps)
         finally:  # An interruption may have left a chain part of the way through its tickets.
             timed.finish()
             self._clear("counters", COUNTER_BYTES)
@@ -179,5 +219,5 @@ class Runner(Executable):
 
     def close(self) -> None:
         self._arena.leave(self)
-        self._stagers.close()
+        self._copiers.close()
         vars(self).clear()

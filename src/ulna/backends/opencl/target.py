@@ -49,6 +49,8 @@ class Target:
     """Whether a float16 layer may round a float32 input to float16 as it reads it."""
     chained: bool = False
     """Whether the kernel shares a launch with others, and so must have exactly `work_group` work-items."""
+    sliced: bool = False
+    """Whether a launch may have only some of the kernel's work-groups, and so tells it the number of the first."""
 
     @property
     def work_group(self) -> int:

@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from ulna.backends.opencl.frame import OpenclFrame, barrier
+from ulna.backends.opencl.frame import Bands, OpenclFrame, barrier
 from ulna.backends.opencl.target import Target
 from ulna.core import ceil_divide
 from ulna.kernels.evaluator import COMBINE
@@ -29,7 +29,7 @@ class Team:
     def __init__(self, frame: OpenclFrame, tasks: int, work_group: int, members: int, side: int) -> None:
         self._k, self._isa, self._members, self._side = frame.k, frame.target.isa, members, side
         each = work_group // members
-        group, self._item = frame.groups(ceil_divide(tasks, each), work_group)
+        group, self._item = frame.groups(ceil_divide(tasks, each), work_group, Bands(tasks, each))
         self.member = self._item // side % members
         task = group * each + self._item // (members * side) * side + self._item % side
         self.task, self.has_task = task.minimum(task.like(tasks) - 1), task < tasks

@@ -1,23 +1,26 @@
 """How a part's inputs and outputs get between the caller's arrays and the device."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from collections.abc import Iterable
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from ulna.backends.opencl.copying import Copiers, Copy
 from ulna.backends.opencl.device import Device
+from ulna.backends.opencl.overlap import LEAST_OVERLAPPED, Share
 from ulna.backends.opencl.target import ALIGNMENT
-from ulna.core import Array, ceil_divide, round_up
+from ulna.core import Array
 from ulna.core.pool import Arena
 
 # Below this, a copy costs less than having the driver take in the caller's memory.
 _LEAST_IMPORTED = 1 << 16
-# Each piece of a copy has a fixed cost, and so has each thread.
-_LEAST_PIECE, _LARGE_PIECE, _STAGERS = 1 << 20, 5 << 20, 4
+# Below this, NumPy stages an array sooner than a `Copy` would.
+_LEAST_SHARED = 1 << 20
+# Each transfer over the bus has a fixed cost.
+_LEAST_TRANSFER, _MOST_TRANSFERS = 2 << 20, 16
 
 
 class _Room:
@@ -49,13 +52,15 @@ class Port:
     """
 
     def __init__(
-        self, device: Device, queue: cl.CommandQueue, nbytes: int, is_output: bool, stagers: "Stagers"
+        self, device: Device, queue: cl.CommandQueue, nbytes: int, is_output: bool, copiers: Copiers
     ) -> None:
         self.device, self.queue, self.nbytes, self.is_output = device, queue, nbytes, is_output
-        self._copies: list[cl.Event] = []
-        """Those of the latest run. pyopencl waits for a copy as soon as its event is dropped."""
+        self._is_staged = False
         self._is_imported = False
-        self._stagers, self._pieces = stagers, _cut(nbytes)
+        self._transfers: list[tuple[cl.Event, int]] = []
+        """This run's, with where each ends. pyopencl waits for a transfer as soon as its event is dropped."""
+        self._copiers = copiers
+        self._copy: Copy | None = None
         self._room: _Room | None = None
         self._arena = Arena(partial(_Room, device, queue))
         self._arena.join(self, nbytes)
@@ -71,9 +76,8 @@ class Port:
 
     def open(self, array: Any, earlier: Iterable[Any]) -> cl.Buffer:
         """The buffer that stands for the array in this run."""
-        self._copies.clear()
-        if array.nbytes != self.nbytes:
-            self._pieces, self.nbytes = _cut(array.nbytes), array.nbytes
+        self._transfers.clear()
+        self.nbytes, self._is_staged, self._is_imported, self._copy = array.nbytes, False, False, None
         self._arena.follow(self.nbytes)
         if not isinstance(array, np.ndarray):
             return array.base_data if self.nbytes else self._acquired().on_device
@@ -81,6 +85,7 @@ class Port:
         if self._is_imported:
             access = cl.mem_flags.READ_WRITE if self.is_output else cl.mem_flags.READ_ONLY
             return cl.Buffer(self.device.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
+        self._is_staged = self.nbytes > 0
         return self._acquired().on_device
 
     def _can_import(self, array: Array, earlier: Iterable[Any]) -> bool:
@@ -93,85 +98,80 @@ class Port:
             and not any(isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in earlier)
         )
 
-    def send(self, array: Any) -> None:
-        """Starts an input on its way. The bus moves each piece while the host's threads stage the next ones."""
-        if not self._is_staged(array):
+    @property
+    def copies_much(self) -> bool:
+        return self._is_staged and self.nbytes >= LEAST_OVERLAPPED
+
+    def _left(self, share: Share) -> tuple[int, int]:
+        """The bytes in that share of the array that are not yet on their way."""
+        start = self._transfers[-1][1] if self._transfers else 0
+        return start, self.nbytes * share.numerator // share.denominator
+
+    def send(self, array: Any, share: Share, queue: cl.CommandQueue) -> None:
+        """Starts that share of an input on its way, ahead of the next launch. The bus moves what is staged so far."""
+        if not self._is_staged:
             return
-        room = self._acquired()
-        contents, pinned, own = array.reshape(-1).view(np.uint8), room.pinned, room.on_device
-
-        def stage(number: int) -> None:
-            piece = self._pieces[number]
-            pinned[piece] = contents[piece]
-            copy = cl.enqueue_copy(self.queue, own, pinned[piece], dst_offset=piece.start, is_blocking=False)
-            self._copies.append(copy)
-
-        self._stagers.share(stage, len(self._pieces))
-
-    def _is_staged(self, array: Any) -> bool:
-        return isinstance(array, np.ndarray) and self.nbytes > 0 and not self._is_imported
-
-    def fetch(self, array: Any, buffer: cl.Buffer) -> None:
-        """Starts an output on its way to the array."""
-        if not isinstance(array, np.ndarray) or not self.nbytes:
-            return
-        if self._is_imported:  # Mapping it is what makes the device's writes visible.
-            _mapped(self.queue, buffer, cl.map_flags.READ).base.release(self.queue)
-        else:
-            pinned = self._acquired().pinned
-            self._copies += (
-                cl.enqueue_copy(self.queue, pinned[piece], buffer, src_offset=piece.start, is_blocking=False)
-                for piece in self._pieces
+        room, (start, stop) = self._acquired(), self._left(share)
+        if not start and self.nbytes < _LEAST_SHARED:
+            room.pinned[: self.nbytes] = _bytes_of(array)
+        elif not start:
+            self._copy = self._copiers.start(_bytes_of(array), room.pinned, streams=True, ready=self.nbytes)
+        while start < stop:
+            wanted = min(start + _LEAST_TRANSFER, stop)
+            end = min(self._copy.advance(wanted, self.nbytes), stop) if self._copy else stop
+            event = cl.enqueue_copy(
+                queue, room.on_device, room.pinned[start:end], dst_offset=start, is_blocking=False
             )
+            self._transfers.append((event, start := end))
+            if self._copy or queue is not self.queue:
+                queue.flush()
+        if queue is not self.queue:
+            cl.enqueue_barrier(self.queue, wait_for=[self._transfers[-1][0]])
+
+    def fetch(self, buffer: cl.Buffer, share: Share, queue: cl.CommandQueue) -> None:
+        """Starts that share of an output on their way, after the launches so far."""
+        if self._is_imported and share == 1:  # Mapping it is what makes the device's writes visible.
+            _mapped(self.queue, buffer, cl.map_flags.READ).base.release(self.queue)
+        if not self._is_staged:
+            return
+        pinned, (start, stop) = self._acquired().pinned, self._left(share)
+        launched = None if queue is self.queue else [cl.enqueue_marker(self.queue)]
+        count = min(_MOST_TRANSFERS, max(1, (stop - start) // _LEAST_TRANSFER))
+        for first, end in pairwise(start + (stop - start) * edge // count for edge in range(count + 1)):
+            event = cl.enqueue_copy(
+                queue, pinned[first:end], buffer, src_offset=first, is_blocking=False, wait_for=launched
+            )
+            self._transfers.append((event, end))
+        if launched:
+            self.queue.flush()
+            queue.flush()
 
     def receive(self, array: Any) -> None:
-        """Waits for its copies. It is a copy's event, and not the queue, that tells of a failure."""
-        if not self.is_output or not self._is_staged(array):
-            for copy in self._copies:
-                copy.wait()
-            return
-        contents, pinned = array.reshape(-1).view(np.uint8), self._acquired().pinned
+        """Waits for its transfers. It is a transfer's event, and not the queue, that tells of a failure."""
+        arrived = 0
+        for event, end in self._transfers:
+            event.wait()
+            if self.is_output:
+                self._unstage(_bytes_of(array), arrived, end)
+            arrived = end
+        self.finish()
 
-        def unstage(number: int) -> None:
-            self._copies[number].wait()
-            contents[self._pieces[number]] = pinned[self._pieces[number]]
+    def _unstage(self, contents: Array, start: int, end: int) -> None:
+        """The helpers take the bytes of a large array that have arrived, while this thread waits for more."""
+        pinned = self._acquired().pinned[: self.nbytes]
+        if self.nbytes < _LEAST_SHARED:
+            contents[start:end] = pinned[start:end]
+        elif self._copy:
+            self._copy.advance(0, ready=end)
+        else:
+            self._copy = self._copiers.start(pinned, contents, streams=False, ready=end)
 
-        self._stagers.share(unstage, len(self._pieces))
+    def finish(self) -> None:
+        """However a run ends, no helper may go on touching the caller's array."""
+        if self._copy:
+            self._copy.finish()
+            self._copy = None
 
 
-def _cut(nbytes: int) -> list[slice]:
-    """Into as many pieces for each thread, unless they would be small."""
-    count = max(1, min(nbytes // _LEAST_PIECE, _STAGERS), round_up(nbytes // _LARGE_PIECE, _STAGERS))
-    size = round_up(ceil_divide(max(nbytes, 1), count), ALIGNMENT)
-    return [slice(start, min(start + size, nbytes)) for start in range(0, nbytes, size)]
-
-
-class Stagers:
-    """Threads that copy large arrays to and from pinned memory, since one core is slower than the bus."""
-
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(_STAGERS - 1, "ulna-stager")
-
-    def share(self, job: Callable[[int], None], count: int) -> None:
-        """Does the job for each number below `count`, on this thread and on any others that can be had."""
-        if count == 1:
-            job(0)
-            return
-        numbers, started = iter(range(count)), []
-
-        def work() -> None:
-            for number in numbers:
-                job(number)
-
-        try:
-            with suppress(RuntimeError):  # No thread can be had, as when the main one has ended.
-                for _ in range(min(count, _STAGERS) - 1):
-                    started.append(self._pool.submit(work))
-            work()
-        finally:
-            wait(started)
-        for own in started:
-            own.result()
-
-    def close(self) -> None:
-        self._pool.shutdown()
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)

@@ -355,6 +355,15 @@ class _Renderer:
         self.lines.append(f"store {stored} {name}, {self.typed(pointer)}, align 1")
         return ""
 
+    def op_stream(self, x: Register) -> str:
+        """A store that bypasses the caches. Its address is a multiple of its size."""
+        pointer, value = x.args
+        alignment = value.type.bytes * value.lanes
+        self.lines.append(
+            f"store {self.typed(value)}, {self.typed(pointer)}, align {alignment}, !nontemporal !{{i32 1}}"
+        )
+        return ""
+
     def op_load_some(self, x: Register) -> str:
         pointer, (stored, scalar) = (
             self.name(x.args[0]),

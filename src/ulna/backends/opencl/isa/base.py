@@ -114,6 +114,8 @@ class InstructionSet:
     copies_in_background: bool = False
     chains: bool = False
     """Whether its `await_count` and `publish` make one work-group see what another has stored."""
+    copies_beside_kernels: bool = False
+    """Whether one queue may copy a part of a buffer while another's kernels use it. OpenCL does not promise that."""
     local_bytes: int = 0
     """What a work-group may be able to have, beyond what the device reports."""
     warp: int = 1

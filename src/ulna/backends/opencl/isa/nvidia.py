@@ -146,6 +146,7 @@ AMPERE = Nvidia(
     registers=255,
     copies_in_background=True,
     chains=True,
+    copies_beside_kernels=True,
     local_bytes=LOCAL_BYTES,
     warp=32,
 )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ulna.backends.opencl.edges import Run, store_runs, within
-from ulna.backends.opencl.frame import OpenclFrame, barrier
+from ulna.backends.opencl.frame import Bands, OpenclFrame, barrier
 from ulna.backends.opencl.isa.base import SUMS
 from ulna.backends.opencl.isa.hopper import WARPS, WarpGroup
 from ulna.backends.opencl.product.operands import Bundle, Columns, Rows
@@ -29,7 +29,8 @@ class Block:
         self.tiling, self.tile, self.multiplier = tiling, tiling.tile, tiling.multiplier
         tile, multiplier = self.tile, self.multiplier
         # Neighboring work-groups share their rows, which are then read from memory only once.
-        group, self.item = frame.groups(math.prod(tiling.blocks), tiling.work_group)
+        bands = Bands(tiling.problem.rows, tiling.height, tiling.blocks[2]) if tiling.blocks[0] == 1 else None
+        group, self.item = frame.groups(math.prod(tiling.blocks), tiling.work_group, bands)
         self.batch, row_block, self.column_block = unravel(group, tiling.blocks)
         self.top = row_block * tiling.height
         self.part, self.down, self.across, self.lane = unravel(
