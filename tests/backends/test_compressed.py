@@ -7,6 +7,9 @@ import ulna
 from tests.layers.batch import difference, faults
 from tests.layers.case import bias, cases, weights, x
 from tests.layers.cases.compressed import KERNELS, levels
+from ulna.backends.opencl.device import Device
+from ulna.backends.opencl.isa import nvidia
+from ulna.backends.opencl.target import Limits, Target
 from ulna.layers import CompressedProduct, Convolution, FullyConnected
 
 BACKENDS = ["cpu", "opencl"]
@@ -55,3 +58,25 @@ def test_large_hybrid_weights_stay_bytes(backend, layer, spatial):
         x for own in ulna.optimize(graph, backends=[backend]).parts[0].workloads for x in own.node.inputs
     )
     assert max(x.info.nbytes for x in constants) < 2 * 70 * 500
+
+
+@pytest.mark.parametrize(
+    ("rows", "scale", "fast_math", "kind"),
+    [
+        (1, 0.01, True, "FewRows"),
+        (9, 0.01, True, "HalfCodes"),
+        (9, 0.01, False, "MultiplyCodes"),
+        (9, 1e4, True, "MultiplyCodes"),
+        (9, 1e-7, True, "MultiplyCodes"),
+    ],
+)
+def test_float16_is_read_as_it_is_and_meets_rounded_weights_only_if_they_fit(
+    monkeypatch, rows, scale, fast_math, kind
+):
+    target = Target(nvidia.AMPERE, Limits(256, 1 << 16, 1024, 1 << 30, 1 << 30), 2, True, True)
+    monkeypatch.setattr(Device, "target", lambda *_: target)
+    graph = ulna.Graph()
+    parts = np.zeros((8, 32), np.uint8), np.full((8, 2), scale, np.float32)
+    graph.output(graph.add(CompressedProduct(), graph.input("x", (rows, 64), np.float16), *parts))
+    (workload,) = ulna.optimize(graph, backends=["opencl"], fast_math=fast_math).parts[0].workloads
+    assert workload.node.layer.kind == kind

@@ -35,7 +35,13 @@ def test_each_is_one_kernel(name):
 
 @pytest.mark.parametrize(
     ("name", "wanted"),
-    [("unfolded_twice", ["rows", "convolve"]), ("upsampled", ["convolve", "compute"])],
+    [
+        ("unfolded_twice", ["rows", "convolve"]),
+        ("upsampled", ["convolve", "compute"]),
+        ("shuffled_halves", ["convolve", "convolve"]),
+        ("shuffled_thirds", ["depthwise"]),
+        ("merged_heads", ["multiply", "attention"]),
+    ],
 )
 def test_no_copy_is_left_that_its_neighbors_could_take(name, wanted):
     assert [own.recipe.kernel for own in workloads(name)] == wanted

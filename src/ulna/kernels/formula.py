@@ -7,7 +7,7 @@ from functools import cached_property
 from ulna.core.sizes import hint
 from ulna.kernels.evaluator import Evaluator
 from ulna.kernels.frame import Frame, unravel
-from ulna.loops import F32, I32, INDEX, Index, Register
+from ulna.loops import F32, I32, INDEX, Index, Register, zipped
 from ulna.primitives import Axis, Expression, Fusing, Rows, View, axes_of, literal
 from ulna.primitives.expression import axis, sums
 
@@ -89,7 +89,11 @@ class Epilogue:
     def finish(self, row: Index, column: Index, total: Register) -> tuple[Register, Register]:
         """What `store` would store, and its offset in an output with dense rows."""
         formula, evaluator = self._formula, self._evaluator(row, column, total)
-        return evaluator(formula.value).splat(total.lanes), evaluator.strided(formula.address)[0]
+        if formula.value.op != "zip":
+            return evaluator(formula.value).splat(total.lanes), evaluator.strided(formula.address)[0]
+        parts = [evaluator(part).splat(total.lanes) for part in formula.value.args]
+        start = evaluator.bind(formula.axes[-1], total.kernel.index(column) * len(parts))
+        return zipped(parts), start.strided(formula.address)[0]
 
     def _evaluator(
         self, row: Index, column: Index, total: Register, count: Register | None = None

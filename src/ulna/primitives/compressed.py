@@ -14,6 +14,7 @@ class MultiplyCodes(Fusing):
     """float32 of [*batch, rows, depth] times constants as `CompressedProduct` has them, with an epilogue.
 
     The depth is whole blocks. The operands are x, the codes, the scales, and the zero points, which may be empty.
+    On `opencl`, x may also be float16.
     """
 
     bits: int

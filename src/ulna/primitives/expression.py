@@ -14,6 +14,8 @@ arithmetic there are these operations:
     dot         the sum of four products, of the bytes of two int32. The first has only bytes from 0 to 127.
                 It is only the term of a sum in a `Scan`
     sums        what a product has summed, in that product's epilogue
+    zip         a whole epilogue on `opencl`, in which the last axis counts the product's columns. Each column gives one
+                element for each argument, side by side
 """
 
 import math
@@ -149,7 +151,7 @@ def _rebuild(part: Expression, args: tuple[Expression, ...]) -> Expression:
         return args[0].select(*args[1:])
     if part.op == "cast":
         return args[0].cast(part.type)
-    if part.data is None and len(args) == 2:
+    if part.data is None and len(args) == 2 and part.op != "zip":
         return args[0].apply(part.op, args[1], type=part.type)
     return part.emit(part.op, args, part.type, part.data)
 
@@ -204,6 +206,10 @@ def reshaped_index(at: Sequence[Expression], old: Shape, new: Shape) -> tuple[Ex
 
 def sums(type: Type) -> Expression:
     return _make("sums", (), type)
+
+
+def zip_of(parts: Sequence[Expression]) -> Expression:
+    return _make("zip", tuple(parts), parts[0].type)
 
 
 def total(function: str, term: Expression) -> Expression:

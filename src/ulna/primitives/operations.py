@@ -92,7 +92,12 @@ class Convolve(Fusing):
     operands = 3
 
     def operations(self, node: Node) -> int:
-        return 2 * node.output.info.size * math.prod(node.inputs[1].shape[1:])
+        return 2 * (node.output.info.size // self.elements_for_a_sum) * math.prod(node.inputs[1].shape[1:])
+
+    @property
+    def elements_for_a_sum(self) -> int:
+        """Of the output."""
+        return len(self.expression.args) if self.expression.op == "zip" else 1
 
     def without_zero_points(self) -> "Convolve":
         """For comparing kernels. Most of the work of zero points is done as the weights and the bias are packed."""

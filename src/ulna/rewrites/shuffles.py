@@ -13,16 +13,16 @@ from ulna.primitives import Buffer, View
 def merge_shuffles(graph: Graph) -> Graph:
     users, outputs = graph.users(), set(graph.outputs.values())
     runs: dict[Value, list[Node]] = {}
-    for node in filter(_only_moves, graph.nodes):
+    for node in filter(only_moves, graph.nodes):
         x = node.inputs[0]
         runs[node.output] = [*(runs.pop(x, []) if len(users[x]) == 1 and x not in outputs else []), node]
-    merged = {run[-1]: _merged(run) for run in runs.values() if _copies(run) > 1}
+    merged = {run[-1]: as_one_transpose(run) for run in runs.values() if _copies(run) > 1}
     if not merged:
         return graph
     return graph.derive([own for node in graph.nodes for own in merged.get(node) or [node]])
 
 
-def _only_moves(node: Node) -> bool:
+def only_moves(node: Node) -> bool:
     if not isinstance(node.layer, Reshape | Transpose):
         return False
     x, y = node.inputs[0].info, node.output.info
@@ -43,8 +43,8 @@ def _copies(run: Sequence[Node]) -> int:
     return count + (not view.is_dense)
 
 
-def _merged(run: Sequence[Node]) -> list[Node] | None:
-    """None if a transpose cuts across the axes of an earlier one."""
+def as_one_transpose(run: Sequence[Node]) -> list[Node] | None:
+    """A reshape, a transpose and a reshape. None if a transpose cuts across the axes of an earlier one."""
     x, last = run[0].inputs[0], run[-1]
     view: View | None = _dense(x)
     for node in run:

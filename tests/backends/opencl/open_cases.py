@@ -80,6 +80,19 @@ def _gated(given):
     )
 
 
+def _shuffled(given):
+    x = given("batch", "m", "n", 6)
+    return concat([x, _convolved(x, layers.Convolution(), 6, 1, 1, 6)], 3).apply(layers.ChannelShuffle(2))
+
+
+def _merged_heads(given):
+    q, k = (
+        given("batch", length, 2, 8).transpose(0, 2, 1, 3).apply(layers.Reshape((-1, length, 8)))
+        for length in (5, 7)
+    )
+    return q @ k.transpose(0, 2, 1)
+
+
 def _attention(depth, masked):
     def build(given):
         q, k, v = (given("batch", length, 2, depth).transpose(0, 2, 1, 3) for length in "mnn")
@@ -119,6 +132,8 @@ _WINDOWS = {
     "depthwise": (_convolution(8, 8, 3, 1, "same", groups=8), _ALL),
     "large-depthwise": (_convolution(4, 4, 7, 2, "same", groups=4), _FLOATS),
     "separable": (_separable, _FLOATS[:1]),
+    "shuffled": (_shuffled, _FLOATS),
+    "merged-heads": (_merged_heads, _FLOATS[:1]),
     "gated": (_gated, _FLOATS[:1]),
     "winograd": (_convolution(32, 32, 3, 1, "same"), _FLOATS[:1]),
 }

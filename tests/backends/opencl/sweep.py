@@ -102,6 +102,7 @@ SCHEDULED = [
     *cases("mean", Reduce("mean", (1, 2)), x(1, 40, 13, 3), types=TYPES),
     *compressed.product("few-rows", (2,), 96, 44, "uint8"),
     *compressed.product("many-rows", (9,), 48, 38, block=16),
+    *compressed.HALVES,
     *FORMULAS,
     *filtered("wide-tiles", Convolution(1, "same"), (1, 11, 13, 24), 136, 3, 3)[1:2],
     *cases("bytes", Convolution(1, "same"), x(2, 3, 4, 9), weights(21, 3, 3, 9, axis=0), types=HYBRID),

@@ -102,3 +102,7 @@ def test_chains(oclgrind):
         oclgrind("schedules", "--match=^(bottleneck-2|softmax|deep).*8$", "--emulate=chains", flags=flags)
         == 6
     )
+
+
+def test_compressed_weights_on_tensor_cores(oclgrind):
+    assert oclgrind("schedules", "--match=bit-halves", "--emulate=mma", "--seeds=2", flags=()) == 6

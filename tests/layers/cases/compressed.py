@@ -52,7 +52,15 @@ def decompress(name, rows, zeros=None, types=FLOAT, **fields):
 CODES = plain([[0x21, 0x8F], [0x90, 0x43]], "uint8", constant=True)
 SCALES = plain([[1, 2], [0.5, -1]], "float32", constant=True)
 
+HALVES = [
+    *product("4-bit-halves", (19,), 96, 38, types=("float16",)),
+    *product("2-bit-halves", (2, 5), 80, 17, "uint8", ("float16",), bits=2, block=16),
+    *product("8-bit-halves", (7,), 64, 40, "int8", ("float16",), bits=8, signed=True),
+]
+"""Rows enough for tensor cores."""
+
 CASES = [
+    *HALVES,
     *known(
         "decompress-known",
         Decompress(4, block=2),

@@ -185,6 +185,41 @@ def exported_group_norm(given):
     return y.unary("softplus").transpose(0, 2, 3, 1)
 
 
+def shuffled(parts):
+    """ShuffleNet's concatenation and shuffle of channels, as PyTorch exports them."""
+    x = concat([part.transpose(0, 3, 1, 2) for part in parts], 1)
+    batch, channels, *image = x.shape
+    x = x.reshape(batch, len(parts), channels // len(parts), *image).transpose(0, 2, 1, 3, 4)
+    return x.reshape(batch, channels, *image).transpose(0, 2, 3, 1)
+
+
+def shuffled_halves(given):
+    x = given(2, 3, 5, 20, low=0)
+    for _ in range(2):
+        kept, y = x.split(3, (10, 10))
+        x = shuffled([kept, y.apply(layers.Convolution(bounds=(0, 0.6)), _filters(x, 10, 1, 1, 10))])
+    return x
+
+
+def shuffled_thirds(given):
+    x = given(1, 4, 3, 8, low=0)
+    return shuffled([x, x.apply(layers.Convolution(1, "same", groups=8), _filters(x, 8, 3, 3, 1)), x])
+
+
+def merged_heads(given):
+    """As in DeBERTa: the heads join the batch, and the queries also meet a table of positions."""
+
+    def heads(**range):
+        return given(2, 9, 3, 8, **range).transpose(0, 2, 1, 3).reshape(6, 9, 8)
+
+    q, k, v = heads(low=0, high=0.5), heads(), heads(low=1, high=3)
+    positions = q @ q.like(np.random.default_rng(0).uniform(0, 0.1, (6, 8, 9))) + given(
+        6, 1, 9, low=0, high=0.1
+    )
+    weights = (q.times(k.transpose(0, 2, 1), np.float32) + wide(positions)).apply(layers.Softmax())
+    return (weights.cast(v.dtype) @ v).reshape(2, 3, 9, 8).transpose(0, 2, 1, 3).flatten(2)
+
+
 def _attention(*sizes, **options):
     return lambda given: attention(given, *sizes, **options)
 
@@ -223,6 +258,7 @@ _NEIGHBORS = {
         *(shifted_windows, excited, patches, segmentation),
         *(rotary, unfolded, narrow_groups, exported_group_norm),
         *(unfolded_twice, upsampled, dense_columns, dense_depth),
+        *(shuffled_halves, shuffled_thirds, merged_heads),
     )
 }
 FORMULAS = [

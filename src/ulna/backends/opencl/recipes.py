@@ -63,6 +63,7 @@ _WRITERS = {
     winograd.WinogradOutput: Writer(winograd.winograd_output, winograd.spreads),
     Multiply: Writer(products.multiply, products.schedules),
     MultiplyCodes: Writer(products.multiply_codes, products.schedules),
+    compressed.HalfCodes: Writer(products.multiply_codes, products.schedules),
     compressed.FewRows: Writer(compressed.few_rows, compressed.shares),
     Depthwise: Writer(depthwise, patches),
     Rows: Writer(rows.rows, rows.holds),

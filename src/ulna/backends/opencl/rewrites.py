@@ -7,6 +7,7 @@ import numpy as np
 from ulna.backends.opencl import rows
 from ulna.backends.opencl.product import compressed, gated, grouped, separable
 from ulna.backends.opencl.product.interleaved import interleaved
+from ulna.backends.opencl.product.zipped import zip_channels
 from ulna.backends.opencl.reductions import split_reductions
 from ulna.backends.opencl.staging import staged
 from ulna.backends.opencl.target import Target
@@ -16,6 +17,7 @@ from ulna.graph import Graph, Node
 from ulna.kernels.weights import is_hybrid
 from ulna.loops import F16
 from ulna.primitives import ConvolveColors, Depthwise
+from ulna.rewrites.batches import split_batches
 from ulna.rewrites.masks import shrink_constants
 from ulna.rewrites.remapping import remap
 from ulna.rewrites.reshapes import fuse_across_reshapes
@@ -27,8 +29,8 @@ _MOST_FUSED = 4096
 
 
 def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
-    graph, has_tensor_cores = fuse_across_reshapes(graph), target.multiplier(F16).unit > 1
-    if has_tensor_cores:
+    graph = compressed.narrow_rows(split_batches(fuse_across_reshapes(graph)))
+    if has_tensor_cores := target.multiplier(F16).unit > 1:
         graph = graph.derive(list(map(_with_halves, graph.nodes)))
     if target.is_gpu:
         ready = (own for node in _with_producers(graph, target) for own in staged(node, target.rounds_halves))
@@ -39,7 +41,9 @@ def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
     if has_tensor_cores:
         nodes = list(map(grouped.bundled, nodes))
     nodes = list(map(compressed.FewRows.where_suited, nodes))
-    return interleaved(graph.derive(list(map(ConvolveColors.where_suited, nodes))))
+    if fast_math and has_tensor_cores:
+        nodes = list(map(compressed.HalfCodes.where_suited, nodes))
+    return zip_channels(interleaved(graph.derive(list(map(ConvolveColors.where_suited, nodes)))))
 
 
 def _with_halves(node: Node) -> Node:

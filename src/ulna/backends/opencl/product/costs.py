@@ -95,6 +95,7 @@ def _tensor_core_trip(own: Tiling, warps: int) -> float:
     tile, depth = own.tile, own.steps * own.multiplier.step
     row_bytes, weight_bytes = (size * depth * own.problem.element.bytes for size in (own.height, own.width))
     arithmetic = own.height * own.width * depth / (own.multiplier.rate if tile.is_wide else 1520)
+    arithmetic += own.width * depth * own.problem.decoding / (_SCHEDULERS * _WARP)
     # Rows of half a cache line load more slowly.
     loads = (row_bytes + weight_bytes) / (86 if tile.stages and depth >= 64 else 70)
     if tile.is_wide:

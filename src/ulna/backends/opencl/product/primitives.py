@@ -9,7 +9,7 @@ from ulna.backends.opencl.edges import Run
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Image
 from ulna.backends.opencl.product.choices import tiles
-from ulna.backends.opencl.product.compressed import Decoded
+from ulna.backends.opencl.product.compressed import DECODING, Decoded, HalfCodes
 from ulna.backends.opencl.product.gated import Gated, Scaled
 from ulna.backends.opencl.product.grouped import Bundled, mended
 from ulna.backends.opencl.product.interleaved import Interleaved
@@ -39,10 +39,13 @@ def problem_of(workload: Workload, target: Target) -> Problem:
     x, weights, output = (Type.of(value.dtype) for value in (left, node.inputs[1], node.output))
     if x.is_float:
         rounds = target.rounds_halves and output == F16
-        x = F16 if weights == F16 and (x == F16 or rounds) else F32
+        is_half = weights == F16 or isinstance(primitive, HalfCodes)
+        x = F16 if is_half and (x == F16 or rounds) else F32
     shape = node.output.shape
     *leading, columns = primitive.product_shape(shape) if isinstance(primitive, Interleaved) else shape
+    output_bytes = output.bytes
     if isinstance(primitive, Convolve):
+        columns, output_bytes = node.inputs[1].shape[0], output_bytes * primitive.elements_for_a_sum
         channels = node.inputs[1].shape[-1]
         sizes = primitive.groups, math.prod(leading), channels * image.taps, columns // primitive.groups
     else:
@@ -55,7 +58,8 @@ def problem_of(workload: Workload, target: Target) -> Problem:
         loads = 2
     else:
         loads = most // piece(workload.inputs[0], image, channels, most)
-    return Problem(*sizes, x, output.bytes, loads, isinstance(primitive, Convolve), *_finishing(node))
+    packed, decoding = isinstance(primitive, Convolve), DECODING * isinstance(primitive, HalfCodes)
+    return Problem(*sizes, x, output_bytes, loads, packed, *_finishing(node), decoding)
 
 
 def _finishing(node: Node) -> tuple[int, int]:

@@ -29,6 +29,8 @@ class Problem(NamedTuple):
     operations: int = 0
     residual_bytes: int = 0
     """What the epilogue computes and reads, for each element."""
+    decoding: int = 0
+    """The operations that it takes to make a weight from its code."""
 
     @property
     def typical(self) -> "Problem":
