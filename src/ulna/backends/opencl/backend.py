@@ -93,7 +93,7 @@ class Opencl(Backend):
     def repeated(self, part: Part) -> list[range]:
         return [stretch.workloads for stretch in self._stretches(part)]
 
-    def _stretches(self, part: Part) -> list[slices.Stretch]:
+    def _stretches(self, part: Part) -> list[slices.SlicedStretch]:
         """A device that shares the host's memory copies no large array."""
         return (
             [] if self.device.shares_host_memory else slices.stretches(part, chain.targets(part, self.target))

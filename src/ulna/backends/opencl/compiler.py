@@ -11,7 +11,7 @@ from ulna.backends.opencl.chain import Member, chain, tickets
 from ulna.backends.opencl.constants import Constant
 from ulna.backends.opencl.device import Device, Footprint
 from ulna.backends.opencl.frame import BYTES_FOR_A_SIZE, BYTES_FOR_AN_ARGUMENT, Bands, OpenclFrame, alignments
-from ulna.backends.opencl.slices import Stretch
+from ulna.backends.opencl.slices import SlicedStretch
 from ulna.backends.opencl.target import Target
 from ulna.backends.parts import Part, Workload
 from ulna.core import DeviceError, frozen
@@ -67,7 +67,7 @@ class DeviceProgram:
     arena_bytes: int
     faults: Sequence[str]
     """The message for each flag that a kernel can raise."""
-    stretches: Sequence[Stretch]
+    stretches: Sequence[SlicedStretch]
     """A part that has any has no chains, so its launches are numbered as its workloads are."""
 
 
@@ -116,7 +116,7 @@ def compile_part(
     part: Part,
     device: Device,
     targets: Sequence[Target],
-    stretches: Sequence[Stretch],
+    stretches: Sequence[SlicedStretch],
     choose: Chooser,
     cached: bool,
 ) -> DeviceProgram:

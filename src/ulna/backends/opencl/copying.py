@@ -48,7 +48,7 @@ class _Word(IntEnum):
     DONE = 9
 
 
-class Copy:
+class HostCopy:
     """One under way, between arrays of bytes. Whoever starts one must `finish` it."""
 
     def __init__(self, source: Array, target: Array, streams: bool, ready: int) -> None:
@@ -102,9 +102,9 @@ class Copiers:
     def __init__(self) -> None:
         self._helpers: list[_Helper] = []
 
-    def start(self, source: Array, target: Array, streams: bool, ready: int) -> Copy:
+    def start(self, source: Array, target: Array, streams: bool, ready: int) -> HostCopy:
         """The helpers go on with it in the background, as far as the source is ready."""
-        copy, size = Copy(source, target, streams, ready), source.size
+        copy, size = HostCopy(source, target, streams, ready), source.size
         count = min(size // _BYTES_FOR_A_THREAD - 1, _FIRST_HELPERS + size // _BYTES_FOR_A_FURTHER_THREAD)
         if count > 0:
             self._helpers = self._helpers or _helpers()
@@ -130,7 +130,7 @@ class _Helper:
         self._number, self._count, self._cores = number, count, cores
         self._avoided: int | None = None
 
-    def help(self, copy: Copy, callers_core: int | None) -> None:
+    def help(self, copy: HostCopy, callers_core: int | None) -> None:
         if callers_core != self._avoided and self._cores:
             self._avoided = callers_core
             others = [core for core in self._cores if core != callers_core]

@@ -15,7 +15,7 @@ from ulna.backends.opencl.constants import Constant
 from ulna.backends.opencl.copying import Copiers
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.driver import translating
-from ulna.backends.opencl.overlap import LaunchGroup, Slice, in_slices, launch_groups
+from ulna.backends.opencl.overlap import LaunchGroup, SliceLaunch, in_slices, launch_groups
 from ulna.backends.opencl.replay import Replay
 from ulna.backends.opencl.sizing import Sizing, has_open_sizes
 from ulna.backends.opencl.target import Target
@@ -63,7 +63,7 @@ class Runner(Executable):
         self._bound: dict[Hashable, Any] = {}
         with translating("bind a kernel's arguments"):
             self._kernels = list(map(self._kernel, program.launches))
-            self._whole = self._steps(list(map(Slice, program.launches)))
+            self._whole = self._steps(list(map(SliceLaunch, program.launches)))
             self._sliced = self._steps(in_slices(program)) if program.stretches else self._whole
         self._copies_aside = backend.target.isa.copies_beside_kernels
         self._sizing = Sizing(program, self._kernels) if has_open_sizes(program) else None
@@ -96,7 +96,7 @@ class Runner(Executable):
                 kernel.set_arg(next(positions), np.int64(_unless_open(offset)))
         return kernel
 
-    def _steps(self, slices: Sequence[Slice]) -> list[tuple[LaunchGroup, Replay]]:
+    def _steps(self, slices: Sequence[SliceLaunch]) -> list[tuple[LaunchGroup, Replay]]:
         made = dict(zip(map(id, self.program.launches), self._kernels, strict=True))
         launches = [
             (made.get(id(own)) or self._kernel(own), _unless_open(own.groups) * own.size, own.size)

@@ -25,7 +25,7 @@ _LAUNCH_WEIGHT = 0.25
 _MOST_LANES = 8
 
 
-class Stretch(NamedTuple):
+class SlicedStretch(NamedTuple):
     workloads: range
     samples: int
     """Into how many equal parts all their tensors divide, each of which depends only on the same part of the others."""
@@ -33,7 +33,7 @@ class Stretch(NamedTuple):
     """The workloads whose results are needed after the stretch."""
 
 
-def stretches(part: Part, targets: Sequence[Target]) -> list[Stretch]:
+def stretches(part: Part, targets: Sequence[Target]) -> list[SlicedStretch]:
     """At most two: from where a large input is first read, and up to where a large output is last written."""
     workloads = part.workloads
     if any(target.chained for target in targets) or chain.has_open_sizes(part):
@@ -76,11 +76,11 @@ def _paying(workloads: Sequence[Workload], order: range, kind: str, target: Targ
     return list(order[: totals.index(max(totals))]) if max(totals) >= _LEAST_GAIN else []
 
 
-def _stretch(workloads: Sequence[Workload], chosen: range) -> Stretch:
+def _stretch(workloads: Sequence[Workload], chosen: range) -> SlicedStretch:
     outside = _buffers([*workloads[: chosen.start], *workloads[chosen.stop :]])
     results = {at: workloads[at].outputs[0].buffer for at in chosen}
     lasting = frozenset(at for at, buffer in results.items() if buffer.kind != "arena" or buffer in outside)
-    return Stretch(chosen, _samples_of(workloads[at] for at in chosen), lasting)
+    return SlicedStretch(chosen, _samples_of(workloads[at] for at in chosen), lasting)
 
 
 def _samples_of(workloads: Iterable[Workload]) -> int:

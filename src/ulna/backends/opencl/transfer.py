@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from ulna.backends.opencl.copying import Copiers, Copy
+from ulna.backends.opencl.copying import Copiers, HostCopy
 from ulna.backends.opencl.device import Device
-from ulna.backends.opencl.overlap import LEAST_OVERLAPPED, Share
+from ulna.backends.opencl.overlap import LEAST_OVERLAPPED, BatchShare
 from ulna.backends.opencl.target import ALIGNMENT
 from ulna.core import Array
 from ulna.core.pool import Arena
 
 # Below this, a copy costs less than having the driver take in the caller's memory.
 _LEAST_IMPORTED = 1 << 16
-# Below this, NumPy stages an array sooner than a `Copy` would.
+# Below this, NumPy stages an array sooner than a `HostCopy` would.
 _LEAST_SHARED = 1 << 20
 # Each transfer over the bus has a fixed cost.
 _LEAST_TRANSFER, _MOST_TRANSFERS = 2 << 20, 16
@@ -60,7 +60,7 @@ class Port:
         self._transfers: list[tuple[cl.Event, int]] = []
         """This run's, with where each ends. pyopencl waits for a transfer as soon as its event is dropped."""
         self._copiers = copiers
-        self._copy: Copy | None = None
+        self._copy: HostCopy | None = None
         self._room: _Room | None = None
         self._arena = Arena(partial(_Room, device, queue))
         self._arena.join(self, nbytes)
@@ -102,12 +102,12 @@ class Port:
     def copies_much(self) -> bool:
         return self._is_staged and self.nbytes >= LEAST_OVERLAPPED
 
-    def _left(self, share: Share) -> tuple[int, int]:
+    def _left(self, share: BatchShare) -> tuple[int, int]:
         """The bytes in that share of the array that are not yet on their way."""
         start = self._transfers[-1][1] if self._transfers else 0
         return start, self.nbytes * share.numerator // share.denominator
 
-    def send(self, array: Any, share: Share, queue: cl.CommandQueue) -> None:
+    def send(self, array: Any, share: BatchShare, queue: cl.CommandQueue) -> None:
         """Starts that share of an input on its way, ahead of the next launch. The bus moves what is staged so far."""
         if not self._is_staged:
             return
@@ -128,7 +128,7 @@ class Port:
         if queue is not self.queue:
             cl.enqueue_barrier(self.queue, wait_for=[self._transfers[-1][0]])
 
-    def fetch(self, buffer: cl.Buffer, share: Share, queue: cl.CommandQueue) -> None:
+    def fetch(self, buffer: cl.Buffer, share: BatchShare, queue: cl.CommandQueue) -> None:
         """Starts that share of an output on their way, after the launches so far."""
         if self._is_imported and share == 1:  # Mapping it is what makes the device's writes visible.
             _mapped(self.queue, buffer, cl.map_flags.READ).base.release(self.queue)
