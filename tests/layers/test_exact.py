@@ -227,3 +227,17 @@ def test_the_magnitude_of_the_lowest_integer_is_still_negative(backend, type):
     magnitudes = graph.add(Unary("abs"), graph.input("x", values.shape, type))
     graph.output(graph.add(Binary("less"), magnitudes, np.zeros((), type)))
     assert ulna.load(graph, backends=[backend]).run(values)["output"].tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_extremes_of_an_empty_open_axis_are_those_of_its_type(backend):
+    graph, types = ulna.Graph(), ["bool", "int8", "uint8", "int16", "uint16", "int32"]
+    for type in types:
+        x = graph.input(type, (5, 300), type, open_axes=[1])
+        for function in "min", "max":
+            graph.output(graph.add(Reduce(function, (1,)), x), f"{function} of {type}")
+    found = ulna.load(graph, backends=[backend]).run({type: np.zeros((5, 0), type) for type in types})
+    for type in types:
+        least, most = (False, True) if type == "bool" else (np.iinfo(type).min, np.iinfo(type).max)
+        assert found[f"min of {type}"].tolist() == [most] * 5
+        assert found[f"max of {type}"].tolist() == [least] * 5

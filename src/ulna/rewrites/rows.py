@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 
-from ulna.core.sizes import hints
+from ulna.core.sizes import hints, is_open
 from ulna.graph import Graph, Node, Value, origins_of
 from ulna.loops import I32, INDEX
 from ulna.primitives import Axis, Compute, Expression, Rows, axes_of
-from ulna.primitives.expression import axis, total
+from ulna.primitives.expression import axis, identity, total
 from ulna.rewrites.fusion import is_too_large
 
 Along = tuple[Axis, ...]
@@ -121,9 +121,19 @@ def _as_totals(expression: Expression, along_of: Callable[[Expression], Along]) 
     for part in _reductions(expression):
         (axes, term), along = _nest(part), along_of(part)
         if _extents(axes) == _extents(along):
-            term = term.substitute(dict(zip(axes, along, strict=True)))
-            totals[part] = total(part.data, term.cast(I32) if term.type.bits < 32 else term).cast(part.type)
+            totals[part] = _total(part.data, term.substitute(dict(zip(axes, along, strict=True))), along)
     return expression.rewrite(totals.get) if totals else expression
+
+
+def _total(function: str, term: Expression, along: Along) -> Expression:
+    """A narrow one is taken in 32 bits. The extreme of an empty row must still be that of the narrow type."""
+    if term.type.bits >= 32:
+        return total(function, term)
+    wide = total(function, term.cast(I32))
+    if function in ("max", "min") and is_open(*_extents(along)):
+        start = identity(function, term.type)
+        wide = wide.maximum(start) if function == "max" else wide.minimum(start)
+    return wide.cast(term.type)
 
 
 def _joined(members: Sequence[Node], along: Along) -> Node:
