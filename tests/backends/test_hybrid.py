@@ -50,6 +50,9 @@ LEAST_WEIGHTS = 1000
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_no_kernel_gets_a_widened_copy(backend, monkeypatch):
+    monkeypatch.setattr(
+        "ulna.backends.opencl.winograd._LEAST_OPERATIONS", 0
+    )  # A GPU needs more work than this.
     arrays, constant = [], Frame.constant
     monkeypatch.setattr(Frame, "constant", lambda frame, own: arrays.append(own) or constant(frame, own))
     batch = Batch.of(CASES)

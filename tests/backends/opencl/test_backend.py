@@ -259,15 +259,19 @@ def test_a_channels_first_image_is_read_where_it_lies():
 
 
 def test_winograd_needs_fast_math_and_room(monkeypatch):
+    monkeypatch.setattr(
+        "ulna.backends.opencl.winograd._LEAST_OPERATIONS", 0
+    )  # A GPU needs more work than this.
+
     def kernels(**options):
         plan = ulna.optimize(convolutions(side=40, channels=32, depth=1), backends=["opencl"], **options)
         return [workload.recipe.kernel for workload in plan.parts[0].workloads]
 
     assert kernels() == ["winograd_input", "convolve", "winograd_output"]
     assert kernels(fast_math=False) == ["convolve"]
-    monkeypatch.setattr(ulna.limits, "tensor_bytes", 400_000)  # Twice the image.
-    assert kernels() == ["convolve"]
-    monkeypatch.undo()
+    with monkeypatch.context() as patch:
+        patch.setattr(ulna.limits, "tensor_bytes", 400_000)  # Twice the image.
+        assert kernels() == ["convolve"]
     monkeypatch.setenv("ULNA_OPENCL_LIMITS", "buffer_bytes=400000")
     assert kernels() == ["convolve"]
 
