@@ -1,5 +1,6 @@
 import os
 import weakref
+from concurrent.futures import wait
 
 import numpy as np
 import pytest
@@ -47,6 +48,19 @@ def test_bytes_are_not_read_before_they_are_ready(copiers):
         copy.advance(ready := end, end)
     copy.finish()
     assert np.array_equal(target, wanted)
+
+
+def test_helpers_that_tired_of_waiting_come_back(monkeypatch):
+    monkeypatch.setattr(copying, "usable_cores", lambda: 2)
+    copiers, source, target = copying.Copiers(), noise(), np.zeros(SIZE, np.uint8)
+    copy = copiers.start(source, target, False, 0)
+    wait(copy.helpers.values())
+    copy.advance(0, ready=SIZE)
+    assert not target.any()
+    copy.summon()
+    wait(copy.helpers.values())
+    assert np.array_equal(target, source)
+    copiers.close()
 
 
 def test_a_finished_copy_lets_go_of_its_arrays(copiers):

@@ -7,7 +7,7 @@ up nothing. The caller copies too whenever it would otherwise wait.
 import ctypes
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from enum import IntEnum
 from functools import cache
@@ -25,7 +25,7 @@ _LEAST_PIECE_BYTES = 1 << 18
 _MOST_PIECES_OF_NEW_MEMORY = 16
 """Threads that first touch one huge page together would each have the system clear it."""
 _BYTES_FOR_A_THREAD, _BYTES_FOR_A_FURTHER_THREAD = 1 << 20, 16 << 20
-_FIRST_HELPERS, _MOST_HELPERS = 3, 7
+_STREAMING_HELPERS, _FIRST_HELPERS, _MOST_HELPERS = 3, 5, 7
 """The first few about match the bus. Each takes the GIL as it wakes, so further ones pay only for a long copy."""
 _LINE_BYTES, _VECTOR_BYTES = 64, 16
 _PATIENCE = 20_000
@@ -72,6 +72,15 @@ class HostCopy:
             self._whole_pieces(ready),
         )
         self._address = address(self._record)
+        self.helpers: dict[_Helper, Future[None] | None] = {}
+
+    def summon(self) -> None:
+        """Sets its helpers to work, and again any that have tired of waiting for the source."""
+        core = present_core()
+        with suppress(RuntimeError):  # No thread can be had, as when the main one has ended.
+            for helper, task in self.helpers.items():
+                if task is None or task.done():
+                    self.helpers[helper] = helper.thread.submit(helper.help, self, core)
 
     def _whole_pieces(self, nbytes: int) -> int:
         return self._pieces if nbytes >= self._nbytes else nbytes // self._piece_bytes
@@ -105,13 +114,12 @@ class Copiers:
     def start(self, source: Array, target: Array, streams: bool, ready: int) -> HostCopy:
         """The helpers go on with it in the background, as far as the source is ready."""
         copy, size = HostCopy(source, target, streams, ready), source.size
-        count = min(size // _BYTES_FOR_A_THREAD - 1, _FIRST_HELPERS + size // _BYTES_FOR_A_FURTHER_THREAD)
+        first = _STREAMING_HELPERS if streams else _FIRST_HELPERS
+        count = min(size // _BYTES_FOR_A_THREAD - 1, first + size // _BYTES_FOR_A_FURTHER_THREAD)
         if count > 0:
             self._helpers = self._helpers or _helpers()
-            core = present_core()
-            with suppress(RuntimeError):  # No thread can be had, as when the main one has ended.
-                for helper in self._helpers[:count]:
-                    helper.thread.submit(helper.help, copy, core)
+            copy.helpers = dict.fromkeys(self._helpers[:count])
+            copy.summon()
         return copy
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ _LEAST_IMPORTED = 1 << 16
 # Below this, NumPy stages an array sooner than a `HostCopy` would.
 _LEAST_SHARED = 1 << 20
 # Each transfer over the bus has a fixed cost.
-_LEAST_TRANSFER, _MOST_TRANSFERS = 2 << 20, 16
+_LEAST_SENT, _LEAST_FETCHED, _MOST_TRANSFERS = 2 << 20, 1 << 20, 16
 
 
 class _Room:
@@ -117,7 +117,7 @@ class Port:
         elif not start:
             self._copy = self._copiers.start(_bytes_of(array), room.pinned, streams=True, ready=self.nbytes)
         while start < stop:
-            wanted = min(start + _LEAST_TRANSFER, stop)
+            wanted = min(start + _LEAST_SENT, stop)
             end = min(self._copy.advance(wanted, self.nbytes), stop) if self._copy else stop
             event = cl.enqueue_copy(
                 queue, room.on_device, room.pinned[start:end], dst_offset=start, is_blocking=False
@@ -129,14 +129,14 @@ class Port:
             cl.enqueue_barrier(self.queue, wait_for=[self._transfers[-1][0]])
 
     def fetch(self, buffer: cl.Buffer, share: BatchShare, queue: cl.CommandQueue) -> None:
-        """Starts that share of an output on their way, after the launches so far."""
+        """Starts that share of an output on its way, after the launches so far."""
         if self._is_imported and share == 1:  # Mapping it is what makes the device's writes visible.
             _mapped(self.queue, buffer, cl.map_flags.READ).base.release(self.queue)
         if not self._is_staged:
             return
         pinned, (start, stop) = self._acquired().pinned, self._left(share)
         launched = None if queue is self.queue else [cl.enqueue_marker(self.queue)]
-        count = min(_MOST_TRANSFERS, max(1, (stop - start) // _LEAST_TRANSFER))
+        count = min(_MOST_TRANSFERS, max(1, (stop - start) // _LEAST_FETCHED))
         for first, end in pairwise(start + (stop - start) * edge // count for edge in range(count + 1)):
             event = cl.enqueue_copy(
                 queue, pinned[first:end], buffer, src_offset=first, is_blocking=False, wait_for=launched
@@ -148,23 +148,26 @@ class Port:
 
     def receive(self, array: Any) -> None:
         """Waits for its transfers. It is a transfer's event, and not the queue, that tells of a failure."""
-        arrived = 0
-        for event, end in self._transfers:
-            event.wait()
-            if self.is_output:
-                self._unstage(_bytes_of(array), arrived, end)
-            arrived = end
+        if self.is_output and self._is_staged:
+            self._unstage(_bytes_of(array))
+        else:
+            for event, _ in self._transfers:
+                event.wait()
         self.finish()
 
-    def _unstage(self, contents: Array, start: int, end: int) -> None:
-        """The helpers take the bytes of a large array that have arrived, while this thread waits for more."""
-        pinned = self._acquired().pinned[: self.nbytes]
-        if self.nbytes < _LEAST_SHARED:
-            contents[start:end] = pinned[start:end]
-        elif self._copy:
-            self._copy.advance(0, ready=end)
-        else:
-            self._copy = self._copiers.start(pinned, contents, streams=False, ready=end)
+    def _unstage(self, contents: Array) -> None:
+        """The helpers wake while the device works, and take the bytes that have arrived while this thread waits."""
+        pinned, start = self._acquired().pinned[: self.nbytes], 0
+        if self.nbytes >= _LEAST_SHARED:
+            self._copy = self._copiers.start(pinned, contents, streams=False, ready=0)
+        for event, end in self._transfers:
+            event.wait()
+            if self._copy:
+                self._copy.advance(0, ready=end)
+                self._copy.summon()
+            else:
+                contents[start:end] = pinned[start:end]
+            start = end
 
     def finish(self) -> None:
         """However a run ends, no helper may go on touching the caller's array."""
