@@ -10,7 +10,7 @@ from ulna.backends.cpu import isa
 from ulna.backends.cpu.isa.base import FLOAT
 from ulna.backends.cpu.kernels.convolution import Convolution
 from ulna.backends.cpu.kernels.tiles import Tiler
-from ulna.layers import Binary, FullyConnected, MatrixProduct
+from ulna.layers import Binary, FullyConnected, MatrixProduct, Reduce
 
 EVERY_SET = [own for family in isa.FAMILIES.values() for own in family]
 
@@ -53,6 +53,22 @@ def test_rows_that_two_tiles_share_get_their_addend_once(monkeypatch, own, const
     with ulna.load(graph, backends=["cpu"], threads=1, cache=False) as network:
         np.testing.assert_array_equal(network.run(feed)["y"], x @ w + addend)
     assert any(spares)
+
+
+@pytest.mark.parametrize("own", isa.available(), ids=lambda own: own.name)
+def test_every_open_number_of_rows_gets_each_addend_once(monkeypatch, own):
+    monkeypatch.setenv("ULNA_ISA", own.name)
+    rng, graph, widths = np.random.default_rng(0), ulna.Graph(), (16, 48, 80, 200)
+    filters = [rng.integers(-4, 5, (width, 24)).astype(np.float32) for width in widths]
+    left = graph.input("x", (16, 24), open_axes=[0])
+    addend = graph.add(Reduce("sum", (1,), keep_axes=True), left)
+    for w in filters:
+        graph.output(graph.add(Binary("add"), graph.add(FullyConnected(), left, w), addend), f"y{len(w)}")
+    with ulna.load(graph, backends=["cpu"], threads=1, cache=False) as network:
+        for rows in range(2, 32):
+            x = rng.integers(-4, 5, (rows, 24)).astype(np.float32)
+            for w, y in zip(filters, network.run(x).values(), strict=True):
+                np.testing.assert_array_equal(y, x @ w.T + x.sum(1, keepdims=True))
 
 
 def test_layers_that_differ_only_in_their_weights_are_written_once(monkeypatch):

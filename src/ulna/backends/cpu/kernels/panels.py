@@ -246,8 +246,7 @@ class WeightPanels:
             if is_fixed(count):
                 each = ceil_divide(word, ceil_divide(count, height))
                 return _Prefetch(((row + (height - 1)) // height * each + word) * self.words, each, each)
-            tallest = height == self.tiler.tallest(vectors)
-            most = ceil_divide(word, (2 if tallest else 1) if self._often_few else 4)
+            most = word if self._often_few else ceil_divide(word, 4)
             pace = ((each_row * height >> _FRACTION_BITS) + 1).minimum(most)
             return _Prefetch(ahead + (each_row * row >> _FRACTION_BITS) * self.words, pace, most)
 

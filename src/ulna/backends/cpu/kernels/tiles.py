@@ -5,6 +5,7 @@ Depth is counted in words. A word is 32 bits: one float, or the few integers tha
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
+from operator import itemgetter
 from typing import TypeGuard
 
 from ulna.backends.cpu.isa.base import Dot, InstructionSet, TileSums
@@ -16,6 +17,8 @@ from ulna.loops import Index, Kernel, Pointer, Register, Variable, join
 _MOST_ROWS = 10
 MANY = 840
 """Stands for any large number of rows or vectors. Every size of tile up to 8 divides it."""
+_PLANNED_ROWS, _HEIGHT_BITS = 14, 4
+"""The tiles for the last of an open number of rows are looked up in the bits of one integer."""
 _LOADS_A_CYCLE = 2
 _UNROLLED = 4
 _LEAST_LOOPED_ROWS = 3
@@ -109,16 +112,15 @@ class Tiler:
     def _open_tiles(self, rows: Register, vectors: int, tile: Tile, finish: Finish, often_few: bool) -> None:
         """Tiles of every height leave their sums in memory, so that the code to finish a row is there only once."""
         k, tallest, pitch = rows.kernel, self.tallest(vectors), vectors * self.isa.lanes
-        half = round_up(ceil_divide(tallest, 2), self.tile.rows if self.tile else 1)
-        heights = sorted({1, tallest, *((half, min(2, tallest)) if often_few else ())})
+        heights = self._open_heights(vectors) if often_few else sorted({1, tallest})
+        # A tile may overlap the one before it only if there are as many rows as it is tall.
+        overlapping, exact = (k.index(self._next_heights(heights, vectors, own)) for own in (True, False))
+        choices = (rows >= tallest).select(overlapping, exact)
         sums, done = k.array(self.dot.sums, tallest * pitch), k.variable(k.index(0))
         with k.loop(None):
             row = done.value
             k.leave_if((left := rows - row) <= 0)
-            height = k.index(1)
-            for taller in heights[1:]:
-                fits = (left >= self._fewest_rows(taller, heights, vectors)) & (rows >= taller)
-                height = fits.select(k.index(taller), height)
+            height = choices >> (left.minimum(_PLANNED_ROWS + 1) - 1) * _HEIGHT_BITS & (1 << _HEIGHT_BITS) - 1
             first = row.minimum(rows - height)
             with ExitStack() as others:
                 for own in reversed(heights):
@@ -131,17 +133,32 @@ class Tiler:
                 finish(first + number, sums.load(number * pitch, total.lanes))
             done.value = first + height
 
-    def _fewest_rows(self, height: int, heights: Sequence[int], vectors: int) -> int:
-        """For which a tile of that height, overlapping the one before, is quicker than shorter ones."""
+    def _open_heights(self, vectors: int) -> list[int]:
+        """The tallest, two short ones, and the one between that leaves the worst number of rows best served."""
+        tallest, step = self.tallest(vectors), self.tile.rows if self.tile else 1
+        counts = range(tallest, _PLANNED_ROWS + 1)
 
-        def by_shorter(rows: int) -> Heights:
-            own = max(x for x in heights if x <= rows)
-            return [(rows // own, own), *(by_shorter(rows % own) if rows % own else ())]
+        def worst(heights: Sequence[int]) -> float:
+            plans = self._plans(heights, vectors, True)
+            return max(plans[rows][0] / self.cycles(rows, vectors) for rows in counts)
 
-        cycles = self._cycles([(1, height)], vectors)
-        return next(
-            rows for rows in range(1, height + 1) if self._cycles(by_shorter(rows), vectors) >= cycles
-        )
+        between = [own for own in range(3, tallest) if own % step == 0] or [1]
+        return min((sorted({1, min(2, tallest), own, tallest}) for own in between), key=worst)
+
+    def _plans(self, heights: Sequence[int], vectors: int, overlap: bool) -> list[tuple[float, int]]:
+        """For each number of rows that are left: the fewest cycles that cover them, and the first tile's height."""
+        plans, costs = [(0.0, 0)], {own: self._cycles([(1, own)], vectors) for own in reversed(heights)}
+        for left in range(1, _PLANNED_ROWS + 1):
+            fitting = (own for own in costs if overlap or own <= left)
+            plans.append(
+                min(((costs[own] + plans[max(left - own, 0)][0], own) for own in fitting), key=itemgetter(0))
+            )
+        return plans
+
+    def _next_heights(self, heights: Sequence[int], vectors: int, overlap: bool) -> int:
+        """Those of `_plans` as the digits of a number, from one row on. The last is for any more rows."""
+        chosen = [*(own for _, own in self._plans(heights, vectors, overlap)[1:]), heights[-1]]
+        return sum(own << at * _HEIGHT_BITS for at, own in enumerate(chosen))
 
     @property
     def _pairs_rows(self) -> bool:
