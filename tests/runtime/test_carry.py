@@ -123,13 +123,17 @@ def test_a_failed_run_restores_the_rows_that_it_wrote_over(backend, monkeypatch,
         assert np.shares_memory(before, after) if backend == "cpu" else before.base_data is after.base_data
 
 
+def assert_an_interrupted_step_back_keeps_the_cache(network, monkeypatch):
+    logits(network, [0, 20])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(State, "commit", interrupt)
+        logits(network, [17, 22], TOKENS[1:])
+    assert_right(logits(network, [20, 22]), True, 20)
+
+
 def test_an_interrupted_decoder_whose_mask_steps_back_keeps_its_cache(backend, monkeypatch):
     with ulna.load(decoder(True), backends=[backend], carry=CARRY, threads=1) as network:
-        logits(network, [0, 20])
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(State, "commit", interrupt)
-            logits(network, [17, 22], TOKENS[1:])
-        assert_right(logits(network, [20, 22]), True, 20)
+        assert_an_interrupted_step_back_keeps_the_cache(network, monkeypatch)
 
 
 def test_a_profile_whose_mask_steps_back_works_on_a_copy_where_the_cache_lies(backend, monkeypatch):
@@ -254,11 +258,7 @@ def test_stored_code_and_a_warm_start_restore_rows_too(tmp_path, monkeypatch):
     warm = ulna.load(path, backends=["cpu"], carry=CARRY, threads=1)
     for network in warm, ulna.load(saved, trust_code=True, cache=False, threads=1):
         assert [x.name for x in network.outputs] == ["logits"]
-        logits(network, [0, 20])
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(State, "commit", interrupt)
-            logits(network, [17, 22], TOKENS[1:])
-        assert_right(logits(network, [20, 22]), True, 20)
+        assert_an_interrupted_step_back_keeps_the_cache(network, monkeypatch)
 
 
 def test_a_warm_start_and_a_saved_file(tmp_path, command):

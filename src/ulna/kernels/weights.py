@@ -16,7 +16,8 @@ def is_hybrid(node: Node) -> bool:
 
 def multiplied_bytes(node: Node) -> int:
     """The size of a `Convolve`'s weights, with hybrid ones widened."""
-    return node.inputs[1].info.size * node.inputs[not is_hybrid(node)].dtype.itemsize
+    x, weights = node.inputs[:2]
+    return weights.info.size * (x if is_hybrid(node) else weights).dtype.itemsize
 
 
 def centered_weights(node: Node) -> Array:

@@ -39,6 +39,11 @@ class View:
     def dense(cls, buffer: Buffer, shape: Shape) -> "View":
         return cls(buffer, shape, dense_strides(shape))
 
+    @classmethod
+    def unplaced(cls, shape: Shape) -> "View":
+        """A dense one in no real memory, for asking what the views of a tensor would be."""
+        return cls.dense(Buffer("arena", 0), shape)
+
     @property
     def has_dense_rows(self) -> bool:
         """Whether neighbors on the last axis are neighbors in memory."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ulna.core import Shape
 from ulna.graph import Graph, Node, Value
 from ulna.layers import Broadcast, Reshape, Slice, Transpose
-from ulna.primitives import Attention, Buffer, Multiply, View, axes_of
+from ulna.primitives import Attention, Multiply, View, axes_of
 from ulna.primitives.expression import reshaped_index
 from ulna.rewrites.shuffles import as_one_transpose, only_moves
 
@@ -83,7 +83,7 @@ class _Splitter:
 
     def _place(self, x: Value) -> View:
         """Where it would lie, if each kernel wrote densely."""
-        return self._places.get(x) or View.dense(Buffer("arena", 0), x.shape)
+        return self._places.get(x) or View.unplaced(x.shape)
 
     def _reshaped(self, x: Value, shape: Shape, reader: Node) -> Value:
         self.add(

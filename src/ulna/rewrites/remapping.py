@@ -8,7 +8,7 @@ from ulna.core.sizes import known
 from ulna.graph import Graph, Node, Value, origins_of
 from ulna.layers import Concat, Reshape, Slice, Transpose
 from ulna.layers.movement import inverse
-from ulna.primitives import Buffer, Compute, Convolve, Expression, Fusing, Rows, View, axes_of, load
+from ulna.primitives import Compute, Convolve, Expression, Fusing, Rows, View, axes_of, load
 from ulna.primitives.expression import reshaped_index
 from ulna.rewrites.fusion import is_too_large
 
@@ -88,7 +88,7 @@ def _before(node: Node, at: Sequence[Expression], writers: Mapping[Value, Node])
 
 
 def _needs_copy(steps: Sequence[Node]) -> bool:
-    view: View | None = View.dense(Buffer("arena", 0), steps[-1].inputs[0].shape)
+    view: View | None = View.unplaced(steps[-1].inputs[0].shape)
     for node in reversed(steps):
         if view is None or isinstance(node.layer, Concat):
             return True

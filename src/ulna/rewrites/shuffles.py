@@ -7,7 +7,7 @@ from ulna.core.sizes import hint
 from ulna.graph import Graph, Node, Value, origins_of
 from ulna.graph.layer import stored_type
 from ulna.layers import Reshape, Transpose
-from ulna.primitives import Buffer, View
+from ulna.primitives import View
 
 
 def merge_shuffles(graph: Graph) -> Graph:
@@ -30,23 +30,19 @@ def only_moves(node: Node) -> bool:
     return hint(x.size) > 1 and not is_per_axis and stored_type(x) == stored_type(y)
 
 
-def _dense(x: Value) -> View:
-    return View.dense(Buffer("arena", 0), x.shape)
-
-
 def _copies(run: Sequence[Node]) -> int:
     """That it takes to make its result dense."""
-    view, count = _dense(run[0].inputs[0]), 0
+    view, count = View.unplaced(run[0].inputs[0].shape), 0
     for node in run:
         through = view.through(node.layer, node.output.shape)
-        view, count = through or _dense(node.output), count + (through is None)
+        view, count = through or View.unplaced(node.output.shape), count + (through is None)
     return count + (not view.is_dense)
 
 
 def as_one_transpose(run: Sequence[Node]) -> list[Node] | None:
     """A reshape, a transpose and a reshape. None if a transpose cuts across the axes of an earlier one."""
     x, last = run[0].inputs[0], run[-1]
-    view: View | None = _dense(x)
+    view: View | None = View.unplaced(x.shape)
     for node in run:
         if view and isinstance(node.layer, Transpose):
             view = _transposed(view, node.inputs[0].shape, node.layer.order)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from ulna.backends.base import Backend
 from ulna.core import Array, InputError, Shape, Shapes, TensorInfo
 from ulna.core.placement import Placement
+from ulna.core.properties import cached_property
 from ulna.core.selection import Selection
 from ulna.runtime import resident
 from ulna.runtime.arrays import on_host

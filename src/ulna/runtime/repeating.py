@@ -12,7 +12,7 @@ from ulna.native.memory import address, aligned
 from ulna.runtime.arrays import on_host
 from ulna.runtime.binding import Binding, Visit, present_state
 from ulna.runtime.entropy import Entropy
-from ulna.runtime.routes import Port, Routes
+from ulna.runtime.routes import Routes, TensorKey
 
 if TYPE_CHECKING:
     from ulna.graph import Graph
@@ -54,7 +54,7 @@ class Loops:
     ) -> None:
         self.routes = routes
         self._tensors, self._state, self._entropy, self._trips = tensors, state, entropy, Trips()
-        self._blocks: dict[Port, list[Array]] = {}
+        self._blocks: dict[TensorKey, list[Array]] = {}
         """Memory with room to grow: the block that a tensor may lie in, and one for its next value."""
 
     def take(self, binding: Binding, path: list[Visit]) -> tuple[list[Visit], Sequence[Visit]]:
@@ -68,20 +68,20 @@ class Loops:
         results = binding.run(self._tensors, self._state, self._entropy)
         for name in variant.trip.appended if variant.trip else ():
             old, rows = self._tensors[name], results[name]
-            block = self._holding(Port(name), old, old.nbytes + rows.nbytes)
+            block = self._holding(TensorKey(name), old, old.nbytes + rows.nbytes)
             results[name] = np.ndarray((len(old) + len(rows), *rows.shape[1:]), rows.dtype, block)
             results[name][len(old) :] = rows
         self._tensors.update(results)
         self._trips.take(variant.work(binding.sizes)[0], bool(variant.trip))
         return path, ()
 
-    def _block(self, port: Port, which: int, nbytes: int) -> Array:
+    def _block(self, port: TensorKey, which: int, nbytes: int) -> Array:
         blocks = self._blocks.setdefault(port, [_NO_BLOCK] * 2)
         if blocks[which].size < max(nbytes, 1):
             blocks[which] = aligned(max(nbytes + nbytes // 2, _LEAST_ROOM))
         return blocks[which]
 
-    def _holding(self, port: Port, x: Array, nbytes: int) -> Array:
+    def _holding(self, port: TensorKey, x: Array, nbytes: int) -> Array:
         """A block of at least that many bytes, which starts with the array's."""
         if address(block := self._block(port, 0, nbytes)) != address(x):
             np.ndarray(x.shape, x.dtype, block)[...] = x
@@ -90,9 +90,9 @@ class Loops:
     def _take_natively(self, binding: Binding) -> tuple[list[Visit], Sequence[Visit]] | None:
         variant, routes = binding.variant, self.routes
         arrays = {port: self._present(port) for port in routes.slots}
-        needs = {Port(x.name): x.nbytes for x in binding.outputs}
-        needs |= {Port(name, True): x.nbytes for name, x in routes.states.items()}
-        for port in map(Port, variant.trip.appended if variant.trip else ()):
+        needs = {TensorKey(x.name): x.nbytes for x in binding.outputs}
+        needs |= {TensorKey(name, True): x.nbytes for name, x in routes.states.items()}
+        for port in map(TensorKey, variant.trip.appended if variant.trip else ()):
             x = self._tensors[port.name]
             block = self._holding(port, x, x.nbytes + needs.pop(port))
             self._tensors[port.name] = arrays[port] = np.ndarray(x.shape, x.dtype, block)
@@ -112,7 +112,7 @@ class Loops:
                 )
         return went
 
-    def _present(self, port: Port) -> Array | None:
+    def _present(self, port: TensorKey) -> Array | None:
         """None for a tensor that no stage has written yet."""
         if port.is_state:
             return present_state(port.name, self.routes.states[port.name], self._state, self._entropy)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ulna.backends.cpu.abi import LARGEST_COUNT
-from ulna.backends.cpu.circuit import Circuit, Conditions, Output, Slot, Stop, Test
+from ulna.backends.cpu.circuit import Circuit, Conditions, Output, Stop, TensorSlot, Test
 from ulna.backends.cpu.runner import Runner
 from ulna.core import Array, TensorInfo
 from ulna.core.trips import Trips
@@ -23,7 +23,7 @@ from ulna.runtime.variant import Idle, Variant
 _LEAST_ARENA = 1 << 16
 
 
-class Port(NamedTuple):
+class TensorKey(NamedTuple):
     """A tensor that stages read or write."""
 
     name: str
@@ -39,7 +39,7 @@ class Routes:
         """Lets go of every variant."""
         self._stops: dict[Variant, Stop] = {}
         circuit, self._circuit = self._circuit, None
-        self.slots: dict[Port, Slot] = defaultdict(Slot)
+        self.slots: dict[TensorKey, TensorSlot] = defaultdict(TensorSlot)
         self.states: dict[str, Array] = {}
         """Their initial values."""
         self._paths: dict[Stop, list[Visit]] = {}
@@ -60,7 +60,7 @@ class Routes:
         if way in self._learned or any(x.dtype.hasobject for x in deciders.values()):
             return
         if (first := self._stop(before)) and (second := self._stop(after)):
-            tests = [test for name, x in deciders.items() for test in _tests(self.slots[Port(name)], x)]
+            tests = [test for name, x in deciders.items() for test in _tests(self.slots[TensorKey(name)], x)]
             first.link(second, len(after[-2].sizes), tests)
             self._learned.add(way)
 
@@ -74,10 +74,10 @@ class Routes:
             return None
         if any(self.states.setdefault(name, x).shape != x.shape for name, x in states.items()):
             return None
-        inputs = [*map(Port, variant.inputs), *(Port(name, True) for name in states)]
-        infos = {Port(x.name): x for x in variant.outputs}
-        infos |= {Port(name, True): TensorInfo(x.shape, x.dtype) for name, x in states.items()}
-        appended = set(map(Port, variant.trip.appended if variant.trip else ()))
+        inputs = [*map(TensorKey, variant.inputs), *(TensorKey(name, True) for name in states)]
+        infos = {TensorKey(x.name): x for x in variant.outputs}
+        infos |= {TensorKey(name, True): TensorInfo(x.shape, x.dtype) for name, x in states.items()}
+        appended = set(map(TensorKey, variant.trip.appended if variant.trip else ()))
         stop = Stop(
             executable if isinstance(executable, Runner) else None,
             [self.slots[port] for port in inputs] if isinstance(executable, Runner) else [],
@@ -108,7 +108,7 @@ class Routes:
         return path, [self._paths[stop][-1] for stop in stops]
 
 
-def _tests(slot: Slot, decider: Array) -> Iterator[Test]:
+def _tests(slot: TensorSlot, decider: Array) -> Iterator[Test]:
     """They pass for the values that lead to the same stage as this one's do."""
     for axis, size in enumerate(decider.shape):
         yield Test(slot, True, axis, 8, range(size, size + 1))

@@ -27,7 +27,7 @@ def _record(count: int, fields: dict[int, int], rest: Sequence[int] = ()) -> Arr
     return np.array([*(fields.get(field, 0) for field in range(count)), *rest], np.int64)
 
 
-class Slot:
+class TensorSlot:
     """Where a tensor is, and two blocks that its next values take turns in."""
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class Slot:
 
 
 class Output(NamedTuple):
-    slot: Slot
+    slot: TensorSlot
     info: TensorInfo
     appends: bool
     """Whether it is only the rows to add to what the slot holds."""
@@ -79,7 +79,7 @@ class Stop:
     def __init__(
         self,
         runner: Runner | None,
-        inputs: Sequence[Slot],
+        inputs: Sequence[TensorSlot],
         outputs: Sequence[Output],
         shapes: Formulas,
         conditions: Conditions,
@@ -159,13 +159,13 @@ class Test(NamedTuple):
     the next symbol: itself, or if it is negative, how far it is below -2.
     """
 
-    slot: Slot
+    slot: TensorSlot
     of_shape: bool
     position: int
     itemsize: int
     values: range
 
-    def words(self) -> list[int]:
+    def words(self) -> Array:
         fields = {
             TestField.POINTER: self.slot.address
             + 8 * (SlotField.SHAPE if self.of_shape else SlotField.ADDRESS),
@@ -174,7 +174,7 @@ class Test(NamedTuple):
             TestField.LEAST: self.values[0],
             TestField.MOST: self.values[-1],
         }
-        return [fields[field] for field in range(TestField.COUNT)]
+        return _record(TestField.COUNT, fields)
 
 
 class Circuit:

@@ -91,22 +91,21 @@ class Opencl(Backend):
         return recipes.select(node, self.target)
 
     def repeated(self, part: Part) -> list[range]:
-        return [stretch.workloads for stretch in self._stretches(part)]
+        return [own.workloads for own in self._stretches(part, chain.targets(part, self.target))]
 
-    def _stretches(self, part: Part) -> list[slices.SlicedStretch]:
+    def _stretches(self, part: Part, targets: list[Target]) -> list[slices.SlicedStretch]:
         """A device that shares the host's memory copies no large array."""
-        return (
-            [] if self.device.shares_host_memory else slices.stretches(part, chain.targets(part, self.target))
-        )
+        return [] if self.device.shares_host_memory else slices.stretches(part, targets)
 
     def prepare(self, part: Part) -> Executable:
         from ulna.backends.opencl.compiler import compile_part
         from ulna.backends.opencl.runner import Runner
 
-        stretches = self._stretches(part)
+        targets = chain.targets(part, self.target)
+        stretches = self._stretches(part, targets)
         targets = [
             replace(target, sliced=True) if any(at in own.workloads for own in stretches) else target
-            for at, target in enumerate(chain.targets(part, self.target))
+            for at, target in enumerate(targets)
         ]
         if self.options.tuning.searches:
             self.tuner.search(part.workloads, targets)

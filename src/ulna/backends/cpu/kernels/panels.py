@@ -154,10 +154,8 @@ class WeightPanels:
             self._chains = starts.shape[1] * starts.shape[2]
             self._starts = frame.constant(self._pack(starts, starts.dtype))
         packed = self._pack(tiler.tile.arrange(words) if tiler.tile else words, self._stored)
-        self._weights, self.group_bytes = (
-            frame.constant(packed),
-            packed[0].size * (F32.bytes if self.widens else packed.itemsize),
-        )
+        self._weights = frame.constant(packed)
+        self.group_bytes = packed[0].size * (F32.bytes if self.widens else packed.itemsize)
         self._bias = None if bias is None else frame.constant(bias.astype(dot.sums.dtype))
 
     def _vectors(self, columns: int) -> int:
@@ -253,8 +251,8 @@ class WeightPanels:
         def tile(row: Register, height: int) -> list[Register]:
             # The short tiles of open rows wait for memory or for their sums, which hides their loop.
             unrolled = is_fixed(count) or height == self.tiler.tallest(vectors)
-            ahead = share(row, height) if prefetch else None
-            return self.multiply(rows(row, height), group, column, columns, ahead, unrolled, source)
+            own = share(row, height) if prefetch else None
+            return self.multiply(rows(row, height), group, column, columns, own, unrolled, source)
 
         self.tiler.for_each_tile(k, count, vectors, tile, finish, self._often_few)
 

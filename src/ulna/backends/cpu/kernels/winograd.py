@@ -29,7 +29,7 @@ from ulna.kernels.span import Span
 from ulna.kernels.transforms import Transform, transforms
 from ulna.kernels.weights import centered_weights, corrected_bias, is_hybrid, multiplied_bytes
 from ulna.loops import BOOL, F32, I32, INDEX, Index, Pointer, Register, Type
-from ulna.primitives import Buffer, Convolve, View
+from ulna.primitives import Convolve, View
 
 _MEMORY_BYTES_A_CYCLE = 6
 # Transforming a vector at one place of a tile, either way.
@@ -45,7 +45,7 @@ def best_tiling(node: Node, isa: InstructionSet, fast_math: bool) -> Tiling | No
     exact = node.inputs[0].dtype.kind != "f"
     columns, *_, channels = node.inputs[1].shape
     assert isinstance(primitive, Convolve)
-    image = Image.of(node, View.dense(Buffer("arena", 0), node.inputs[0].shape))
+    image = Image.of(node, View.unplaced(node.inputs[0].shape))
     spans = image.lines, image.pixels
     # An open batch is taken as one image, so that its variants choose alike and share their weights.
     count = 1 if is_open(image.count) else image.count

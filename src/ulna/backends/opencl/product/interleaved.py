@@ -8,7 +8,7 @@ from ulna.backends.opencl.target import ALIGNMENT
 from ulna.core import Shape, frozen
 from ulna.graph import Graph, Node
 from ulna.layers import Reshape, Transpose
-from ulna.primitives import Buffer, Convolve, View, axes_of
+from ulna.primitives import Convolve, View, axes_of
 from ulna.primitives.expression import reshaped_index
 
 
@@ -57,7 +57,7 @@ def interleaved(graph: Graph) -> Graph:
 def _takes_a_copy(node: Node, turn: Node, merge: Node) -> bool:
     """And whether the pieces are whole vectors, of channels that stay together."""
     flat, split = node.output.shape, turn.inputs[0]
-    view = View.dense(Buffer("arena", 0), split.shape).through(turn.layer, turn.output.shape)
+    view = View.unplaced(split.shape).through(turn.layer, turn.output.shape)
     return (
         view is not None
         and view.has_dense_rows

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ulna.backends.opencl.target import ALIGNMENT
 from ulna.graph import Graph, Node, Value, origins_of
 from ulna.layers import Concat, Reshape, Transpose
-from ulna.primitives import Buffer, Convolve, Depthwise, View, axes_of, load
+from ulna.primitives import Convolve, Depthwise, View, axes_of, load
 from ulna.primitives.expression import zip_of
 from ulna.rewrites.fusion import is_too_large
 
@@ -50,7 +50,7 @@ def _joins_equal_parts(node: Node) -> bool:
 def _shuffle(concat: Node, readers: Mapping[Value, Node]) -> list[Node] | None:
     """The views that deal out the parts' channels in turn. The last is the reshape that would take a copy."""
     x, steps, (*rows, width), count = concat.output, [], concat.inputs[0].shape, len(concat.inputs)
-    view = View.dense(Buffer("arena", 0), x.shape)
+    view = View.unplaced(x.shape)
     dealt = View.dense(view.buffer, (*rows, count, width)).transposed(
         (*range(len(rows)), len(rows) + 1, len(rows))
     )
