@@ -1,5 +1,6 @@
 import copy
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import ulna
 from tests.models import ADD, MULTIPLY, accumulator, doubling, uniform
 from ulna import layers
+from ulna.runtime import recycling
 
 X = uniform(4, 19)
 
@@ -228,3 +230,16 @@ def test_networks_in_a_pool_share_the_largest_arena(backend):
     for network in networks:
         network.close()
     assert pool.nbytes == alone.nbytes == 0
+
+
+def test_a_huge_outputs_memory_is_used_again_only_once_the_caller_lets_go(backend, monkeypatch):
+    monkeypatch.setattr(recycling, "_HUGE_BYTES", X.nbytes)
+    network, kept, blocks = ulna.load(doubling(4, 19), backends=[backend]), {}, []
+    for step in range(12):
+        y = network.run(X * step)["y"]
+        blocks.append(weakref.ref(y.base))
+        if step < 4:
+            kept[step] = y[1]
+    assert all(np.array_equal(row, 2 * step * X[1]) for step, row in kept.items())
+    assert np.array_equal(y, 22 * X) and all(block() is not None for block in blocks[6:])
+    assert len({id(block()) for block in blocks[6:]}) == 2

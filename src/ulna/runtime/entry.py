@@ -14,7 +14,7 @@ from ulna.core.properties import cached_property
 from ulna.core.selection import Selection
 from ulna.runtime import resident
 from ulna.runtime.arrays import on_host
-from ulna.runtime.binding import Allocate, Binding, Shortcut, fresh, no_shortcut
+from ulna.runtime.binding import Allocate, Binding, Shortcut, no_shortcut
 from ulna.runtime.carry.holding import CarriedTensors, Carrier
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import Buffers, Feed, checked_inputs, checked_shapes
@@ -105,6 +105,8 @@ class Entry:
         self.carrier.take(results, state.carried)
         if len(met) > 1:
             return results, tuple(chain.from_iterable(x.variant.placement for x in met))
+        if self._recycler.is_in_use:  # A shortcut would take new memory.
+            return results, last.variant.placement
         if not self.variants.carried:
             self.shortcut = last.shortcut(tensors, state.arrays, state.entropy)
         elif not last.variant.in_place and all(
@@ -130,8 +132,6 @@ class Entry:
 
     def allocator(self, tensors: Mapping[str, Array]) -> Allocate:
         """For the outputs of a run on those inputs."""
-        if not self.variants.carried and not self.variants.resizable:
-            return fresh
         carrier, recycler = self.carrier, self._recycler
 
         def allocate(variant: Variant, name: str, shape: Shape, dtype: np.dtype[Any]) -> Any:
