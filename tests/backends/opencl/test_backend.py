@@ -7,7 +7,7 @@ import ulna
 from tests.conftest import finish, start_python
 from tests.models import convolutions, doubling, uniform
 from ulna import layers
-from ulna.backends.opencl import compiler, isa, presence, replay, transfer
+from ulna.backends.opencl import chain, compiler, isa, presence, replay, transfer
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.reductions import split_reductions
 from ulna.rewrites import to_primitives
@@ -170,6 +170,7 @@ def test_large_arrays_are_imported_or_staged(device, monkeypatch, shared):
 
 def test_large_arrays_are_copied_between_the_launches_that_do_not_need_them(device, monkeypatch):
     monkeypatch.setitem(vars(device), "shares_host_memory", False)
+    monkeypatch.setattr(chain, "targets", lambda part, target: [target] * len(part.workloads))
     graph, size = ulna.Graph(), 600_000
     x, y = (graph.input(name, (size,)) for name in "xy")
     graph.output(graph.add(layers.Unary("abs"), x), "early")

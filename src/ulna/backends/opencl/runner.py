@@ -184,10 +184,12 @@ class Runner(Executable):
                 port.fetch(self._bound[position], share, fetching if port.copies_much else self.queue)
             if len(steps) > 1:  # A driver may hold commands back until it is told to start.
                 self.queue.flush()
-        if self.program.faults:
-            cl.enqueue_copy(self.queue, self._faults, self._bound["faults"])
         for port, array in zip(self._ports, arrays, strict=True):
             port.receive(array)
+        if (
+            self.program.faults
+        ):  # This blocks, so it comes after the outputs, which are unstaged as they arrive.
+            cl.enqueue_copy(self.queue, self._faults, self._bound["faults"])
 
     def profile(self, *arrays: Any) -> list[tuple[int, int]]:
         timed, spans = self._device.queue(profiling=True), []
