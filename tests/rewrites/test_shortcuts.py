@@ -39,6 +39,7 @@ def test_each_is_one_kernel(name):
         ("unfolded_twice", ["rows", "convolve"]),
         ("upsampled", ["convolve", "compute"]),
         ("shuffled_halves", ["convolve", "convolve"]),
+        ("shuffled_groups", ["convolve", "depthwise"]),
         ("shuffled_thirds", ["depthwise"]),
         ("merged_heads", ["multiply", "attention"]),
     ],

@@ -86,14 +86,25 @@ class Epilogue:
         """
         self._formula.store(self._evaluator(row, column, total, count))
 
-    def finish(self, row: Index, column: Index, total: Register) -> tuple[Register, Register]:
-        """What `store` would store, and its offset in an output with dense rows."""
+    def finish(self, row: Index, column: Register, total: Register) -> list[tuple[Register, Register]]:
+        """What `store` would store: vectors, each with its offset in an output with dense rows."""
         formula, evaluator = self._formula, self._evaluator(row, column, total)
-        if formula.value.op != "zip":
-            return evaluator(formula.value).splat(total.lanes), evaluator.strided(formula.address)[0]
-        parts = [evaluator(part).splat(total.lanes) for part in formula.value.args]
-        start = evaluator.bind(formula.axes[-1], total.kernel.index(column) * len(parts))
-        return zipped(parts), start.strided(formula.address)[0]
+        value, last = formula.value, formula.axes[-1]
+        parts = [
+            evaluator(x).splat(total.lanes) for x in (value.args if value.op in ("zip", "deal") else [value])
+        ]
+
+        def offset(place: Register) -> Register:
+            return evaluator.bind(last, place).strided(formula.address)[0]
+
+        if value.op != "deal":
+            return [(zipped(parts), offset(column * len(parts)))]
+        width = self._frame.node.output.shape[-1] // value.data
+        columns = (column + lane for lane in range(total.lanes))
+        return [
+            (parts[0].part(lane), offset(at % width * value.data + at // width))
+            for lane, at in enumerate(columns)
+        ]
 
     def _evaluator(
         self, row: Index, column: Index, total: Register, count: Register | None = None

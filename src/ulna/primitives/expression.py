@@ -16,6 +16,7 @@ arithmetic there are these operations:
     sums        what a product has summed, in that product's epilogue
     zip         a whole epilogue on `opencl`, in which the last axis counts the product's columns. Each column gives one
                 element for each argument, side by side
+    deal        the same, with one argument. The columns are a number of equal parts, whose elements are stored in turn
 """
 
 import math
@@ -210,6 +211,10 @@ def sums(type: Type) -> Expression:
 
 def zip_of(parts: Sequence[Expression]) -> Expression:
     return _make("zip", tuple(parts), parts[0].type)
+
+
+def deal(value: Expression, parts: int) -> Expression:
+    return _make("deal", (value,), value.type, parts)
 
 
 def total(function: str, term: Expression) -> Expression:

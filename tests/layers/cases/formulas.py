@@ -201,6 +201,15 @@ def shuffled_halves(given):
     return x
 
 
+def shuffled_groups(given):
+    """As in the first ShuffleNet. The second shuffle has other parts than its convolution has groups."""
+    x = given(2, 3, 5, 12, low=0)
+    x = x.apply(layers.Convolution(groups=3, bounds=(0, 0.6)), _filters(x, 60, 1, 1, 4))
+    x = x.apply(layers.ChannelShuffle(3))
+    x = x.apply(layers.Convolution(1, "same", groups=60), _filters(x, 60, 3, 3, 1))
+    return x.apply(layers.ChannelShuffle(4))
+
+
 def shuffled_thirds(given):
     x = given(1, 4, 3, 8, low=0)
     return shuffled([x, x.apply(layers.Convolution(1, "same", groups=8), _filters(x, 8, 3, 3, 1)), x])
@@ -258,7 +267,7 @@ _NEIGHBORS = {
         *(shifted_windows, excited, patches, segmentation),
         *(rotary, unfolded, narrow_groups, exported_group_norm),
         *(unfolded_twice, upsampled, dense_columns, dense_depth),
-        *(shuffled_halves, shuffled_thirds, merged_heads),
+        *(shuffled_halves, shuffled_groups, shuffled_thirds, merged_heads),
     )
 }
 FORMULAS = [

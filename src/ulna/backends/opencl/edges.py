@@ -28,7 +28,8 @@ def within(index: Register, extent: int, covered: int, lanes: int = 1) -> tuple[
 def store_runs(frame: Frame, runs: Iterable[Run]) -> None:
     """All are finished before any is stored, so that the loads of a residual overlap."""
     epilogue = Epilogue(frame)
-    finished = [(*epilogue.finish(run.row, run.column, run.total), run.wanted) for run in runs]
-    for value, offset, wanted in finished:
+    finished = [(epilogue.finish(run.row, run.column, run.total), run.wanted) for run in runs]
+    for pieces, wanted in finished:
         with frame.k.when(wanted):
-            frame.output().store(offset, value)
+            for value, offset in pieces:
+                frame.output().store(offset, value)

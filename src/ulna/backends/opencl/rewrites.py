@@ -7,7 +7,7 @@ import numpy as np
 from ulna.backends.opencl import rows
 from ulna.backends.opencl.product import compressed, gated, grouped, separable
 from ulna.backends.opencl.product.interleaved import interleaved
-from ulna.backends.opencl.product.zipped import zip_channels
+from ulna.backends.opencl.product.shuffles import fuse_shuffles
 from ulna.backends.opencl.reductions import split_reductions
 from ulna.backends.opencl.staging import staged
 from ulna.backends.opencl.target import Target
@@ -43,7 +43,7 @@ def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
     nodes = list(map(compressed.FewRows.where_suited, nodes))
     if fast_math and has_tensor_cores:
         nodes = list(map(compressed.HalfCodes.where_suited, nodes))
-    return zip_channels(interleaved(graph.derive(list(map(ConvolveColors.where_suited, nodes)))))
+    return fuse_shuffles(interleaved(graph.derive(list(map(ConvolveColors.where_suited, nodes)))))
 
 
 def _with_halves(node: Node) -> Node:

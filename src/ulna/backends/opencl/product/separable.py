@@ -103,7 +103,7 @@ class Filtered(Rows):
     def chunk(self, row: Any, depth: Register) -> Register:
         (index, corner), tiling, multiplier = row, self.tiling, self.tiling.multiplier
         channel, is_deep = within(depth, tiling.problem.depth, tiling.depth, multiplier.chunk)
-        stored, _ = self.epilogue.finish(index, channel, self.filter.patch(corner, channel, 1, 1)[0, 0])
+        ((stored, _),) = self.epilogue.finish(index, channel, self.filter.patch(corner, channel, 1, 1)[0, 0])
         padding = depth.kernel.literal(self.padding, multiplier.element, multiplier.chunk)
         return is_deep.select(
             *(x.reinterpret(multiplier.word) for x in (stored.cast(multiplier.element), padding))
