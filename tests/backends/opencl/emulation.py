@@ -7,6 +7,7 @@ from ulna.backends.opencl.frame import barrier, work_item
 from ulna.backends.opencl.isa import PORTABLE
 from ulna.backends.opencl.isa.hopper import WIDE, WarpGroup
 from ulna.backends.opencl.isa.nvidia import AMPERE, Nvidia, StagedTensorCore, TensorCore
+from ulna.backends.opencl.isa.specialization import PRODUCER_ITEMS, Specialization
 from ulna.kernels.evaluator import fold
 from ulna.loops import F16, F32, I8, U32, join
 
@@ -124,6 +125,27 @@ class EmulatedWarpGroup(WarpGroup):
 
 
 @dataclass(frozen=True)
+class EmulatedSpecialization(Specialization):
+    """Work-items cannot wait for each other here, so the producer ends first. It needs a stage for every trip."""
+
+    def producer(self, item):
+        return item.kernel.when(item < PRODUCER_ITEMS)
+
+    def consumers(self, item):
+        barrier(item.kernel)
+        return item.kernel.when(item >= PRODUCER_ITEMS)
+
+    def uniform(self, x):
+        return x
+
+    def copy_in_bulk(self, target, source, words, signal):
+        with target.kernel.loop(words) as at:
+            target.store(at, source.load(at))
+
+    set_up = arrive = arrive_after_copies = wait = lambda *_: None
+
+
+@dataclass(frozen=True)
 class Emulated(Nvidia):
     def multiplier(self, element, staged):
         real = super().multiplier(element, staged)
@@ -151,6 +173,7 @@ class Emulated(Nvidia):
 
 
 EMULATED = replace(Emulated(**vars(AMPERE)), name="emulated", functions={}, chains=False, local_bytes=0)
-WIDELY_EMULATED = replace(EMULATED, wide_multiplier=EmulatedWarpGroup(**vars(WIDE)))
+_WIDE = replace(EmulatedWarpGroup(**vars(WIDE)), specialization=EmulatedSpecialization())
+WIDELY_EMULATED = replace(EMULATED, wide_multiplier=_WIDE)
 CHAINING = replace(PORTABLE, name="chaining", chains=True)
 """Right on a device whose work-groups share one coherent memory, as a simulator's do."""

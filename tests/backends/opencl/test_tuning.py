@@ -108,6 +108,25 @@ def test_a_candidate_with_a_wrong_answer_is_never_timed(monkeypatch, tmp_path):
     assert times[0] < np.inf == times[1]
 
 
+def test_a_products_record_needs_only_the_numbers_that_version_1_had(monkeypatch):
+    graph, chosen, choose = ulna.Graph(), [], tuner.Tuner.choose
+    graph.output(graph.add(ulna.layers.FullyConnected(), graph.input("x", (40, 8)), uniform(8, 8)), "y")
+
+    def recorded(self, workload, target):
+        last = workload.recipe.make.schedules(workload, target)[-1]
+        names = "rows", "columns", "down", "across", "split", "steps", "stages"
+        self.records[self.key(workload, target)] = Record(
+            dict(zip(names, last, strict=False)), "normal", 1, 2
+        )
+        chosen.append((choose(self, workload, target), last))
+        return last
+
+    monkeypatch.setattr(tuner.Tuner, "choose", recorded)
+    ulna.load(graph, backends=["opencl"], cache=False)
+    ((found, wanted),) = chosen
+    assert found == wanted
+
+
 def test_a_schedule_that_the_kernel_does_not_have_is_ignored(searched, tmp_path):
     (key, record), path = own_record(searched), tmp_path / "tuning.json"
     path.write_bytes(encode({key: record._replace(schedule={"work_group": 1 << 40, "lanes": -1})}))

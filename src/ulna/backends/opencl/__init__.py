@@ -15,7 +15,8 @@ The kernels, as `ulna explain` names them:
     convolve, multiply   One blocked matrix product, with im2col implicit. Operands come straight from global memory,
                          as suits Mali, or through a ring of local memory. A small output splits the depth.
                          On tensor cores, narrow groups of channels are multiplied several at a time.
-                         A convolution also does a concatenation and a shuffle of channels that follow it.
+                         A convolution also does a shuffle of channels that follows it, and a concatenation between.
+                         On Hopper, a large product has persistent work-groups, with a producer and consumers.
     attention            An online softmax between two products, on tensor cores or in portable code.
     rows                 Norms, softmax and means. A team of work-items holds a row.
     butterflies          A pass of a Fourier transform, in pairs of float32.

@@ -101,7 +101,7 @@ def _named(kind: str, text: str, size: int) -> str:
 
 def fitted(target: Target, size: int, footprint: Footprint, device: Device) -> Target:
     """The same target if the device can launch the kernel in work-groups of that size, and else a lesser one."""
-    if 0 < footprint.work_group < size:
+    if 0 < footprint.work_group < size and size > target.isa.work_group:
         return target.within(work_group=footprint.work_group)
     if footprint.work_group and footprint.local_bytes <= device.local_bytes(target.isa):
         return target

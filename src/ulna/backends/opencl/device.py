@@ -15,6 +15,7 @@ from ulna.backends.opencl.constants import Constants
 from ulna.backends.opencl.driver import cl, handles, no_driver, shortcoming, translating
 from ulna.backends.opencl.isa import hopper
 from ulna.backends.opencl.isa.base import InstructionSet
+from ulna.backends.opencl.isa.specialization import COVER
 from ulna.backends.opencl.target import Limits, Target
 from ulna.core import Array, DeviceError
 from ulna.loops.opencl import Arithmetic, Source, program
@@ -167,7 +168,7 @@ class Device:
                 with suppress(cl.Error):
                     return _built(cl.Program(self.context, [self.handle], [bytes(entry)]), options)
             built = _built(cl.Program(self.context, text), options)
-            if hopper.COVER in text:
+            if COVER in text:
                 built = _built(
                     cl.Program(self.context, [self.handle], [hopper.uncovered(built.binaries[0])]), options
                 )

@@ -63,7 +63,8 @@ class Tuner:
         schedules = workload.recipe.make.schedules(workload, target)
         if record := self.records.get(key := self.key(workload, target)):
             self.tuning.used[key] = record
-            return next((own for own in schedules if own._asdict() == record.schedule), schedules[0])
+            recorded = schedules[0]._field_defaults | record.schedule
+            return next((own for own in schedules if own._asdict() == recorded), schedules[0])
         return schedules[0]
 
     def search(self, workloads: Sequence[Workload], targets: Sequence[Target]) -> None:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from ulna.backends.opencl.isa import dot, hopper, nvidia
 from ulna.backends.opencl.isa.base import SUMS, InstructionSet
+from ulna.backends.opencl.isa.specialization import WORK_GROUP
 from ulna.core import DeviceError
 from ulna.loops import F16, F32, I8, I32, INDEX, U32, Kernel, Pointer
 from ulna.loops.opencl import Source, render
@@ -45,7 +46,9 @@ def probe(device: Builder, forced: str, cached: bool) -> InstructionSet:
     if best is nvidia.AMPERE and device.handle.compute_capability_major_nv == 9:
         with suppress(DeviceError):
             device.build({"sample": Source(render(_wide_sample()), 128)}, best, cached)
-            best = replace(best, wide_multiplier=hopper.WIDE, local_bytes=hopper.LOCAL_BYTES)
+            best = replace(
+                best, wide_multiplier=hopper.WIDE, local_bytes=hopper.LOCAL_BYTES, work_group=WORK_GROUP
+            )
     while best.local_bytes and not _has_local_bytes(device, best, cached):
         best = replace(best, local_bytes=nvidia.LOCAL_BYTES * (best.local_bytes > nvidia.LOCAL_BYTES))
     return best

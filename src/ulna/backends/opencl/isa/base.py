@@ -118,6 +118,8 @@ class InstructionSet:
     """Whether one queue may copy a part of a buffer while another's kernels use it. OpenCL does not promise that."""
     local_bytes: int = 0
     """What a work-group may be able to have, beyond what the device reports."""
+    work_group: int = 0
+    """A size that can always be launched, whatever the driver reports of a kernel."""
     warp: int = 1
     """How many neighboring work-items can `exchange` values."""
     wide_multiplier: Multiplier | None = None

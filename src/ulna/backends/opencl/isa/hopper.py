@@ -11,10 +11,10 @@ from itertools import product
 from typing import Any
 
 from ulna.backends.opencl.isa.base import Multiplier
+from ulna.backends.opencl.isa.specialization import COVER, Specialization
 from ulna.core import frozen
 from ulna.loops import F16, F32, I32, INDEX, Kernel, Pointer, Register
 
-COVER = "//sm_90a "
 LOCAL_BYTES = 226 << 10
 WARPS = 4
 _DRAIN = b"wgmma.wait_group.sync.aligned 0;"
@@ -24,9 +24,15 @@ _PATTERN_BYTES = 1024
 
 def uncovered(binary: bytes) -> bytes:
     text = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(COVER.encode(), b"")
+    text = b".entry".join(map(_with_register_bound, text.split(b".entry")))
     *pieces, last = text.split(_DRAIN)
     # The assembler runs a loop's products one at a time, unless the last wait is the very first thing after it.
     return _DRAIN.join([*map(_with_drain_first, pieces), last])
+
+
+def _with_register_bound(kernel: bytes) -> bytes:
+    """Warps can pass registers to each other only in a kernel that is declared to have a compute unit to itself."""
+    return kernel.replace(b")", b")\n.minnctapersm 1\n", 1) if b"setmaxnreg" in kernel else kernel
 
 
 def _with_drain_first(text: bytes) -> bytes:
@@ -49,6 +55,7 @@ class WarpGroup(Multiplier):
     column_lanes: int = 4
     loads: int = 1
     columns: int = 2
+    specialization: Specialization = Specialization()
     spare_words = _PATTERN_BYTES // 4
 
     @property

@@ -3,17 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import product
+from itertools import islice, product
 
+from ulna.backends.opencl.isa.base import Multiplier
+from ulna.backends.opencl.isa.specialization import CONSUMER_ITEMS, WORK_GROUP
 from ulna.backends.opencl.product import costs
 from ulna.backends.opencl.product.tiles import Problem, TileSchedule, Tiling
 from ulna.backends.opencl.target import Target
+from ulna.core.sizes import hint
 from ulna.loops import F16
 
 _POWERS = (1, 2, 4, 8, 16, 32, 64)
 _LEAST_WORK_GROUP = 64
 _SHARED_LOCAL_BYTES = 98 << 10
 """The most that leaves room for a second work-group on a compute unit."""
+_MOST_FRAGMENTS, _MOST_STAGES = 40, 8
+"""For a consumer, which has fewer registers than a work-item of another kernel."""
 _SHALLOW = 32
 """A product no deeper than this is all loads and stores, whatever multiplies it."""
 
@@ -34,6 +39,7 @@ def tiles(problem: Problem, target: Target) -> list[TileSchedule]:
         cost = costs.tensor_core_cycles
         if (wide := target.isa.wide_multiplier) and problem.packed:
             every += (Tiling(problem, tile, wide) for tile in _wide_tiles(typical, target, wide.unit))
+            every += _persistent(problem, target, wide)
     fitting = [own for own in every if _fits(own, target)]
     if typical != problem:
         fitting = [Tiling(typical, own.tile, own.multiplier) for own in fitting]
@@ -70,6 +76,24 @@ def _wide_tiles(problem: Problem, target: Target, warp: int) -> Iterator[TileSch
     for rows, width, down, steps, stages in product((1, 2), widths, downs, (2, 1), (3, 4)):
         if 8 * rows * down < problem.rows and (stages == 3 or stages * steps * 32 <= problem.depth):
             yield TileSchedule(rows, width, down, 1, 1, steps, stages)
+
+
+def _persistent(problem: Problem, target: Target, wide: Multiplier) -> Iterator[Tiling]:
+    """Each has as many stages as fit. A slice of a launch is a range of work-groups, which these do not keep to."""
+    if not problem.stored or target.chained or target.sliced or target.limits.work_group < WORK_GROUP:
+        return
+    for consumers, rows, width in product((1, 2), (1, 2, 3), range(8, 33, 4)):
+        down = CONSUMER_ITEMS // consumers // wide.unit
+        if (
+            rows * width <= _MOST_FRAGMENTS
+            and 4 * width < problem.columns
+            and 8 * rows * down < hint(problem.rows)
+        ):
+            deepest_first = (
+                Tiling(problem, TileSchedule(rows, width, down, 1, 1, 2, stages, consumers), wide)
+                for stages in range(_MOST_STAGES, 3, -1)
+            )
+            yield from islice((own for own in deepest_first if _fits(own, target)), 1)
 
 
 def _arrangements(

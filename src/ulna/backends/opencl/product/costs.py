@@ -74,6 +74,8 @@ def tensor_core_cycles(own: Tiling, target: Target) -> float:
 
     Its numbers are a least-squares fit to 3,000 timings of the products of nine networks on an H100.
     """
+    if own.tile.consumers:
+        return _persistent_cycles(own, target)
     tile, problem, warps = own.tile, own.problem, own.work_group // _WARP
     trip = _tensor_core_trip(own, warps)
     ahead = max(min(tile.stages, own.trips) - 1 - (tile.is_wide and tile.stages > 3), 1)
@@ -105,3 +107,18 @@ def _tensor_core_trip(own: Tiling, warps: int) -> float:
     moved = reads + row_bytes + weight_bytes if tile.stages else 1.26 * reads
     parts = arithmetic, loads, moved / 179 + (own.problem.pieces - 1) * row_bytes / 73
     return max(parts) + (sum(parts) - max(parts)) / 3 + 9 * warps
+
+
+def _persistent_cycles(own: Tiling, target: Target) -> float:
+    """A fit to 700 timings of 59 products on an H100, in the units of the other."""
+    problem, height, area, blocks = own.problem, own.height, own.height * own.width, math.prod(own.blocks)
+    loads = (height + own.width) * (0.7 + 1.37 * min(1, blocks / target.units))
+    # The producer's own instructions, which are more for a window, and yet more once they run out of registers.
+    addresses = height * (2.24 if problem.taps == 1 else 3.83 if height <= 128 else 5)
+    products = own.trips * math.cbrt((area / 31.8) ** 3 + loads**3 + addresses**3)
+    finish = area * (problem.output_bytes / 18.3 + problem.residual_bytes / 23.8 + problem.operations / 112)
+    rounds = ceil_divide(blocks, target.units)
+    if own.tile.consumers == 1:
+        return 2800 + 1.03 * rounds * (products + finish + 340)
+    alone = products + 1.15 * finish
+    return 2800 + 1.03 * (alone + (rounds - 1) * 0.59 * math.hypot(products, 1.4 * alone))

@@ -1,15 +1,16 @@
 """A blocked matrix product. The multiplier, the operands and the tile are all parameters of this one kernel."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 
 from ulna.backends.opencl.edges import Run, store_runs, within
 from ulna.backends.opencl.frame import Bands, OpenclFrame, barrier
 from ulna.backends.opencl.isa.base import SUMS
 from ulna.backends.opencl.isa.hopper import WARPS, WarpGroup
 from ulna.backends.opencl.product.operands import Bundle, Columns, Rows
-from ulna.backends.opencl.product.ring import Ring
+from ulna.backends.opencl.product.ring import Ring, Stage
 from ulna.backends.opencl.product.tiles import Tiling
 from ulna.core import ceil_divide, common_divisor
 from ulna.kernels.frame import unravel
@@ -19,41 +20,55 @@ _ONES = 0x01010101
 
 _Source = Callable[[int, int], Register]
 """A work-item's chunk for one of its steps in the trip, by fragment, or for weights by load and fragment."""
+Mend = Callable[[Run], Run]
+"""Changes sums, or their place, before the epilogue."""
 
 
 class Block:
     """The part of the output that a work-group computes, as one of its work-items sees it."""
 
-    def __init__(self, frame: OpenclFrame, tiling: Tiling) -> None:
-        self.frame, self.k, self.isa = frame, frame.k, frame.target.isa
+    def __init__(self, frame: OpenclFrame, tiling: Tiling, number: Register, item: Register) -> None:
+        self.frame, self.k, self.isa, self.item = frame, frame.k, frame.target.isa, item
         self.tiling, self.tile, self.multiplier = tiling, tiling.tile, tiling.multiplier
         tile, multiplier = self.tile, self.multiplier
-        # Neighboring work-groups share their rows, which are then read from memory only once.
-        bands = Bands(tiling.problem.rows, tiling.height, tiling.blocks[2]) if tiling.blocks[0] == 1 else None
-        group, self.item = frame.groups(math.prod(tiling.blocks), tiling.work_group, bands)
-        self.batch, row_block, self.column_block = unravel(group, tiling.blocks)
+        # Neighboring blocks share their rows, which are then read from memory only once.
+        self.batch, row_block, self.column_block = unravel(number, tiling.blocks)
         self.top = row_block * tiling.height
         self.part, self.down, self.across, self.lane = unravel(
-            self.item, (tile.split, tile.down, tile.across, multiplier.unit)
+            item, (tile.split, tile.down, tile.across, multiplier.unit)
         )
         self.own_row, self.own_depth = multiplier.row_place(self.lane)
         self.column_lane = self.across * multiplier.column_lanes + multiplier.sum_lane(self.lane)
-        if tiling.local_words:
-            self.local = frame.local(multiplier.word, tiling.local_words)
 
-    def compute(self, rows: Rows, columns: Columns, mend: Callable[[Run], Run] = lambda run: run) -> None:
-        self.rows, self.columns = rows, columns
-        zero = self.k.literal(0, self.multiplier.total, SUMS)
-        initial = self._bias(columns.bias) if columns.bias else [zero] * self.tile.columns
-        # A last fragment, of ones, sums each row for the weights' zero points.
-        initial += [zero] if columns.zero_points else []
-        self.sums = [list(map(self.k.variable, initial)) for _ in range(self.tile.rows)]
+    @classmethod
+    def of_work_group(cls, frame: OpenclFrame, tiling: Tiling) -> "Block":
+        """For a kernel with a work-group for each block."""
+        bands = Bands(tiling.problem.rows, tiling.height, tiling.blocks[2]) if tiling.blocks[0] == 1 else None
+        return cls(frame, tiling, *frame.groups(math.prod(tiling.blocks), tiling.work_group, bands))
+
+    @cached_property
+    def local(self) -> Pointer:
+        return self.frame.local(self.multiplier.word, self.tiling.local_words)
+
+    def compute(self, rows: Rows, columns: Columns, mend: Mend = lambda run: run) -> None:
+        self.rows = rows
+        self.begin(columns)
         if isinstance(self.multiplier, WarpGroup):
             self._in_background(self.multiplier)
         elif self.tile.stages:
             self._through_local_memory()
         else:
             self._from_global_memory()
+        self.finish(mend)
+
+    def begin(self, columns: Columns) -> None:
+        self.columns, zero = columns, self.k.literal(0, self.multiplier.total, SUMS)
+        initial = self._bias(columns.bias) if columns.bias else [zero] * self.tile.columns
+        # A last fragment, of ones, sums each row for the weights' zero points.
+        initial += [zero] if columns.zero_points else []
+        self.sums = [list(map(self.k.variable, initial)) for _ in range(self.tile.rows)]
+
+    def finish(self, mend: Mend) -> None:
         runs = self._joined(self._runs()) if self.tile.split > 1 else self._runs()
         store_runs(self.frame, (mend(self._placed(run)) for run in runs))
 
@@ -74,11 +89,10 @@ class Block:
     def _fragment_top(self, fragment: int) -> Register:
         return (self.down + fragment * self.tile.down) * self.multiplier.row_lanes
 
-    def _row(self, index: Register) -> tuple[Any, Register]:
-        """And whether it exists. One past the end stands for the last, and its sums are dropped."""
+    def row(self, index: Register) -> tuple[Register, Register]:
+        """The product's row, and whether it exists. One past the end stands for the last, and its sums are dropped."""
         tiling = self.tiling
-        index, exists = within(self.top + index, tiling.problem.rows, tiling.blocks[1] * tiling.height)
-        return self.rows.row(index), exists
+        return within(self.top + index, tiling.problem.rows, tiling.blocks[1] * tiling.height)
 
     def _step(self, own: int) -> Register:
         return self.part + own * self.tile.split
@@ -108,7 +122,9 @@ class Block:
     def _from_global_memory(self) -> None:
         """The caches do all the sharing, so work-items never wait for each other."""
         multiplier = self.multiplier
-        rows = [self._row(self._fragment_top(i) + self.own_row)[0] for i in range(self.tile.rows)]
+        rows = [
+            self.rows.row(self.row(self._fragment_top(i) + self.own_row)[0]) for i in range(self.tile.rows)
+        ]
         with self.k.loop(self.tiling.trips) as trip:
             # All the loads come first, so that they are on their way together.
             steps = [trip * self.tiling.steps + self._step(own) for own in range(self.tile.steps)]
@@ -128,7 +144,7 @@ class Block:
     def _through_local_memory(self) -> None:
         """A ring of stages: while one is multiplied, the others are being filled."""
         k, tiling, words, lanes = self.k, self.tiling, self.multiplier.words, self.multiplier.depth_lanes
-        ring = Ring(self.frame, tiling, self.local, self.item, self._row, self.rows, self.columns)
+        ring = Ring(self.frame, tiling, self.local, self.item, self.row, self.rows, self.columns)
         for early in range(ring.ahead):
             ring.deliver(ring.fetch(k.index(early)))
         with k.loop(tiling.trips) as trip:
@@ -151,27 +167,19 @@ class Block:
 
     def _in_background(self, multiplier: WarpGroup) -> None:
         """The tensor cores read the ring themselves. With enough stages, they run on from one trip into the next."""
-        k, tiling, tile = self.k, self.tiling, self.tile
-        unfinished = int(tiling.stages > 3)
+        k, tiling, unfinished = self.k, self.tiling, int(self.tiling.stages > 3)
         memory = multiplier.aligned(self.local)
-        ring = Ring(self.frame, tiling, memory, self.item, self._row, self.rows, self.columns, 1 + unfinished)
+        ring = Ring(self.frame, tiling, memory, self.item, self.row, self.rows, self.columns, 1 + unfinished)
         for early in range(ring.ahead):
             ring.deliver(ring.fetch(k.index(early)))
-        sums = [k.variable(join([total.value for total in row])) for row in self.sums]
-        tops = [(self.down // WARPS * WARPS + i * tile.down) * multiplier.row_lanes for i in range(tile.rows)]
+        sums = WideSums(self, multiplier)
         with k.loop(tiling.trips) as trip:
             self.isa.await_copies(k, ring.ahead - 1)
             multiplier.publish(k)
             barrier(k)
-            rows, weights = ring.stage(trip)
-            starts = [rows + top * (tiling.row_chunks * multiplier.words) for top in tops]
-            started = multiplier.start([total.value for total in sums], starts, weights, tile.steps)
-            ring.deliver(ring.fetch(trip + ring.ahead))
-            for total, value in zip(sums, multiplier.wait(started, unfinished), strict=True):
-                total.value = value
-        for row, value in zip(self.sums, multiplier.wait([total.value for total in sums], 0), strict=True):
-            for j, total in enumerate(row):
-                total.value = value.part(j * SUMS, SUMS)
+            with sums.adding(ring.stage(trip), unfinished):
+                ring.deliver(ring.fetch(trip + ring.ahead))
+        sums.hand_back()
 
     def _runs(self) -> list[Run]:
         """The work-item's sums, as neighboring columns with their row and column in the block."""
@@ -230,3 +238,30 @@ class Block:
         else:
             row += self.batch * problem.rows
         return Run(row, column, run.total, run.wanted & has_row & has_column)
+
+
+class WideSums:
+    """A block's sums while the tensor cores add to them in the background, with one vector for each tile of rows."""
+
+    def __init__(self, block: Block, multiplier: WarpGroup) -> None:
+        self._block, self._multiplier, tile = block, multiplier, block.tile
+        self._totals = [block.k.variable(join([total.value for total in row])) for row in block.sums]
+        first = block.down // WARPS * WARPS
+        self._tops = [(first + i * tile.down) * multiplier.row_lanes for i in range(tile.rows)]
+
+    @contextmanager
+    def adding(self, stage: Stage, unfinished: int) -> Iterator[None]:
+        """Starts on the stage's products. Afterwards it waits for all but that many of the latest stages."""
+        multiplier, tiling = self._multiplier, self._block.tiling
+        rows = [stage.rows + top * (tiling.row_chunks * multiplier.words) for top in self._tops]
+        started = multiplier.start([total.value for total in self._totals], rows, stage.weights, tiling.steps)
+        yield
+        for total, value in zip(self._totals, multiplier.wait(started, unfinished), strict=True):
+            total.value = value
+
+    def hand_back(self) -> None:
+        """Waits for them all, and gives the block its sums."""
+        finished = self._multiplier.wait([total.value for total in self._totals], 0)
+        for row, value in zip(self._block.sums, finished, strict=True):
+            for j, total in enumerate(row):
+                total.value = value.part(j * SUMS, SUMS)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -119,12 +120,11 @@ def _places(tiling: Tiling, slot: tuple[Any, ...]) -> list[tuple[Any, Any]]:
 class Weights(Columns):
     """Constant, and packed at load in the order that they are read. Hybrid ones are widened as they are read."""
 
-    def __init__(
-        self, frame: Frame, tiling: Tiling, primitive: Convolve, group: Register, block: Register
-    ) -> None:
+    def __init__(self, frame: Frame, tiling: Tiling, primitive: Convolve) -> None:
+        """Those of the first block."""
         self.tiling, multiplier, (groups, _, blocks) = tiling, tiling.multiplier, tiling.blocks
         weights, bias = (np.asarray(x.constant) for x in frame.node.inputs[1:3])
-        weights, number = weights.reshape(groups, tiling.problem.columns, -1), group * blocks + block
+        weights = weights.reshape(groups, tiling.problem.columns, -1)
         type: Type = multiplier.element if multiplier.element.is_float and not is_hybrid(frame.node) else I8
 
         shape = groups, blocks * tiling.width, tiling.depth
@@ -143,14 +143,23 @@ class Weights(Columns):
             zero_points = np.subtract(primitive.weights_zero_points, sign)
             bias = corrected_bias(frame.node, primitive.zero_point - multiplier.shift)
             if zero_points.any():
-                self.zero_points = frame.constant(by_column(zero_points, np.int32)) + number * tiling.width
-        self.bias = frame.constant(by_column(bias, multiplier.total.dtype)) + number * tiling.width
+                self.zero_points = frame.constant(by_column(zero_points, np.int32))
+        self.bias = frame.constant(by_column(bias, multiplier.total.dtype))
         padded = np.empty(shape, type.dtype)
         padded[...] = by_column(zero_points, type.dtype)[..., None]
         padded[:, : weights.shape[1], : weights.shape[2]] = weights
         packed = self._pack(padded).view(np.int8 if is_hybrid(frame.node) else multiplier.word.dtype)
-        self._stored = frame.constant(packed) + number * packed[0].size
+        self._stored, self._block_size = frame.constant(packed), packed[0].size
         self.packed = None if is_hybrid(frame.node) else self._stored
+
+    def of_block(self, group: Register, block: Register) -> "Weights":
+        own, number = copy(self), group * self.tiling.blocks[2] + block
+        own._stored += number * self._block_size
+        own.packed = self.packed and own._stored
+        own.bias, own.zero_points = (
+            x and x + number * self.tiling.width for x in (self.bias, self.zero_points)
+        )
+        return own
 
     def _pack(self, weights: Array) -> Array:
         tiling, step = self.tiling, self.tiling.multiplier.step

@@ -1,11 +1,9 @@
 """`Convolve` and `Multiply` as products."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from ulna.backends.opencl.edges import Run
 from ulna.backends.opencl.frame import OpenclFrame
 from ulna.backends.opencl.image import Image
 from ulna.backends.opencl.product.choices import tiles
@@ -13,14 +11,16 @@ from ulna.backends.opencl.product.compressed import DECODING, Decoded, HalfCodes
 from ulna.backends.opencl.product.gated import Gated, Scaled
 from ulna.backends.opencl.product.grouped import Bundled, mended
 from ulna.backends.opencl.product.interleaved import Interleaved
-from ulna.backends.opencl.product.kernel import Block
+from ulna.backends.opencl.product.kernel import Block, Mend
 from ulna.backends.opencl.product.operands import Matrix, Weights, Windows, piece
+from ulna.backends.opencl.product.persistent import Persistent
 from ulna.backends.opencl.product.separable import Filtered, Separable
 from ulna.backends.opencl.product.tiles import Problem, TileSchedule, Tiling
 from ulna.backends.opencl.target import ALIGNMENT, Target
 from ulna.backends.parts import Workload
 from ulna.graph import Node
 from ulna.kernels.frame import flat_offset
+from ulna.kernels.weights import is_hybrid
 from ulna.layers.window import Window
 from ulna.loops import F16, F32, INDEX, Type
 from ulna.primitives import Convolve, Fusing
@@ -59,7 +59,8 @@ def problem_of(workload: Workload, target: Target) -> Problem:
     else:
         loads = most // piece(workload.inputs[0], image, channels, most)
     packed, decoding = isinstance(primitive, Convolve), DECODING * isinstance(primitive, HalfCodes)
-    return Problem(*sizes, x, output_bytes, loads, packed, *_finishing(node), decoding)
+    stored = packed and loads == 1 and left.dtype == x.dtype and not is_hybrid(node)
+    return Problem(*sizes, x, output_bytes, loads, packed, *_finishing(node), decoding, stored, image.taps)
 
 
 def _finishing(node: Node) -> tuple[int, int]:
@@ -80,23 +81,35 @@ def schedules(workload: Workload, target: Target) -> list[TileSchedule]:
     return tiles(problem_of(workload, target), target)
 
 
-def _block(frame: OpenclFrame) -> Block:
+def _tiling(frame: OpenclFrame) -> Tiling:
     problem, tile = problem_of(frame.workload, frame.target), frame.schedule
-    return Block(frame, Tiling(problem, tile, tile.multiplier(problem.element, frame.target)))
+    return Tiling(problem, tile, tile.multiplier(problem.element, frame.target))
+
+
+def _block(frame: OpenclFrame) -> Block:
+    return Block.of_work_group(frame, _tiling(frame))
+
+
+def _weights(block: Block, primitive: Convolve) -> Weights:
+    return Weights(block.frame, block.tiling, primitive).of_block(block.batch, block.column_block)
 
 
 def convolve(frame: OpenclFrame) -> None:
-    primitive, block, image = frame.node.layer, _block(frame), _image(frame.workload)
+    primitive, tiling, image = frame.node.layer, _tiling(frame), _image(frame.workload)
     assert isinstance(primitive, Convolve)
-    first = block.batch * (frame.node.inputs[1].shape[-1] * image.channel_stride)
-    block.compute(
-        Windows(frame, block.tiling, image, first, primitive.zero_point),
-        Weights(frame, block.tiling, primitive, block.batch, block.column_block),
-        _mending(frame, image),
-    )
+
+    def windows(block: Block) -> Windows:
+        first = block.batch * (frame.node.inputs[1].shape[-1] * image.channel_stride)
+        return Windows(frame, tiling, image, first, primitive.zero_point)
+
+    if tiling.tile.consumers:
+        Persistent(frame, tiling, Weights(frame, tiling, primitive)).compute(windows, _mending(frame, image))
+    else:
+        block = Block.of_work_group(frame, tiling)
+        block.compute(windows(block), _weights(block, primitive), _mending(frame, image))
 
 
-def _mending(frame: OpenclFrame, image: Image) -> Callable[[Run], Run]:
+def _mending(frame: OpenclFrame, image: Image) -> Mend:
     primitive = frame.node.layer
     if isinstance(primitive, Interleaved):
         return partial(primitive.placed, frame.node.output.shape[-1])
@@ -106,18 +119,13 @@ def _mending(frame: OpenclFrame, image: Image) -> Callable[[Run], Run]:
 def separable(frame: OpenclFrame) -> None:
     primitive, block = frame.node.layer, _block(frame)
     assert isinstance(primitive, Separable)
-    block.compute(
-        Filtered(frame, block.tiling, primitive),
-        Weights(frame, block.tiling, primitive, block.batch, block.column_block),
-    )
+    block.compute(Filtered(frame, block.tiling, primitive), _weights(block, primitive))
 
 
 def gated(frame: OpenclFrame) -> None:
     primitive, block = frame.node.layer, _block(frame)
     assert isinstance(primitive, Gated)
-    block.compute(
-        Scaled(frame, block.tiling), Weights(frame, block.tiling, primitive, block.batch, block.column_block)
-    )
+    block.compute(Scaled(frame, block.tiling), _weights(block, primitive))
 
 
 def multiply(frame: OpenclFrame) -> None:

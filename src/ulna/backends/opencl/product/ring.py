@@ -23,8 +23,21 @@ class Pending(NamedTuple):
     wanted: Register
 
 
+class Stage(NamedTuple):
+    rows: Pointer
+    """One after another."""
+    weights: Pointer
+    """By step and slot."""
+
+    @classmethod
+    def of(cls, tiling: Tiling, ring: Pointer, trip: Register) -> "Stage":
+        words = tiling.multiplier.words
+        start = ring + trip % tiling.stages * (tiling.stage_chunks * words)
+        return cls(start, start + tiling.height * tiling.row_chunks * words)
+
+
 class Ring:
-    """A stage has the rows one after another, and then the weights by step and slot."""
+    """As one of the work-items that fill it sees it."""
 
     def __init__(
         self,
@@ -32,7 +45,7 @@ class Ring:
         tiling: Tiling,
         memory: Pointer,
         item: Register,
-        row: Callable[[Register], tuple[Any, Register]],
+        row: Callable[[Register], tuple[Register, Register]],
         rows: Rows,
         columns: Columns,
         busy: int = 1,
@@ -40,23 +53,20 @@ class Ring:
         """As the work-items start to fill a stage, `busy` others may still be in use."""
         self.k, self.isa, self.tiling, self.multiplier = frame.k, frame.target.isa, tiling, tiling.multiplier
         self.memory, self.item, self.rows, self.columns = memory, item, rows, columns
-        self.stages = tiling.stages
-        self.ahead = max(self.stages - busy, 1)
+        self.ahead = max(tiling.stages - busy, 1)
         self._in_background = self.isa.copies_in_background and self.multiplier.words == 4
         # Neighboring work-items take neighboring chunks of a row, and each keeps to its own few rows.
         self._chunks = tiling.row_chunks
-        together = tiling.work_group // self._chunks
+        together = tiling.fillers // self._chunks
         own = [
             within(item // self._chunks + first, tiling.height, first + together)
             for first in range(0, tiling.height, together)
         ]
-        self._own_rows = [(index, exists, *row(index)) for index, exists in own]
+        places = [(index, exists, *row(index)) for index, exists in own]
+        self._own_rows = [(index, exists, rows.row(at), is_real) for index, exists, at, is_real in places]
 
-    def stage(self, trip: Register) -> tuple[Pointer, Pointer]:
-        """Pointers to the rows and the weights of that trip, in the ring buffer."""
-        tiling, words = self.tiling, self.multiplier.words
-        start = self.memory + trip % self.stages * (tiling.stage_chunks * words)
-        return start, start + tiling.height * self._chunks * words
+    def stage(self, trip: Register) -> Stage:
+        return Stage.of(self.tiling, self.memory, trip)
 
     def place(self, row: Register, chunk: Register) -> Register:
         """A chunk's offset in words. Each row's chunks are swizzled, so that neighbors read different banks."""
@@ -72,15 +82,11 @@ class Ring:
         if wanted.known is False:
             return []
         rows, weights = self.stage(trip)
-        depth = (trip * self._chunks + self.item % self._chunks) * multiplier.chunk
-        copies: list[tuple[Pointer, Register, Callable[[], tuple[Pointer, Register]], int]] = []
+        copies: list[tuple[Pointer, Register, Register]] = []
         loads: list[tuple[list[Pointer], Register, Callable[[], list[Register]]]] = []
-        for index, exists, row, is_real in self._own_rows:
-            target = rows + self.place(index, self.item % self._chunks)
-            if self._in_background and self.rows.is_stored:
-                copies.append((target, exists, partial(self._stored, row, is_real, depth), self.rows.padding))
-            else:
-                loads.append(([target], exists, partial(self._loaded, row, depth)))
+        copies_rows = self._in_background and self.rows.is_stored
+        for index, exists, row, _ in [] if copies_rows else self._own_rows:
+            loads.append(([rows + self._own_place(index)], exists, partial(self._loaded, row, trip)))
         slots, bundle = math.prod(self.tiling.slots), self.columns.bundle
         bundles = self.tiling.steps * slots // bundle.size
         for first in range(0, bundles, self.tiling.work_group):
@@ -88,22 +94,19 @@ class Ring:
             numbers = bundle.slots(which)
             number, targets = numbers[0], [weights + own * multiplier.words for own in numbers]
             if self._in_background and self.columns.packed:
-                copies.append(
-                    (
-                        targets[0],
-                        exists,
-                        partial(self._packed, trip * (self.tiling.steps * slots) + number),
-                        0,
-                    )
-                )
+                copies.append((targets[0], exists, trip * (self.tiling.steps * slots) + number))
             else:
                 step = trip * self.tiling.steps + number // slots
                 loads.append((targets, exists, partial(self.columns.chunks, step, number % slots)))
         places = [(target, exists) for targets, exists, _ in loads for target in targets]
         held = [k.variable(k.literal(0, multiplier.word, multiplier.words)) for _ in places]
         with k.when(wanted):
-            for target, exists, place, padding in copies:
-                self._copy(target, exists, *place(), padding)
+            if copies_rows:
+                self.copy_rows(rows, trip)
+            for target, exists, number in copies:
+                assert self.columns.packed
+                source = self.columns.packed + number * multiplier.words
+                self._copy(target, exists, source, k.literal(True, BOOL), 0)
             for variable, chunk in zip(held, (own for *_, load in loads for own in load()), strict=True):
                 variable.value = chunk
         self.isa.end_copies(k)
@@ -116,17 +119,22 @@ class Ring:
             with self.k.when(wanted):
                 target.store(0, chunk.value)
 
-    def _loaded(self, row: Any, depth: Register) -> list[Register]:
-        return [self.rows.chunk(row, depth)]
-
-    def _stored(self, row: Any, is_real: Register, depth: Register) -> tuple[Pointer, Register]:
+    def copy_rows(self, target: Pointer, trip: Register) -> None:
         """A row past the end is not read: copies bypass the first cache, and would all queue for the last row."""
-        source, inside = self.rows.place(row, depth)
-        return source, inside if self.rows.padding else inside & is_real
+        padding = self.rows.padding
+        for index, exists, row, is_real in self._own_rows:
+            source, inside = self.rows.place(row, self._own_depth(trip))
+            inside = inside if padding else inside & is_real
+            self._copy(target + self._own_place(index), exists, source, inside, padding)
 
-    def _packed(self, number: Register) -> tuple[Pointer, Register]:
-        assert self.columns.packed
-        return self.columns.packed + number * self.multiplier.words, self.k.literal(True, BOOL)
+    def _own_place(self, row: Register) -> Register:
+        return self.place(row, self.item % self._chunks)
+
+    def _own_depth(self, trip: Register) -> Register:
+        return (trip * self._chunks + self.item % self._chunks) * self.multiplier.chunk
+
+    def _loaded(self, row: Any, trip: Register) -> list[Register]:
+        return [self.rows.chunk(row, self._own_depth(trip))]
 
     def _copy(
         self, target: Pointer, wanted: Register, source: Pointer, inside: Register, padding: int

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ulna.backends.opencl.isa.base import SUMS, Multiplier
+from ulna.backends.opencl.isa.specialization import PRODUCER_ITEMS, SIGNAL_WORDS
 from ulna.backends.opencl.target import ALIGNMENT, Target
 from ulna.core import ceil_divide, common_divisor, frozen
 from ulna.core.sizes import hints, is_open
@@ -31,6 +32,9 @@ class Problem(NamedTuple):
     """What the epilogue computes and reads, for each element."""
     decoding: int = 0
     """The operations that it takes to make a weight from its code."""
+    stored: bool = False
+    """Whether the chunks of both sides lie in memory as they are multiplied, so that plain copies fetch them."""
+    taps: int = 1
 
     @property
     def typical(self) -> "Problem":
@@ -53,6 +57,8 @@ class TileSchedule(NamedTuple):
     """That a unit takes along the depth in each trip of its loop."""
     stages: int
     """Of local memory, each holding one trip's operands. With none, work-items load their own."""
+    consumers: int = 0
+    """In a persistent work-group, how many sets of those units take blocks in turn. See `persistent`."""
 
     @property
     def is_wide(self) -> bool:
@@ -74,7 +80,13 @@ class Tiling:
 
     @cached_property
     def work_group(self) -> int:
+        """The work-items that compute a block. A persistent work-group has more."""
         return self.tile.down * self.tile.across * self.tile.split * self.multiplier.unit
+
+    @property
+    def fillers(self) -> int:
+        """The work-items that copy its operands to local memory."""
+        return PRODUCER_ITEMS if self.tile.consumers else self.work_group
 
     @cached_property
     def height(self) -> int:
@@ -114,7 +126,8 @@ class Tiling:
     @property
     def stages(self) -> int:
         """Those of the tile that the trips can fill."""
-        return self.tile.stages if is_open(self.trips) else min(self.tile.stages, self.trips)
+        fills_all = self.tile.consumers or is_open(self.trips)
+        return self.tile.stages if fills_all else min(self.tile.stages, self.trips)
 
     @property
     def depth(self) -> int:
@@ -149,10 +162,14 @@ class Tiling:
         """Words of local memory for each row of a split sum's parts."""
         return self.width + 4
 
+    @property
+    def ring_words(self) -> int:
+        return self.stages * self.stage_chunks * self.multiplier.words
+
     @cached_property
     def local_words(self) -> int:
-        staging = self.stages * self.stage_chunks * self.multiplier.words
-        staging += self.multiplier.spare_words
+        signals = 3 * self.stages * SIGNAL_WORDS if self.tile.consumers else 0
+        staging = self.ring_words + signals + self.multiplier.spare_words
         return max(staging, (self.tile.split > 1) * self.tile.split * self.height * self.partial_pitch)
 
     @property
