@@ -43,7 +43,8 @@ def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
     nodes = list(map(compressed.FewRows.where_suited, nodes))
     if fast_math and has_tensor_cores:
         nodes = list(map(compressed.HalfCodes.where_suited, nodes))
-    return fuse_shuffles(interleaved(graph.derive(list(map(ConvolveColors.where_suited, nodes)))))
+    graph = interleaved(graph.derive(list(map(ConvolveColors.where_suited, nodes))))
+    return fuse_shuffles(graph, target.units)
 
 
 def _with_halves(node: Node) -> Node:

@@ -12,7 +12,7 @@ _REGISTERS, _LOCAL_WORDS, _WORK_ITEMS, _WORK_GROUPS = 65_536, 57_000, 2048, 32
 # In a cycle it moves a line of its own cache or local memory, and fewer bytes to or from the shared cache.
 _LINE_BYTES, _LOADED_BYTES, _STORED_BYTES = 128, 40, 32
 # In cycles.
-_LOAD_WAIT, _BARRIER_WAIT, _START = 600, 100, 1000
+_LOAD_WAIT, _BARRIER_WAIT, _START, _PERSISTENT_START = 600, 100, 1000, 2500
 _LOADS_AT_ONCE = 24
 
 
@@ -110,7 +110,7 @@ def _tensor_core_trip(own: Tiling, warps: int) -> float:
 
 
 def _persistent_cycles(own: Tiling, target: Target) -> float:
-    """A fit to 700 timings of 59 products on an H100, in the units of the other."""
+    """A fit to 700 timings of 59 products on an H100, scaled to compare with `tensor_core_cycles`."""
     problem, height, area, blocks = own.problem, own.height, own.height * own.width, math.prod(own.blocks)
     loads = (height + own.width) * (0.7 + 1.37 * min(1, blocks / target.units))
     # The producer's own instructions, which are more for a window, and yet more once they run out of registers.
@@ -119,6 +119,6 @@ def _persistent_cycles(own: Tiling, target: Target) -> float:
     finish = area * (problem.output_bytes / 18.3 + problem.residual_bytes / 23.8 + problem.operations / 112)
     rounds = ceil_divide(blocks, target.units)
     if own.tile.consumers == 1:
-        return 2800 + 1.03 * rounds * (products + finish + 340)
+        return _PERSISTENT_START + rounds * (products + finish + 340)
     alone = products + 1.15 * finish
-    return 2800 + 1.03 * (alone + (rounds - 1) * 0.59 * math.hypot(products, 1.4 * alone))
+    return _PERSISTENT_START + alone + (rounds - 1) * 0.59 * math.hypot(products, 1.4 * alone)

@@ -8,12 +8,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ulna.backends.opencl.target import ALIGNMENT
-from ulna.core.sizes import is_open
+from ulna.core.sizes import hint, is_open
 from ulna.graph import Graph, Node, Value, origins_of
 from ulna.layers import Concat, Reshape, Transpose
 from ulna.primitives import Convolve, Depthwise, Expression, View, axes_of, load
 from ulna.primitives.expression import deal, zip_of
 from ulna.rewrites.fusion import is_too_large
+
+_MOST_DEALT = 2048
+"""Elements for each compute unit. They are stored one by one, so for more, a pass of its own is quicker."""
 
 
 class _Shuffle(NamedTuple):
@@ -22,7 +25,7 @@ class _Shuffle(NamedTuple):
     parts: int
 
 
-def fuse_shuffles(graph: Graph) -> Graph:
+def fuse_shuffles(graph: Graph, units: int) -> Graph:
     """No later rewrite may move work into or out of the epilogues, since this changes what their last axis means."""
     users, outputs = graph.users(), set(graph.outputs.values())
     readers = {x: own[0] for x, own in users.items() if len(own) == 1 and x not in outputs}
@@ -33,14 +36,11 @@ def fuse_shuffles(graph: Graph) -> Graph:
     }
     replaced: dict[Node, list[Node]] = {}
     for node in graph.nodes:
-        if not ((is_host := node.outputs[0] in hosts) or _joins_equal_parts(node)):
-            continue
-        if shuffle := _shuffle(node.output, readers):
-            merge, fused = (
-                shuffle.steps[-1],
-                _dealt(node, shuffle) if is_host else _zipped(node, shuffle, hosts),
-            )
+        is_host = node.outputs[0] in hosts
+        if (is_host or _joins_equal_parts(node)) and (shuffle := _shuffle(node.output, readers)):
+            fused = _dealt(node, shuffle, units) if is_host else _zipped(node, shuffle, hosts)
             if fused and not is_too_large(fused):
+                merge = shuffle.steps[-1]
                 replaced[merge] = [fused, replace(merge, inputs=fused.outputs)]
     return graph.derive([own for node in graph.nodes for own in replaced.get(node, [node])])
 
@@ -77,7 +77,9 @@ def _shuffle(x: Value, readers: Mapping[Value, Node]) -> _Shuffle | None:
     return None
 
 
-def _dealt(host: Node, shuffle: _Shuffle) -> Node:
+def _dealt(host: Node, shuffle: _Shuffle, units: int) -> Node | None:
+    if hint(host.output.info.size) > _MOST_DEALT * units:
+        return None
     assert isinstance(host.layer, Convolve)
     return _with_epilogue(host, deal(host.layer.expression, shuffle.parts), host.output, shuffle.steps)
 
