@@ -20,7 +20,7 @@ _ONES = 0x01010101
 
 _Source = Callable[[int, int], Register]
 """A work-item's chunk for one of its steps in the trip, by fragment, or for weights by load and fragment."""
-Mend = Callable[[Run], Run]
+Mend = Callable[[list[Run]], list[Run]]
 """Changes sums, or their place, before the epilogue."""
 
 
@@ -50,7 +50,7 @@ class Block:
     def local(self) -> Pointer:
         return self.frame.local(self.multiplier.word, self.tiling.local_words)
 
-    def compute(self, rows: Rows, columns: Columns, mend: Mend = lambda run: run) -> None:
+    def compute(self, rows: Rows, columns: Columns, mend: Mend = list) -> None:
         self.rows = rows
         self.begin(columns)
         if isinstance(self.multiplier, WarpGroup):
@@ -70,7 +70,7 @@ class Block:
 
     def finish(self, mend: Mend) -> None:
         runs = self._joined(self._runs()) if self.tile.split > 1 else self._runs()
-        store_runs(self.frame, (mend(self._placed(run)) for run in runs))
+        store_runs(self.frame, mend(list(map(self._placed, runs))))
 
     def _by_column(self, numbers: Pointer) -> Register:
         """For each of the work-item's columns."""

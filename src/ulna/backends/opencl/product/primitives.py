@@ -112,8 +112,8 @@ def convolve(frame: OpenclFrame) -> None:
 def _mending(frame: OpenclFrame, image: Image) -> Mend:
     primitive = frame.node.layer
     if isinstance(primitive, Interleaved):
-        return partial(primitive.placed, frame.node.output.shape[-1])
-    return partial(mended, frame, image) if isinstance(primitive, Bundled) else lambda run: run
+        return lambda runs: [primitive.placed(frame.node.output.shape[-1], run) for run in runs]
+    return partial(mended, frame, image) if isinstance(primitive, Bundled) else list
 
 
 def separable(frame: OpenclFrame) -> None:
