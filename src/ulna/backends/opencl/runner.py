@@ -17,7 +17,7 @@ from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.driver import translating
 from ulna.backends.opencl.overlap import LaunchGroup, SliceLaunch, in_slices, launch_groups
 from ulna.backends.opencl.replay import Replay
-from ulna.backends.opencl.sizing import Sizing, has_open_sizes
+from ulna.backends.opencl.sizing import Sizing, needs_sizing
 from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.timing import time_launches
 from ulna.backends.opencl.transfer import Port
@@ -66,7 +66,7 @@ class Runner(Executable):
             self._whole = self._steps(list(map(SliceLaunch, program.launches)))
             self._sliced = self._steps(in_slices(program)) if program.stretches else self._whole
         self._copies_aside = backend.target.isa.copies_beside_kernels
-        self._sizing = Sizing(program, self._kernels) if has_open_sizes(program) else None
+        self._sizing = Sizing(program, self._kernels) if needs_sizing(program) else None
         self._sizes: Sequence[int] | None = None
         self._arena_bytes = _unless_open(program.arena_bytes)
         self._copiers = Copiers()

@@ -31,7 +31,7 @@ def numbers_of(launch: Launch) -> list[tuple[int, int]]:
     return numbers
 
 
-def has_open_sizes(program: DeviceProgram) -> bool:
+def needs_sizing(program: DeviceProgram) -> bool:
     numbers = (x for own in program.launches for x in (own.groups, *(x for _, x in own.arguments)))
     return is_open(program.arena_bytes, *program.array_bytes, *numbers)
 

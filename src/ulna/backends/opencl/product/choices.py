@@ -10,15 +10,14 @@ from ulna.backends.opencl.isa.specialization import CONSUMER_ITEMS, WORK_GROUP
 from ulna.backends.opencl.product import costs
 from ulna.backends.opencl.product.tiles import Problem, TileSchedule, Tiling
 from ulna.backends.opencl.target import Target
-from ulna.core.sizes import hint
 from ulna.loops import F16
 
 _POWERS = (1, 2, 4, 8, 16, 32, 64)
 _LEAST_WORK_GROUP = 64
 _SHARED_LOCAL_BYTES = 98 << 10
 """The most that leaves room for a second work-group on a compute unit."""
-_MOST_FRAGMENTS, _MOST_STAGES = 40, 8
-"""For a consumer, which has fewer registers than a work-item of another kernel."""
+_MOST_STAGES, _MOST_FRAGMENTS = 8, 40
+"""Of a persistent work-group. Its consumers have fewer registers than the work-items of other kernels."""
 _SHALLOW = 32
 """A product no deeper than this is all loads and stores, whatever multiplies it."""
 
@@ -69,13 +68,17 @@ def _tiles(problem: Problem, target: Target) -> Iterator[TileSchedule]:
 
 
 def _wide_tiles(problem: Problem, target: Target, warp: int) -> Iterator[TileSchedule]:
-    """Schedules for one or two groups of four warps, each with one or two tiles of 64 rows, none half empty."""
+    """Schedules for one or two groups of four warps, each with one or two tiles of 64 rows."""
     most = target.work_group // warp
     downs = [down for down in (4, 8) if down == most or (down < most and not target.chained)]
-    widths = [width for width in (8, 12, 16, 24, 32) if 4 * width < problem.columns]
-    for rows, width, down, steps, stages in product((1, 2), widths, downs, (2, 1), (3, 4)):
-        if 8 * rows * down < problem.rows and (stages == 3 or stages * steps * 32 <= problem.depth):
+    for rows, width, down, steps, stages in product((1, 2), (8, 12, 16, 24, 32), downs, (2, 1), (3, 4)):
+        if _half_fills(problem, rows * down, width) and (stages == 3 or stages * steps * 32 <= problem.depth):
             yield TileSchedule(rows, width, down, 1, 1, steps, stages)
+
+
+def _half_fills(problem: Problem, down: int, across: int) -> bool:
+    """Whether it fills more than half of a block that has so many wide fragments each way."""
+    return 8 * down < problem.rows and 4 * across < problem.columns
 
 
 def _persistent(problem: Problem, target: Target, wide: Multiplier) -> Iterator[Tiling]:
@@ -84,11 +87,7 @@ def _persistent(problem: Problem, target: Target, wide: Multiplier) -> Iterator[
         return
     for consumers, rows, width in product((1, 2), (1, 2, 3), range(8, 33, 4)):
         down = CONSUMER_ITEMS // consumers // wide.unit
-        if (
-            rows * width <= _MOST_FRAGMENTS
-            and 4 * width < problem.columns
-            and 8 * rows * down < hint(problem.rows)
-        ):
+        if rows * width <= _MOST_FRAGMENTS and _half_fills(problem.typical, rows * down, width):
             deepest_first = (
                 Tiling(problem, TileSchedule(rows, width, down, 1, 1, 2, stages, consumers), wide)
                 for stages in range(_MOST_STAGES, 3, -1)

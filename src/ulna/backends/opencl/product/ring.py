@@ -85,8 +85,9 @@ class Ring:
         copies: list[tuple[Pointer, Register, Register]] = []
         loads: list[tuple[list[Pointer], Register, Callable[[], list[Register]]]] = []
         copies_rows = self._in_background and self.rows.is_stored
-        for index, exists, row, _ in [] if copies_rows else self._own_rows:
-            loads.append(([rows + self._own_place(index)], exists, partial(self._loaded, row, trip)))
+        if not copies_rows:
+            for index, exists, row, _ in self._own_rows:
+                loads.append(([rows + self._own_place(index)], exists, partial(self._loaded, row, trip)))
         slots, bundle = math.prod(self.tiling.slots), self.columns.bundle
         bundles = self.tiling.steps * slots // bundle.size
         for first in range(0, bundles, self.tiling.work_group):

@@ -35,6 +35,7 @@ class Problem(NamedTuple):
     stored: bool = False
     """Whether the chunks of both sides lie in memory as they are multiplied, so that plain copies fetch them."""
     taps: int = 1
+    """Of a convolution's window."""
 
     @property
     def typical(self) -> "Problem":
