@@ -10,7 +10,7 @@ from tests.layers.cases.compressed import KERNELS, levels
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.isa import nvidia
 from ulna.backends.opencl.target import Limits, Target
-from ulna.layers import CompressedProduct, Convolution, FullyConnected
+from ulna.layers import Convolution, Decompress, FullyConnected
 
 BACKENDS = ["cpu", "opencl"]
 
@@ -18,7 +18,8 @@ BACKENDS = ["cpu", "opencl"]
 def open_product(may_round):
     graph, rng = ulna.Graph(), np.random.default_rng(0)
     parts = rng.integers(0, 256, (37, 32), np.uint8), np.float32(rng.normal(0, 0.1, (37, 2)))
-    graph.output(graph.add(CompressedProduct(may_round), graph.input("x", (1, 64), open_axes=[0]), *parts))
+    matrix = graph.add(Decompress((64,), (32,), may_round=may_round), *parts)
+    graph.output(graph.add(FullyConnected(), graph.input("x", (1, 64), open_axes=[0]), matrix))
     return graph
 
 
@@ -43,7 +44,7 @@ def test_rounding_hides_no_value_that_is_not_finite(bad):
 
 
 def test_the_kernels_of_opencl():
-    found = faults([case for case in KERNELS if not case.layer.may_round], "opencl")
+    found = faults([case for case in KERNELS if not case.name.endswith("rounded")], "opencl")
     assert not any(found.values()), found
 
 
@@ -77,6 +78,7 @@ def test_float16_is_read_as_it_is_and_meets_rounded_weights_only_if_they_fit(
     monkeypatch.setattr(Device, "target", lambda *_: target)
     graph = ulna.Graph()
     parts = np.zeros((8, 32), np.uint8), np.full((8, 2), scale, np.float32)
-    graph.output(graph.add(CompressedProduct(), graph.input("x", (rows, 64), np.float16), *parts))
+    matrix = graph.add(Decompress((64,), (32,)), *parts)
+    graph.output(graph.add(FullyConnected(), graph.input("x", (rows, 64), np.float16), matrix))
     (workload,) = ulna.optimize(graph, backends=["opencl"], fast_math=fast_math).parts[0].workloads
     assert workload.node.layer.kind == kind

@@ -41,6 +41,8 @@ class Tensor:
     """Weights and biases take the types that converters give them."""
     axis: int | None = None
     """Where signed weights have a scale for each index."""
+    source: "Case | None" = None
+    """A layer on constants that gives these values."""
 
 
 def x(*shape, **traits):
@@ -142,7 +144,9 @@ class Case:
         """Adds the layer with inputs and outputs named after the case, and gives their feed and names."""
         values, feed = [], {}
         for i, (tensor, (info, stored)) in enumerate(zip(self.tensors, self.inputs, strict=True)):
-            if tensor.constant:
+            if tensor.source:
+                values.append(tensor.source.on_constants(graph))
+            elif tensor.constant:
                 values.append(graph.constant(stored, info.quantization))
             else:
                 values.append(graph.input(f"{self}:x{i}", info.shape, info.dtype, info.quantization))
@@ -152,6 +156,9 @@ class Case:
         for y, name in zip(outputs, names, strict=True):
             graph.output(y, name)
         return feed, names
+
+    def on_constants(self, graph):
+        return graph.add(self.layer, *(stored for _, stored in self.inputs), dtype=np.float32)
 
     def _stored(self, values):
         type = self.stored_as or self.type

@@ -77,7 +77,7 @@ def test_a_graph_is_stored_with_the_new_layers(tmp_path):
     graph.output(graph.add(layers.MatrixProduct(), hidden, normal(32, 20), name="last"))
     report = quantize_weights(graph, path := tmp_path / "small.ulna", "int8", block=16, keep_float=["last"])
     kinds = [node.layer.kind for node in ulna.read(path).nodes]
-    assert {"Decompress", "CompressedProduct", "MatrixProduct"} <= {*kinds} and report.kept_float == ["last"]
+    assert {"Decompress", "FullyConnected", "MatrixProduct"} <= {*kinds} and report.kept_float == ["last"]
     found, right = (ulna.load(x).run(np.int32([3, 1, 49]))["output"] for x in (path, graph))
     np.testing.assert_allclose(found, right, atol=0.003)
 
@@ -133,4 +133,4 @@ def test_a_tflite_model_keeps_its_open_axes(tmp_path, weights, most):
         ids = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
         (found,), (wanted,) = ours.run(ids).values(), right.run(ids).values()
         assert 0 < np.linalg.norm(found - wanted) / np.linalg.norm(wanted) < most
-    assert {"CompressedProduct", "Decompress"} <= {row.kind for row in ours.placement}
+    assert [row.kind for row in ours.placement].count("Decompress") == 3

@@ -28,7 +28,7 @@ from ulna.core.budget import current_budget
 from ulna.core.sizes import as_size, is_open, simplified
 from ulna.graph.layer import Layer, Movement, as_tuple
 from ulna.graph.sizes import Sizes, size_array, size_list
-from ulna.graph.values import Node, Value
+from ulna.graph.values import Deferred, Node, Value
 from ulna.graph.work import work_of
 
 
@@ -144,7 +144,7 @@ class Graph:
             require(value.info == held, f"the state {name!r} is {held}, so it cannot become {value.info}")
         else:
             require(name not in self.outputs, f"there are two outputs named {name!r}")
-        self.outputs[name] = value
+        self.outputs[name] = self._at_hand(value, name)
         self.open_output_axes[name] = dict(zip_longest(open_axes, axis_names))
 
     def add(
@@ -181,18 +181,32 @@ class Graph:
         except Error as error:
             raise error.in_layer(f"layer {name!r} ({layer.kind})") from None
         node = Node(layer, values, tuple(map(Value, infos)), name)
+        source = values[0].deferred if values else None
+        if source and (result := source.layer.joined(self, node)):
+            return (result,)
+        node = replace(node, inputs=tuple(self._at_hand(x, name) for x in values))
         results = self.append(node)
         if _has_left_range(node, results):
             self.nodes.append(node)  # Once the whole graph is known, its result can be given more room.
             return node.outputs
         return results
 
+    def _at_hand(self, x: Value, name: str) -> Value:
+        """A deferred value is computed again just before each reader, so that it takes memory only for that one."""
+        if not x.deferred or (self.nodes and x in self.nodes[-1].outputs):
+            return x
+        return self.append(Node(*x.deferred, (x,), name))[0]
+
     def append(self, node: Node, rounding: Rounding = "float") -> tuple[Value, ...]:
         """Adds a node that is already validated, or folds it."""
         if node.folds:
             constants = [np.asarray(x.constant) for x in node.inputs]
             return tuple(map(Value, (x.info for x in node.outputs), self._fold(node, constants, rounding)))
-        if (results := node.evaluate_sizes()) is not None:
+        if node.is_fixed:
+            node = replace(
+                node, outputs=(Value(node.output.info, deferred=Deferred(node.layer, node.inputs)),)
+            )
+        elif (results := node.evaluate_sizes()) is not None:
             pairs = zip(results, node.outputs, strict=True)
             return tuple(self.sizes(size_list(x), y.shape, y.dtype) for x, y in pairs)
         self.nodes.append(node)

@@ -9,6 +9,7 @@ from ulna.core import Array, Rounding, TensorInfo, frozen
 
 if TYPE_CHECKING:
     from ulna.graph.graph import Graph
+    from ulna.graph.values import Node, Value
 
 T = TypeVar("T")
 Order = tuple[int, ...]
@@ -54,6 +55,14 @@ class Layer:
     def subgraphs(self) -> tuple["Graph", ...]:
         """The graphs that it holds, as If and While do."""
         return ()
+
+    def defers(self, types: Types) -> bool:
+        """Whether constant inputs leave it to each run, since its one result is far larger. See `Value.deferred`."""
+        return False
+
+    def joined(self, graph: "Graph", reader: "Node") -> "Value | None":
+        """If it is deferred, and gives that node's first input, it may add a cheaper way to the node's result."""
+        return None
 
     def evaluate_stored(self, types: Types, inputs: Sequence[Array]) -> Sequence[Array]:
         """The definition on stored values: dequantize, evaluate in float32, and quantize.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,13 @@ from ulna.core import Array, Error, InputError, Rounding, Shape, TensorInfo, Uns
 from ulna.core.sizes import hint
 from ulna.graph.layer import Layer, Movement, Types
 from ulna.graph.sizes import MOST_SIZES, size_list, sizes_in
+
+
+class Deferred(NamedTuple):
+    """A layer on constants that each run evaluates anew."""
+
+    layer: Layer
+    inputs: tuple["Value", ...]
 
 
 @dataclass(eq=False, repr=False)
@@ -20,6 +27,8 @@ class Value:
     constant: Array | None = None
     sizes: Array | None = None
     """Its elements as objects, if it is a small tensor that follows from the open sizes alone."""
+    deferred: Deferred | None = None
+    """What its node does, if that reads only constants. Like a constant, it may then be read in any graph."""
 
     def __repr__(self) -> str:
         return f"<{'value' if self.constant is None else 'constant'} {self.info}>"
@@ -35,6 +44,11 @@ class Value:
     @property
     def rank(self) -> int:
         return self.info.rank
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is a constant, or deferred."""
+        return self.constant is not None or self.deferred is not None
 
     @property
     def is_repeated(self) -> bool:
@@ -65,7 +79,12 @@ class Node:
 
     @property
     def folds(self) -> bool:
-        """Whether its outputs are the same in every run, and may become constants."""
+        """Whether its outputs become constants."""
+        return self.is_fixed and not self.layer.defers(self.types())
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its outputs follow from constants alone."""
         return (
             self.layer.foldable
             and all(x.constant is not None for x in self.inputs)

@@ -25,7 +25,7 @@ from ulna.layers.blocks import (
     Stack,
     Tile,
 )
-from ulna.layers.compressed import CompressedProduct, Decompress
+from ulna.layers.compressed import Decompress
 from ulna.layers.control import If, While
 from ulna.layers.detection import DetectionPostProcess, NonMaxSuppression
 from ulna.layers.determinant import Determinant
@@ -59,7 +59,6 @@ __all__ = [
     "ChannelShuffle",
     "ChannelsFirst",
     "Clip",
-    "CompressedProduct",
     "Concat",
     "Convert",
     "Convolution",

@@ -6,7 +6,6 @@ from dataclasses import replace
 from ulna.core.sizes import maximum, minimum, upper_bound
 from ulna.graph import Layer, Types
 from ulna.graph.work import Work, work_of
-from ulna.layers.compressed import WEIGHTS_AT_ONCE, CompressedProduct
 from ulna.layers.control import If, While
 from ulna.layers.detection import DetectionPostProcess, NonMaxSuppression, Suppression
 from ulna.layers.determinant import Determinant
@@ -79,13 +78,6 @@ def _transposed_convolution(layer: TransposeConvolution, types: Types) -> Work:
 @work_of.register
 def _product(layer: FullyConnected | MatrixProduct, types: Types) -> Work:
     return replace(_one_pass(layer, types), multiply_adds=types.output.size * types.inputs[0].shape[-1])
-
-
-@work_of.register
-def _compressed_product(layer: CompressedProduct, types: Types) -> Work:
-    x, output = types.inputs[0], types.output
-    arrays = x.size, output.size, WEIGHTS_AT_ONCE
-    return Work(x.size + output.size + x.shape[-1] * output.shape[-1], arrays, output.size * x.shape[-1])
 
 
 @work_of.register

@@ -61,7 +61,7 @@ def _within(step: Step) -> int:
         return _bytes(step.graph.outputs.values()) + reduce(maximum, map(_peak, step.plans), 0)
     if not step.interpreted:
         return 0
-    nodes = step.graph.nodes
+    nodes = [workload.node for workload in step.workloads]
     steps = [(x.inputs, x.outputs, work_of(x.layer, x.types()).temporary_bytes) for x in nodes]
     return _most_held(step.graph, steps, set())
 

@@ -1,6 +1,7 @@
 """Asks backends about layers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ulna.backends.base import Backend
 from ulna.core import Refusal, frozen
@@ -35,7 +36,20 @@ def is_control(node: Node) -> bool:
     return isinstance(node.layer, If | While | Debug)
 
 
-def place(node: Node, backends: Sequence[Backend]) -> tuple[Placement, list[Refusal]]:
+def placements(graph: Graph, backends: Sequence[Backend]) -> dict[Node, tuple[Placement, list[Refusal]]]:
+    """A deferred layer goes with the layer that reads it, which may then need no more than its constants."""
+    nodes = list(every_node(graph))
+    readers = {x: node for node in nodes if not is_control(node) for x in node.inputs if x.deferred}
+    leaders = {node: next((readers[x] for x in node.outputs if x in readers), node) for node in nodes}
+    answers = {node: _place(node, backends) for node in dict.fromkeys(leaders.values())}
+    return {
+        node: (replace(row, layer=node.name, kind=node.layer.kind), refusals)
+        for node, leader in leaders.items()
+        for row, refusals in [answers[leader]]
+    }
+
+
+def _place(node: Node, backends: Sequence[Backend]) -> tuple[Placement, list[Refusal]]:
     """On the first backend that takes it, after those refusals. If none does, the backend's name is empty."""
     refusals: dict[str, Refusal] = {}
     for backend in backends:
@@ -64,11 +78,12 @@ def lower(graph: Graph, backend: Backend) -> Graph:
 
 
 def refusal(node: Node, backend: Backend) -> Refusal | None:
-    """A backend takes a layer if it takes all that the layer lowers to."""
+    """A backend takes a layer if it takes all that the layer lowers to, with any deferred ones that it reads."""
     if is_control(node):
         return None
+    deferred = [Node(*x.deferred, (x,), node.name) for x in dict.fromkeys(node.inputs) if x.deferred]
     try:
-        lowered = lower(excerpt([node], node.outputs), backend)
+        lowered = lower(excerpt([*deferred, node], node.outputs), backend)
     except Refusal as refused:
         return refused.with_traceback(None)
     kernels = (own for own in lowered.nodes if backend.alignment is None or not isinstance(own.layer, FREE))

@@ -14,7 +14,7 @@ from ulna.graph.ports import ports_of
 from ulna.layers import Debug
 from ulna.optimizer.joining import join
 from ulna.optimizer.memory import plan_arena
-from ulna.optimizer.placement import is_control, lower, place
+from ulna.optimizer.placement import is_control, lower, placements
 from ulna.optimizer.steps import Control, Plan, Step
 from ulna.optimizer.views import lay_out
 from ulna.store import events
@@ -25,7 +25,7 @@ def make_plan(graph: Graph, backends: Sequence[Backend]) -> Plan:
     graph = graph.derive(graph.nodes)
     if plan := _plan_on_one(graph, backends[0]):
         return _with_joined(plan, backends[0])
-    answers = {node: place(node, backends) for node in every_node(graph)}
+    answers = placements(graph, backends)
     if refused := [(row, refusals) for row, refusals in answers.values() if not row.backend]:
         raise _cannot_run(refused)
     rows = {node: row for node, (row, _) in answers.items()}

@@ -11,7 +11,7 @@ GRAIN = 16
 
 @frozen
 class MultiplyCodes(Fusing):
-    """float32 of [*batch, rows, depth] times constants as `CompressedProduct` has them, with an epilogue.
+    """float32 of [*batch, rows, depth] times a constant matrix as `Decompress` has it, with an epilogue.
 
     The depth is whole blocks. The operands are x, the codes, the scales, and the zero points, which may be empty.
     On `opencl`, x may also be float16.

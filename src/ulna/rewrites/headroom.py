@@ -23,7 +23,6 @@ from ulna.rewrites.boundaries import Crossing, Widening, flattened
 from ulna.rewrites.idioms import leading_to_softmax, scaled_down
 from ulna.rewrites.precision import LARGEST, is_moving, takes_either_width
 
-_PRODUCTS = Product | layers.CompressedProduct
 _SUMS = {"sum", "mean"}
 _GROWING = {*_SUMS, "product", "power", "cosh", "sinh", "reciprocal", "rsqrt"}
 _BOUNDED = {"tanh", "sigmoid", "hard_sigmoid", "erf", "sin", "cos", "sign"}
@@ -95,7 +94,7 @@ def _activations(graph: Graph, scalings: Collection[Node]) -> set[Value]:
     """
     kept, squares, totals = set(graph.outputs.values()), set[Value](), set[Value]()
     for node in _until_settled(graph.nodes, squares, totals):
-        varying, function = {x for x in node.inputs if x.constant is None}, _function(node)
+        varying, function = {x for x in node.inputs if not x.is_fixed}, _function(node)
         passes_on = is_moving(node.layer) or function in (*_SUMS, "add", "multiply")
         if _is_square(node) or (passes_on and varying <= squares):
             squares.update(node.outputs)
@@ -107,7 +106,7 @@ def _activations(graph: Graph, scalings: Collection[Node]) -> set[Value]:
         only_moves = is_moving(node.layer) and not isinstance(node.layer, Crossing)
         if is_rigid or (only_moves and not kept.isdisjoint(node.outputs)):
             kept.update(node.inputs)
-        elif isinstance(inner_layer(node.layer), _PRODUCTS):
+        elif isinstance(inner_layer(node.layer), Product):
             others = {*node.inputs} - squares
             kept.update(others - totals if _multiplies_activations(node) else others)
         elif node in scalings:
@@ -145,7 +144,7 @@ def _is_square(node: Node) -> bool:
 
 def _multiplies_activations(node: Node) -> bool:
     is_product = isinstance(node.layer, layers.MatrixProduct | layers.FullyConnected)
-    return is_product and node.inputs[1].constant is None
+    return is_product and not node.inputs[1].is_fixed
 
 
 def _grows(node: Node) -> bool:
@@ -165,7 +164,7 @@ def _bounds(node: Node) -> bool:
 
 def _is_term(node: Node, readers: list[Node], large: Collection[Value]) -> bool:
     """Whether its readers only go on with the same formula. They mostly fuse, so the width costs little."""
-    if not isinstance(inner_layer(node.layer), Elementwise | _PRODUCTS | layers.BatchNormalization):
+    if not isinstance(inner_layer(node.layer), Elementwise | Product | layers.BatchNormalization):
         return False
     if len(readers) != 1:  # A sum that a spelled-out norm alone reads is like that of a fused norm.
         return _function(node) == "add" and all(

@@ -20,7 +20,6 @@ _COMPUTING = (
     Statistical,
     layers.ArgMinMax,
     layers.BatchNormalization,
-    layers.CompressedProduct,
     layers.LocalResponseNormalization,
     layers.Pool,
     layers.Reduce,
@@ -93,8 +92,6 @@ def _weights(node: Node) -> Sequence[Value]:
     """Scalars and vectors, such as a bias or an epsilon, would save nothing."""
     if isinstance(inner_layer(node.layer), Product):
         return node.inputs[:2]
-    if isinstance(node.layer, layers.CompressedProduct):
-        return ()
     return [
         x
         for x in node.inputs

@@ -12,7 +12,7 @@ from ulna.core import Array, Shapes, frozen
 from ulna.core.placement import Placement
 from ulna.core.sizes import hint, value_of
 from ulna.graph import Layer, Node, every_node
-from ulna.layers import ChannelsFirst, CompressedProduct, MatrixProduct, TransposeConvolution
+from ulna.layers import ChannelsFirst, MatrixProduct, TransposeConvolution
 from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product
 from ulna.optimizer import Plan
@@ -267,8 +267,6 @@ def operations(node: Node) -> int:
     layer = inner_layer(node.layer)
     if isinstance(layer, Primitive):
         return layer.operations(node)
-    if isinstance(layer, CompressedProduct):
-        return 2 * node.output.info.size * node.inputs[0].shape[-1]
     if not isinstance(layer, Product):
         return sum(x.info.size for x in node.inputs + node.outputs)
     x, weights, output = node.inputs[0].info, node.inputs[1].info, node.output.info

@@ -13,7 +13,7 @@ from ulna.core.sizes import Assumptions, is_open, value_of
 from ulna.graph import Node, Value, every_node
 from ulna.graph.ports import final_outputs_of
 from ulna.optimizer import Plan
-from ulna.optimizer.placement import place
+from ulna.optimizer.placement import placements
 from ulna.runtime.planning import at_precision, require_kept_layers
 from ulna.runtime.source import Model, Source, opened_for_study
 from ulna.runtime.stages import FirstStage, axes_of_run
@@ -146,7 +146,7 @@ def explain(model: Model, sizes: AxisSizes | None = None, **options: Any) -> Exp
 def _refused(source: Source, shapes: Mapping[str, Sequence[int]], candidates: Sequence[Backend]) -> Plan:
     """It has no steps, only each backend's answer for each layer."""
     graph = at_precision(source.graph(shapes), candidates[0].options)
-    return Plan(graph, (), tuple(place(x, candidates)[0] for x in every_node(graph)))
+    return Plan(graph, (), tuple(row for row, _ in placements(graph, candidates).values()))
 
 
 def _metadata(source: Source) -> dict[str, str]:

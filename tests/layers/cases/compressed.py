@@ -1,16 +1,26 @@
 """Weights of a few bits, in blocks."""
 
+import math
+
 import numpy as np
 
-from tests.layers.case import FLOAT, FLOATS, cases, given, indices, known, plain, x
-from ulna.layers import CompressedProduct, Decompress
+from tests.layers.case import FLOAT, FLOATS, bias, cases, given, indices, known, plain, x
+from ulna.layers import (
+    Binary,
+    Convolution,
+    Decompress,
+    FullyConnected,
+    MatrixProduct,
+    Rnn,
+    TransposeConvolution,
+)
 
 
-def parts(layer, rows, depth, zeros=None, scales="float32", constant=True):
+def parts(layer, rows, zeros=None, scales="float32", constant=True):
     """Random codes, scales and perhaps zero points of that type, for `rows` such as (5,)."""
-    blocks, traits = (*rows, -(-depth // layer.block)), {"constant": constant}
+    blocks, traits = (*rows, *layer.blocks), {"constant": constant}
     low = layer.middle - 2 ** (layer.bits - 1)
-    tensors = [indices(*rows, -(-depth * layer.bits // 8), high=255, type="uint8", **traits)]
+    tensors = [indices(*rows, -(-math.prod(layer.shape) * layer.bits // 8), high=255, type="uint8", **traits)]
     if scales == "bfloat16":
         values = np.random.default_rng(0).integers(-99, 99, blocks) / 1024
         tensors.append(plain(values, "float32", **traits))
@@ -29,27 +39,29 @@ def levels(*shape, seed=0):
     )
 
 
-def product(name, rows, depth, outputs, zeros=None, types=FLOAT, scales="float32", constant=True, **fields):
-    layer = CompressedProduct(**fields)
-    first = given(levels(*rows, depth)) if layer.may_round else x(*rows, depth)
-    return cases(
-        f"compressed-{name}",
-        layer,
-        first,
-        *parts(layer, (outputs,), depth, zeros, scales, constant),
-        types=types,
-    )
+def coded(shape, block, zeros=None, scales="float32", rows=(), **fields):
+    """Weights that reach a layer through `Decompress`."""
+    layer = Decompress(shape, block, **fields)
+    [source] = cases(str(layer), layer, *parts(layer, rows, zeros, scales), types=FLOAT)
+    return plain(source.real_results[0], "float32", constant=True, source=source)
 
 
-def decompress(name, rows, zeros=None, types=FLOAT, **fields):
-    layer = Decompress(**fields)
-    return cases(
-        f"decompress-{name}", layer, *parts(layer, rows, layer.depth, zeros, None, False), types=types
-    )
+def reader(name, layer, *tensors, types=FLOAT, **traits):
+    return cases(f"compressed-{name}", layer, *tensors, types=types, **traits)
+
+
+def product(name, rows, depth, outputs, zeros=None, types=FLOAT, scales="float32", block=32, **fields):
+    first = given(levels(*rows, depth)) if fields.get("may_round") else x(*rows, depth)
+    weights = coded((depth,), (block,), zeros, scales, (outputs,), **fields)
+    return reader(name, FullyConnected(), first, weights, types=types)
+
+
+def decompress(name, layer, rows, zeros=None, types=FLOAT):
+    return cases(f"decompress-{name}", layer, *parts(layer, rows, zeros, None, False), types=types)
 
 
 # The codes are 1, 2, 15, 8 and 0, 9, 3, 4.
-CODES = plain([[0x21, 0x8F], [0x90, 0x43]], "uint8", constant=True)
+CODES = [[0x21, 0x8F], [0x90, 0x43]]
 SCALES = plain([[1, 2], [0.5, -1]], "float32", constant=True)
 
 HALVES = [
@@ -59,38 +71,85 @@ HALVES = [
 ]
 """Rows enough for tensor cores."""
 
+SAME = Convolution(1, "same", bounds=(-1, 6))
+READERS = [
+    *reader(
+        "turned", MatrixProduct(), x(2, 3, 45), coded((45, 37), (16, 1), "uint8"), bias(37), types=FLOATS
+    ),
+    *reader("one-scale", FullyConnected(bounds=(0, 1)), x(35), coded((41, 35), (41, 35), bits=2), bias(41)),
+    *reader("tiles", FullyConnected(), x(5, 64), coded((38, 64), (8, 32), "int8", bits=8, signed=True)),
+    *reader("across", FullyConnected(), x(3, 33), coded((35, 33), (16, 1), signed=True), bias(35)),
+    *reader("small-blocks", FullyConnected(), x(3, 40), coded((33, 40), (1, 4))),
+    *reader("batches", MatrixProduct(), x(2, 5, 37), coded((2, 37, 19), (1, 16, 1), "uint8")),
+    *reader("left", MatrixProduct(), coded((37, 32), (1, 16)), x(32, 5)),
+    *reader(
+        "3x3", SAME, x(2, 6, 5, 7), coded((19, 3, 3, 7), (1, 3, 3, 7)), bias(19), types=FLOATS, nchw=FLOAT
+    ),
+    *reader(
+        "channel-blocks",
+        Convolution(2),
+        x(1, 5, 7, 32),
+        coded((9, 32, 3, 2), (1, 16, 1, 1), order=(0, 2, 3, 1)),
+    ),
+    *reader("tap-blocks", SAME, x(1, 9, 20), coded((21, 3, 20), (1, 2, 16), "uint8", bits=2)),
+    *reader(
+        "pointwise",
+        Convolution(),
+        x(1, 3, 4, 48),
+        coded((23, 1, 1, 48), (1, 1, 1, 16)),
+        types=("float32", "int8"),
+    ),
+    *reader(
+        "grouped", Convolution(1, "same", 2, 3), x(2, 5, 4, 24), coded((15, 3, 3, 8), (1, 3, 3, 8)), bias(15)
+    ),
+    *reader(
+        "depthwise", Convolution(2, "same", groups=67), x(1, 5, 6, 67), coded((134, 3, 3, 1), (1, 3, 3, 1))
+    ),
+    *reader(
+        "transposed", TransposeConvolution(2), x(2, 3, 4, 17), coded((7, 3, 3, 17), (1, 3, 3, 17)), bias(7)
+    ),
+    *reader(
+        "transposed-groups", TransposeConvolution(2, groups=2), x(1, 4, 34), coded((20, 3, 17), (20, 3, 17))
+    ),
+    *reader(
+        "rnn", Rnn(), x(3, 2, 32), x(2, 33), coded((33, 32), (1, 16)), coded((33, 33), (1, 33)), bias(33)
+    ),
+    *reader("sum", Binary("add"), x(2, 33, 35), coded((33, 35), (4, 8), "float32")),
+]
+"""Each has more than 1,000 weights."""
+
 CASES = [
     *HALVES,
+    *READERS,
     *known(
         "decompress-known",
-        Decompress(4, block=2),
-        plain(CODES.values, "uint8"),
+        Decompress((4,), (2,)),
+        plain(CODES, "uint8"),
         SCALES,
         gives=[[-7, -6, 14, 0], [-4, 0.5, 5, 4]],
     ),
     *known(
         "decompress-signed-known",
-        Decompress(3, bits=2, block=3, signed=True),
+        Decompress((3,), (3,), bits=2, signed=True),
         plain([0b01_11_10_01], "uint8"),
         given([2]),
         given([0.5]),
         gives=[1, -5, -3],
     ),
     *known(
-        "compressed-known",
-        CompressedProduct(block=2),
-        given([1, 10, 100, 1000]),
-        CODES,
-        SCALES,
-        plain([[0, 8], [1, 4]], "uint8", constant=True),
-        gives=[1421, 139.5],
+        "decompress-tiles-known",
+        Decompress((2, 4), (2, 2), order=(1, 0)),
+        plain(np.ravel(CODES), "uint8"),
+        given([[1, 2]]),
+        plain([[0, 8]], "uint8"),
+        gives=[[1, 0], [2, 9], [14, -10], [0, -8]],
     ),
-    *decompress("table", (2, 3), types=FLOATS, depth=40, block=16),
-    *decompress("signed", (3,), "int8", depth=9, bits=8, block=4, signed=True),
+    *decompress("table", Decompress((40,), (16,)), (2, 3), types=FLOATS),
+    *decompress("signed", Decompress((9,), (4,), 8, signed=True), (3,), "int8"),
+    *decompress("tiles", Decompress((3, 5, 7), (2, 5, 3), 2, order=(2, 0, 3, 1)), (2,), "uint8"),
     *product("one-row", (1,), 64, 37, types=FLOATS),
     *product("rounded", (2, 3), 96, 33, "uint8", may_round=True),
     *product("odd-blocks", (7,), 45, 5, "float32", bits=2, block=10),
-    *product("given-weights", (2,), 20, 3, "uint8", constant=False, block=16),
 ]
 
 KERNELS = [

@@ -26,12 +26,11 @@ from ulna.core import (
 from ulna.core.budget import current_budget
 from ulna.core.files import ModelFile
 from ulna.core.selection import Selection, no_tensor
-from ulna.importers.compressed import Codes
 from ulna.importers.onnx import wire
 from ulna.importers.onnx.elements import element_type, elements
 from ulna.importers.onnx.protos import protos
 from ulna.importers.order import running_order
-from ulna.layers.compressed import unpacked
+from ulna.layers.codes import unpacked
 
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
@@ -77,17 +76,16 @@ class FileNode:
 class Narrow:
     """An initializer of 2-bit or 4-bit integers. It is unpacked only for an operator that needs that."""
 
-    codes: Codes
+    data: Array
+    shape: Shape
+    bits: int
+    signed: bool
     data_type: int
-
-    @property
-    def shape(self) -> Shape:
-        return self.codes.shape
 
     @property
     def levels(self) -> Array:
         """As int8 or uint8."""
-        levels = unpacked(self.codes.data, self.codes.bits, self.codes.signed)
+        levels = unpacked(self.data, self.bits, self.signed)
         return levels[: math.prod(self.shape)].reshape(self.shape)
 
     @cached_property
@@ -278,7 +276,7 @@ class Model:
             data, size = self.external_data(proto) or data or proto.raw_data, _stored_bytes(proto)
             stored = np.frombuffer(data, np.uint8) if data else np.array(proto.int32_data).astype(np.uint8)
             require(stored.size >= size, f"it has {stored.size} bytes, not {size}")
-        return Narrow(Codes(stored[:size], tuple(proto.dims), *kind), proto.data_type)
+        return Narrow(stored[:size], tuple(proto.dims), *kind, proto.data_type)
 
     def external_data(self, proto: protos.TensorProto) -> memoryview | None:
         if proto.data_location != protos.TensorProto.EXTERNAL:

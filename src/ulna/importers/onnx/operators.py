@@ -26,7 +26,6 @@ from ulna.importers.onnx import (
     windows,
 )
 from ulna.importers.onnx.call import Table
-from ulna.importers.onnx.dequantized import GATHER, PRODUCT
 
 _FAMILIES = (
     attention,
@@ -60,4 +59,4 @@ def supported_operators() -> list[str]:
     """The names of the operators that are taken, with those that the standard defines by a function."""
     from ulna.importers.onnx.standard import function_names
 
-    return sorted({*(name for name in OPERATORS if not name.endswith((PRODUCT, GATHER))), *function_names()})
+    return sorted({*OPERATORS, *function_names()})

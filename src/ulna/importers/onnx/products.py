@@ -35,7 +35,7 @@ def gemm(
     c = (c if beta == 1 else _scaled(c.cast(wide), beta)) if c is not None and beta else None
     if c is None:
         return _scaled_product(a, b, alpha)
-    if alpha == 1 and b.is_constant and c.is_constant and c.shape[-1:] == b.shape[1:] == (c.size,):
+    if alpha == 1 and b.value.is_fixed and c.is_constant and c.shape[-1:] == b.shape[1:] == (c.size,):
         return a.apply(layers.FullyConnected(), b.transpose(1, 0), c.flatten())
     return (_scaled(a.times(b, wide), alpha) + c.cast(wide)).cast(a.dtype)
 

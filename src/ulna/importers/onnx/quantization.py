@@ -1,7 +1,7 @@
 """Operators that quantize and dequantize.
 
 With constant scales they give quantized values, and `pairs` makes 8-bit layers of what lies between them.
-Scales that are known only at run time, blocks of scales and narrow types are plain arithmetic.
+Weights in blocks, or of fewer than 8 bits, stay compressed. All else is plain arithmetic.
 """
 
 from typing import Any
@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ulna.core import Quantization, is_float
+from ulna import layers
+from ulna.core import Quantization, is_float, normalize_axis
+from ulna.importers.compressed import checking_weights
 from ulna.importers.onnx import elementwise
 from ulna.importers.onnx.call import Call, Table
 from ulna.importers.onnx.elements import element_type, finite_range
+from ulna.importers.onnx.narrow import Packing
 from ulna.importers.onnx.pairs import Quantizer, labeled
 from ulna.importers.onnx.tensor import Tensor
+from ulna.layers.codes import packed
 
 Zero = Tensor | None
 
@@ -54,12 +58,46 @@ def dequantize(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
+    packing: Packing | None = None,
 ) -> Tensor:
+    """With a `packing`, x is the bytes of such a tensor."""
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    if not packing and x.is_constant and (packing := Packing.of(x.array, in_blocks=block_size > 0)):
+        levels = x.array.reshape(-1)
+        x = x.constant(levels.view(np.uint8) if packing.bits == 8 else packed(levels, packing.bits))
+    if packing:
+        return _decompressed(packing, x, scale, zero, axis, block_size, dtype)
     if quantization := _quantization(x, x.dtype, scale, zero, axis, block_size):
         return Tensor(x.graph, labeled(x.graph, x.value, quantization)).cast(dtype)
     steps = centered(x, zero, axis, np.float32, block_size)
     return (steps * spread(scale.cast(np.float32), x, axis, block_size)).cast(dtype)
+
+
+def _decompressed(
+    packing: Packing, codes: Tensor, scale: Tensor, zero: Zero, axis: int, block_size: int, dtype: DTypeLike
+) -> Tensor:
+    shape, bits, signed = packing
+
+    def by_axis(part: Tensor) -> Tensor:
+        """With an axis for each of the weights'."""
+        part = part.reshape() if part.size == 1 else part.along(axis, len(shape)) if part.rank == 1 else part
+        return part.reshape(*[1] * (len(shape) - part.rank), *part.shape)
+
+    with checking_weights(*(part.value for part in (scale, zero) if part is not None)):
+        scale = by_axis(
+            scale if is_float(scale.dtype) and scale.dtype.itemsize > 1 else scale.cast(np.float32)
+        )
+        block = [max(size, 1) if count == 1 else 1 for size, count in zip(shape, scale.shape, strict=False)]
+        if block_size and scale.size > 1:
+            block[normalize_axis(axis, len(shape))] = block_size
+        layer = layers.Decompress(shape, tuple(block), bits, signed)
+        zero = scale.constant(0, np.uint8) if zero is None else zero
+        if zero.is_constant and zero.size in (1, scale.size) and (zero.array == layer.middle).all():
+            return codes.apply(layer, scale, dtype=dtype)
+        zero = by_axis(zero.cast(np.int8 if signed else np.uint8))
+        return codes.apply(
+            layer, scale, zero.broadcast(*scale.shape) if zero.size == 1 else zero, dtype=dtype
+        )
 
 
 def quantize(

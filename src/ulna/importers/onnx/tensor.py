@@ -241,7 +241,7 @@ class Tensor:
             return self.times(other.unsqueeze(1), dtype)[..., 0]
         if self.rank == 1:
             return self.unsqueeze(0).times(other, dtype)[..., 0, :]
-        if other.is_constant and other.rank == 2:
+        if other.value.is_fixed and other.rank == 2:
             return self.apply(layers.FullyConnected(), other.transpose(1, 0), dtype=dtype)
         return self.apply(layers.MatrixProduct(), other, dtype=dtype)
 

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import TypeGuard
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
@@ -14,9 +15,9 @@ from ulna.graph import Graph, Layer, Value
 from ulna.importers.builder import decided_in
 from ulna.importers.onnx import functions
 from ulna.importers.onnx.call import Continue, Item, Result, Table, Translator, invoke, unknown_attributes
-from ulna.importers.onnx.dequantized import with_compressed_weights
 from ulna.importers.onnx.generator import Generator, may_draw
 from ulna.importers.onnx.model import Body, FileNode, Model, Narrow
+from ulna.importers.onnx.narrow import with_packed_weights
 from ulna.importers.onnx.tensor import Tensor, constant
 from ulna.importers.walk import Operator, Scope, walk
 
@@ -74,7 +75,7 @@ class BodyInstance:
     def __init__(
         self, translation: Translation, body: Body, caller: "Use | None" = None, trip: int | None = None
     ) -> None:
-        self.translation, self.body = translation, with_compressed_weights(body)
+        self.translation, self.body = translation, with_packed_weights(body)
         outer = caller.frame if caller else None
         self.prefix = f"{caller.name}/" if caller else ""
         self.depth: int = outer.depth + 1 if outer else 0
@@ -238,7 +239,7 @@ class Use:
         return items
 
     def captured(self) -> list[Item]:
-        return [x for x in self._captured().values() if not (isinstance(x, Tensor) and x.is_decided)]
+        return [x for x in self._captured().values() if not _crosses_freely(x)]
 
     def subgraph(
         self,
@@ -251,11 +252,7 @@ class Use:
         self.frame.translation.unrollings[graph] = self.frame.translation.unrolling(self.graph)
         scope, stand_ins = Scope(graph, {}), iter(captured)
         for key, x in self._captured().items():
-            scope.tensors[key] = (
-                decided_in(graph, x.value)
-                if isinstance(x, Tensor) and x.is_decided
-                else next(stand_ins).value
-            )
+            scope.tensors[key] = decided_in(graph, x.value) if _crosses_freely(x) else next(stand_ins).value
         if trip is not None and _GENERATOR[0] in scope:
             _store(scope, _GENERATOR[1], replace(self, scope=scope)._generator().in_trip(trip).stream)
         frame = self._frame(body)
@@ -298,6 +295,11 @@ class Use:
         reads = [*filter(None, keys), *self.frame.reads(self.step.reads)]
         resume = partial(_resume, self.frame, self.step, rest.then, keys)
         return [*operators, Operator(self.name, self.step.kind, reads, resume, is_pure=rest.is_pure)]
+
+
+def _crosses_freely(x: Item) -> TypeGuard[Tensor]:
+    """Whether a subgraph can read it with no input to bring it in."""
+    return isinstance(x, Tensor) and (x.is_decided or x.value.is_fixed)
 
 
 def _store(scope: Scope, key: Hashable, item: Item) -> None:

@@ -54,7 +54,7 @@ def _traced(
 
 
 def _is_computed(x: Value) -> bool:
-    return x.constant is None and x.sizes is None
+    return not x.is_fixed and x.sizes is None
 
 
 def _with_outputs(graph: Graph, results: Sequence[Value], positions: Sequence[int]) -> Graph:

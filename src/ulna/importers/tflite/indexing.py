@@ -11,7 +11,6 @@ from ulna.core import Array, TensorInfo, is_float, normalize_axis, require
 from ulna.core.sizes import shapes_agree
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
-from ulna.importers.tflite.compressed import compressed_input
 from ulna.importers.tflite.operation import (
     Operation,
     Steps,
@@ -60,13 +59,12 @@ def _coordinates(op: Operation, indices: Value, shape: Sequence[int]) -> Value:
 
 def _embedding(op: Operation) -> Value:
     """A quantized table stays so: only the rows that are taken become floats."""
-    if compressed := compressed_input(op, 1):
-        rows = compressed.rows(op, unwrapped(op, op[0], compressed.parts[0].shape[0]))
-        return op.cast(rows, op.declared().dtype)
     table, output = op[1], op.declared()
     require(table.rank >= 2, f"the table is {table.info}; it needs rows")
     rows = unwrapped(op, op[0], table.shape[0])
     quantization = table.info.quantization
+    if table.deferred:
+        return op.cast(op.add(Gather(), table, rows), output.dtype)
     if not quantization or not is_float(output.dtype):
         return op.add(Gather(), table, rows)
     require(not quantization.axis, f"the table has {quantization}; only its rows may have their own")

@@ -15,9 +15,9 @@ from ulna.core.selection import no_tensor
 from ulna.graph import Graph, Value
 from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite.schema import BUILTINS, SCHEMA
-from ulna.importers.tflite.tensors import decode, dequantize_blocks, describe, entry, stored_bytes
+from ulna.importers.tflite.tensors import PACKED_RANGES, compressed, decode, describe, entry, stored_bytes
 
-_PRODUCTS = {"BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
+PRODUCTS = {"BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
 """Their second input is the weights."""
 CALLS = ("IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "WHILE")
 RANDOM = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
@@ -176,7 +176,7 @@ class Subgraph:
         writes = Counter([*self.inputs, *self.variables])
         for each in self.operators:
             kind, inputs, outputs = self.model.kind(each), each.inputs.tolist(), each.outputs.tolist()
-            others.update(inputs[:1] + inputs[2:] if kind in _PRODUCTS else inputs)
+            others.update(inputs[:1] + inputs[2:] if kind in PRODUCTS else inputs)
             writes.update(outputs)
             if kind == "DEQUANTIZE" and len(inputs) == len(outputs) == 1 and inputs[0] not in self.written:
                 sources[outputs[0]] = inputs[0]
@@ -186,12 +186,12 @@ class Subgraph:
             if result not in others
             and writes[result] == 1
             and self.tensor(result).type == "float32"
-            and self.tensor(source).type in ("int8", "int4", "int2")
+            and self.tensor(source).type == "int8"
             and self.tensor(source).quantization
         }
 
     def operands(self, operator: Table) -> list[int]:
-        """Its inputs, with compressed weights in place of those that are dequantized for it."""
+        """Its inputs, with hybrid weights in place of those that are dequantized for it."""
         return [self.dequantized_weights.get(index, index) for index in operator.inputs.tolist()]
 
     @cached_property
@@ -258,18 +258,36 @@ class Subgraph:
 
     def constant(self, index: int, imaginary: bool = False) -> Value:
         if index not in self._constants:
-            info, array, quantization = self.info(index), self.array(index), self.tensor(index).quantization
-            if blocks := quantization and quantization.details:
-                zero_points = self.array(blocks.zero_points) if blocks.zero_points >= 0 else None
-                scales = self.info(blocks.scales).dequantize(self.array(blocks.scales))
-                array = dequantize_blocks(array, blocks, scales, zero_points)
-                info = info.with_type(np.float32)
-            self._constants[index] = Value(info, array)
+            quantization = self.tensor(index).quantization
+            in_blocks = quantization and quantization.details
+            self._constants[index] = (
+                self._compressed(index) if in_blocks else Value(self.info(index), self.array(index))
+            )
         value = self._constants[index]
         if value.dtype.kind != "c":
             return value
         part = self.array(index).imag if imaginary else self.array(index).real
         return Value(value.info.with_type(part.dtype), part)
+
+    def weights(self, index: int) -> Value:
+        """As `constant`, for an operator that computes with floats. Codes of fewer than 8 bits then stay packed."""
+        is_narrow = self.tensor(index).type in PACKED_RANGES and self.info(index).quantization
+        return self._compressed(index) if is_narrow else self.constant(index)
+
+    def _compressed(self, index: int) -> Value:
+        tensor, info = self.tensor(index), self.info(index)
+        if info.quantization:
+            scales, zeros = info.quantization.spread(info.rank)
+            block = [1 if axis == info.quantization.axis else max(n, 1) for axis, n in enumerate(info.shape)]
+        else:
+            blocks = tensor.quantization.details
+            # Without a shape, a block is a run along the last axis.
+            block = blocks.block_shape.tolist() or [*[1] * (info.rank - 1), blocks.block]
+            scales = self.info(blocks.scales).dequantize(self.array(blocks.scales))
+            zeros = (
+                self.array(blocks.zero_points) if blocks.zero_points >= 0 else np.zeros(scales.size, np.uint8)
+            )
+        return compressed(tensor, info, self.model.data(tensor), tuple(block), scales, zeros)
 
     def array(self, index: int) -> Array:
         return decode(self.tensor(index), self.info(index), self.model.data(self.tensor(index)))

@@ -15,6 +15,7 @@ from ulna.core import (
     TensorInfo,
     UnsupportedError,
     frozen,
+    is_float,
     limits,
     require,
 )
@@ -23,7 +24,7 @@ from ulna.core.sizes import agree
 from ulna.graph import Graph, Layer, Value
 from ulna.importers.builder import Builder, Operand, elements
 from ulna.importers.flatbuffer import Table
-from ulna.importers.tflite.model import Subgraph, options_of
+from ulna.importers.tflite.model import PRODUCTS, Subgraph, options_of
 from ulna.importers.tflite.tensors import PACKED_RANGES, entry
 from ulna.importers.walk import Operator, Scope, Undecided
 from ulna.layers import Clip
@@ -34,6 +35,12 @@ _BOUNDS: dict[str, Bounds] = {
     "relu": (0, math.inf),
     "relu_n1_to_1": (-1, 1),
     "relu6": (0, 6),
+}
+_HYBRID = {
+    *PRODUCTS,
+    *("BIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
+    *("BIDIRECTIONAL_SEQUENCE_RNN", "RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"),
+    *("DEQUANTIZE", "EMBEDDING_LOOKUP", "SVDF"),
 }
 
 
@@ -102,9 +109,15 @@ class Operation(Builder):
     def optional(self, position: int) -> Value | None:
         if position >= len(self.table.inputs) or (index := int(self.table.inputs[position])) == -1:
             return None
-        return self.frame.value(
-            self.scope, self.subgraph.dequantized_weights.get(index, index), self.imaginary
-        )
+        index = self.subgraph.dequantized_weights.get(index, index)
+        if index not in self.subgraph.written and self._is_hybrid:
+            return self.subgraph.weights(index)
+        return self.frame.value(self.scope, index, self.imaginary)
+
+    @property
+    def _is_hybrid(self) -> bool:
+        """Whether it gives floats, from the real values of any quantized constant."""
+        return self.subgraph.model.kind(self.table) in _HYBRID and is_float(self.declared().dtype)
 
     def give(self, results: Sequence[Value]) -> None:
         """Sets the operator's outputs."""

@@ -16,11 +16,9 @@ from ulna.core import (
 )
 from ulna.graph import Value
 from ulna.importers.builder import require_rank
-from ulna.importers.tflite.compressed import compressed_input
 from ulna.importers.tflite.operation import Operation, Translator, bounds
 from ulna.layers import (
     Cast,
-    Clip,
     Convolution,
     FullyConnected,
     MatrixProduct,
@@ -120,15 +118,6 @@ def _fully_connected(op: Operation) -> Value:
     options, x = op.options("FullyConnected"), op[0]
     if options.shuffled_weights:
         raise UnsupportedError("its weights are shuffled for Arm's kernel; convert the model without that")
-    if is_float(x.dtype) and (compressed := compressed_input(op, 1)):
-        y = compressed.times(op, x if options.keep_dims else op.reshape(x, -1, compressed.layer.depth))
-        for bias in _bias(op, 2):
-            require(
-                bias.shape == y.shape[-1:], f"the bias is {bias.info}; it needs the shape [{y.shape[-1]}]"
-            )
-            y = op.binary("add", y, bias)
-        y = y if options.activation == "none" else op.add(Clip(*bounds(options.activation)), y)
-        return op.cast(y, op.declared().dtype)
     require_rank(weights := op[1], 2)
     rows = x if options.keep_dims else op.reshape(x, -1, weights.shape[1])
     return op.result(

@@ -18,8 +18,11 @@ from ulna.core import (
 )
 from ulna.core.budget import current_budget
 from ulna.core.packages import add_numpy_types
+from ulna.graph import Graph, Value
 from ulna.importers.compressed import checking_weights
 from ulna.importers.flatbuffer import Table
+from ulna.layers import Decompress
+from ulna.layers.codes import packed, unpacked
 
 T = TypeVar("T")
 
@@ -75,20 +78,23 @@ def stored_bytes(tensor: Table, count: int) -> int:
     return ceil_divide(count * _PACKED_BITS.get(tensor.type, 8 * dtype_of(tensor.type).itemsize), 8)
 
 
+def _stored(tensor: Table, info: TensorInfo, data: Array, count: int) -> Array:
+    size = stored_bytes(tensor, count)
+    require(size <= data.size, f"the tensor {info.name!r} is {info}, but has only {data.size:,} bytes")
+    return data[:size]
+
+
 def decode(tensor: Table, info: TensorInfo, data: Array) -> Array:
     """A constant's values, given its bytes. Plain dense data stays a view of the file."""
     positions = _sparse_positions(tensor.sparsity, info.shape) if tensor.sparsity else None
     count = info.size if positions is None else len(positions)
-    bits = _PACKED_BITS.get(tensor.type, 8)
-    size = stored_bytes(tensor, count)
-    require(size <= data.size, f"the tensor {info.name!r} is {info}, but has only {data.size:,} bytes")
+    bits, data = _PACKED_BITS.get(tensor.type, 8), _stored(tensor, info, data, count)
     # These are unpacked anew for each tensor, and any number of tensors may share the bytes.
     if bits < 8 or info.dtype == np.bool_ or positions is not None:
         current_budget().spend(info.nbytes)
-    values = data[:size] != 0 if info.dtype == np.bool_ else data[:size].view(info.dtype)
-    if bits < 8:  # The first value is in the low bits. Shifting back down extends the sign.
-        shifts = np.arange(8 - bits, -1, -bits, dtype=info.dtype)
-        values = (values[:, None] << shifts >> 8 - bits).ravel()[:count]
+    values = data != 0 if info.dtype == np.bool_ else data.view(info.dtype)
+    if bits < 8:
+        values = unpacked(values, bits, signed=info.dtype == np.int8)[:count]
     if positions is not None:
         dense = np.zeros(info.size, info.dtype)
         dense[positions] = values
@@ -97,26 +103,23 @@ def decode(tensor: Table, info: TensorInfo, data: Array) -> Array:
 
 
 @checking_weights()
-def dequantize_blocks(stored: Array, blocks: Table, scales: Array, zero_points: Array | None) -> Array:
-    """Weights with a scale for each block. Without a shape, a block is a run along the last axis."""
-    block = blocks.block_shape.tolist() or [*[1] * (stored.ndim - 1), blocks.block]
-    problem = f"blocks of {block} in the shape {list(stored.shape)}"
-    require(len(block) == stored.ndim and min(block) > 0, f"there are no {problem}")
-    counts = tuple(map(ceil_divide, stored.shape, block))  # The last block on an axis may be short.
-    current_budget().spend(4 * stored.size, 4 * stored.size)
-
-    def spread(parameters: Array, what: str) -> Array:
-        require(parameters.size == math.prod(counts), f"{parameters.size} {what} do not fit {problem}")
-        parameters = parameters.astype(np.float32).reshape(counts)
-        for axis, (extent, size) in enumerate(zip(stored.shape, block, strict=True)):
-            parameters = parameters.take(np.arange(extent) // size, axis) if size > 1 else parameters
-        return parameters
-
-    real = stored.astype(np.float32)
-    if zero_points is not None:
-        real -= spread(zero_points, "zero points")
-    real *= spread(scales, "scales")
-    return real
+def compressed(tensor: Table, info: TensorInfo, data: Array, block: Shape, *parameters: Array) -> Value:
+    """A constant's real values, which stay codes. The parameters are each block's scale and zero point."""
+    problem = f"blocks of {list(block)} in the shape {list(info.shape)}"
+    require(len(block) == info.rank and min(block, default=1) > 0, f"there are no {problem}")
+    if info.dtype not in (np.int8, np.uint8):
+        raise UnsupportedError(f"the tensor {info.name!r} is {info}; blocks need codes of at most 8 bits")
+    layer = Decompress(info.shape, block, _PACKED_BITS.get(tensor.type, 8), signed=info.dtype == np.int8)
+    for part, what in zip(parameters, ("scales", "zero points"), strict=True):
+        require(part.size == math.prod(layer.blocks), f"{part.size} {what} do not fit {problem}")
+    if tensor.sparsity:
+        codes = packed(decode(tensor, info, data).ravel(), layer.bits)
+    else:
+        codes = _stored(tensor, info, data, info.size)
+    scales, zeros = (part.reshape(layer.blocks) for part in parameters)
+    return Graph().add(
+        layer, codes, scales.astype(np.float32), *[zeros] * bool((zeros != layer.middle).any())
+    )
 
 
 def _sparse_positions(sparsity: Table, shape: Shape) -> Array:

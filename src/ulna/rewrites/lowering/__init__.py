@@ -15,7 +15,7 @@ from ulna.core import Refusal, Rounding, reserve_table
 from ulna.graph import Graph, Layer, Node, Value
 from ulna.graph.layer import as_tuple
 from ulna.layers.checks import is_real
-from ulna.layers.compressed import CompressedProduct
+from ulna.layers.compressed import Decompress
 from ulna.layers.movement import inner_layer
 from ulna.layers.product import Product
 from ulna.layers.recurrent import Recurrent
@@ -66,7 +66,7 @@ def _refuse_scaled_counts(node: Node) -> None:
 
 def _reserve_repeated(node: Node) -> None:
     """A constant that repeats a few values costs a file nothing, but weights are converted and packed in full."""
-    has_weights = isinstance(inner_layer(node.layer), Product | Recurrent | CompressedProduct)
+    has_weights = isinstance(inner_layer(node.layer), Product | Recurrent | Decompress)
     for x in node.inputs:
         if x.is_repeated and (has_weights or x.info.quantization):
             reserve_table(*x.shape)

@@ -1,28 +1,23 @@
-"""Compressed weights. Constant ones reach `MultiplyCodes`, and any others are decompressed in each run."""
+"""Compressed weights. A matrix in blocks along its depth reaches `MultiplyCodes`. Others are decoded in each run."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Array, arithmetic_type, ceil_divide, round_up
+from ulna.core import Array, arithmetic_type, ceil_divide, round_up
 from ulna.graph import Graph, Node, Value
-from ulna.layers import (
-    Binary,
-    Clip,
-    CompressedProduct,
-    Convert,
-    Convolution,
-    Decompress,
-    FullyConnected,
-    Lstm,
-    Pad,
-)
-from ulna.layers.compressed import packed, row_batches, unpacked
-from ulna.loops import F32, I32, Type
-from ulna.primitives import Expression, MultiplyCodes, axes_of, load
+from ulna.graph.values import Deferred
+from ulna.layers import Convolution, Decompress, FullyConnected, Lstm, Pad
+from ulna.layers.codes import picked
+from ulna.layers.compressed import Compressed
+from ulna.layers.movement import inverse
+from ulna.layers.product import Product
+from ulna.loops import F32, I32, INDEX, Type
+from ulna.primitives import Compute, Expression, MultiplyCodes, literal, load
 from ulna.primitives.compressed import GRAIN
 from ulna.primitives.expression import sums
 from ulna.rewrites.lowering.elementwise import converted
+from ulna.rewrites.lowering.output_stage import finish, with_bias
 from ulna.rewrites.lowering.storage import stored
 from ulna.rewrites.lowering.tables import expansions, lowerings
 from ulna.rewrites.rewriter import Rewriter
@@ -35,7 +30,7 @@ def without_rounding(graph: Graph) -> Graph:
     """Withdraws each layer's permission to round its input."""
 
     def exact(node: Node) -> Node:
-        if isinstance(node.layer, CompressedProduct | Lstm) and node.layer.may_round:
+        if isinstance(node.layer, Decompress | Lstm) and node.layer.may_round:
             return replace(node, layer=replace(node.layer, may_round=False))
         return node
 
@@ -44,68 +39,70 @@ def without_rounding(graph: Graph) -> Graph:
 
 @lowerings.on(Decompress)
 def _decompress(r: Rewriter, layer: Decompress, node: Node) -> Value:
+    """The result stays deferred, so that a product can read the codes instead, which leaves this with no reader."""
     (codes, scales, *zeros), each = node.inputs, 8 // layer.bits
     type = Type.of(arithmetic_type(scales.dtype))
 
     def element(*at: Expression) -> Expression:
-        *row, place = at
+        indices = [at[axis] for axis in inverse(layer.order)] if layer.order else at
+        block, place = list(indices[: codes.rank - 1]), literal(0, INDEX)
+        row = tuple(block)
+        for index, extent, size in zip(indices[len(row) :], layer.shape, layer.block, strict=True):
+            place = place * extent + index
+            block.append(index // size if size < extent else index.like(0))
         byte = load(codes, [*row, place // each]).cast(I32)
         code = byte >> (place % each * layer.bits).cast(I32) & 2**layer.bits - 1
         if layer.signed:
             code = (code ^ 2 ** (layer.bits - 1)) - 2 ** (layer.bits - 1)
-        block = [*row, place // min(layer.block, layer.depth)]
         steps = code.cast(type) - (load(zeros[0], block).cast(type) if zeros else layer.middle)
         return stored(steps * load(scales, block).cast(type), node.output.info, at)
 
-    return r.compute(node.output.info, element)
+    weights = r.compute(node.output.info, element)
+    weights.deferred = Deferred(layer, node.inputs) if node.is_fixed else None
+    return weights
 
 
-@lowerings.on(CompressedProduct)
-def _product(r: Rewriter, layer: CompressedProduct, node: Node) -> Value:
-    (x, *parts), info = node.inputs, node.output.info
-    depth = int(x.shape[-1])
-    is_wide = arithmetic_type(*(each.dtype for each in (x, *parts[1:]))) == np.float64
-    if is_wide or not depth or any(part.constant is None for part in parts):
-        decompress = Decompress(depth, bits=layer.bits, block=layer.block, signed=layer.signed)
-        weights = r.add(decompress, *parts, like=x.info.with_type(arithmetic_type(x.dtype)))
-        return r.add(FullyConnected(), x, weights, like=info)
-    x = converted(r, x, Value(x.info.with_type(np.float32)))
-    layer = replace(layer, block=min(layer.block, depth))
-    x, codes, block = _in_whole_blocks(r, layer, x, np.asarray(parts[0].constant))
-    zeros = parts[2] if len(parts) > 2 else r.constant(np.empty(0, np.uint8))
+def multiply_codes(r: Rewriter, layer: Product, node: Node) -> Value | None:
+    """A fully connected layer as the primitive, if its weights are compressed in a way that suits that."""
+    (x, weights), info = node.inputs[:2], node.output.info
+    if not (found := Compressed.of(weights)) or x.info.is_empty:
+        return None
+    if arithmetic_type(found.dtype, *(each.dtype for each in node.inputs)) == np.float64:
+        return None
+    matrix = found.matrix()
+    if not matrix or matrix.layer.block[0] <= min(GRAIN // 2, x.shape[-1] - 1):
+        return None  # Filling such blocks would double the codes.
+    if decoding := r.producer(weights, Compute):
+        r.absorb(replace(decoding[1], name=node.name))
+    x, codes, block = _in_whole_blocks(r, converted(r, x, Value(x.info.with_type(np.float32))), matrix)
+    scales, zeros, *_ = *matrix.parts[1:], np.empty(0, np.uint8)
     info = info if info.rank > 1 else info.with_shape(1, *info.shape)
-    result = stored(sums(F32), info, axes_of(info.shape))
-    primitive = MultiplyCodes(result, layer.bits, block, layer.signed, layer.may_round)
-    operands = [r.reshape(x, *info.shape[:-1], x.shape[-1]), r.constant(codes), parts[1], zeros]
+    whole = replace(node, outputs=(Value(info),))
+    result = finish(layer, whole, with_bias(layer, whole, sums(F32)), r.rounding)
+    primitive = MultiplyCodes(result, matrix.layer.bits, block, matrix.layer.signed, matrix.layer.may_round)
+    operands = [r.reshape(x, *info.shape[:-1], x.shape[-1]), *map(r.constant, (codes, scales, zeros))]
     return r.reshape(r.fusing(primitive, operands, info), *node.output.shape)
 
 
-def _in_whole_blocks(
-    r: Rewriter, layer: CompressedProduct, x: Value, codes: Array
-) -> tuple[Value, Array, int]:
+def _in_whole_blocks(r: Rewriter, x: Value, matrix: Compressed) -> tuple[Value, Array, int]:
     """Fills the last block, and each block to a multiple of `GRAIN`, with codes that meet zeros in x."""
-    (*rows, depth), bits, block = x.shape, layer.bits, round_up(layer.block, GRAIN)
-    blocks = ceil_divide(depth, layer.block)
+    (*rows, depth), bits, (given,), codes = x.shape, matrix.layer.bits, matrix.layer.block, matrix.parts[0]
+    block, blocks = round_up(given, GRAIN), ceil_divide(depth, given)
 
     def padded(x: Value, size: int) -> Value:
         extra = size - x.shape[-1]
         return r.add(Pad((*[(0, 0)] * (x.rank - 1), (0, extra))), x) if extra else x
 
     size = blocks * block * bits // 8
-    if block == layer.block or blocks == 1:
+    if block == given or blocks == 1:
         codes = (
             codes[:, :size] if codes.shape[1] >= size else np.pad(codes, ((0, 0), (0, size - codes.shape[1])))
         )
         return padded(x, blocks * block), codes, block
-    x = padded(r.reshape(padded(x, blocks * layer.block), *rows, blocks, layer.block), block)
-    numbers, places = np.divmod(np.arange(blocks * block), block)
-    sources, spread = (
-        np.minimum(numbers * layer.block + places, depth - 1),
-        np.empty((len(codes), size), np.uint8),
-    )
-    for batch in row_batches(len(codes), blocks * block):
-        spread[batch] = packed(unpacked(codes[batch], bits).take(sources, 1), bits)
-    return r.reshape(x, *rows, blocks * block), spread, block
+    x = padded(r.reshape(padded(x, blocks * given), *rows, blocks, given), block)
+    sources = np.minimum(np.add.outer(np.arange(blocks) * given, np.arange(block)), depth - 1).ravel()
+    starts = np.arange(len(codes)) * (codes.shape[1] * 8 // bits)
+    return r.reshape(x, *rows, blocks * block), picked(codes, bits, starts, sources), block
 
 
 def _is_large_hybrid(node: Node) -> bool:
@@ -133,16 +130,8 @@ def _pointwise(r: Rewriter, layer: Convolution, node: Node) -> Value | None:
 
 @expansions.on(FullyConnected)
 def _hybrid(r: Rewriter, layer: FullyConnected, node: Node) -> Value | None:
-    """Each row of the weights is one block."""
     if not _is_large_hybrid(node):
         return None
-    (x, weights, *bias), quantization = node.inputs, node.inputs[1].info.quantization
-    assert quantization and weights.constant is not None
-    outputs, depth = weights.shape
-    product = CompressedProduct(bits=8, block=depth, signed=weights.dtype == np.int8)
-    parts = [np.array(quantization.scales, np.float32), np.array(quantization.zero_points, weights.dtype)]
-    parts = parts[:1] if (parts[1] == product.middle).all() else parts
-    by_row = (np.broadcast_to(part[:, None], (outputs, 1)).copy() for part in parts)
-    y = r.add(product, x, weights.constant.view(np.uint8), *by_row, like=x.info.with_type(np.float32))
-    y = r.add(Binary("add"), y, r.add(Convert(), *bias)) if bias else y
-    return converted(r, y if layer.bounds == UNBOUNDED else r.add(Clip(*layer.bounds), y), node.output)
+    x, weights, *bias = node.inputs
+    decompress, parts = Compressed.of_quantized(weights)
+    return r.add(layer, x, r.add(decompress, *parts), *bias, like=node.output.info)

@@ -15,20 +15,23 @@ from ulna.layers import (
     FullyConnected,
     MatrixProduct,
     Pad,
+    Reshape,
     Slice,
     Transpose,
     TransposeConvolution,
 )
 from ulna.layers.checks import is_real
+from ulna.layers.compressed import Compressed
 from ulna.layers.product import Product
 from ulna.layers.window import Window
 from ulna.loops import F32, F64, I32, Type
-from ulna.primitives import Convolve, Depthwise, Expression, Multiply, axes_of, element, reduction
+from ulna.primitives import Convolve, Depthwise, Expression, Multiply, axes_of, element, load, reduction
 from ulna.primitives.expression import sums
+from ulna.rewrites.lowering.compressed import multiply_codes
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.output_stage import constant_bias, finish, with_bias
 from ulna.rewrites.lowering.reduction import last_index, window_pixel
-from ulna.rewrites.lowering.storage import Indices, centered, dequantized, look_up
+from ulna.rewrites.lowering.storage import Indices, centered, dequantized, look_up, real
 from ulna.rewrites.lowering.tables import expansions, lowerings
 from ulna.rewrites.rewriter import Rewriter
 
@@ -51,8 +54,8 @@ def _by_definition(
         return centered(element(x, indices), x.info, indices[-x.rank :]).cast(type)
 
     def inexact(x: Value, indices: Indices) -> Expression:
-        real = dequantized(element(x, indices), x.info, indices[-x.rank :])
-        return real.cast(F64) if _in_float64(layer, node) else real
+        value = dequantized(element(x, indices), x.info, indices[-x.rank :])
+        return value.cast(F64) if _in_float64(layer, node) else value
 
     factor = exact if layer.output_stage(node.types()) else inexact
     total = reduction("sum", extents, lambda *inner: term(factor, axes_of(node.output.shape), inner))
@@ -65,6 +68,13 @@ def _in_float64(layer: Product, node: Node) -> bool:
     """The tuned primitives sum in float32, so such a product follows its definition."""
     operands = arithmetic_type(*(x.dtype for x in node.inputs))
     return operands == np.float64 and not layer.output_stage(node.types())
+
+
+def _rearranged(r: Rewriter, weights: Value, layer: Transpose | Reshape) -> Value:
+    """Compressed weights stay so, if their blocks allow that."""
+    if (found := Compressed.of(weights)) and (moved := found.rearranged(layer)):
+        return r.add(moved.layer, *moved.parts, like=weights.info)
+    return r.add(layer, weights)
 
 
 def _as_float(r: Rewriter, x: Value, dtype: np.dtype[np.generic]) -> Value:
@@ -156,13 +166,57 @@ def _convolution(r: Rewriter, layer: Convolution, node: Node) -> Value:
     window = layer.window(x.info, weights.info)
     if window.rank <= 3 and (output := _convolve(r, layer, node, window, layer.groups)):
         return output
+    if _has_codes(layer, node) and (layer.groups == 1 or weights.shape[-1] > 1):
+        return _by_windows(r, layer, node, window)
+    weight = _weights_by_tap(r, weights)
 
     def term(factor: Factor, at: Indices, inner: Indices) -> Expression:
         pixel, inside = window_pixel(window, x.shape[1:-1], at[1:-1], inner[:-1])
         channel = _first_channel(layer.groups, weights, at[-1]) + inner[-1]
-        return inside.select(factor(x, [at[0], *pixel, channel]), 0) * factor(weights, [at[-1], *inner])
+        return inside.select(factor(x, [at[0], *pixel, channel]), 0) * weight(factor, at[-1], inner)
 
     return _by_definition(r, layer, node, weights.shape[1:], term)
+
+
+def _has_codes(layer: Product, node: Node) -> bool:
+    """Whether it has compressed weights, and sums in float32."""
+    return bool(node.inputs[1].deferred) and not (_in_float64(layer, node) or node.inputs[0].info.is_empty)
+
+
+def _weights_by_tap(r: Rewriter, weights: Value) -> Callable[[Factor, Expression, Indices], Expression]:
+    """Compressed ones are decoded with the outputs last, since vectors run along those."""
+    if not weights.deferred:
+        return lambda factor, output, tap: factor(weights, [output, *tap])
+    by_tap = _rearranged(r, weights, Transpose((*range(1, weights.rank), 0)))
+    return lambda factor, output, tap: factor(by_tap, [*tap, output])
+
+
+def _by_windows(r: Rewriter, layer: Convolution, node: Node, window: Window) -> Value:
+    """`Convolve` packs its weights at load. So for compressed ones, what each window sees is copied into a row."""
+    (x, weights, *bias), groups, info = node.inputs, layer.groups, node.output.info
+    (outputs, *size), places = weights.shape, info.shape[:-1]
+
+    def seen(group: Expression, *at: Expression) -> Expression:
+        (image, *position), (*tap, channel) = at[: len(places)], at[len(places) :]
+        pixel, inside = window_pixel(window, x.shape[1:-1], position, tap)
+        return inside.select(real(x, [image, *pixel, group * size[-1] + channel]), 0)
+
+    depth = math.prod(size)
+    if groups == 1 and math.prod(window.size + window.stride) == 1 and not window.pads:
+        rows = x
+    else:
+        rows = r.compute(TensorInfo((groups, *places, *size), np.float32), seen)
+    if groups == 1:
+        matrix = _rearranged(r, weights, Reshape((outputs, depth)))
+        return r.add(
+            FullyConnected(bounds=layer.bounds), r.reshape(rows, *places, depth), matrix, *bias, like=info
+        )
+    matrices = r.add(Transpose((0, 2, 1)), r.reshape(weights, groups, outputs // groups, depth))
+    products = r.add(MatrixProduct(), r.reshape(rows, groups, math.prod(places), depth), matrices)
+    total = r.reshape(r.add(Transpose((1, 0, 2)), products), *info.shape)
+    return r.compute(
+        info, lambda *at: finish(layer, node, with_bias(layer, node, load(total, at)), r.rounding)
+    )
 
 
 def _first_channel(groups: int, weights: Value, output: Expression) -> Expression:
@@ -173,7 +227,13 @@ def _first_channel(groups: int, weights: Value, output: Expression) -> Expressio
 @lowerings.on(TransposeConvolution)
 def _transpose_convolution(r: Rewriter, layer: TransposeConvolution, node: Node) -> Value:
     x, weights = node.inputs[:2]
-    window = layer.window(weights.info)
+    window, (outputs, *size, channels) = layer.window(weights.info), weights.shape
+    products = None
+    if _has_codes(layer, node) and layer.groups == 1:  # Each pixel's product with every tap is then summed.
+        by_tap = _rearranged(r, weights, Transpose((*range(1, 1 + len(size)), 0, weights.rank - 1)))
+        matrix = _rearranged(r, by_tap, Reshape((-1, channels)))
+        products = r.add(FullyConnected(), x, matrix, like=x.info.with_type(np.float32))
+        products = r.reshape(products, *x.shape[:-1], *size, outputs)
 
     def term(factor: Factor, at: Indices, inner: Indices) -> Expression:
         pixel, hits = [], at[0] >= 0
@@ -181,15 +241,17 @@ def _transpose_convolution(r: Rewriter, layer: TransposeConvolution, node: Node)
             place = at[1 + axis] + window.padding[axis][0] - inner[axis] * window.dilation[axis]
             pixel.append((place.maximum(0) // step).minimum(last_index(extent)))
             hits &= (pixel[-1] * step).equal(place) & (extent > 0)
+        if products:
+            return hits.select(load(products, [at[0], *pixel, *inner, at[-1]]), 0)
         channel = _first_channel(layer.groups, weights, at[-1]) + inner[-1]
         return hits.select(factor(x, [at[0], *pixel, channel]) * factor(weights, [at[-1], *inner]), 0)
 
-    return _by_definition(r, layer, node, weights.shape[1:], term)
+    return _by_definition(r, layer, node, weights.shape[1 : -1 if products else None], term)
 
 
 @lowerings.on(FullyConnected)
 def _fully_connected(r: Rewriter, layer: FullyConnected, node: Node) -> Value:
-    if output := _convolve(r, layer, node, Window(), 1):
+    if output := _convolve(r, layer, node, Window(), 1) or multiply_codes(r, layer, node):
         return output
     x, weights, *bias = node.inputs
     rows, columns = r.reshape(x, 1, *x.shape), r.add(Transpose((1, 0)), weights)
@@ -204,9 +266,9 @@ def _fully_connected(r: Rewriter, layer: FullyConnected, node: Node) -> Value:
 @expansions.on(MatrixProduct)
 def _as_fully_connected(r: Rewriter, layer: MatrixProduct, node: Node) -> Value | None:
     x, weights, *bias = node.inputs
-    if weights.constant is None or weights.rank != 2:
+    if not weights.is_fixed or weights.rank != 2:
         return None
-    filters = r.add(Transpose((1, 0)), weights)
+    filters = _rearranged(r, weights, Transpose((1, 0)))
     return r.add(FullyConnected(bounds=layer.bounds), x, filters, *bias, like=node.output.info)
 
 

@@ -20,6 +20,11 @@ def matching_ports(graph: Graph, baseline: Graph, side: str) -> dict[str, str]:
 
 def matching_layers(graph: Graph, baseline: Graph) -> dict[Node, Node]:
     """In running order. Two copies of a model may differ in their names, and in what they have merged."""
+    pairs = _matching_layers(graph, baseline)
+    return {ours: theirs for ours, theirs in pairs.items() if _varies(ours.output)}
+
+
+def _matching_layers(graph: Graph, baseline: Graph) -> dict[Node, Node]:
     if list(map(_named, graph.nodes)) == list(map(_named, baseline.nodes)):
         return dict(zip(graph.nodes, baseline.nodes, strict=True))
     ours, theirs = (
@@ -63,4 +68,4 @@ def _end(group: Node, following: Sequence[Node]) -> Node:
 
 
 def _varies(x: Value) -> bool:
-    return x.constant is None
+    return not x.is_fixed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ulna.core import Array, ceil_divide, frozen
-from ulna.layers.compressed import packed, row_batches
+from ulna.layers.codes import packed, row_batches
 
 _LEAST_WEIGHTS, _LEAST_DEPTH = 1 << 8, 16
 """Fewer would save next to nothing."""
@@ -24,7 +24,7 @@ class WeightError:
 
 
 class Rounded(NamedTuple):
-    """As a `Compressed` layer has them. Each row of codes is whole blocks."""
+    """As `Decompress` takes them. Each row of codes is whole blocks."""
 
     codes: Array
     scales: Array

@@ -10,7 +10,7 @@ from ulna.core.files import ModelFile
 from ulna.importers.flatbuffer import Table
 from ulna.importers.tflite.model import Model, Subgraph, options_of
 from ulna.importers.tflite.schema import BUILTINS, SCHEMA
-from ulna.layers import compressed
+from ulna.layers import codes as packing
 from ulna.tools.quantize.blocks import Rounder
 from ulna.tools.quantize.flatbuffers import Record, packed, unpacked
 
@@ -95,10 +95,10 @@ class _Rewriter:
         if not (found := self._rounder.matrix(name, weights)):
             return None
         if id(found) not in self._stored:
-            levels = compressed.unpacked(found.codes, bits)[:, : weights.shape[1]] ^ 2 ** (bits - 1)
+            levels = packing.unpacked(found.codes, bits)[:, : weights.shape[1]] ^ 2 ** (bits - 1)
             blocks = {"kind": "Blockwise", "zero_points": -1, "block": self._rounder.block}
             blocks["scales"] = self._tensor(found.scales, "float32")
-            codes = compressed.packed(levels.ravel(), bits)
+            codes = packing.packed(levels.ravel(), bits)
             self._stored[id(found)] = index = self._tensor(codes, f"int{bits}", details=blocks)
             self._tensors[index]["shape"] = weights.shape
         return self._stored[id(found)]

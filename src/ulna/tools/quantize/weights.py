@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from ulna import importers, layers
-from ulna.core import UNBOUNDED, InputError, Quantization, UnsupportedError, frozen, is_float
+from ulna.core import Array, InputError, Quantization, UnsupportedError, frozen, is_float
 from ulna.core.files import ModelFile
 from ulna.graph import Graph, Node, Value
 from ulna.graph.ports import inputs_of
-from ulna.importers.compressed import looked_up
 from ulna.layers.movement import inner_layer
 from ulna.options import Options
 from ulna.rewrites.precision import with_subgraphs
@@ -30,7 +29,7 @@ from ulna.tools.compare.difference import Difference
 from ulna.tools.files.preprocessing import Preprocessing
 from ulna.tools.layerwise import listed
 from ulna.tools.quantize.batching import with_open_batch
-from ulna.tools.quantize.blocks import Rounder, WeightError
+from ulna.tools.quantize.blocks import Rounded, Rounder, WeightError
 
 _BITS = {"int4": 4, "int8": 8}
 _BLOCKS = (16, 32, 64, 128, 256)
@@ -134,15 +133,18 @@ def _with_compressed_layers(graph: Graph, rounder: Rounder) -> Graph:
 
 
 def _replacement(graph: Graph, node: Node, rounder: Rounder) -> Value | None:
-    layer, bits, block = node.layer, rounder.bits, rounder.block
+    def decompressed(found: Rounded, matrix: Array) -> Value:
+        decompress = layers.Decompress(matrix.shape[1:], (rounder.block,), rounder.bits, may_round=True)
+        return graph.add(decompress, found.codes, found.scales)
+
+    layer = node.layer
     if len(node.inputs) < 2 or not is_float(node.output.dtype):
         return None
     if isinstance(layer, layers.Gather) and layer == layers.Gather():
         table = node.inputs[0].constant
         if table is None or not (found := rounder.matrix(node.name, table)):
             return None
-        decompress = layers.Decompress(table.shape[1], bits=bits, block=block)
-        return looked_up(graph, decompress, list(map(graph.constant, found[:2])), node.inputs[1])
+        return graph.add(layer, decompressed(found, table), node.inputs[1])
     x, weights, *bias = node.inputs
     if weights.constant is None or x.dtype != node.output.dtype:
         return None
@@ -155,9 +157,7 @@ def _replacement(graph: Graph, node: Node, rounder: Rounder) -> Value | None:
     rows = weights.constant if isinstance(layer, layers.FullyConnected) else weights.constant.T
     if not (found := rounder.matrix(node.name, rows)):
         return None
-    y = graph.add(layers.CompressedProduct(may_round=True, bits=bits, block=block), x, *found[:2])
-    y = graph.add(layers.Binary("add"), y, *bias, dtype=y.dtype) if bias else y
-    return y if layer.bounds == UNBOUNDED else graph.add(layers.Clip(*layer.bounds), y)
+    return graph.add(layers.FullyConnected(bounds=layer.bounds), x, decompressed(found, rows), *bias)
 
 
 def _output_errors(graph: Graph, right: Graph, feeds: Sequence[Feed], options: Options) -> dict[str, float]:
