@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.layers.batch import difference, faults
+from tests.layers.batch import difference, faults, largest_constant
 from tests.layers.case import bias, cases, weights, x
-from tests.layers.cases.compressed import KERNELS, levels
+from tests.layers.cases.compressed import KERNELS, READERS, coded, levels
 from ulna.backends.opencl.device import Device
 from ulna.backends.opencl.isa import nvidia
 from ulna.backends.opencl.target import Limits, Target
-from ulna.layers import Convolution, Decompress, FullyConnected
+from ulna.layers import Convolution, Decompress, Determinant, FullyConnected, TransposeConvolution
 
 BACKENDS = ["cpu", "opencl"]
 
@@ -55,10 +55,42 @@ def test_large_hybrid_weights_stay_bytes(backend, layer, spatial):
     [case] = cases("hybrid", layer(bounds=(0, 6)), *tensors, types=("hybrid",))
     assert not faults([case], backend)[case]
     case.add_to(graph := ulna.Graph())
-    constants = (
-        x for own in ulna.optimize(graph, backends=[backend]).parts[0].workloads for x in own.node.inputs
-    )
-    assert max(x.info.nbytes for x in constants) < 2 * 70 * 500
+    assert largest_constant(graph, backend) < 2 * 70 * 500
+
+
+@pytest.mark.parametrize("backend", ["reference", *BACKENDS])
+@pytest.mark.parametrize("case", READERS, ids=str)
+def test_no_plan_holds_a_widened_constant(case, backend):
+    case.add_to(graph := ulna.Graph())
+    stored = (array.nbytes for own in case.tensors if own.source for _, array in own.source.inputs)
+    assert largest_constant(graph, backend) < 1.5 * max(stored)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_convolution_of_open_images(backend):
+    graph = ulna.Graph()
+    y = graph.input("x", (1, 8, 8, 6), open_axes=[0, 1, 2])
+    for layer, shape in [
+        (Convolution(2, "same"), (8, 3, 3, 6)),
+        (Convolution(1, "same", groups=2), (8, 3, 3, 4)),
+        (Convolution(1, "same", groups=8), (8, 3, 3, 1)),
+        (TransposeConvolution(2), (5, 2, 2, 8)),
+    ]:
+        y = graph.add(layer, y, coded(shape, (1, *shape[1:])).source.on_constants(graph))
+    graph.output(y, "y")
+    network, oracle = (ulna.load(graph, backends=[name]) for name in (backend, "reference"))
+    for shape in (1, 9, 12, 6), (1, 21, 7, 6):
+        assert not difference(network.run(levels(*shape))["y"], oracle.run(levels(*shape))["y"])
+    assert not any(variant.fixed for variant in network._main.variants.held())
+
+
+def test_weights_go_to_the_backend_of_their_reader():
+    graph = ulna.Graph()
+    matrix = coded((32, 32), (1, 32)).source.on_constants(graph)
+    graph.output(graph.add(FullyConnected(), graph.input("x", (1, 32)), matrix))
+    graph.output(graph.add(Determinant(), matrix), "rare")
+    plan = ulna.optimize(graph, backends=["cpu", "reference"])
+    assert [row.backend for row in plan.placement] == ["cpu", "cpu", "reference", "reference"]
 
 
 @pytest.mark.parametrize(

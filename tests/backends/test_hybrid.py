@@ -9,8 +9,13 @@ import ulna
 from tests.layers.batch import Batch, difference
 from tests.layers.case import HYBRID, bias, cases, weights, x
 from tests.layers.cases.product import filtered
+from ulna.backends.opencl.device import Device
+from ulna.backends.opencl.isa import nvidia
+from ulna.backends.opencl.product.primitives import problem_of
+from ulna.backends.opencl.target import Limits, Target
 from ulna.kernels.frame import Frame
 from ulna.layers import Convolution, FullyConnected, Gru, Lstm, MatrixProduct, TransposeConvolution
+from ulna.loops import F16
 
 BACKENDS = ["cpu", "opencl"]
 SAME = Convolution(1, "same")
@@ -62,6 +67,29 @@ def test_no_kernel_gets_a_widened_copy(backend, monkeypatch):
     assert any(own.recipe.kernel.startswith("winograd") for own in workloads)
     arrays += [own.constant for each in workloads for own in each.node.inputs if own.constant is not None]
     assert {own.dtype.name for own in arrays if np.count_nonzero(own) > LEAST_WEIGHTS} == {"int8"}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_zero_points_that_take_the_levels_past_int8(backend):
+    def skewed(tensor):
+        skew = {"type": "uint8", "quantization": ulna.Quantization(0.0044, 150), "low": -0.66, "high": 0.4}
+        return replace(tensor, role="", **skew) if tensor.role == "weights" else tensor
+
+    batch = Batch.of([replace(case, tensors=tuple(map(skewed, case.tensors))) for case in CASES])
+    with ulna.load(batch.graph, backends=[backend]) as network:
+        assert set(batch.faults(network.run(batch.feed)).values()) == {""}
+    workloads = ulna.optimize(batch.graph, backends=[backend]).parts[0].workloads
+    constants = (own for each in workloads for own in each.node.inputs if own.constant is not None)
+    assert {own.dtype.name for own in constants if own.info.size > LEAST_WEIGHTS} == {"uint8"}
+
+
+def test_tensor_cores_get_bytes(monkeypatch):
+    target = Target(nvidia.AMPERE, Limits(256, 1 << 16, 1024, 1 << 30, 1 << 30), 2, True, True)
+    monkeypatch.setattr(Device, "target", lambda *_: target)
+    [case] = hybrid("halves", SAME, x(1, 9, 9, 32, type="float16"), weights(32, 3, 3, 32, axis=0))
+    case.add_to(graph := ulna.Graph())
+    [workload] = ulna.optimize(graph, backends=["opencl"]).parts[0].workloads
+    assert (workload.node.inputs[1].dtype, problem_of(workload, target).element) == (np.int8, F16)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

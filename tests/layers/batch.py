@@ -60,6 +60,14 @@ def difference(found, wanted):
     )
 
 
+def largest_constant(model, backend):
+    """In bytes, of those that the plan's kernels read."""
+    workloads = (own for part in ulna.optimize(model, backends=[backend]).parts for own in part.workloads)
+    return max(
+        (x.info.nbytes for own in workloads for x in own.node.inputs if x.constant is not None), default=0
+    )
+
+
 def faults(cases, backend, rounding="float", **options):
     """What is wrong with each case on that backend alone. A batch that raises is halved to find the case."""
     try:

@@ -69,13 +69,20 @@ class Quantization:
         wide = np.int32 if stored.dtype.itemsize < 4 else np.int64
         return stored.astype(wide) - self.spread(stored.ndim)[1]
 
-    def levels(self, stored: Array) -> Array:
-        """As `center`, for a product with floats: as int8 if they fit, and otherwise as float32."""
+    def has_byte_levels(self, stored: Array) -> bool:
+        """Whether the stored values are bytes, and fit int8 once their zero points are taken away."""
+        if stored.dtype.itemsize > 1 or not stored.size:
+            return False
         if stored.dtype == np.int8 and not any(self.zero_points):
-            return stored
-        centered = self.center(stored)
-        fits = centered.min(initial=0) >= -128 and centered.max(initial=0) <= 127
-        return centered.astype(np.int8 if fits else np.float32)
+            return True
+        others = tuple(axis for axis in range(stored.ndim) if axis != self.axis)
+        low, high = (self.center(extreme(others, keepdims=True)) for extreme in (stored.min, stored.max))
+        return bool(low.min() >= -128 and high.max() <= 127)
+
+    def levels(self, stored: Array) -> Array:
+        """As `center`, in int8, for values that `has_byte_levels`."""
+        zero_points = self.spread(stored.ndim)[1].astype(np.int8)
+        return stored.view(np.int8) - zero_points if zero_points.any() else stored.view(np.int8)
 
     def dequantize(self, stored: Array) -> Array:
         return np.asarray(self.center(stored).astype(np.float32) * self.spread(stored.ndim)[0])

@@ -7,8 +7,11 @@ import numpy as np
 
 from ulna.core import Array, ceil_divide
 from ulna.kernels.frame import Frame
-from ulna.loops import F32, I8, I32, U8, U16, U32, Index, Pointer, Register
+from ulna.loops import F32, I8, I32, INDEX, U8, U16, U32, Index, Pointer, Register
 from ulna.primitives import MultiplyCodes
+
+_MOST_SELECTED = 16
+"""Among so few levels, choosing bit by bit is faster than a load for each lane."""
 
 
 class CodePanels:
@@ -29,6 +32,8 @@ class CodePanels:
         codes = codes if codes.strides[1] == 1 else np.ascontiguousarray(codes)
         self.codes = frame.constant(self._packed(codes.view(self.word.dtype)))
         self._scales = frame.constant(self._packed(_narrowed(scales, converts_halves)))
+        levels = np.array(self.primitive.levels, np.float32)
+        self._levels = frame.constant(levels) if len(levels) > _MOST_SELECTED else None
         self._zeros: Pointer | None = None
         if zeros.size:
             is_byte = zeros.dtype in (np.uint8, np.int8)
@@ -80,7 +85,17 @@ class CodePanels:
             rise = 32 - self.bits - field * self.bits
             raised = words << (rise.cast(U32) if isinstance(rise, Register) else rise)
             codes = raised.reinterpret(I32) >> 32 - self.bits
-        return codes.cast(F32) if zeros is None else codes.cast(F32) - zeros
+        values = self._looked_up(codes) if self.primitive.levels else codes.cast(F32)
+        return values if zeros is None else values - zeros
+
+    def _looked_up(self, codes: Register) -> Register:
+        if self._levels:
+            return self._levels.load((codes & 2**self.bits - 1).cast(INDEX))
+        values = [codes.kernel.literal(level, F32, codes.lanes) for level in self.primitive.levels]
+        for bit in range(self.bits):
+            is_clear = (codes & 1 << bit).equal(0)
+            values = [is_clear.select(*values[at : at + 2]) for at in range(0, len(values), 2)]
+        return values[0]
 
 
 def _narrowed(scales: Array, converts_halves: bool) -> Array:

@@ -11,7 +11,7 @@ from ulna.primitives import Convolve
 
 def is_hybrid(node: Node) -> bool:
     """Whether a `Convolve` multiplies floats by weights that are bytes."""
-    return isinstance(node.layer, Convolve) and node.layer.scaled and node.inputs[1].dtype == np.int8
+    return isinstance(node.layer, Convolve) and node.layer.scaled
 
 
 def multiplied_bytes(node: Node) -> int:

@@ -32,6 +32,7 @@ class Decompress(Layer):
         scales        floats [*rows, *blocks], one for each `block` of that tensor. An axis's last block may be short.
         zero points   numbers, in the shape of the scales. Without them, it is the middle of the codes' range.
 
+    Codes that are not integers, such as small floats, have `levels`: what each stands for. Their middle is 0.
     The result is [*rows, *shape], transposed by `order` if there is one. With `may_round`, a backend under
     `fast_math` may round what these weights multiply to 8 bits, with a scale for each block, to multiply integers.
     """
@@ -41,11 +42,12 @@ class Decompress(Layer):
     bits: int = 4
     signed: bool = False
     order: Order = ()
+    levels: tuple[float, ...] = ()
     may_round: bool = False
 
     @property
     def middle(self) -> int:
-        return 0 if self.signed else 2 ** (self.bits - 1)
+        return 0 if self.signed or self.levels else 2 ** (self.bits - 1)
 
     @property
     def blocks(self) -> Shape:
@@ -57,6 +59,10 @@ class Decompress(Layer):
         require(self.bits in BITS, f"its codes have {self.bits} bits; they need 2, 4 or 8")
         is_valid = min(self.block, default=1) > 0 and min(self.shape, default=0) >= 0
         require(is_valid and len(self.block) == len(self.shape), f"there are no {blocks}")
+        require(
+            not self.levels or (len(self.levels) == 2**self.bits and not (self.signed or self.may_round)),
+            f"it has {len(self.levels)} levels; it needs {2**self.bits}, with no sign and no rounding",
+        )
         least = ceil_divide(math.prod(self.shape) * self.bits, 8)
         require(
             codes.dtype == np.uint8 and not codes.quantization and codes.rank and least <= codes.shape[-1],
@@ -82,8 +88,9 @@ class Decompress(Layer):
         def spread(part: Array) -> Array:
             return _repeated(part.astype(dtype), len(rows), self.shape, self.block)
 
-        levels = unpacked(codes, self.bits, self.signed)[..., : math.prod(self.shape)]
-        weights = levels.astype(dtype).reshape((*rows, *self.shape))
+        codes = unpacked(codes, self.bits, self.signed)[..., : math.prod(self.shape)]
+        weights = np.array(self.levels, dtype)[codes] if self.levels else codes.astype(dtype)
+        weights = weights.reshape((*rows, *self.shape))
         weights -= self.middle if zeros is None else spread(zeros)
         weights *= spread(scales)
         return weights.transpose(self.order) if self.order else weights

@@ -31,7 +31,8 @@ class Lstm(Recurrent):
 
     Each of these stacks its gates in the order input, forget, cell, output. The `derived` gate is one
     less the other of the first two, and has no rows; the cell gate has no peephole. `activations` are
-    those of the three gates, of the cell gate, and of the output. A clip of 0 is none.
+    those of the three gates, of the cell gate, and of the output. A clip of 0 is none. `diagonal` recurrent
+    weights are a vector, so each unit sees only its own output.
 
     If `driven`, x is already the input's part of the gates, and the first weights are left out. With `may_round`, a
     backend under `fast_math` may round the hidden state to 8 bits, to multiply it by 8-bit recurrent weights.
@@ -52,6 +53,7 @@ class Lstm(Recurrent):
     hidden_quantization: Quantization | None = None
     driven: bool = False
     may_round: bool = False
+    diagonal: bool = False
 
     @property
     def gates(self) -> list[str]:
@@ -66,7 +68,7 @@ class Lstm(Recurrent):
         """The inputs that follow the states."""
         rows = len(self.gates) * units
         shapes: dict[str, Shape] = {} if self.driven else {"weights": (rows, features)}
-        shapes |= {"recurrent": (rows, outputs), "bias": (rows,)}
+        shapes |= {"recurrent": (rows,) if self.diagonal else (rows, outputs), "bias": (rows,)}
         if self.peephole:
             shapes["peephole"] = (rows - units,)
         if self.projection:
@@ -83,8 +85,8 @@ class Lstm(Recurrent):
         require(self.cell_clip >= 0 and self.projection_clip >= 0, "a clip cannot be negative")
         batch, features, outputs, units = self.sizes(x, hidden, cell)
         require(
-            self.projection or agree(outputs, units),
-            f"with no projection, {hidden} needs the shape of {cell}",
+            (self.projection and not self.diagonal) or agree(outputs, units),
+            f"with no projection, or with diagonal weights, {hidden} needs the shape of {cell}",
         )
         self.require_operands(operands, batch, **self.shapes(features, outputs, units))
         if self.driven:
@@ -101,8 +103,8 @@ class Lstm(Recurrent):
         self, x: TensorInfo, hidden: TensorInfo, cell: TensorInfo, operands: Mapping[str, TensorInfo]
     ) -> None:
         require(
-            tuple(self.activations) == (SIGMOID, TANH, TANH) and not self.gate_clip,
-            "the integer form has sigmoid gates, tanh for the cell and the output, and no gate clip",
+            tuple(self.activations) == (SIGMOID, TANH, TANH) and not (self.gate_clip or self.diagonal),
+            "the integer form has sigmoid gates, tanh for the cell and the output, and no gate clip or diagonal",
         )
         for name, info in {"x": x, "hidden": hidden, "cell": cell, **operands}.items():
             if name.endswith("bias"):
@@ -135,8 +137,10 @@ class Lstm(Recurrent):
         peepholes = self.rows(cell.shape[1], "cell")
         recurrent = given["recurrent"].T
 
-        def gate(name: str, sums: Array, cell: Array) -> Array:
+        def gate(name: str, sums: Array, hidden: Array, cell: Array) -> Array:
             total = sums[:, rows[name]]
+            if self.diagonal:
+                total = total + hidden * recurrent[rows[name]]
             if self.peephole and name in peepholes:
                 total = total + cell * given["peephole"][peepholes[name]]
             if self.normalized:
@@ -145,10 +149,10 @@ class Lstm(Recurrent):
             return self.gate(total, self.activations[name == "cell"])
 
         def step(driven: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
-            sums = hidden @ recurrent + driven
-            admit, keep = self.opened([gate(name, sums, cell) for name in self.gates[:-2]], 1)
-            cell = _clipped(keep * cell + admit * gate("cell", sums, cell), self.cell_clip)
-            hidden = gate("output", sums, cell) * activate(cell, self.activations[2])
+            sums = driven if self.diagonal else hidden @ recurrent + driven
+            admit, keep = self.opened([gate(name, sums, hidden, cell) for name in self.gates[:-2]], 1)
+            cell = _clipped(keep * cell + admit * gate("cell", sums, hidden, cell), self.cell_clip)
+            hidden = gate("output", sums, hidden, cell) * activate(cell, self.activations[2])
             if self.projection:
                 hidden = hidden @ given["projection"].T + given["projection_bias"]
                 hidden = _clipped(hidden, self.projection_clip)

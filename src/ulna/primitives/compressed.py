@@ -21,6 +21,7 @@ class MultiplyCodes(Fusing):
     block: int
     signed: bool
     may_round: bool
+    levels: tuple[float, ...]
     operands = 4
 
     def accepts(self, position: int, view: View) -> bool:

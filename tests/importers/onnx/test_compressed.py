@@ -8,12 +8,14 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import ulna
 from tests.importers.onnx.building import (
     BACKENDS,
     CONTRIB,
     assert_agrees,
+    assert_same,
     fixed,
     load,
     node,
@@ -23,9 +25,10 @@ from tests.importers.onnx.building import (
     whole,
     written,
 )
-from ulna.graph import every_node
+from tests.layers.batch import largest_constant
 
 NARROW = {ml_dtypes.int4: (-8, 8), ml_dtypes.uint4: (0, 16), np.int8: (-128, 128), np.uint8: (0, 256)}
+NARROW |= {ml_dtypes.float4_e2m1fn: (-6, 7), ml_dtypes.float8_e4m3fn: (-99, 99)}
 
 
 def codes(*shape, dtype=np.uint8):
@@ -96,11 +99,54 @@ CASES = [
         *(real(2, 32), (32, 5), ml_dtypes.uint4, 0, 16),
     ),
     dequantized("rows", "y = Gather(w, x)", whole(2, 3), (4, 33), ml_dtypes.int4, 1, 16),
+    dequantized("across", MATMUL, real(2, 33), (33, 40), ml_dtypes.int4, 1, 16),
+    dequantized("batches", MATMUL, real(2, 3, 32), (2, 32, 5), ml_dtypes.uint4, 1, 16),
+    dequantized("left", "y = MatMul(w, x)", real(32, 3), (5, 32), np.int8, 1, 16),
+    dequantized(
+        "eight_bit_floats", MATMUL, real(2, 32), (32, 5), ml_dtypes.float8_e4m3fn, 0, 16, zeros=False
+    ),
+    dequantized(
+        "reshaped",
+        "r = Reshape(w, s) y = Gemm<transB = 1>(x, r)",
+        *(real(2, 64), (10, 32), ml_dtypes.int4, 0, 0),
+        s=fixed([5, 64]),
+    ),
+    dequantized(
+        "paused",
+        "s = ReduceMax<keepdims = 0>(x, a) c = Cast<to = 9>(s) r = Compress<axis = 0>(x, c) y = MatMul(r, w)",
+        *(real(2, 32), (32, 5), ml_dtypes.int4, 0, 16),
+        a=fixed([1]),
+    ),
+    dequantized(
+        "conv", "y = Conv<pads = [1, 1, 1, 1]>(x, w)", real(1, 7, 5, 6), (4, 7, 3, 3), ml_dtypes.int4, 0, 0
+    ),
+    dequantized("conv_blocks", "y = Conv(x, w)", real(1, 32, 5), (4, 32, 3), ml_dtypes.uint4, 1, 16),
+    dequantized("groups", "y = Conv<group = 6>(x, w)", real(1, 6, 5, 6), (6, 1, 3, 3), ml_dtypes.int4, 0, 0),
+    dequantized("up", "y = ConvTranspose(x, w)", real(1, 32, 3, 2), (32, 3, 2, 2), ml_dtypes.int4, 1, 0),
+    dequantized("sum", "y = Add(x, w)", real(5, 33), (5, 33), ml_dtypes.int4, 1, 16),
+    dequantized("columns", "y = Gather<axis = 1>(w, x)", whole(2, 3), (33, 4), ml_dtypes.int4, 0, 16),
+    node(
+        "MatMulBnb4",
+        real(2, 32),
+        codes(80),
+        weights(10),
+        domain=CONTRIB,
+        K=32,
+        N=5,
+        block_size=16,
+        quant_type=1,
+    ),
+    table(codes(32, 5, dtype=ml_dtypes.int4), weights(2, 5), gather_axis=1, quantize_axis=0),
+    table(codes(32, 5, dtype=ml_dtypes.uint4), weights(2, 5), quantize_axis=0),
+    table(codes(5, 3, 16), weights(5, 3, 2), codes(5, 3, 1), quantize_axis=2),
     table(codes(5, 32), weights(5, 2, high=0.1), bits=8),
     table(codes(5, 24), weights(5, 3), codes(5, 2)),
     table(codes(5, 33, dtype=ml_dtypes.int4), weights(5, 3)),
     table(codes(5, 32, dtype=ml_dtypes.uint4), weights(5, 2), codes(5, 2, dtype=ml_dtypes.uint4)),
 ]
+FLOAT4 = dequantized(
+    "four_bit_floats", MATMUL, real(2, 32), (32, 5), ml_dtypes.float4_e2m1fn, 0, 16, zeros=False
+)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -109,10 +155,28 @@ def test_agrees_with_onnx_runtime(case, backend):
     assert_agrees(case, backend)
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_the_graph_holds_the_codes(case):
-    kinds = {node.layer.kind for node in every_node(ulna.read(case.model.SerializeToString()))}
-    assert "Decompress" in kinds
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("case", [*CASES, FLOAT4], ids=str)
+def test_no_plan_holds_a_widened_constant(case, backend):
+    stored = max(len(tensor.raw_data) for tensor in case.model.graph.initializer)
+    assert largest_constant(case.model.SerializeToString(), backend) < 2 * stored
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_4_bit_floats(backend):
+    """ONNX Runtime has no kernel for them."""
+    stored, scales = (numpy_helper.to_array(x).astype(np.float32) for x in FLOAT4.model.graph.initializer)
+    assert_same(load(FLOAT4, backend).run(FLOAT4.feed), [FLOAT4.feed["x"] @ (stored * scales.repeat(16, 0))])
+
+
+@pytest.mark.parametrize(
+    "name", ["signed", "turned", "gemm", "reshaped", "branch", "paused", "conv", "MatMulBnb4-21"]
+)
+def test_kernels_multiply_by_the_codes(name):
+    case = next(case for case in CASES if case.name == name)
+    with load(case, "cpu") as network:
+        kernels = {own.kernel for own in network.profile(case.feed).workloads}
+    assert "multiply_codes" in kernels and not kernels & {"multiply", "convolve"}
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -127,6 +191,7 @@ def test_each_weight_may_name_its_block(used, zeros, backend):
     levels = unpacked(stored) - (unpacked(zeros)[:, groups] if zeros else 8)
     wanted = x @ (levels * scales.array[:, groups]).T
     np.testing.assert_allclose(load(case, backend).run(case.feed)["y0"], wanted, atol=1e-4)
+    assert largest_constant(case.model.SerializeToString(), backend) < 4 * levels.size
 
 
 @pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 32, None), (4, 128, "packed"), (8, 64, "packed")])

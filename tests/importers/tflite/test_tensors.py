@@ -7,8 +7,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import ulna
-from tests.importers.tflite.builder import Model, Tensor, constant, fed, fixed, out, x
+from tests.importers.tflite.builder import Model, Tensor, constant, fed, fixed, out, state, x
 from tests.importers.tflite.comparison import assert_as_litert, run
+from tests.layers.batch import largest_constant
 
 DENSE = np.float32([[0, 1, 0, 0, 0, 0], [2, 0, 0, 0, 0, 3], [0, 0, 0, 0, 0, 0], [0, 0, 4, 5, 0, 0]])
 
@@ -133,6 +134,7 @@ def test_blocks_of_any_shape(shape, offset):
     table = in_blocks(model, codes, scales, zeros, shape)
     model.main.gives(model.main.add("EMBEDDING_LOOKUP", [fed(np.arange(64)), table]))
     assert_as_litert(model, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    assert largest_constant(bytes(model), "cpu") <= codes.size
 
 
 @pytest.mark.parametrize("shape", [[2], [2, 0], [2, 2]], ids=str)
@@ -247,3 +249,53 @@ def test_four_bit_weights_stay_compressed(block):
     assert [node.layer.kind for node in graph.nodes].count("Decompress") == 2
     [found] = ulna.load(graph).run(np.int32([5, 0])).values()
     np.testing.assert_allclose(found, real[[5, 0]] @ real.T + 1, 1e-5, 1e-4)
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    ("kind", "options", "shape", "axis"),
+    [("CONV_2D", "Conv2D", (6, 3, 3, 16), 0), ("DEPTHWISE_CONV_2D", "DepthwiseConv2D", (1, 3, 3, 16), 3)],
+)
+def test_a_convolution_keeps_four_bit_weights(kind, options, shape, axis, backend):
+    def convolution(data, **fields):
+        model, count = Model(), shape[axis]
+        tensor = constant(*shape, type="int8", quantization=(np.linspace(0.1, 0.2, count), [0] * count, axis))
+        inputs = [x(1, 5, 6, 16), stored_as(model, tensor, data, **fields), fixed([1] * count, "float32")]
+        model.main.gives(model.main.add(kind, inputs, None, options, strideH=1, strideW=1))
+        return bytes(model)
+
+    levels = np.random.default_rng(0).integers(-8, 8, shape, np.int8).ravel()
+    narrow = convolution(levels[::2] & 15 | levels[1::2] << 4, type=schema.TensorType.INT4)
+    image = np.random.default_rng(0).uniform(-1, 1, (1, 5, 6, 16)).astype(np.float32)
+    (found,), (wanted,) = (
+        ulna.load(own, backends=[backend]).run(image).values() for own in (narrow, convolution(levels))
+    )
+    np.testing.assert_allclose(found, wanted, atol=2e-5)
+    assert largest_constant(narrow, backend) == levels.size // 2
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_hybrid_weights_for_an_auxiliary_input_stay_bytes(backend):
+    def recurrence(is_hybrid):
+        def matrix(columns, step):
+            levels = np.random.default_rng(columns).integers(-127, 128, (20, columns), np.int8)
+            tensor = constant(20, columns, type="int8", quantization=([step], [0], 0))
+            return stored_as(model, tensor, levels) if is_hybrid else fixed(levels * step, "float32")
+
+        model = Model()
+        way = [matrix(30, 1e-3), matrix(20, 2e-3), fixed([0.1] * 20, "float32"), state(2, 20)]
+        inputs = [x(3, 2, 30), *way, *way, x(3, 2, 30), matrix(30, 3e-4), matrix(30, 5e-4)]
+        fields = {"fusedActivationFunction": 4, "timeMajor": True, "mergeOutputs": True}
+        model.main.gives(
+            model.main.add("BIDIRECTIONAL_SEQUENCE_RNN", inputs, None, "BidirectionalSequenceRNN", **fields)
+        )
+        return bytes(model)
+
+    sequences = np.random.default_rng(0).uniform(-1, 1, (2, 3, 2, 30)).astype(np.float32)
+    networks = (ulna.load(recurrence(is_hybrid), backends=[backend]) for is_hybrid in (True, False))
+    (found,), (wanted,) = (
+        own.run(dict(zip((info.name for info in own.inputs), sequences, strict=True))).values()
+        for own in networks
+    )
+    np.testing.assert_allclose(found, wanted, atol=2e-5)
+    assert largest_constant(recurrence(True), backend) < 2 * 20 * 30

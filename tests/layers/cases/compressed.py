@@ -71,6 +71,7 @@ HALVES = [
 ]
 """Rows enough for tensor cores."""
 
+CURVE = tuple(np.sinh(np.linspace(-3, 2, 256)).tolist())
 SAME = Convolution(1, "same", bounds=(-1, 6))
 READERS = [
     *reader(
@@ -106,13 +107,17 @@ READERS = [
         "depthwise", Convolution(2, "same", groups=67), x(1, 5, 6, 67), coded((134, 3, 3, 1), (1, 3, 3, 1))
     ),
     *reader(
-        "transposed", TransposeConvolution(2), x(2, 3, 4, 17), coded((7, 3, 3, 17), (1, 3, 3, 17)), bias(7)
+        "transposed", TransposeConvolution(2), x(2, 3, 4, 29), coded((7, 3, 3, 29), (1, 3, 3, 29)), bias(7)
     ),
     *reader(
         "transposed-groups", TransposeConvolution(2, groups=2), x(1, 4, 34), coded((20, 3, 17), (20, 3, 17))
     ),
     *reader(
         "rnn", Rnn(), x(3, 2, 32), x(2, 33), coded((33, 32), (1, 16)), coded((33, 33), (1, 33)), bias(33)
+    ),
+    *reader("16-levels", FullyConnected(), x(2, 64), coded((35, 64), (1, 32), levels=CURVE[::16])),
+    *reader(
+        "256-levels", FullyConnected(), x(9, 32), coded((35, 32), (1, 16), "float32", bits=8, levels=CURVE)
     ),
     *reader("sum", Binary("add"), x(2, 33, 35), coded((33, 35), (4, 8), "float32")),
 ]
@@ -143,6 +148,13 @@ CASES = [
         given([[1, 2]]),
         plain([[0, 8]], "uint8"),
         gives=[[1, 0], [2, 9], [14, -10], [0, -8]],
+    ),
+    *known(
+        "decompress-levels-known",
+        Decompress((3,), (3,), bits=2, levels=(0.5, -1, 7, 3)),
+        plain([0b01_11_10_01], "uint8"),
+        given([2]),
+        gives=[-2, 14, 6],
     ),
     *decompress("table", Decompress((40,), (16,)), (2, 3), types=FLOATS),
     *decompress("signed", Decompress((9,), (4,), 8, signed=True), (3,), "int8"),

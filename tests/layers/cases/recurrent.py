@@ -74,6 +74,7 @@ CASES = [
     *lstm("", ALL),
     *lstm("-everything", ALL, derived="input", time_major=False, **FULL),
     *lstm("-peephole", ("float32", "int8"), peephole=True, reverse=True),
+    *lstm("-diagonal", FLOAT, diagonal=True, peephole=True),
     *lstm("-masked", ("float32", "int8"), masked=True, reverse=True),
     *lstm("-activations", FLOAT, activations=HARD, derived="forget", gate_clip=0.7),
     *cases(

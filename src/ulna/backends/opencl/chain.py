@@ -19,7 +19,7 @@ from ulna.backends.parts import Part, Workload
 from ulna.core import Array, ceil_divide
 from ulna.graph.sizes import sizes_in
 from ulna.kernels.weights import is_hybrid
-from ulna.loops import F32, I32, U8, U32, U64, Kernel, Pointer, Register, Type
+from ulna.loops import I32, U8, U32, U64, Kernel, Pointer, Register, Type
 from ulna.primitives import Attention, Convolve, Multiply, Primitive
 
 COUNTER_BYTES = 512
@@ -69,7 +69,7 @@ def cycles(workload: Workload, target: Target) -> float:
     node, rate = workload.node, 64
     assert isinstance(node.layer, Primitive)
     if isinstance(node.layer, Convolve | Multiply | Attention):
-        rate = target.multiplier(F32 if is_hybrid(node) else Type.of(node.inputs[1].dtype)).rate
+        rate = target.multiplier(Type.of(node.inputs[0 if is_hybrid(node) else 1].dtype)).rate
     if not any(x.info.size for x in node.outputs):
         return 0
     moved = sum(x.info.nbytes for x in node.inputs + node.outputs)

@@ -1,9 +1,5 @@
 """The backend's own rewrites, of a graph that is already primitives."""
 
-from dataclasses import replace
-
-import numpy as np
-
 from ulna.backends.opencl import rows
 from ulna.backends.opencl.product import compressed, gated, grouped, separable
 from ulna.backends.opencl.product.interleaved import interleaved
@@ -14,9 +10,8 @@ from ulna.backends.opencl.target import Target
 from ulna.backends.opencl.winograd import by_winograd
 from ulna.core.sizes import hint
 from ulna.graph import Graph, Node
-from ulna.kernels.weights import is_hybrid
 from ulna.loops import F16
-from ulna.primitives import ConvolveColors, Depthwise
+from ulna.primitives import ConvolveColors
 from ulna.rewrites.batches import split_batches
 from ulna.rewrites.masks import shrink_constants
 from ulna.rewrites.remapping import remap
@@ -30,8 +25,7 @@ _MOST_FUSED = 4096
 
 def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
     graph = compressed.narrow_rows(split_batches(fuse_across_reshapes(graph)))
-    if has_tensor_cores := target.multiplier(F16).unit > 1:
-        graph = graph.derive(list(map(_with_halves, graph.nodes)))
+    has_tensor_cores = target.multiplier(F16).unit > 1
     if target.is_gpu:
         ready = (own for node in _with_producers(graph, target) for own in staged(node, target.rounds_halves))
         graph = graph.derive([own for node in ready for own in split_reductions(node, target.units)])
@@ -45,14 +39,6 @@ def rewrite(graph: Graph, fast_math: bool, target: Target) -> Graph:
         nodes = list(map(compressed.HalfCodes.where_suited, nodes))
     graph = interleaved(graph.derive(list(map(ConvolveColors.where_suited, nodes))))
     return fuse_shuffles(graph, target.units)
-
-
-def _with_halves(node: Node) -> Node:
-    """Tensor cores fetch float16 weights in the background, which leaves no moment to widen hybrid ones."""
-    if not is_hybrid(node) or isinstance(node.layer, Depthwise) or node.inputs[0].dtype != np.float16:
-        return node
-    x, weights, *rest = node.inputs
-    return replace(node, inputs=(x, Graph().constant(np.asarray(weights.constant, np.float16)), *rest))
 
 
 def _with_producers(graph: Graph, target: Target) -> list[Node]:

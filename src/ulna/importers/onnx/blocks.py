@@ -1,4 +1,4 @@
-"""Weights of a few bits, with a scale for each block of them. They stay compressed, but for those of bitsandbytes."""
+"""Weights of a few bits, with a scale for each block of them. They stay compressed."""
 
 from dataclasses import replace
 
@@ -119,10 +119,16 @@ def coded_product(
     training_mode: int = 0,
 ) -> Tensor:
     """Here a byte's high half comes first, and a block may run on from one row into the next."""
-    codes = _unpacked(weights.reshape(-1, 1), 4)[:, ::-1].flatten()[: N * K]
-    levels = x.like(choose("quant_type", quant_type, _LEVELS)).gather(codes)
-    blocks = levels.pad([(0, -levels.size % block_size)], x.like(0)).reshape(-1, block_size)
-    matrix = (blocks * scales.along(0, 2)).flatten()[: N * K].reshape(N, K)
+    support(weights.dtype == np.uint8, f"it packs 4 bits in {weights.dtype}")
+    layer = layers.Decompress(
+        (N * K,), (block_size,), levels=tuple(map(float, choose("quant_type", quant_type, _LEVELS)))
+    )
+    codes = weights.flatten()
+    codes = codes.binary("shift_left", 4) + codes.binary("shift_right", 4)
+    with checking_weights(weights.value, scales.value):
+        # As one row of a matrix, since a vector would be folded.
+        parts = codes.unsqueeze(0), scales.reshape(1, -1)
+        matrix = parts[0].apply(layer, parts[1], dtype=arithmetic_type(scales.dtype)).reshape(N, K)
     return x @ (matrix.transpose(1, 0) if transB else matrix)
 
 
@@ -148,18 +154,9 @@ def narrow_gather(
             table.like(2 ** (bits - 1)) if zeros is None else _unpacked(zeros, bits),
         )
         zeros = zeros[..., : scales.shape[-1]] if zeros.rank and scales.rank else zeros
-    if packing:
-        block_size = block_size or packing.shape[quantize_axis]
-        whole = dequantize(
-            call, table, scales, zeros, axis=quantize_axis, block_size=block_size, packing=packing
-        )
-        return whole.gather(indices, gather_axis)
-    along, blocked = table.axis(gather_axis), table.axis(quantize_axis)
-    if table.dtype.kind == "V":  # Generated code has no types narrower than a byte.
-        table = table.cast(np.float32 if is_float(table.dtype) else np.int8)
-        zeros = None if zeros is None else zeros.cast(table.dtype)
-    block_size = block_size or table.shape[blocked]
-    return dequantize(call, table, scales, zeros, axis=blocked, block_size=block_size).gather(indices, along)
+    block_size = block_size or (packing or table).shape[quantize_axis]
+    whole = dequantize(call, table, scales, zeros, axis=quantize_axis, block_size=block_size, packing=packing)
+    return whole.gather(indices, gather_axis)
 
 
 OPERATORS: Table = {

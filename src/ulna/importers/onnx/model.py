@@ -36,8 +36,9 @@ Ints = tuple[int, ...]
 Floats = tuple[float, ...]
 Strings = tuple[str, ...]
 Attributes = Mapping[str, protos.AttributeProto]
-_NARROW_INTEGERS = {21: (4, False), 22: (4, True), 25: (2, False), 26: (2, True)}
-"""The bits, and whether they have a sign, of UINT4, INT4, UINT2 and INT2."""
+_FLOAT4 = 23
+_NARROW = {21: (4, False), 22: (4, True), _FLOAT4: (4, False), 25: (2, False), 26: (2, True)}
+"""The bits, and whether they are signed integers, of UINT4, INT4, FLOAT4E2M1, UINT2 and INT2."""
 
 
 @frozen(eq=False)
@@ -74,7 +75,7 @@ class FileNode:
 
 @frozen(eq=False)
 class Narrow:
-    """An initializer of 2-bit or 4-bit integers. It is unpacked only for an operator that needs that."""
+    """An initializer of 2-bit or 4-bit numbers. It is unpacked only for an operator that needs that."""
 
     data: Array
     shape: Shape
@@ -83,14 +84,19 @@ class Narrow:
     data_type: int
 
     @property
+    def is_float(self) -> bool:
+        return self.data_type == _FLOAT4
+
+    @property
     def levels(self) -> Array:
-        """As int8 or uint8."""
+        """The codes as int8 or uint8."""
         levels = unpacked(self.data, self.bits, self.signed)
         return levels[: math.prod(self.shape)].reshape(self.shape)
 
     @cached_property
     def array(self) -> Array:
-        return self.levels.astype(element_type(self.data_type))
+        dtype = element_type(self.data_type)
+        return self.levels.view(dtype) if self.is_float else self.levels.astype(dtype)
 
 
 @frozen(eq=False)
@@ -270,7 +276,7 @@ class Model:
         }.get(proto.type)
 
     def _initializer(self, proto: protos.TensorProto, data: bytes | memoryview | None) -> Array | Narrow:
-        if not (kind := _NARROW_INTEGERS.get(proto.data_type)):
+        if not (kind := _NARROW.get(proto.data_type)):
             return self._array(proto, data)
         with _reading(proto):
             data, size = self.external_data(proto) or data or proto.raw_data, _stored_bytes(proto)
@@ -319,7 +325,7 @@ def _place(proto: protos.TensorProto) -> dict[str, str]:
 
 def _stored_bytes(proto: protos.TensorProto) -> int:
     """Types of 2, 4 and 6 bits are packed."""
-    if kind := _NARROW_INTEGERS.get(proto.data_type):
+    if kind := _NARROW.get(proto.data_type):
         return ceil_divide(TensorInfo(proto.dims, np.uint8).size * kind[0], 8)
     info = TensorInfo(proto.dims, element_type(proto.data_type))
     narrow = re.match(r"(?:u?int|float)([246])(?!\d)", info.dtype.name)

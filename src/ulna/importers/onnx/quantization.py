@@ -63,8 +63,8 @@ def dequantize(
     """With a `packing`, x is the bytes of such a tensor."""
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     if not packing and x.is_constant and (packing := Packing.of(x.array, in_blocks=block_size > 0)):
-        levels = x.array.reshape(-1)
-        x = x.constant(levels.view(np.uint8) if packing.bits == 8 else packed(levels, packing.bits))
+        codes = x.array.reshape(-1).view(np.uint8)
+        x = x.constant(codes if packing.bits == 8 else packed(codes, packing.bits))
     if packing:
         return _decompressed(packing, x, scale, zero, axis, block_size, dtype)
     if quantization := _quantization(x, x.dtype, scale, zero, axis, block_size):
@@ -76,7 +76,7 @@ def dequantize(
 def _decompressed(
     packing: Packing, codes: Tensor, scale: Tensor, zero: Zero, axis: int, block_size: int, dtype: DTypeLike
 ) -> Tensor:
-    shape, bits, signed = packing
+    shape, bits, signed, levels = packing
 
     def by_axis(part: Tensor) -> Tensor:
         """With an axis for each of the weights'."""
@@ -84,17 +84,15 @@ def _decompressed(
         return part.reshape(*[1] * (len(shape) - part.rank), *part.shape)
 
     with checking_weights(*(part.value for part in (scale, zero) if part is not None)):
-        scale = by_axis(
-            scale if is_float(scale.dtype) and scale.dtype.itemsize > 1 else scale.cast(np.float32)
-        )
+        scale = by_axis(scale if scale.dtype == np.float16 else scale.cast(np.float32))
         block = [max(size, 1) if count == 1 else 1 for size, count in zip(shape, scale.shape, strict=False)]
         if block_size and scale.size > 1:
             block[normalize_axis(axis, len(shape))] = block_size
-        layer = layers.Decompress(shape, tuple(block), bits, signed)
+        layer = layers.Decompress(shape, tuple(block), bits, signed, levels=levels)
         zero = scale.constant(0, np.uint8) if zero is None else zero
         if zero.is_constant and zero.size in (1, scale.size) and (zero.array == layer.middle).all():
             return codes.apply(layer, scale, dtype=dtype)
-        zero = by_axis(zero.cast(np.int8 if signed else np.uint8))
+        zero = by_axis(zero.cast(np.float32 if levels else np.int8 if signed else np.uint8))
         return codes.apply(
             layer, scale, zero.broadcast(*scale.shape) if zero.size == 1 else zero, dtype=dtype
         )

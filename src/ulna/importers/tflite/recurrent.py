@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.core import UNBOUNDED, Quantization, TensorInfo, UnsupportedError, frozen, require, reserve_table
+from ulna.core import UNBOUNDED, Quantization, TensorInfo, UnsupportedError, frozen, require
 from ulna.core.sizes import agree
 from ulna.graph import Value
 from ulna.importers.builder import filled, require_rank
@@ -24,6 +24,7 @@ from ulna.layers import (
     Transpose,
     Unary,
 )
+from ulna.layers.compressed import Compressed
 from ulna.layers.lstm import stack_gates
 from ulna.layers.recurrent import SIGMOID, TANH
 
@@ -67,7 +68,15 @@ def _input_weights(op: Operation, way: _Direction, gate: int) -> Value:
     if way.auxiliary is None:
         return weights
     more = weights_for(op, way.x.info, op[way.auxiliary + gate])
-    return op.add(Concat(1), op.add(Convert(), weights), op.add(Convert(), more))
+    return op.add(Concat(1), _real(op, weights), _real(op, more))
+
+
+def _real(op: Operation, weights: Value) -> Value:
+    """Hybrid ones stay bytes, and are decoded in each run."""
+    if weights.constant is None or not weights.info.quantization or weights.dtype.itemsize > 1:
+        return op.add(Convert(), weights)
+    decompress, parts = Compressed.of_quantized(weights)
+    return op.add(decompress, *parts)
 
 
 def _rnn(op: Operation, options: Any, way: _Direction) -> Value:
@@ -91,9 +100,6 @@ def _lstm(op: Operation, options: Any, way: _Direction, diagonal: bool = False) 
     def stacked(first: int, last: int) -> Value:
         """A coupled input gate has no tensors, and it comes first."""
         gates = [weights_for(op, way.x.info, op[way.weights + i]) for i in range(first + coupled, last)]
-        if diagonal and first == 4:
-            reserve_table(len(gates), cell.shape[1], cell.shape[1])
-            gates = [op.binary("multiply", op.add(Convert(), g), np.eye(cell.shape[1])) for g in gates]
         return stack_gates(op.scope.graph, gates)
 
     hidden, cell, coupled = _state(op, way, 0), _state(op, way, 1), given(0) is None
@@ -109,6 +115,7 @@ def _lstm(op: Operation, options: Any, way: _Direction, diagonal: bool = False) 
         peephole=given(9) is not None,
         projection=projection is not None,
         normalized=normalized,
+        diagonal=diagonal,
         cell_clip=options.cell_clip,
         projection_clip=options.projection_clip,
         reverse=way.reverse,

@@ -5,21 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from ulna.core import Array, arithmetic_type, ceil_divide, round_up
-from ulna.graph import Graph, Node, Value
+from ulna.graph import Graph, Layer, Node, Value
 from ulna.graph.values import Deferred
-from ulna.layers import Convolution, Decompress, FullyConnected, Lstm, Pad
+from ulna.layers import Decompress, Lstm, Pad
+from ulna.layers.checks import is_real
 from ulna.layers.codes import picked
 from ulna.layers.compressed import Compressed
 from ulna.layers.movement import inverse
 from ulna.layers.product import Product
 from ulna.loops import F32, I32, INDEX, Type
-from ulna.primitives import Compute, Expression, MultiplyCodes, literal, load
+from ulna.primitives import Expression, MultiplyCodes, literal, load
 from ulna.primitives.compressed import GRAIN
 from ulna.primitives.expression import sums
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.output_stage import finish, with_bias
-from ulna.rewrites.lowering.storage import stored
-from ulna.rewrites.lowering.tables import expansions, lowerings
+from ulna.rewrites.lowering.storage import look_up, stored
+from ulna.rewrites.lowering.tables import lowerings
 from ulna.rewrites.rewriter import Rewriter
 
 # Smaller hybrid weights stay in the cache, and fewer outputs fill no panel, so those are left to `Convolve`.
@@ -41,21 +42,22 @@ def without_rounding(graph: Graph) -> Graph:
 def _decompress(r: Rewriter, layer: Decompress, node: Node) -> Value:
     """The result stays deferred, so that a product can read the codes instead, which leaves this with no reader."""
     (codes, scales, *zeros), each = node.inputs, 8 // layer.bits
-    type = Type.of(arithmetic_type(scales.dtype))
+    type, rows = Type.of(arithmetic_type(scales.dtype)), codes.rank - 1
 
-    def element(*at: Expression) -> Expression:
-        indices = [at[axis] for axis in inverse(layer.order)] if layer.order else at
-        block, place = list(indices[: codes.rank - 1]), literal(0, INDEX)
-        row = tuple(block)
-        for index, extent, size in zip(indices[len(row) :], layer.shape, layer.block, strict=True):
+    def element(*indices: Expression) -> Expression:
+        at = [indices[axis] for axis in inverse(layer.order)] or indices
+        block, place = list(at[:rows]), literal(0, INDEX)
+        for index, extent, size in zip(at[rows:], layer.shape, layer.block, strict=True):
             place = place * extent + index
             block.append(index // size if size < extent else index.like(0))
-        byte = load(codes, [*row, place // each]).cast(I32)
+        byte = load(codes, [*at[:rows], place // each]).cast(I32)
         code = byte >> (place % each * layer.bits).cast(I32) & 2**layer.bits - 1
-        if layer.signed:
+        if layer.levels:
+            code = look_up(np.array(layer.levels, type.dtype), code)
+        elif layer.signed:
             code = (code ^ 2 ** (layer.bits - 1)) - 2 ** (layer.bits - 1)
         steps = code.cast(type) - (load(zeros[0], block).cast(type) if zeros else layer.middle)
-        return stored(steps * load(scales, block).cast(type), node.output.info, at)
+        return stored(steps * load(scales, block).cast(type), node.output.info, indices)
 
     weights = r.compute(node.output.info, element)
     weights.deferred = Deferred(layer, node.inputs) if node.is_fixed else None
@@ -72,14 +74,18 @@ def multiply_codes(r: Rewriter, layer: Product, node: Node) -> Value | None:
     matrix = found.matrix()
     if not matrix or matrix.layer.block[0] <= min(GRAIN // 2, x.shape[-1] - 1):
         return None  # Filling such blocks would double the codes.
-    if decoding := r.producer(weights, Compute):
+    if decoding := r.producer(weights, Layer):
         r.absorb(replace(decoding[1], name=node.name))
     x, codes, block = _in_whole_blocks(r, converted(r, x, Value(x.info.with_type(np.float32))), matrix)
     scales, zeros, *_ = *matrix.parts[1:], np.empty(0, np.uint8)
     info = info if info.rank > 1 else info.with_shape(1, *info.shape)
     whole = replace(node, outputs=(Value(info),))
     result = finish(layer, whole, with_bias(layer, whole, sums(F32)), r.rounding)
-    primitive = MultiplyCodes(result, matrix.layer.bits, block, matrix.layer.signed, matrix.layer.may_round)
+    encoding = matrix.layer
+    signed = encoding.signed or bool(
+        encoding.levels
+    )  # Kernels then leave the codes and zero points as they are.
+    primitive = MultiplyCodes(result, encoding.bits, block, signed, encoding.may_round, encoding.levels)
     operands = [r.reshape(x, *info.shape[:-1], x.shape[-1]), *map(r.constant, (codes, scales, zeros))]
     return r.reshape(r.fusing(primitive, operands, info), *node.output.shape)
 
@@ -105,33 +111,19 @@ def _in_whole_blocks(r: Rewriter, x: Value, matrix: Compressed) -> tuple[Value, 
     return r.reshape(x, *rows, blocks * block), picked(codes, bits, starts, sources), block
 
 
-def _is_large_hybrid(node: Node) -> bool:
-    """Whether it multiplies floats by enough 8-bit weights to suit `MultiplyCodes`."""
-    (x, weights), quantization = node.inputs[:2], node.inputs[1].info.quantization
-    if not quantization or quantization.axis or weights.constant is None or weights.dtype.itemsize > 1:
-        return False
-    if x.dtype not in (np.float16, np.float32) or node.output.info.quantization:
-        return False
-    return weights.info.size >= _LEAST_HYBRID_WEIGHTS and weights.shape[0] >= _LEAST_HYBRID_OUTPUTS
+def with_codes(r: Rewriter, layer: Product, node: Node, is_matrix: bool = False) -> Node:
+    """The node with its hybrid weights as codes, if `Convolve` and `Multiply` would take them badly or not at all.
 
-
-@expansions.on(Convolution)
-def _pointwise(r: Rewriter, layer: Convolution, node: Node) -> Value | None:
-    """Float16 stays a `Convolve`, which tensor cores can take."""
-    x, weights, *bias = node.inputs
-    if not _is_large_hybrid(node) or x.dtype != np.float32 or layer.groups > 1:
-        return None
-    window = layer.window(x.info, weights.info)
-    if window.pads or max(*window.size, *window.stride) > 1:
-        return None
-    matrix = r.constant(np.asarray(weights.constant).reshape(weights.shape[0], -1), weights.info.quantization)
-    return r.add(FullyConnected(bounds=layer.bounds), x, matrix, *bias, like=node.output.info)
-
-
-@expansions.on(FullyConnected)
-def _hybrid(r: Rewriter, layer: FullyConnected, node: Node) -> Value | None:
-    if not _is_large_hybrid(node):
-        return None
-    x, weights, *bias = node.inputs
+    Those take only levels that fit int8, with a scale for each output. `is_matrix` says that it may be `MultiplyCodes`.
+    """
+    (x, weights, *bias), quantization = node.inputs, node.inputs[1].info.quantization
+    if not quantization or weights.constant is None or weights.dtype.itemsize > 1:
+        return node
+    if layer.output_stage(node.types()) or not all(is_real(own.info) for own in bias):
+        return node
+    is_large = weights.info.size >= _LEAST_HYBRID_WEIGHTS and weights.shape[0] >= _LEAST_HYBRID_OUTPUTS
+    by_channel = quantization.axis in (None, layer.channel_axis % weights.rank)
+    if not (is_matrix and is_large) and by_channel and quantization.has_byte_levels(weights.constant):
+        return node
     decompress, parts = Compressed.of_quantized(weights)
-    return r.add(layer, x, r.add(decompress, *parts), *bias, like=node.output.info)
+    return replace(node, inputs=(x, r.add(decompress, *parts), *bias))

@@ -27,7 +27,7 @@ from ulna.layers.window import Window
 from ulna.loops import F32, F64, I32, Type
 from ulna.primitives import Convolve, Depthwise, Expression, Multiply, axes_of, element, load, reduction
 from ulna.primitives.expression import sums
-from ulna.rewrites.lowering.compressed import multiply_codes
+from ulna.rewrites.lowering.compressed import multiply_codes, with_codes
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.output_stage import constant_bias, finish, with_bias
 from ulna.rewrites.lowering.reduction import last_index, window_pixel
@@ -87,11 +87,12 @@ def _levels(
     """The weights for a product of such floats, and any scales that wait for its sums so that they can stay bytes."""
     weights, quantization = node.inputs[1], node.inputs[1].info.quantization
     by_channel = quantization and quantization.axis in (None, layer.channel_axis % weights.rank)
-    if not quantization or not by_channel or weights.constant is None or weights.dtype.itemsize > 1:
+    if not quantization or not by_channel or weights.constant is None:
         return _as_float(r, weights, dtype), None
-    levels = quantization.levels(weights.constant)
+    if not quantization.has_byte_levels(weights.constant):
+        return _as_float(r, weights, dtype), None
     scales = look_up(np.array(quantization.scales, np.float32), axes_of(node.output.shape)[-1])
-    return r.constant(levels if levels.dtype == np.int8 else levels.astype(dtype)), scales
+    return r.constant(quantization.levels(weights.constant)), scales
 
 
 def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: int) -> Value | None:
@@ -162,8 +163,10 @@ def _unfold_depth(
 
 @lowerings.on(Convolution)
 def _convolution(r: Rewriter, layer: Convolution, node: Node) -> Value:
+    window = layer.window(*node.types().inputs[:2])
+    # Float16 stays a `Convolve`, which tensor cores can take.
+    node = with_codes(r, layer, node, _is_pointwise(layer, window) and node.inputs[0].dtype == np.float32)
     x, weights = node.inputs[:2]
-    window = layer.window(x.info, weights.info)
     if window.rank <= 3 and (output := _convolve(r, layer, node, window, layer.groups)):
         return output
     if _has_codes(layer, node) and (layer.groups == 1 or weights.shape[-1] > 1):
@@ -176,6 +179,10 @@ def _convolution(r: Rewriter, layer: Convolution, node: Node) -> Value:
         return inside.select(factor(x, [at[0], *pixel, channel]), 0) * weight(factor, at[-1], inner)
 
     return _by_definition(r, layer, node, weights.shape[1:], term)
+
+
+def _is_pointwise(layer: Convolution, window: Window) -> bool:
+    return math.prod((layer.groups, *window.size, *window.stride)) == 1 and not window.pads
 
 
 def _has_codes(layer: Product, node: Node) -> bool:
@@ -202,10 +209,8 @@ def _by_windows(r: Rewriter, layer: Convolution, node: Node, window: Window) -> 
         return inside.select(real(x, [image, *pixel, group * size[-1] + channel]), 0)
 
     depth = math.prod(size)
-    if groups == 1 and math.prod(window.size + window.stride) == 1 and not window.pads:
-        rows = x
-    else:
-        rows = r.compute(TensorInfo((groups, *places, *size), np.float32), seen)
+    windows = TensorInfo((groups, *places, *size), np.float32)
+    rows = x if _is_pointwise(layer, window) else r.compute(windows, seen)
     if groups == 1:
         matrix = _rearranged(r, weights, Reshape((outputs, depth)))
         return r.add(
@@ -251,10 +256,14 @@ def _transpose_convolution(r: Rewriter, layer: TransposeConvolution, node: Node)
 
 @lowerings.on(FullyConnected)
 def _fully_connected(r: Rewriter, layer: FullyConnected, node: Node) -> Value:
+    node = with_codes(r, layer, node, is_matrix=True)
     if output := _convolve(r, layer, node, Window(), 1) or multiply_codes(r, layer, node):
         return output
     x, weights, *bias = node.inputs
-    rows, columns = r.reshape(x, 1, *x.shape), r.add(Transpose((1, 0)), weights)
+    rows, turn = r.reshape(x, 1, *x.shape), Transpose((1, 0))
+    # Codes are decoded fastest in the order that they lie in.
+    is_turned = (found := Compressed.of(weights)) and found.layer.order
+    columns = _rearranged(r, weights, turn) if is_turned else r.add(turn, weights)
     general = replace(
         node,
         inputs=(rows, columns, *bias),
@@ -274,6 +283,7 @@ def _as_fully_connected(r: Rewriter, layer: MatrixProduct, node: Node) -> Value 
 
 @lowerings.on(MatrixProduct)
 def _matrix_product(r: Rewriter, layer: MatrixProduct, node: Node) -> Value:
+    node = with_codes(r, layer, node)
     (x, y), info = node.inputs[:2], node.output.info
     if is_real(x.info) and not (
         x.info.is_empty or layer.output_stage(node.types()) or _in_float64(layer, node)

@@ -9,6 +9,7 @@ from ulna.core import Array, arithmetic_type, ceil_divide, frozen
 from ulna.core.sizes import equal, is_open
 from ulna.graph import Layer, Node, Value
 from ulna.layers import Clip, Lstm, Unary
+from ulna.layers.compressed import Compressed
 from ulna.layers.fixed_point import entries
 from ulna.layers.recurrent import Recurrent, TimeStep, activate, over_time
 from ulna.loops import I64
@@ -67,14 +68,23 @@ class _Rounding:
 
 def _weights(tracer: Tracer, x: Value, may_round: bool) -> Any:
     quantization = x.info.quantization
-    if x.constant is None or x.rank != 2 or not quantization or quantization.axis:
+    if x.constant is None or x.rank != 2 or not quantization or x.dtype.itemsize > 1:
         return tracer.real(x)
+    if quantization.axis:
+        return _decoded(tracer, x)
     scales = np.broadcast_to(np.array(quantization.scales, np.float32), x.shape[:1])
-    if may_round and x.dtype.itemsize == 1 and x.shape[1] % 4 == 0 and x.shape[1] >= _LEAST_ROUNDED:
+    if may_round and x.shape[1] % 4 == 0 and x.shape[1] >= _LEAST_ROUNDED:
         middle = 128 * (x.dtype == np.uint8)
         zero_points = np.array(quantization.zero_points, np.int32) - middle
         return _Rounding((x.constant ^ middle).view(np.int8), zero_points, scales)
+    if not quantization.has_byte_levels(x.constant):
+        return _decoded(tracer, x)
     return _Hybrid(quantization.levels(x.constant), scales)
+
+
+def _decoded(tracer: Tracer, x: Value) -> Any:
+    decompress, parts = Compressed.of_quantized(x)
+    return tracer.real(tracer.r.add(decompress, *parts))
 
 
 @lowerings.on(Recurrent)

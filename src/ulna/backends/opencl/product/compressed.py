@@ -116,9 +116,12 @@ class HalfCodes(MultiplyCodes):
             return node
         scales, zeros = (np.abs(np.asarray(x.constant, np.float32)) for x in node.inputs[2:4])
         largest, half = scales.max(axis=1), np.finfo(np.float16)
-        fits = float(largest.max()) * (2**layer.bits + float(zeros.max(initial=0))) <= float(half.max)
+        top = max(
+            (abs(level) for level in layer.levels if math.isfinite(level)), default=2 ** (layer.bits - 1)
+        )
+        fits = float(largest.max()) * (2 * top + float(zeros.max(initial=0))) <= float(half.max)
         # Subnormal weights lose bits, which matters only if their output has no large ones.
-        is_normal = (largest * 2 ** (layer.bits - 1) >= half.smallest_normal) | (largest == 0)
+        is_normal = (largest * top >= half.smallest_normal) | (largest == 0)
         return replace(node, layer=cls(**vars(layer))) if fits and is_normal.all() else node
 
 

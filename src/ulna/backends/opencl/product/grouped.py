@@ -11,6 +11,7 @@ from ulna.core import frozen
 from ulna.graph import Graph, Node
 from ulna.kernels.evaluator import fold
 from ulna.kernels.frame import Frame
+from ulna.kernels.weights import is_hybrid
 from ulna.loops import F32, INDEX, Register, join
 from ulna.primitives import Convolve
 
@@ -26,9 +27,11 @@ class Bundled(Convolve):
 
 def bundled(node: Node) -> Node:
     layer = node.layer
-    if type(layer) is not Convolve or any(x.dtype != np.float16 for x in node.inputs[:2]):
+    if type(layer) is not Convolve:
         return node
     x, weights, *rest = node.inputs
+    if x.dtype != np.float16 or not (weights.dtype == np.float16 or is_hybrid(node)):
+        return node
     (outputs, *size, channels), groups = weights.shape, layer.groups
     most = _MOST_CHANNELS // max(channels, outputs // groups, 1)
     members = max((count for count in range(1, most + 1) if groups % count == 0), default=1)

@@ -39,7 +39,8 @@ def problem_of(workload: Workload, target: Target) -> Problem:
     x, weights, output = (Type.of(value.dtype) for value in (left, node.inputs[1], node.output))
     if x.is_float:
         rounds = target.rounds_halves and output == F16
-        is_half = weights == F16 or isinstance(primitive, HalfCodes)
+        widens = is_hybrid(node) and x == F16 and target.multiplier(F16).unit > 1
+        is_half = weights == F16 or widens or isinstance(primitive, HalfCodes)
         x = F16 if is_half and (x == F16 or rounds) else F32
     shape = node.output.shape
     *leading, columns = primitive.product_shape(shape) if isinstance(primitive, Interleaved) else shape
