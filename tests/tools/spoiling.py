@@ -10,10 +10,9 @@ class Spoiling(Reference):
     def spoils(self, node, graph):
         return node.name == "relu1"
 
-    def prepare(self, part):
+    def lower(self, graph):
         leaky = layers.Unary("leaky_relu", 0.002)
-        nodes = [replace(x, layer=leaky) if self.spoils(x, part.graph) else x for x in part.graph.nodes]
-        return super().prepare(replace(part, graph=part.graph.derive(nodes)))
+        return graph.derive([replace(x, layer=leaky) if self.spoils(x, graph) else x for x in graph.nodes])
 
 
 class SpoilingWhenFused(Spoiling):

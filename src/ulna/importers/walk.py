@@ -199,7 +199,8 @@ def _pause(
     # A loop's head has named its own deciders, since each trip gives them again.
     names |= {x: name for name, x in graph.outputs.items() if x in deciders and name not in graph.states}
     for value in needed:
-        if value not in names and (value in deciders or not (value.is_fixed or value.sizes is not None)):
+        is_computed = value.sizes is None and not value.deferred
+        if value.constant is None and value not in names and (is_computed or value in deciders):
             names[value] = name = handover_name(stage, len(names))
             # It may be a square or a sum, which float16 cannot hold.
             widens = value.dtype == np.float16 and value not in deciders

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from ulna.core import Array, Shape, ceil_divide
 from ulna.core.budget import current_budget
 
+Axes = Sequence[tuple[int, int]]
+"""The size of each, and its stride in codes."""
 BITS = (2, 4, 8)
 WEIGHTS_AT_ONCE = 1 << 18
 """NumPy works on about this many at a time, so that a whole matrix is never widened."""
@@ -56,22 +59,50 @@ def picked(codes: Array, bits: int, rows: Array, columns: Array) -> Array:
 def as_rows(codes: Array, bits: int, shape: Shape, strides: Sequence[int], leading: int) -> Array:
     """A tensor with those strides in `codes`, as a matrix whose rows are its `leading` axes. It may be a view."""
     axes = list(zip(shape, strides, strict=True))
-    sides, count = (axes[:leading], axes[leading:]), math.prod(shape[:leading])
-    pitch = codes.size // count * 8 // bits
-    if codes.size % count == 0 and all(map(_is_dense, sides, (pitch, 1))):
-        return codes.reshape(count, -1)
-    return picked(codes, bits, *map(_offsets, sides))
+    down, across, rows, depth = (
+        axes[:leading],
+        axes[leading:],
+        math.prod(shape[:leading]),
+        math.prod(shape[leading:]),
+    )
+
+    def are_lines(count: int, outer: Axes, inner: Axes) -> bool:
+        return (
+            codes.size % count == 0
+            and _is_dense(outer, codes.size // count * 8 // bits)
+            and _is_dense(inner, 1)
+        )
+
+    if are_lines(rows, down, across):
+        return codes.reshape(rows, -1)
+    if are_lines(depth, across, down) and depth * bits % 8 == 0:
+        return _transposed(codes.reshape(depth, -1), bits)[:rows]
+    return picked(codes, bits, _offsets(down), _offsets(across))
 
 
-def _offsets(axes: Sequence[tuple[int, int]]) -> Array:
+def _transposed(matrix: Array, bits: int) -> Array:
+    """Codes change places within each square of them, and then only whole bytes move."""
+    each, width = 8 // bits, matrix.shape[1]
+    current_budget().spend(matrix.size)
+    squares, result = matrix.reshape(-1, each, width), np.empty((width, each, len(matrix) // each), np.uint8)
+    for batch in row_batches(len(squares), width):
+        for field in range(each):
+            fields = (
+                (squares[batch, line] >> field * bits & 2**bits - 1) << line * bits for line in range(each)
+            )
+            result[:, field, batch] = reduce(np.bitwise_or, fields).T
+    return result.reshape(width * each, -1)
+
+
+def _offsets(axes: Axes) -> Array:
     offsets = np.zeros(1, np.intp)
     for size, stride in axes:
         offsets = np.add.outer(offsets, np.arange(size) * stride).ravel()
     return offsets
 
 
-def _is_dense(axes: Sequence[tuple[int, int]], step: int) -> bool:
-    """Whether the elements along axes of those sizes and strides are all `step` apart."""
+def _is_dense(axes: Axes, step: int) -> bool:
+    """Whether the elements along those axes are all `step` apart."""
     for size, stride in reversed(axes):
         if size > 1 and stride != step:
             return False

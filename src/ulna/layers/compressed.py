@@ -86,7 +86,7 @@ class Decompress(Layer):
         dtype, rows = arithmetic_type(scales.dtype), codes.shape[:-1]
 
         def spread(part: Array) -> Array:
-            return _repeated(part.astype(dtype), len(rows), self.shape, self.block)
+            return repeated(part.astype(dtype), len(rows), self.shape, self.block)
 
         codes = unpacked(codes, self.bits, self.signed)[..., : math.prod(self.shape)]
         weights = np.array(self.levels, dtype)[codes] if self.levels else codes.astype(dtype)
@@ -174,7 +174,7 @@ class Compressed(NamedTuple):
         strides = self._by_axis([pitch * stride for stride in _strides(rows)], _strides(layer.shape))
         codes = as_rows(codes, layer.bits, shape, strides, leading)
         parts = [x.transpose(layer.order) if layer.order else x for x in parts]
-        parts = [_repeated(x, 0, shape[:leading], block[:leading]).reshape(len(codes), -1) for x in parts]
+        parts = [repeated(x, 0, shape[:leading], block[:leading]).reshape(len(codes), -1) for x in parts]
         return Compressed(replace(layer, shape=(depth,), block=(run,), order=()), [codes, *parts])
 
     def rearranged(self, movement: Transpose | Reshape) -> "Compressed | None":
@@ -212,7 +212,7 @@ def _is_run(shape: Shape, block: Shape) -> bool:
     )
 
 
-def _repeated(part: Array, first: int, shape: Shape, block: Shape) -> Array:
+def repeated(part: Array, first: int, shape: Shape, block: Shape) -> Array:
     """Scales or zero points, with one for each index of the axes from `first` on, which have that shape."""
     for axis, (extent, size) in enumerate(zip(shape, block, strict=True), first):
         part = part.take(np.arange(extent) // min(size, max(extent, 1)), axis) if size > 1 else part

@@ -79,13 +79,14 @@ def test_four_bit_weights():
     assert_as_litert(model, rounding="fixed_point")
 
 
-def test_a_scale_for_each_block():
+@pytest.mark.parametrize("type", ["int8", "int16"])
+def test_a_scale_for_each_block(type):
     model = Model()
     scales = model.main.tensor(fixed([[1, 2], [0.5, 4]], "float16"))
     blocks = schema.QuantizationParametersT(
         detailsType=2, details=schema.BlockwiseQuantizationT(scales, -1, 2)
     )
-    index = stored_as(model, constant(2, 4, type="int8"), np.arange(8, dtype=np.int8), quantization=blocks)
+    index = stored_as(model, constant(2, 4, type=type), np.arange(8, dtype=type), quantization=blocks)
     assert constant_of(model, index).tolist() == [[0, 1, 4, 6], [2, 2.5, 24, 28]]
 
 

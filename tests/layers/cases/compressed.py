@@ -65,7 +65,7 @@ CODES = [[0x21, 0x8F], [0x90, 0x43]]
 SCALES = plain([[1, 2], [0.5, -1]], "float32", constant=True)
 
 HALVES = [
-    *product("4-bit-halves", (19,), 96, 38, types=("float16",)),
+    *product("4-bit-halves", (19,), 96, 38, types=("float16",), scales="bfloat16"),
     *product("2-bit-halves", (2, 5), 80, 17, "uint8", ("float16",), bits=2, block=16),
     *product("8-bit-halves", (7,), 64, 40, "int8", ("float16",), bits=8, signed=True),
 ]

@@ -23,6 +23,7 @@ from ulna.importers.compressed import checking_weights
 from ulna.importers.flatbuffer import Table
 from ulna.layers import Decompress
 from ulna.layers.codes import packed, unpacked
+from ulna.layers.compressed import repeated
 
 T = TypeVar("T")
 
@@ -104,19 +105,21 @@ def decode(tensor: Table, info: TensorInfo, data: Array) -> Array:
 
 @checking_weights()
 def compressed(tensor: Table, info: TensorInfo, data: Array, block: Shape, *parameters: Array) -> Value:
-    """A constant's real values, which stay codes. The parameters are each block's scale and zero point."""
+    """A constant's real values, given each block's scale and zero point. Codes of up to 8 bits stay codes."""
     problem = f"blocks of {list(block)} in the shape {list(info.shape)}"
     require(len(block) == info.rank and min(block, default=1) > 0, f"there are no {problem}")
-    if info.dtype not in (np.int8, np.uint8):
-        raise UnsupportedError(f"the tensor {info.name!r} is {info}; blocks need codes of at most 8 bits")
     layer = Decompress(info.shape, block, _PACKED_BITS.get(tensor.type, 8), signed=info.dtype == np.int8)
     for part, what in zip(parameters, ("scales", "zero points"), strict=True):
         require(part.size == math.prod(layer.blocks), f"{part.size} {what} do not fit {problem}")
+    scales, zeros = (part.reshape(layer.blocks) for part in parameters)
+    if info.dtype not in (np.int8, np.uint8):
+        current_budget().spend(4 * info.size, 8 * info.size)
+        scales, zeros = (repeated(part.astype(np.float32), 0, info.shape, block) for part in (scales, zeros))
+        return Graph().constant((decode(tensor, info, data).astype(np.float32) - zeros) * scales)
     if tensor.sparsity:
         codes = packed(decode(tensor, info, data).ravel(), layer.bits)
     else:
         codes = _stored(tensor, info, data, info.size)
-    scales, zeros = (part.reshape(layer.blocks) for part in parameters)
     return Graph().add(
         layer, codes, scales.astype(np.float32), *[zeros] * bool((zeros != layer.middle).any())
     )
