@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -58,9 +59,15 @@ def _by_definition(
         return value.cast(F64) if _in_float64(layer, node) else value
 
     factor = exact if layer.output_stage(node.types()) else inexact
-    total = reduction("sum", extents, lambda *inner: term(factor, axes_of(node.output.shape), inner))
+    return _finished(
+        r, layer, node, lambda at: reduction("sum", extents, lambda *inner: term(factor, at, inner))
+    )
+
+
+def _finished(r: Rewriter, layer: Product, node: Node, total: Callable[[Indices], Expression]) -> Value:
+    """The output, given each element's sum."""
     return r.compute(
-        node.output.info, lambda *at: finish(layer, node, with_bias(layer, node, total), r.rounding)
+        node.output.info, lambda *at: finish(layer, node, with_bias(layer, node, total(at)), r.rounding)
     )
 
 
@@ -219,9 +226,7 @@ def _by_windows(r: Rewriter, layer: Convolution, node: Node, window: Window) -> 
     matrices = r.add(Transpose((0, 2, 1)), r.reshape(weights, groups, outputs // groups, depth))
     products = r.add(MatrixProduct(), r.reshape(rows, groups, math.prod(places), depth), matrices)
     total = r.reshape(r.add(Transpose((1, 0, 2)), products), *info.shape)
-    return r.compute(
-        info, lambda *at: finish(layer, node, with_bias(layer, node, load(total, at)), r.rounding)
-    )
+    return _finished(r, layer, node, lambda at: load(total, at))
 
 
 def _first_channel(groups: int, weights: Value, output: Expression) -> Expression:
@@ -232,26 +237,51 @@ def _first_channel(groups: int, weights: Value, output: Expression) -> Expressio
 @lowerings.on(TransposeConvolution)
 def _transpose_convolution(r: Rewriter, layer: TransposeConvolution, node: Node) -> Value:
     x, weights = node.inputs[:2]
-    window, (outputs, *size, channels) = layer.window(weights.info), weights.shape
-    products = None
-    if _has_codes(layer, node) and layer.groups == 1:  # Each pixel's product with every tap is then summed.
-        by_tap = _rearranged(r, weights, Transpose((*range(1, 1 + len(size)), 0, weights.rank - 1)))
-        matrix = _rearranged(r, by_tap, Reshape((-1, channels)))
-        products = r.add(FullyConnected(), x, matrix, like=x.info.with_type(np.float32))
-        products = r.reshape(products, *x.shape[:-1], *size, outputs)
+    window = layer.window(weights.info)
+    if _has_codes(layer, node) and layer.groups == 1:
+        return _by_taps(r, layer, node, window)
 
     def term(factor: Factor, at: Indices, inner: Indices) -> Expression:
-        pixel, hits = [], at[0] >= 0
-        for axis, (extent, step) in enumerate(zip(x.shape[1:-1], window.stride, strict=True)):
-            place = at[1 + axis] + window.padding[axis][0] - inner[axis] * window.dilation[axis]
-            pixel.append((place.maximum(0) // step).minimum(last_index(extent)))
-            hits &= (pixel[-1] * step).equal(place) & (extent > 0)
-        if products:
-            return hits.select(load(products, [at[0], *pixel, *inner, at[-1]]), 0)
+        pixel, hits = zip(
+            *(_source(x, window, axis, at, inner[axis]) for axis in range(window.rank)), strict=True
+        )
         channel = _first_channel(layer.groups, weights, at[-1]) + inner[-1]
-        return hits.select(factor(x, [at[0], *pixel, channel]) * factor(weights, [at[-1], *inner]), 0)
+        product = factor(x, [at[0], *pixel, channel]) * factor(weights, [at[-1], *inner])
+        return reduce(Expression.__and__, hits).select(product, 0)
 
-    return _by_definition(r, layer, node, weights.shape[1 : -1 if products else None], term)
+    return _by_definition(r, layer, node, weights.shape[1:], term)
+
+
+def _source(
+    x: Value, window: Window, axis: int, at: Indices, tap: Expression
+) -> tuple[Expression, Expression]:
+    """On a spatial axis, the pixel nearest to that from which a tap reaches an output, and whether it does."""
+    extent, step = x.shape[1 + axis], window.stride[axis]
+    place = at[1 + axis] + window.padding[axis][0] - tap * window.dilation[axis]
+    pixel = (place.maximum(0) // step).minimum(last_index(extent))
+    return pixel, (pixel * step).equal(place) & (extent > 0)
+
+
+def _by_taps(r: Rewriter, layer: TransposeConvolution, node: Node, window: Window) -> Value:
+    """For compressed weights, each pixel is multiplied by every tap, and each output sums those that reach it."""
+    x, weights = node.inputs[:2]
+    by_tap = _rearranged(r, weights, Transpose((*range(1, 1 + window.rank), 0, weights.rank - 1)))
+    matrix = _rearranged(r, by_tap, Reshape((-1, weights.shape[-1])))
+    products = r.add(FullyConnected(), x, matrix, like=x.info.with_type(np.float32))
+    products = r.reshape(products, *x.shape[:-1], *window.size, weights.shape[0])
+
+    def total(at: Indices, pixel: Indices = (), taps: Indices = ()) -> Expression:
+        """One axis within another. With one condition for them all, PoCL's compiler can abort on AVX-512."""
+        if len(taps) == window.rank:
+            return load(products, [at[0], *pixel, *taps, at[-1]])
+
+        def term(tap: Expression) -> Expression:
+            own, hits = _source(x, window, len(taps), at, tap)
+            return hits.select(total(at, [*pixel, own], [*taps, tap]), 0)
+
+        return reduction("sum", [window.size[len(taps)]], term)
+
+    return _finished(r, layer, node, total)
 
 
 @lowerings.on(FullyConnected)
