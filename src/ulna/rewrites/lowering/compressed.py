@@ -82,9 +82,8 @@ def multiply_codes(r: Rewriter, layer: Product, node: Node) -> Value | None:
     whole = replace(node, outputs=(Value(info),))
     result = finish(layer, whole, with_bias(layer, whole, sums(F32)), r.rounding)
     encoding = matrix.layer
-    signed = encoding.signed or bool(
-        encoding.levels
-    )  # Kernels then leave the codes and zero points as they are.
+    # Kernels shift unsigned codes and their zero points to the middle, which must not happen to an index of levels.
+    signed = encoding.signed or bool(encoding.levels)
     primitive = MultiplyCodes(result, encoding.bits, block, signed, encoding.may_round, encoding.levels)
     operands = [r.reshape(x, *info.shape[:-1], x.shape[-1]), *map(r.constant, (codes, scales, zeros))]
     return r.reshape(r.fusing(primitive, operands, info), *node.output.shape)

@@ -94,12 +94,11 @@ def _levels(
     """The weights for a product of such floats, and any scales that wait for its sums so that they can stay bytes."""
     weights, quantization = node.inputs[1], node.inputs[1].info.quantization
     by_channel = quantization and quantization.axis in (None, layer.channel_axis % weights.rank)
-    if not quantization or not by_channel or weights.constant is None:
-        return _as_float(r, weights, dtype), None
-    if not quantization.has_byte_levels(weights.constant):
+    stored = weights.constant
+    if not (quantization and by_channel and stored is not None and quantization.has_byte_levels(stored)):
         return _as_float(r, weights, dtype), None
     scales = look_up(np.array(quantization.scales, np.float32), axes_of(node.output.shape)[-1])
-    return r.constant(quantization.levels(weights.constant)), scales
+    return r.constant(quantization.levels(stored)), scales
 
 
 def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: int) -> Value | None:
