@@ -85,12 +85,8 @@ def _in_groups(
     (depth,), (blocks,) = layer.shape, layer.blocks
     require(groups.shape == (depth,), f"the groups are {groups}; each of {depth} weights needs one")
     if not (groups.is_constant and codes.is_constant and np.isin(groups.array, range(blocks)).all()):
-        return (
-            x,
-            replace(layer, block=(1,), may_round=False),
-            codes,
-            [part.gather(groups, 1) for part in parts],
-        )
+        each = [part.gather(groups, 1) for part in parts]
+        return x, replace(layer, block=(1,), may_round=False), codes, each
     if np.array_equal(groups.array, np.arange(depth) // layer.block[0]):
         return x, layer, codes, parts
     counts = np.bincount(groups.array, minlength=blocks)
@@ -120,9 +116,8 @@ def coded_product(
 ) -> Tensor:
     """Here a byte's high half comes first, and a block may run on from one row into the next."""
     support(weights.dtype == np.uint8, f"it packs 4 bits in {weights.dtype}")
-    layer = layers.Decompress(
-        (N * K,), (block_size,), levels=tuple(map(float, choose("quant_type", quant_type, _LEVELS)))
-    )
+    levels = tuple(map(float, choose("quant_type", quant_type, _LEVELS)))
+    layer = layers.Decompress((N * K,), (block_size,), levels=levels)
     codes = weights.flatten()
     codes = codes.binary("shift_left", 4) + codes.binary("shift_right", 4)
     with checking_weights(weights.value, scales.value):
@@ -149,10 +144,8 @@ def narrow_gather(
     if not packing and table.dtype == np.uint8:
         support(bits in BITS, f"it packs {bits} bits in {table.dtype}")
         packing = Packing((*table.shape[:-1], table.shape[-1] * 8 // bits), bits, signed=False)
-        table, zeros = (
-            table.flatten(),
-            table.like(2 ** (bits - 1)) if zeros is None else _unpacked(zeros, bits),
-        )
+        table = table.flatten()
+        zeros = table.like(2 ** (bits - 1)) if zeros is None else _unpacked(zeros, bits)
         zeros = zeros[..., : scales.shape[-1]] if zeros.rank and scales.rank else zeros
     block_size = block_size or (packing or table).shape[quantize_axis]
     whole = dequantize(call, table, scales, zeros, axis=quantize_axis, block_size=block_size, packing=packing)

@@ -64,7 +64,8 @@ def with_packed_weights(body: Body, outer: Mapping[str, Narrow] = {}) -> Body:
         }
         if (at := _ZERO_POINTS.get(step.kind)) and inputs and (codes := narrow.get(inputs[0])):
             inputs[0] += "\0bytes"
-            added[inputs[0]], attributes["packing"] = codes.data, Packing.of_initializer(codes)
+            added[inputs[0]] = codes.data
+            attributes["packing"] = Packing.of_initializer(codes)
             if at < len(inputs) and (zeros := narrow.get(inputs[at])) and not zeros.is_float:
                 inputs[at] += "\0levels"
                 added[inputs[at]] = zeros.levels
