@@ -45,6 +45,11 @@ _FUNCTIONS = {
     ),
     "widen": ("float widen(ushort x)", "return vload_half(0, (const __private half *)&x);"),
     "narrow": ("ushort narrow(float x)", "ushort y; vstore_half_rte(x, 0, (__private half *)&y); return y;"),
+    # The lower two int8s of a word, as a word of float16s.
+    "widen_pair": (
+        "uint widen_pair(uint x)",
+        "uint y; vstore_half2(convert_float2(as_char4(x).lo), 0, (__private half *)&y); return y;",
+    ),
     "power_of_two": ("float power_of_two(float x)", "return exp2(x);"),
     "reciprocal": ("float reciprocal(float x)", "return 1 / x;"),
     "dot_bytes": (

@@ -119,6 +119,10 @@ def _instruction(k: Kernel, text: str, *args: Register) -> None:
 _FUNCTIONS = {
     "widen": 'float y; __asm__("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y;',
     "narrow": 'ushort y; __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;',
+    # The float16 0x64NN is 1024 + NN. So this needs no conversions, which are slow.
+    "widen_pair": """uint y;
+        __asm__("prmt.b32 %0, %1, 0x64, 0x4140; sub.f16x2 %0, %0, %2;" : "=&r"(y) : "r"(x ^ 0x8080), "r"(0x64806480));
+        return y;""",
     "power_of_two": 'float y; __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y;',
     "reciprocal": 'float y; __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y;',
     "dot_bytes": 'int z; __asm__("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(z) : "r"(x), "r"(y), "r"(sum)); return z;',

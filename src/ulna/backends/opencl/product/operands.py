@@ -15,7 +15,7 @@ from ulna.backends.opencl.product.tiles import Tiling
 from ulna.core import Array, ceil_divide, common_divisor
 from ulna.kernels.frame import Frame, flat_offset, unravel
 from ulna.kernels.weights import corrected_bias, is_hybrid
-from ulna.loops import I8, Index, Pointer, Register, Type, join
+from ulna.loops import F16, I8, U32, Index, Pointer, Register, Type, join, zipped
 from ulna.primitives import Convolve, View
 
 
@@ -173,7 +173,10 @@ class Weights(Columns):
         if self.packed:
             return [self.packed.load(number * multiplier.words, multiplier.words)]
         levels = self._stored.load(number * multiplier.chunk, multiplier.chunk)
-        return [levels.cast(multiplier.element).reinterpret(multiplier.word)]
+        if multiplier.element != F16:
+            return [levels.cast(multiplier.element)]
+        words = levels.reinterpret(U32)
+        return [step.kernel.intrinsic("widen_pair", [zipped([words, words >> 16])], U32, multiplier.words)]
 
 
 class Unpacked(Columns):

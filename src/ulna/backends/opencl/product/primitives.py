@@ -59,8 +59,9 @@ def problem_of(workload: Workload, target: Target) -> Problem:
         loads = 2
     else:
         loads = most // piece(workload.inputs[0], image, channels, most)
-    packed, decoding = isinstance(primitive, Convolve), DECODING * isinstance(primitive, HalfCodes)
-    stored = packed and loads == 1 and left.dtype == x.dtype and not is_hybrid(node)
+    packed = isinstance(primitive, Convolve)
+    decoding = DECODING * (isinstance(primitive, HalfCodes) or is_hybrid(node))
+    stored = packed and loads == 1 and left.dtype == x.dtype and not decoding
     return Problem(*sizes, x, output_bytes, loads, packed, *_finishing(node), decoding, stored, image.taps)
 
 
