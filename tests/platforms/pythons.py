@@ -15,7 +15,7 @@ from tests.tools.export.native import call, tool
 BUILD = ROOT / "build"
 _VERSION = "3.11"
 """Debian 12's."""
-_COMPILER = ["flatbuffers", "llvmlite", "ml_dtypes", "onnx", "platformdirs", "protobuf", "typing_extensions"]
+_COMPILER = ["flatbuffers", "llvmlite", "ml_dtypes", "onnx", "protobuf", "typing_extensions"]
 """What reading and compiling a model need beside NumPy."""
 
 

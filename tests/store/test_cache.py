@@ -4,6 +4,7 @@ import os
 import signal
 import stat
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -265,8 +266,28 @@ def test_the_entries_used_longest_ago_make_room(empty_cache, monkeypatch):
     assert (empty_cache / "diary.entry").exists()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other folders")
-def test_the_default_folder_is_the_platforms(tmp_path, monkeypatch):
-    monkeypatch.delenv("ULNA_CACHE_DIR")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert cache.folder() == tmp_path / "ulna"
+@pytest.mark.parametrize(
+    ("platform", "settings", "folder"),
+    [
+        ("linux", {}, "~/.cache/ulna"),
+        ("linux", {"XDG_CACHE_HOME": "/caches"}, "/caches/ulna"),
+        ("linux", {"XDG_CACHE_HOME": "relative"}, "~/.cache/ulna"),
+        ("darwin", {}, "~/Library/Caches/ulna"),
+        ("win32", {"LOCALAPPDATA": "C:/Local", "XDG_CACHE_HOME": "/caches"}, "C:/Local/ulna/ulna/Cache"),
+    ],
+)
+def test_the_default_folder_is_the_platforms(platform, settings, folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        for name, value in ({"ULNA_CACHE_DIR": "", "XDG_CACHE_HOME": ""} | settings).items():
+            patch.setenv(name, value)
+        patch.setattr(sys, "platform", platform)
+        found = cache.folder()
+    assert found == Path(folder).expanduser()
+
+
+def test_a_user_with_no_home_folder_has_no_cache(wanted, tmp_path, monkeypatch):
+    monkeypatch.setenv("ULNA_CACHE_DIR", "~/.cache/ulna")
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)
+    monkeypatch.chdir(tmp_path)
+    assert answer() == wanted
+    assert not list(tmp_path.iterdir())

@@ -274,7 +274,7 @@ class Shelves:
             return cls(source, None, ())
         if saved and (code := saved.code(source.selection, shapes, backend.options)):
             shelves.append(Bundle(code, None if source.selection == saved.selection else source.selection))
-        if backend.options.cache and cache.has_folder():
+        if backend.options.cache:
             use = source.selection, sorted(shapes.items()), backend.fingerprint(), astuple(limits)
             shelves.append(_Cache(file, use))
         return cls(source, backend, shelves)

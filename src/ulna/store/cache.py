@@ -17,8 +17,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ulna.core import DeviceError, InputError
-from ulna.core.packages import is_installed
+from ulna.core import InputError
 
 ALIGNMENT = 64
 """Of an entry's contents in memory. The checksum fills the header up to it."""
@@ -97,8 +96,6 @@ def _load(key: str) -> memoryview | None:
 
 def _open(key: str) -> BinaryIO:
     """An entry's file, which it marks as used. Raises `OSError` if there is none that can be trusted."""
-    if not has_folder():
-        raise FileNotFoundError(key)
     path = folder() / f"{key}.entry"
     if not _is_own(path.parent.stat(), 0o002) or not path.is_file():  # Opening a pipe would wait for ever.
         raise FileNotFoundError(path)
@@ -128,11 +125,11 @@ def save(key: str, chunks: Iterable[bytes | memoryview]) -> None:
     if bundle := _bundle.get():
         bundle[1][key] = b"".join(chunks)
         chunks = [bundle[1][key]]
-    if not has_folder():
-        return
     home, most = folder(), most_bytes()
     draft = home / f"{key}.{os.urandom(6).hex()}.draft"
     try:
+        if str(home).startswith("~"):  # The user has no home folder.
+            return
         home.mkdir(0o700, parents=True, exist_ok=True)
         if not _is_own(home.stat(), 0o002):
             warnings.warn(
@@ -169,18 +166,16 @@ def most_bytes() -> int:
 
 
 def folder() -> Path:
+    """The one that ULNA_CACHE_DIR names, or else Ulna's in the platform's cache folder."""
     if chosen := os.environ.get("ULNA_CACHE_DIR"):
-        return Path(os.path.expanduser(chosen))
-    if not has_folder():
-        raise DeviceError("the cache has no folder; install platformdirs, or name one in ULNA_CACHE_DIR")
-    import platformdirs
-
-    return platformdirs.user_cache_path("ulna")
-
-
-def has_folder() -> bool:
-    """A small install has none unless it is named, and then nothing is found or kept."""
-    return bool(os.environ.get("ULNA_CACHE_DIR")) or is_installed("platformdirs")
+        path = chosen
+    elif sys.platform == "win32":
+        path = f"{os.environ.get('LOCALAPPDATA') or '~/AppData/Local'}/ulna/ulna/Cache"
+    elif os.path.isabs(caches := os.environ.get("XDG_CACHE_HOME", "")):
+        path = f"{caches}/ulna"
+    else:
+        path = "~/Library/Caches/ulna" if sys.platform == "darwin" else "~/.cache/ulna"
+    return Path(os.path.expanduser(path))
 
 
 def _is_own(status: os.stat_result, forbidden_modes: int) -> bool:

@@ -13,9 +13,8 @@ from tests.models import write_onnx
 
 CPU = "x86-64-v2" if platform.machine() == "x86_64" else "cortex-a53"
 PRELUDE = """
-import os, sys
-del os.environ["ULNA_CACHE_DIR"]
-absent = "llvmlite", "onnx", "google", "platformdirs", "ml_dtypes", "flatbuffers", "pyopencl"
+import sys
+absent = "llvmlite", "onnx", "google", "ml_dtypes", "flatbuffers", "pyopencl"
 sys.modules.update(dict.fromkeys(absent))
 import ulna
 
@@ -38,7 +37,8 @@ def compiled(model, path):
 
 
 def printed(program, *paths):
-    return finish(start_python(PRELUDE + textwrap.dedent(program), *paths, ULNA_CACHE_DIR="")).splitlines()
+    cache = str(paths[0].with_name("board"))  # Not the one that compiling filled.
+    return finish(start_python(PRELUDE + textwrap.dedent(program), *paths, ULNA_CACHE_DIR=cache)).splitlines()
 
 
 def test_every_signature_runs(tmp_path):
