@@ -22,10 +22,11 @@ from ulna.runtime.entropy import Entropy
 from ulna.runtime.fallback import Fallback
 from ulna.runtime.feed import Buffers
 from ulna.runtime.planning import plan_for
+from ulna.runtime.shelf import Outline
 from ulna.runtime.source import Source
 from ulna.runtime.stages import FirstStage, LaterStage, Stage, axes_of_run, decided
 from ulna.runtime.variant import Variant
-from ulna.runtime.warm import Outline, Shelves
+from ulna.runtime.warm import Shelves
 
 if TYPE_CHECKING:
     from ulna.backends.parts import Part

@@ -12,10 +12,10 @@ from ulna.core import InputError, ModelError, Shapes, UnsupportedError
 from ulna.core.selection import Selection
 from ulna.options import Options
 from ulna.runtime.covering import cover
+from ulna.runtime.saved.bundle import Bundle
 from ulna.runtime.saved.circumstances import StoredCode, Target
 from ulna.runtime.source import Source
 from ulna.runtime.variants import Variants
-from ulna.runtime.warm import Bundle
 
 _MOST_OPTIONAL = 3
 """Of a model's optional inputs, up to so many are served in every combination. More are served all together."""
