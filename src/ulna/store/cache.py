@@ -26,8 +26,8 @@ _ROW_BYTES, _SLAB_BYTES = 1 << 12, 1 << 21
 _DEFAULT_MEGABYTES = 4096
 _LEAST_CHARGE = 1 << 16
 """What a small entry counts as, so that their number is bounded too."""
-_HUGE_PAGES_FROM = 1 << 22
-"""NumPy asks for them in an array of this many bytes."""
+_HUGE_PAGE_BYTES = 1 << 21
+_MADV_POPULATE_WRITE = 23
 _DRAFT_SECONDS = 3600
 _NOT_COMPILING = ("armnn", "backends/opencl", "cli", "litert", "loops/opencl", "onnxruntime", "tools")
 """Packages that cannot change what a key stands for. An OpenCL program's key has all of its text."""
@@ -72,12 +72,25 @@ def holds(key: str) -> bool:
 
 
 def _allocate(size: int) -> memoryview:
-    if (
-        _LEAST_CHARGE < size < _HUGE_PAGES_FROM and sys.platform == "linux"
-    ):  # One call, for a fault on each page.
-        return memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+    if size > _LEAST_CHARGE and sys.platform == "linux":
+        return _populated(size)
     block = np.empty(size + ALIGNMENT, np.uint8)
     return block.data[-block.ctypes.data % ALIGNMENT :][:size]
+
+
+def _populated(size: int) -> memoryview:
+    """Faults would cost more than the reading, so it gets all its pages in one call, and huge ones where they fit."""
+    huge = size // _HUGE_PAGE_BYTES * _HUGE_PAGE_BYTES
+    memory = mmap.mmap(-1, size + min(huge, _HUGE_PAGE_BYTES), mmap.MAP_PRIVATE)
+    start = -np.frombuffer(memory, np.uint8).ctypes.data % _HUGE_PAGE_BYTES if huge else 0
+    for advice, length in (
+        (mmap.MADV_NOHUGEPAGE, size),
+        (mmap.MADV_HUGEPAGE, huge),
+        (_MADV_POPULATE_WRITE, size),
+    ):
+        with contextlib.suppress(OSError):  # Not every kernel knows each.
+            memory.madvise(advice, start, length)
+    return memoryview(memory)[start : start + size]
 
 
 def _copy(contents: bytes) -> memoryview:
