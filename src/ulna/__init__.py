@@ -13,9 +13,9 @@ from ulna.core import (
     limits,
 )
 from ulna.core.forks import delaying_forks
-from ulna.core.garbage import collecting_seldom
+from ulna.core.garbage import making_lasting_objects
 
-with collecting_seldom():
+with making_lasting_objects():
     from ulna.core.placement import FallbackWarning
     from ulna.core.pool import MemoryPool
     from ulna.runtime.api import load, optimize, read, support

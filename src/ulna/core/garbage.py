@@ -23,3 +23,13 @@ def collecting_seldom() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*pace)
+
+
+@contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """For imports. What they make goes straight to the oldest generation, with no search of it for garbage."""
+    with collecting_seldom():
+        yield
+        if not gc.get_freeze_count():  # A program's own frozen objects have to stay so.
+            gc.freeze()
+            gc.unfreeze()
