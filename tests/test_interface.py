@@ -95,7 +95,7 @@ def test_the_options_and_their_defaults():
     ("gpu", "order"), [(True, ("opencl", "cpu", "reference")), (False, ("cpu", "reference"))]
 )
 def test_the_default_order_and_the_aliases(monkeypatch, gpu, order):
-    monkeypatch.setattr(ulna.backends, "has_gpu", lambda: gpu)
+    monkeypatch.setattr("ulna.backends.opencl.presence.has_gpu", lambda: gpu)
     assert ulna.backends.names(Options.of({})) == order
     assert (
         ulna.backends.names(Options.of({"backends": ["GpuAcc", "CpuAcc", "CpuRef"][-len(order) :]})) == order

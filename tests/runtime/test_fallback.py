@@ -16,7 +16,7 @@ def no_driver(monkeypatch):
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr("ulna.backends.has_gpu", lambda: True)
+    monkeypatch.setattr("ulna.backends.opencl.presence.has_gpu", lambda: True)
 
 
 def break_the_compiler(monkeypatch):
@@ -34,7 +34,7 @@ def test_a_listed_backend_that_is_absent_gets_one_warning(no_driver, backends):
 
 
 def test_no_gpu_is_no_cause_for_a_warning_unless_one_was_asked_for(no_driver, monkeypatch):
-    monkeypatch.setattr("ulna.backends.has_gpu", lambda: False)
+    monkeypatch.setattr("ulna.backends.opencl.presence.has_gpu", lambda: False)
     with warnings.catch_warnings(action="error"):
         assert ulna.load(doubling(2)).placement[0].backend == "cpu"
     with pytest.raises(ulna.DeviceError, match="no OpenCL driver"):

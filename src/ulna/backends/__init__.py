@@ -14,7 +14,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ulna.backends.base import Backend, Executable
-from ulna.backends.opencl.presence import has_gpu
 from ulna.core import DeviceError, Error, Refusal
 from ulna.core.forks import delaying_forks
 from ulna.options import Options
@@ -40,9 +39,12 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'ulna.backends' has no attribute {name!r}")
 
 
+@delaying_forks()
 def names(options: Options) -> tuple[str, ...]:
     """The backends to use, in order of preference."""
     if options.backends is None:
+        from ulna.backends.opencl.presence import has_gpu
+
         first = ("opencl",) if options.device is not None or has_gpu() else ()
         return *first, "cpu", "reference"
     return tuple(dict.fromkeys(ALIASES.get(name, name) for name in options.backends))

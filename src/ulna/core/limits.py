@@ -31,7 +31,7 @@ def _share() -> int:
     return usable_memory() * 3 // 4
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, init=False)
 class Limits:
     """Checked before the memory or the time is spent. docs/safety.md says what each one counts.
 
@@ -52,9 +52,10 @@ class Limits:
     tensor_bytes = _ShareOfMemory()
     arena_bytes = _ShareOfMemory()
 
-    def __post_init__(self) -> None:
-        for limit in (field.name.lstrip("_") for field in fields(self)):
-            if text := os.environ.get(variable := _variable(limit)):
+    def __init__(self) -> None:
+        for field in fields(self):
+            setattr(self, field.name, field.default)
+            if text := os.environ.get(variable := _variable(limit := field.name.lstrip("_"))):
                 try:
                     setattr(self, limit, int(float(text)))
                 except (ValueError, OverflowError):

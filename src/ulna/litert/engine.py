@@ -40,11 +40,10 @@ class Engine:
             entry = self._entry(selection)
             feed = {info.name: x for info, x in zip(entry.inputs, inputs, strict=True)}
             if variables is not None or (results := entry.shortcut(feed)) is None:
-                state = (
-                    self._state
-                    if variables is None
-                    else State(system_entropy, dict(variables), {None: entry})
-                )
+                state = self._state
+                if variables is not None:
+                    state = State(system_entropy, {None: entry})
+                    state.commit(dict(variables))
                 with self._compiling():
                     results = entry.run(feed, None, state)[0]
                 if state is not self._state:

@@ -2,12 +2,14 @@
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ulna.core import Array, Shape
+from ulna.backends.base import Backend
+from ulna.core import Array, DeviceError, Shape
+from ulna.core.forks import delaying_forks
 from ulna.core.types import DTypeLike
 
 _LEAST_ROOM = 1 << 16
@@ -17,6 +19,32 @@ _ON_HOST = np.ndarray, np.generic
 def is_on_device(x: Any) -> bool:
     """None can be, unless the caller has imported `pyopencl.array`."""
     return (module := sys.modules.get("pyopencl.array")) is not None and isinstance(x, module.Array)
+
+
+def is_resident(given: Any) -> bool:
+    """Whether a feed or `out` has an array on a device."""
+    return "pyopencl.array" in sys.modules and any(map(is_on_device, members(given)))
+
+
+def members(given: Any) -> list[Any]:
+    """The names and the arrays of a feed or `out`."""
+    return [*given, *given.values()] if isinstance(given, Mapping) else [given]
+
+
+def queue_of(backends: Sequence[Backend]) -> Any:
+    for backend in backends:
+        if (queue := backend.command_queue()) is not None:
+            return queue
+    raise DeviceError("the network does not use opencl, so it has no queue; load it with backends=['opencl']")
+
+
+def queue_for_arrays(backends: Sequence[Backend]) -> Any:
+    """That of the first backend that is present and has one, or None."""
+    queues = (backend.command_queue() for backend in backends if not backend.obstacle())
+    if (queue := next((own for own in queues if own is not None), None)) is not None:
+        with delaying_forks():
+            import pyopencl.array  # noqa: F401
+    return queue
 
 
 def queue_among(arrays: Iterable[Any]) -> Any:

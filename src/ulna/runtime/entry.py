@@ -1,19 +1,18 @@
 """One way into a network: the model as it was loaded, or another selection of its inputs and outputs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ulna.backends.base import Backend
 from ulna.core import Array, InputError, Shape, Shapes, TensorInfo
+from ulna.core.forks import delaying_forks
 from ulna.core.placement import Placement
 from ulna.core.properties import cached_property
 from ulna.core.selection import Selection
-from ulna.runtime import resident
-from ulna.runtime.arrays import on_host
+from ulna.runtime.arrays import is_resident, on_host, queue_for_arrays
 from ulna.runtime.binding import Allocate, Binding, Shortcut, no_shortcut
 from ulna.runtime.carry.holding import CarriedTensors, Carrier
 from ulna.runtime.entropy import Entropy
@@ -22,17 +21,20 @@ from ulna.runtime.recycling import Recycler
 from ulna.runtime.variant import Variant
 from ulna.runtime.variants import Variants
 
+if TYPE_CHECKING:
+    from ulna.runtime.resident import DeviceRun
 
-@dataclass(eq=False, repr=False)
+
 class State:
     """What carries over between a network's runs, through whichever entry."""
 
-    entropy: Entropy
-    arrays: dict[str, Array] = field(default_factory=dict)
-    """A state that is not here has its initial value. After a run on a device's arrays, they are there too."""
-    entries: dict[Selection | None, "Entry"] = field(default_factory=dict)
-    """With None for the one that was loaded."""
-    carried: CarriedTensors = field(default_factory=dict)
+    def __init__(self, entropy: Entropy, entries: Mapping[Selection | None, "Entry"] | None = None) -> None:
+        self.entropy = entropy
+        self.entries = dict(entries or {})
+        """With None for the one that was loaded."""
+        self.arrays: dict[str, Array] = {}
+        """A state that is not here has its initial value. After a run on a device's arrays, they are there too."""
+        self.carried: CarriedTensors = {}
 
     def commit(self, draft: dict[str, Array]) -> None:
         """Takes the copy of `arrays` that a run has changed. One that fails leaves the state as it was."""
@@ -80,7 +82,7 @@ class Entry:
         self._recycler = Recycler()
         self.names = frozenset(info.name for info in self.inputs)
         self.shortcut: Shortcut = no_shortcut
-        self._call: resident.DeviceRun | None = None
+        self._call: DeviceRun | None = None
 
     def run(self, feed: Feed, out: Buffers, state: State) -> tuple[dict[str, Array], tuple[Placement, ...]]:
         """The long way, for what `shortcut` does not take. It also says where the layers ran."""
@@ -89,8 +91,10 @@ class Entry:
             state.drop_shortcuts()  # That of another entry would not wait for this run to be rolled back.
         if not (self._call and self._call.repeats(feed, out)):
             self._forget()
-            if resident.is_resident(feed) or resident.is_resident(out):
-                self._call = resident.DeviceRun(self.variants, feed, out, self.carrier, state.carried)
+            if is_resident(feed) or is_resident(out):
+                with delaying_forks():
+                    from ulna.runtime.resident import DeviceRun
+                self._call = DeviceRun(self.variants, feed, out, self.carrier, state.carried)
         if call := self._call:
             results = call.run(draft := dict(state.arrays), state.entropy)
             state.commit(draft)
@@ -128,7 +132,7 @@ class Entry:
 
     @cached_property
     def _queue(self) -> Any:
-        return resident.queue_for_arrays(self.variants.fallback.working)
+        return queue_for_arrays(self.variants.fallback.working)
 
     def allocator(self, tensors: Mapping[str, Array]) -> Allocate:
         """For the outputs of a run on those inputs."""

@@ -11,7 +11,8 @@ from ulna.core.placement import Placement
 from ulna.core.pool import MemoryPool
 from ulna.core.selection import Selection
 from ulna.options import Options
-from ulna.runtime import resident, signatures
+from ulna.runtime import signatures
+from ulna.runtime.arrays import is_resident, queue_of
 from ulna.runtime.entropy import Entropy, system_entropy
 from ulna.runtime.entry import Entry, State
 from ulna.runtime.fallback import warn_of_absent
@@ -86,7 +87,7 @@ class Network:
         entry, signature = self._entry_of_signature(name), self.signatures[name]
         tensors = signatures.to_tensors(feed, signature.inputs, "input")
         if out is not None or (results := entry.shortcut(tensors)) is None:
-            if not resident.is_resident(feed):  # So that an error has the names that the caller knows.
+            if not is_resident(feed):  # So that an error has the names that the caller knows.
                 checked_inputs(feed, signatures.renamed(entry.inputs, signature))
             buffers = None if out is None else signatures.to_tensors(out, signature.outputs, "output")
             results, _ = entry.run(tensors, buffers, self._state)
@@ -150,7 +151,7 @@ class Network:
         """Its `pyopencl.CommandQueue`. `run` takes and gives `pyopencl` arrays made with it, with no copy."""
         with self._pool.lock:
             self._require_open()
-            return resident.queue_of(self._working)
+            return queue_of(self._working)
 
     def prepare(self, feed: Feed | None = None, *, shapes: Shapes | None = None) -> None:
         """Compiles now whatever inputs of these shapes need, so that their first run does not have to.

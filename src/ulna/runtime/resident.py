@@ -1,45 +1,17 @@
 """Runs a network on `pyopencl` arrays, which stay on the device."""
 
 import operator
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ulna.backends.base import Backend
-from ulna.core import Array, DeviceError, InputError, TensorInfo
-from ulna.core.forks import delaying_forks
-from ulna.runtime.arrays import empty, is_on_device
+from ulna.core import Array, InputError, TensorInfo
+from ulna.runtime.arrays import empty, is_resident, members, queue_of
 from ulna.runtime.carry.holding import CarriedTensors, Carrier
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.feed import checked_buffers, checked_inputs
 from ulna.runtime.variants import Variants
-
-
-def queue_of(backends: Sequence[Backend]) -> Any:
-    for backend in backends:
-        if (queue := backend.command_queue()) is not None:
-            return queue
-    raise DeviceError("the network does not use opencl, so it has no queue; load it with backends=['opencl']")
-
-
-def queue_for_arrays(backends: Sequence[Backend]) -> Any:
-    """That of the first backend that is present and has one, or None."""
-    queues = (backend.command_queue() for backend in backends if not backend.obstacle())
-    if (queue := next((own for own in queues if own is not None), None)) is not None:
-        with delaying_forks():
-            import pyopencl.array  # noqa: F401
-    return queue
-
-
-def is_resident(given: Any) -> bool:
-    """Whether a feed or `out` has an array on a device."""
-    return "pyopencl.array" in sys.modules and any(map(is_on_device, _values(given)))
-
-
-def _values(given: Any) -> list[Any]:
-    return [*given, *given.values()] if isinstance(given, Mapping) else [given]
 
 
 class DeviceRun:
@@ -72,7 +44,7 @@ class DeviceRun:
         self._stays, self._resident_arrays = bool(read), [*read.values(), *written.values()]
         # A NumPy array may have been converted, so only arrays on the device are known by their identity.
         self._given = (
-            _values(feed) + _values(out) if len(read) == len(tensors) and len(written) == len(places) else []
+            members(feed) + members(out) if len(read) == len(tensors) and len(written) == len(places) else []
         )
 
     def _resident(self, given: Any, infos: Sequence[TensorInfo], role: str) -> dict[str, Any]:
@@ -92,7 +64,7 @@ class DeviceRun:
         return x if isinstance(x, np.ndarray) or x.queue is self.queue else x.with_queue(self.queue)
 
     def repeats(self, feed: Any, out: Any) -> bool:
-        given = _values(feed) + _values(out)
+        given = members(feed) + members(out)
         return (
             not self._carried
             and len(given) == len(self._given)
