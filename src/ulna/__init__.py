@@ -1,6 +1,6 @@
 """Runs TFLite and ONNX models on CPUs and OpenCL GPUs, with kernels generated at load time."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ulna.core import (
     DeviceError,
@@ -12,7 +12,7 @@ from ulna.core import (
     UnsupportedError,
     limits,
 )
-from ulna.core.forks import delaying_forks
+from ulna.core.forks import importing_on_use
 from ulna.core.garbage import making_lasting_objects
 
 with making_lasting_objects():
@@ -52,18 +52,6 @@ __all__ = [
 
 
 _MODULES = ("armnn", "layers", "litert", "onnx_backend", "onnxruntime", "ray")
-_HOMES = {"Graph": "ulna.graph", "Plan": "ulna.optimizer", "stand_in": "ulna.substitution"}
-
-
-def __getattr__(name: str) -> Any:
-    """Imports these on first use, since a warm start needs none of them."""
-    from importlib import import_module
-
-    if name in _MODULES or name in _HOMES:
-        with delaying_forks():
-            return (
-                getattr(import_module(_HOMES[name]), name)
-                if name in _HOMES
-                else import_module(f"ulna.{name}")
-            )
-    raise AttributeError(f"module 'ulna' has no attribute {name!r}")
+__getattr__ = importing_on_use(
+    __name__, Graph="graph", Plan="optimizer", stand_in="substitution", **{name: name for name in _MODULES}
+)

@@ -1,6 +1,6 @@
 """The options of `ulna.load`, checked once."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import field, fields
 from numbers import Integral
 from typing import Any, Literal
@@ -45,6 +45,13 @@ class Options:
     @property
     def has_default_backends(self) -> bool:
         return self.backends is None or isinstance(self.backends, HostBackends)
+
+    def require_kept_layers(self, names: Iterable[str]) -> None:
+        """Given the names of all the model's layers."""
+        if unknown := set(self.keep_float32).difference(names):
+            raise InputError(
+                f"keep_float32 names {min(unknown)!r}, which is no layer; `ulna explain --all` lists them"
+            )
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":

@@ -7,7 +7,7 @@ from tests.graphs import formulas  # noqa: F401  It adds its moves.
 from tests.graphs.moves import drawn
 from tests.graphs.runs import model_of
 from ulna.runtime.covering import cover
-from ulna.runtime.stages import axes_of_run
+from ulna.runtime.keys import axes_of_run
 from ulna.runtime.variant import Idle
 from ulna.runtime.variants import Variants
 

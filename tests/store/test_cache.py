@@ -50,10 +50,26 @@ def test_racing_processes_agree_and_leave_a_warm_start(wanted, empty_cache):
     racers = [start_python(PRINT_ANSWER, DIGITS) for _ in range(2)]
     assert [finish(process).strip() for process in racers] == [wanted] * 2
     assert {path.suffix for path in empty_cache.iterdir()} == {".entry"}
-    printed = finish(start_python(f"{PRINT_ANSWER}\nprint(*sys.modules)", DIGITS)).split()
-    assert printed[0] == wanted
-    assert not {"onnx", "ulna.importers", "ulna.layers", "ulna.optimizer"} & set(printed)
-    assert "llvmlite" not in printed or not links_itself()
+    printed = finish(start_python(f"{PRINT_ANSWER}\nprint('onnx' in sys.modules)", DIGITS)).split()
+    assert printed == [wanted, "False"]
+
+
+def test_a_warm_start_imports_nothing_that_only_compiling_needs():
+    program = """
+        import sys, numpy
+        before = {*sys.modules}
+        import ulna
+        ulna.load(sys.argv[1], backends=["cpu"]).run(numpy.zeros((1, 1, 28, 28), "f"))
+        print(*sys.modules.keys() - before)
+    """
+    cold, warm = ({*finish(start_python(program, DIGITS)).split()} for _ in range(2))
+    own = (
+        "core.budget core.sizes.assumptions graph importers layers optimizer runtime.planning runtime.stages"
+    )
+    compiling = {"json", *(f"ulna.{name}" for name in own.split())}
+    compiling |= {"llvmlite", "logging"} if links_itself() else set()
+    assert compiling <= cold
+    assert not warm & {*compiling, "onnx", "ulna.backends.opencl", "ulna.runtime.resident"}
 
 
 def test_cache_false_touches_nothing(wanted, empty_cache):

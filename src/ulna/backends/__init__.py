@@ -15,11 +15,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ulna.backends.base import Backend, Executable
 from ulna.core import DeviceError, Error, Refusal
-from ulna.core.forks import delaying_forks
+from ulna.core.forks import delaying_forks, importing_on_use
 from ulna.options import Options
 
 if TYPE_CHECKING:
     from ulna.backends.parts import Part, Recipe
+else:
+    __getattr__ = importing_on_use(__name__, Part="parts", Recipe="parts")
 
 __all__ = ["Backend", "Executable", "Part", "Recipe", "Refusal"]
 
@@ -29,14 +31,6 @@ _BUILT_IN = {
     "reference": ("ulna.backends.reference", "Reference"),
 }
 ALIASES = {"GpuAcc": "opencl", "CpuAcc": "cpu", "CpuRef": "reference"}
-
-
-def __getattr__(name: str) -> Any:
-    """Imports these on first use, since a warm start needs neither."""
-    if name in ("Part", "Recipe"):
-        with delaying_forks():
-            return getattr(import_module("ulna.backends.parts"), name)
-    raise AttributeError(f"module 'ulna.backends' has no attribute {name!r}")
 
 
 @delaying_forks()

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ulna.core.budget import current_budget
 from ulna.core.errors import ModelError, require
 from ulna.core.forks import delaying_forks
 from ulna.core.snapshot import Snapshot
@@ -107,6 +106,8 @@ class ModelFile:
 
     def companion(self, location: str, offset: int = 0, length: int = -1) -> memoryview:
         """Part of a companion. With no length, it is all that follows the offset."""
+        with delaying_forks():
+            from ulna.core.budget import current_budget
         whole = self._companion(location)
         end = offset + length if length >= 0 else max(offset, len(whole.data))
         require(

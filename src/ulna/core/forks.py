@@ -5,12 +5,14 @@ locks that cannot be reset in the child: Python's on each module that is being i
 """
 
 import os
+import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from typing import Any
 
 from ulna.core.errors import Error
 
@@ -70,6 +72,23 @@ def delaying_forks() -> Iterator[None]:
         yield
     finally:
         _gate.inside.discard(own)
+
+
+def importing_on_use(package: str, **homes: str) -> Callable[[str], Any]:
+    """A package's `__getattr__`, for the names that a warm start does without.
+
+    `homes` gives the submodule that has each name. A name that is its own home is the submodule itself.
+    """
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        with delaying_forks():
+            module = import_module(f"{package}.{homes[name]}")
+        found = module if homes[name] == name else getattr(module, name)
+        return vars(sys.modules[package]).setdefault(name, found)
+
+    return find
 
 
 def admit_forks() -> None:

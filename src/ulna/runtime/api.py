@@ -9,7 +9,6 @@ from ulna.core.errors import needs_memory
 from ulna.core.forks import delaying_forks
 from ulna.options import Options
 from ulna.runtime.network import Network
-from ulna.runtime.planning import at_precision, plan_for
 from ulna.runtime.source import Model, Source, opened
 
 if TYPE_CHECKING:
@@ -39,6 +38,8 @@ def read(
 @delaying_forks()
 def optimize(graph: Model, **options: Any) -> "Plan":
     """Places the layers and plans their memory, as `load` would, and compiles nothing."""
+    from ulna.runtime.planning import plan_for
+
     source, chosen = opened(graph, options)
     return plan_for(source.typical_graph(chosen), backends.create(chosen))
 
@@ -48,6 +49,7 @@ def optimize(graph: Model, **options: Any) -> "Plan":
 def support(graph: Model, backend: str, **options: Any) -> list["Verdict"]:
     """Whether that backend takes each layer, and why not."""
     from ulna.optimizer import verdicts
+    from ulna.runtime.planning import at_precision
 
     source, chosen = opened(graph, {**options, "backends": [backend]})
     layers = at_precision(source.typical_graph(chosen), chosen)

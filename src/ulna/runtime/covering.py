@@ -17,8 +17,9 @@ from itertools import chain, combinations, count, islice, pairwise, product
 import numpy as np
 
 from ulna.core import Array, InputError, ModelError, TensorInfo
+from ulna.runtime.keys import are_sizes, axes_of_run, decided
 from ulna.runtime.source import likely_shapes
-from ulna.runtime.stages import FirstStage, LaterStage, Stage, are_sizes, axes_of_run, decided
+from ulna.runtime.stages import FirstStage, LaterStage, Stage
 from ulna.runtime.tracing import Trace, alike_in_failing
 from ulna.runtime.variant import Guards, Variant
 from ulna.runtime.variants import Variants

@@ -1,12 +1,13 @@
 """Goes on without a backend that is absent or that fails, and tells the user so."""
 
+import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ulna.backends.base import Backend
 from ulna.core import DeviceError, Error, Refusal
 from ulna.core.placement import FallbackWarning, Placement
-from ulna.runtime.planning import warn_caller
 from ulna.runtime.variant import Variant
 
 _ON_THE_HOST = ("cpu", "reference")
@@ -70,3 +71,16 @@ class Fallback:
 def _warn(event: str, placement: Sequence[Placement], reason: str) -> None:
     used = " and ".join(dict.fromkeys(row.backend for row in placement)) or "the other backends"
     warn_caller(FallbackWarning(f"{event}, so the model runs on {used}: {reason}"))
+
+
+def warn_caller(warning: Warning) -> None:
+    """Points at the user's own line, however deep this is."""
+    from traceback import walk_stack
+
+    packages = (
+        frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in walk_stack(inspect.currentframe())
+    )
+    warnings.warn(
+        warning,
+        stacklevel=next((n for n, name in enumerate(packages, 1) if name not in ("ulna", "contextlib")), 1),
+    )

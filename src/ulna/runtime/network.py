@@ -17,7 +17,6 @@ from ulna.runtime.entropy import Entropy, system_entropy
 from ulna.runtime.entry import Entry, State
 from ulna.runtime.fallback import warn_of_absent
 from ulna.runtime.feed import Buffers, Feed, checked_inputs
-from ulna.runtime.planning import require_kept_layers
 from ulna.runtime.source import Source, files_read
 from ulna.runtime.variants import Variants
 
@@ -46,7 +45,7 @@ class Network:
         self.placement: tuple[Placement, ...] = outline.placement
         """A row for each layer. Where shapes are open or depend on data, it follows the latest run."""
         if outline.is_whole:
-            require_kept_layers(options, (row.layer for row in outline.placement))
+            options.require_kept_layers(row.layer for row in outline.placement)
 
     def _open(self, options: Options, chosen: Sequence[backends.Backend], state: State) -> None:
         self._options, self._pool, self._backends = options, options.pool, chosen

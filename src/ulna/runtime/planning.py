@@ -1,29 +1,19 @@
 """From a graph and the options of `ulna.load` to a plan. It compiles nothing."""
 
-import inspect
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ulna.backends.base import Backend
-from ulna.core import InputError
 from ulna.core.errors import needs_memory
 from ulna.core.placement import FallbackWarning
 from ulna.options import Options
+from ulna.runtime.fallback import warn_caller
 
 if TYPE_CHECKING:
     from ulna.graph import Graph, Value
     from ulna.optimizer import Plan
-
-
-def require_kept_layers(options: Options, names: Iterable[str]) -> None:
-    """Given the names of all the model's layers."""
-    if unknown := set(options.keep_float32).difference(names):
-        raise InputError(
-            f"keep_float32 names {min(unknown)!r}, which is no layer; `ulna explain --all` lists them"
-        )
 
 
 def at_precision(graph: "Graph", options: Options) -> "Graph":
@@ -61,16 +51,3 @@ def plan_for(graph: "Graph", backends: Sequence[Backend]) -> "Plan":
         reasons = "".join(f"\n  {row.layer!r} ({row.kind}): {row.refusals.get('cpu')}" for row in slow[:10])
         warn_caller(FallbackWarning(f"{len(slow)} layer(s) run on the slow reference backend:{reasons}"))
     return plan
-
-
-def warn_caller(warning: Warning) -> None:
-    """Points at the user's own line, however deep this is."""
-    from traceback import walk_stack
-
-    packages = (
-        frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in walk_stack(inspect.currentframe())
-    )
-    warnings.warn(
-        warning,
-        stacklevel=next((n for n, name in enumerate(packages, 1) if name not in ("ulna", "contextlib")), 1),
-    )

@@ -17,7 +17,7 @@ from ulna.core import Array, TensorInfo
 from ulna.core.trips import Trips
 from ulna.runtime.arrays import on_host
 from ulna.runtime.binding import Binding, Visit
-from ulna.runtime.stages import alike, are_sizes
+from ulna.runtime.keys import alike, are_sizes
 from ulna.runtime.variant import Idle, Variant
 
 _LEAST_ARENA = 1 << 16

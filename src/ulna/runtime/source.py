@@ -15,7 +15,6 @@ from ulna.core.forks import delaying_forks
 from ulna.core.selection import Selection
 from ulna.options import Options
 from ulna.runtime.carry.pairs import matching
-from ulna.runtime.planning import require_kept_layers
 
 if TYPE_CHECKING:
     from ulna.graph import Graph
@@ -110,7 +109,7 @@ class Source:
         if graph.awaits_shapes:
             graph = self._with_likely_shapes(graph, options.shapes)
         if not graph.remainder:
-            require_kept_layers(options, (node.name for node in every_node(graph)))
+            options.require_kept_layers(node.name for node in every_node(graph))
         return graph
 
     def _with_likely_shapes(self, graph: "Graph", shapes: Shapes) -> "Graph":

@@ -11,21 +11,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ulna.core import Array, Shape, Shapes, TensorInfo
+from ulna.core import Array, Shapes, TensorInfo
 from ulna.core.forks import delaying_forks
 from ulna.core.sizes import LARGEST, Symbol, agree, equal, maximum, simplified
 from ulna.runtime.carry.pairs import Carried
+from ulna.runtime.keys import Pattern, are_sizes, pattern_of, size_for
 from ulna.runtime.source import Source
 
 if TYPE_CHECKING:
     from ulna.graph import Graph, Remainder
 
-_MOST_DECIDING = 16
-"""A decider with more elements than this is no list of sizes, so the next stage is compiled for its values."""
 _TYPICAL_COUNT = 256
-
-Pattern = tuple[int | None, ...]
-"""Sizes, with None for each that is left open."""
 
 
 class Stage(ABC):
@@ -41,25 +37,6 @@ class Stage(ABC):
 
     def assume(self, ahead: bool) -> None:  # noqa: B027
         """Asks what is worth knowing before any import. `ahead` says that there is no run to ask about."""
-
-
-def axes_of_run(inputs: Sequence[TensorInfo], shapes: Sequence[Shape]) -> tuple[Hashable, tuple[int, ...]]:
-    """For the shapes of the inputs that have open axes: the first stage's key, and the values of its symbols."""
-    sizes, is_plain = list[int](), True
-    for info, shape in zip(inputs, shapes, strict=True):
-        is_plain &= not info.any_rank
-        for axis in range(len(shape)) if info.any_rank else info.open_axes:
-            sizes.append(shape[axis])
-    if is_plain and max(sizes, default=0) <= LARGEST:
-        return (), tuple(sizes)
-    return tuple(map(_pattern, inputs, shapes)), tuple(size for size in sizes if size <= LARGEST)
-
-
-def _pattern(info: TensorInfo, shape: Shape) -> Pattern:
-    return tuple(
-        None if (info.any_rank or axis in info.open_axes) and size <= LARGEST else size
-        for axis, size in enumerate(shape)
-    )
 
 
 class FirstStage(Stage):
@@ -79,7 +56,7 @@ class FirstStage(Stage):
         """The sizes of the batch axes, each with the one that the file has."""
         self._named: dict[str, dict[Symbol, str]] = {}
         """For each of the file's names, the axes that have it, each with its place in words."""
-        patterns = key if isinstance(key, tuple) and key else [_pattern(x, x.shape) for x in inputs]
+        patterns = key if isinstance(key, tuple) and key else [pattern_of(x, x.shape) for x in inputs]
         self._takes_open_images = all(len(pattern) > 3 and None in pattern[1:] for pattern in patterns)
         for info, pattern in zip(inputs, patterns, strict=True):
             self._shapes[info.name] = [
@@ -145,44 +122,6 @@ def _typical(info: TensorInfo, pattern: Pattern, axis: int) -> int:
     return 16_000 if is_sound and not info.any_rank else 128
 
 
-def decided(variant_name: str, deciders: Mapping[str, Array]) -> tuple[Hashable, tuple[int, ...]]:
-    """For the values that a stage waited for: the next stage's key, and the values of its new symbols."""
-    key: list[Hashable] = [variant_name]
-    sizes: list[int] = []
-    for x in deciders.values():
-        if are_sizes(x):
-            kinds: list[int | str | None] = []
-            for value in x.ravel().tolist():
-                if 0 <= (size := _size_for(value)) <= LARGEST:
-                    sizes.append(size)
-                    kinds.append("negative" if value < 0 else None)
-                else:
-                    kinds.append(value)
-            key.append(tuple(kinds))
-        else:
-            key.append((x.shape, repr(x.tolist()) if x.dtype.hasobject else x.tobytes()))
-    return tuple(key), tuple(sizes)
-
-
-def _size_for(value: int) -> int:
-    """Symbols are never negative, so one for a negative number counts down from -2.
-
-    -1 stays a number, since operators give it a meaning of its own.
-    """
-    return value if value >= 0 else -2 - value
-
-
-def alike(value: int) -> range:
-    """All that an element of a list of sizes could be instead, and still lead to the same stage."""
-    if not 0 <= _size_for(value) <= LARGEST:
-        return range(value, value + 1)
-    return range(LARGEST + 1) if value >= 0 else range(-2 - LARGEST, -1)
-
-
-def are_sizes(x: Array) -> bool:
-    return x.dtype.kind == "i" and x.dtype.itemsize >= 4 and 0 < x.size <= _MOST_DECIDING
-
-
 class LaterStage(Stage):
     """`remainder` gives that of the stage before, which may have to be imported for it."""
 
@@ -200,7 +139,7 @@ class LaterStage(Stage):
     def _opened(self, x: Array) -> Array:
         numbers, values = count(len(self.symbols)), x.ravel().tolist()
         for at, value in enumerate(values):
-            if 0 <= _size_for(value) <= LARGEST:
+            if 0 <= size_for(value) <= LARGEST:
                 typical = _TYPICAL_COUNT if value >= 0 else 0
                 self.symbols.append(symbol := Symbol(number := next(numbers), f"count{number}", typical))
                 values[at] = symbol.size if value >= 0 else -2 - symbol.size

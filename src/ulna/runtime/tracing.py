@@ -1,6 +1,6 @@
 """Makes one variant: it imports, plans and compiles a stage with its sizes open, and notes what that assumed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
@@ -11,7 +11,18 @@ from ulna.backends.parts import Part
 from ulna.core import DeviceError, InputError, ModelError, TensorInfo
 from ulna.core.errors import needs_memory
 from ulna.core.garbage import collecting_seldom
-from ulna.core.sizes import Assumptions, Fixing, Formulas, is_open, simplified, value_of
+from ulna.core.sizes import (
+    Assumptions,
+    Fixing,
+    Formulas,
+    Symbol,
+    as_inequality,
+    hint,
+    is_open,
+    known,
+    simplified,
+    value_of,
+)
 from ulna.graph import Graph, Remainder
 from ulna.graph.ports import final_outputs_of, outputs_of
 from ulna.runtime.planning import plan_for
@@ -97,7 +108,7 @@ class Trace:
 
     def outputs(self, stored: Sequence[int]) -> tuple[TensorInfo, ...]:
         """The whole model's, at the sizes that the file has for its open axes. If it cannot take those, with 1."""
-        plan, fits = self.plan(), Guards.of(self.assumptions).hold(stored)
+        plan, fits = self.plan(), _guards(self.assumptions).hold(stored)
         with self.assumptions.in_force():
             infos = final_outputs_of(plan.graph)
         return tuple(with_sizes(x, lambda size: value_of(size, stored) if fits else 1) for x in infos)
@@ -119,7 +130,7 @@ class Trace:
 
     def serves(self, sizes: Sequence[int]) -> bool:
         """Whether its work so far holds for that run. If so, it goes on as that run's."""
-        holds = Guards.of(self.assumptions).hold(sizes)
+        holds = _guards(self.assumptions).hold(sizes)
         self.assumptions.sizes = sizes if holds else self.assumptions.sizes
         return holds
 
@@ -135,11 +146,11 @@ class Trace:
         graph, assumptions, outputs = plan.graph, self.assumptions, outputs_of(plan.graph)
         with np.errstate(all="ignore"):
             executable = prepare(plan, prepare_part) if graph.outputs else Idle()
-        guards, remainder = Guards.of(assumptions), graph.remainder
+        guards, remainder = _guards(assumptions), graph.remainder
         return Variant(
             variant_name(self.stage.key, guards),
             guards,
-            Demands.of(assumptions, self.stage.symbols),
+            _demands(assumptions, self.stage.symbols),
             [name for name in graph.inputs if name not in graph.states],
             [with_sizes(x, lambda size: 1) for x in outputs],
             Formulas.of(size for x in outputs for size in x.shape),
@@ -164,7 +175,29 @@ def alike_in_failing(stage: Stage, sizes: Sequence[int]) -> Guards:
         with suppress(Fixing):
             stage.graph()
         assumptions.specialize((x.size for x in stage.symbols), "only this run is known to fail")
-    return Guards.of(assumptions)
+    return _guards(assumptions)
+
+
+def _guards(assumptions: Assumptions) -> Guards:
+    texts = [f"{as_inequality(size)} ({line})" for size, line in assumptions.guards.items()]
+    return Guards(Formulas.of(assumptions.guards), texts)
+
+
+def _demands(assumptions: Assumptions, symbols: Sequence[Symbol]) -> Demands:
+    sizes, groups = list[int](), []
+    for (limit, what), amounts in assumptions.limited.items():
+        sizes += _largest(amounts)
+        groups.append((limit, what, len(sizes)))
+    return Demands(Formulas.of(sizes), groups, [symbol.name for symbol in symbols])
+
+
+def _largest(sizes: Iterable[int]) -> list[int]:
+    """Leaves out those that can never exceed another."""
+    kept: list[int] = []
+    for size in sorted(sizes, key=hint, reverse=True):
+        if not any(known(size, larger) for larger in kept):
+            kept.append(size)
+    return kept
 
 
 def with_sizes(info: TensorInfo, value: Callable[[int], int]) -> TensorInfo:

@@ -1,7 +1,7 @@
 """A compiled plan, with the guards that say which sizes it serves."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import field, replace
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +12,7 @@ from ulna.backends.base import Backend, Executable
 from ulna.core import Array, InputError, ModelError, TensorInfo, frozen, limits
 from ulna.core.placement import Placement
 from ulna.core.properties import cached_property
-from ulna.core.sizes import Assumptions, Formulas, Symbol, as_inequality, hint, known
+from ulna.core.sizes import Formulas
 
 if TYPE_CHECKING:
     from ulna.graph import Remainder
@@ -24,11 +24,6 @@ class Guards(NamedTuple):
     formulas: Formulas
     texts: Sequence[str]
     """Each in words, with the line of Ulna that asked for it."""
-
-    @classmethod
-    def of(cls, assumptions: Assumptions) -> "Guards":
-        texts = [f"{as_inequality(size)} ({line})" for size, line in assumptions.guards.items()]
-        return cls(Formulas.of(assumptions.guards), texts)
 
     def hold(self, sizes: Sequence[int]) -> bool:
         return not self.texts or min(self.formulas(sizes)) >= 0
@@ -52,14 +47,6 @@ class Demands(NamedTuple):
     """For each run of formulas: the limit's name, the words for what they count, and where the run ends."""
     names: Sequence[str]
     """Of the symbols."""
-
-    @classmethod
-    def of(cls, assumptions: Assumptions, symbols: Sequence[Symbol]) -> "Demands":
-        sizes, groups = list[int](), []
-        for (limit, what), amounts in assumptions.limited.items():
-            sizes += _largest(amounts)
-            groups.append((limit, what, len(sizes)))
-        return cls(Formulas.of(sizes), groups, [symbol.name for symbol in symbols])
 
     def check(self, sizes: Sequence[int]) -> None:
         amounts, start = self.formulas(sizes), 0
@@ -89,15 +76,6 @@ class Demands(NamedTuple):
     @classmethod
     def unflatten(cls, formulas: Any, groups: Sequence[Any], names: Sequence[str]) -> "Demands":
         return cls(Formulas(*formulas), groups, names)
-
-
-def _largest(sizes: Iterable[int]) -> list[int]:
-    """Leaves out those that can never exceed another."""
-    kept: list[int] = []
-    for size in sorted(sizes, key=hint, reverse=True):
-        if not any(known(size, larger) for larger in kept):
-            kept.append(size)
-    return kept
 
 
 class Trip(NamedTuple):

@@ -1,8 +1,8 @@
 """Finds, reads or compiles the variants that a run needs, and takes the run through them."""
 
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from functools import cache, partial
 from itertools import takewhile
@@ -21,10 +21,9 @@ from ulna.runtime.carry.pairs import Carried
 from ulna.runtime.entropy import Entropy
 from ulna.runtime.fallback import Fallback
 from ulna.runtime.feed import Buffers
-from ulna.runtime.planning import plan_for
+from ulna.runtime.keys import axes_of_run, decided
 from ulna.runtime.shelf import Outline
 from ulna.runtime.source import Source
-from ulna.runtime.stages import FirstStage, LaterStage, Stage, axes_of_run, decided
 from ulna.runtime.variant import Variant
 from ulna.runtime.warm import Shelves
 
@@ -34,12 +33,13 @@ if TYPE_CHECKING:
     from ulna.optimizer import Plan
     from ulna.runtime.repeating import Loops
     from ulna.runtime.routes import Routes
+    from ulna.runtime.stages import FirstStage, Stage
     from ulna.runtime.tracing import Trace
 
 MOST_VARIANTS = 32
 
 
-def _trace(stage: Stage, sizes: Sequence[int] | None, backends: Sequence[Backend]) -> "Trace":
+def _trace(stage: "Stage", sizes: Sequence[int] | None, backends: Sequence[Backend]) -> "Trace":
     """A warm start traces nothing, so it imports none of this."""
     with delaying_forks():
         from ulna.runtime.tracing import Trace
@@ -91,7 +91,9 @@ class Variants:
 
         return find_carried(self.source, self.shapes, inputs, carry)
 
-    def first_stage(self, key: Hashable = ()) -> FirstStage:
+    def first_stage(self, key: Hashable = ()) -> "FirstStage":
+        with delaying_forks():
+            from ulna.runtime.stages import FirstStage
         return FirstStage(self.source, self.shapes, self.resizable, key, self.carried)
 
     def _open_shelves(self) -> Shelves:
@@ -101,6 +103,7 @@ class Variants:
     def _outlined(self, inputs: Sequence[TensorInfo]) -> Outline:
         """With open axes it only plans, since there is no knowing which variant the runs will need."""
         from ulna.graph.ports import final_outputs_of
+        from ulna.runtime.planning import plan_for
 
         for variant in self._held:
             if not variant.deciders or variant.remainder:
@@ -130,7 +133,7 @@ class Variants:
             return variant, sizes
         stage = self.first_stage(key)
         try:
-            return self._obtain(stage, sizes, 0), sizes
+            return self._make(stage, sizes, 0), sizes
         except ModelError as error:
             if not self.resizable:
                 raise
@@ -200,10 +203,12 @@ class Variants:
         sizes = (*path[-1].sizes, *more)
         if not (following := self._find(key, sizes)):
             layers = sum(len(met[x].variant.placement) for x in takewhile(partial(ne, key), met))
-            following = self._obtain(self._stage_after(path, tensors), sizes, layers)
+            following = self._make(self._stage_after(path, tensors), sizes, layers)
         return [*path, Visit(key, following, sizes)]
 
-    def _stage_after(self, path: Sequence[Visit], tensors: Mapping[str, Array]) -> Stage:
+    def _stage_after(self, path: Sequence[Visit], tensors: Mapping[str, Array]) -> "Stage":
+        with delaying_forks():
+            from ulna.runtime.stages import LaterStage
         stage: Stage = self.first_stage(path[0].key)
         for _, variant, sizes in path:
             deciders = self._deciders(variant, tensors)
@@ -211,11 +216,11 @@ class Variants:
             stage = LaterStage(stage, decided(variant.name, deciders)[0], deciders, remainder)
         return stage
 
-    def remainder(self, stage: Stage, variant: Variant, sizes: Sequence[int]) -> "Remainder":
+    def remainder(self, stage: "Stage", variant: Variant, sizes: Sequence[int]) -> "Remainder":
         return variant.remainder or _trace(stage, sizes, self.fallback.working).remainder_of(variant)
 
-    def variant(self, stage: Stage, sizes: Sequence[int]) -> Variant:
-        return self._find(stage.key, sizes) or self._obtain(stage, sizes, 0)
+    def variant(self, stage: "Stage", sizes: Sequence[int]) -> Variant:
+        return self._find(stage.key, sizes) or self._make(stage, sizes, 0)
 
     def _find(self, key: Hashable, sizes: Sequence[int]) -> Variant | None:
         """No two variants of a stage serve the same sizes, so which runs came before makes no difference."""
@@ -223,34 +228,46 @@ class Variants:
             if variant.guards.hold(sizes):
                 self._hold(variant, key)
                 return variant
-        return None
+        return self._read(key, sizes)
 
     def _hold(self, variant: Variant, key: Hashable) -> None:
         self._held.pop(variant, None)  # Ctrl-C may have come between these two lines before.
         self._held[variant] = key
 
-    def _obtain(self, stage: Stage, sizes: Sequence[int], layers_before: int) -> Variant:
-        began = time.perf_counter()
-        with delaying_forks(), ExitStack() as stack:
+    def _read(self, key: Hashable, sizes: Sequence[int]) -> Variant | None:
+        with self._obtaining():
+            if not (variant := self._shelves.variant(key, sizes)):
+                return None
+            self.source.release()
+        return self._add(variant, key)
+
+    def _make(self, stage: "Stage", sizes: Sequence[int], layers_before: int) -> Variant:
+        with self._obtaining(), ExitStack() as stack:
             stack.callback(self.source.release)
-            variant, start = self._shelves.variant(stage.key, sizes), None
-            if not variant:
-                self._shelves.require_compiler({x.name: sizes[x.number] for x in stage.symbols})
-                wait_ahead_of("logging")
-                start = time.perf_counter()
-                variant = self.fallback.compile(partial(self._compile, stage, sizes, layers_before))
-                self._shelves.keep(stage.key, variant)
+            self._shelves.require_compiler({x.name: sizes[x.number] for x in stage.symbols})
+            wait_ahead_of("logging")
+            start = time.perf_counter()
+            variant = self.fallback.compile(partial(self._compile, stage, sizes, layers_before))
+            self._shelves.keep(stage.key, variant)
+        self._log(stage, sizes, variant, time.perf_counter() - start)
+        return self._add(variant, stage.key)
+
+    @contextmanager
+    def _obtaining(self) -> Iterator[None]:
+        began = time.perf_counter()
+        with delaying_forks():
+            yield
         self.seconds_compiling += time.perf_counter() - began
-        if start:
-            self._log(stage, sizes, variant, time.perf_counter() - start)
-        self._held[variant] = stage.key
-        self._by_stage.setdefault(stage.key, []).insert(0, variant)
+
+    def _add(self, variant: Variant, key: Hashable) -> Variant:
+        self._held[variant] = key
+        self._by_stage.setdefault(key, []).insert(0, variant)
         if len(self._held) > MOST_VARIANTS + self._pauses:
             self._evict(next(iter(self._held)))
         return variant
 
     def _compile(
-        self, stage: Stage, sizes: Sequence[int], layers_before: int, backends: Sequence[Backend]
+        self, stage: "Stage", sizes: Sequence[int], layers_before: int, backends: Sequence[Backend]
     ) -> Variant:
         draft, self._draft = self._draft, None
         if not (
@@ -267,8 +284,10 @@ class Variants:
     ) -> Callable[["Part"], Executable]:
         return lambda part: named(backends, part.backend).prepare(part)
 
-    def _log(self, stage: Stage, sizes: Sequence[int], variant: Variant, seconds: float) -> None:
+    def _log(self, stage: "Stage", sizes: Sequence[int], variant: Variant, seconds: float) -> None:
         import logging
+
+        from ulna.runtime.stages import FirstStage
 
         if others := self._by_stage.get(stage.key):
             reason = f"these sizes break the guard {others[0].guards.first_broken(sizes)}"

@@ -14,9 +14,10 @@ from ulna.graph import Node, Value, every_node
 from ulna.graph.ports import final_outputs_of
 from ulna.optimizer import Plan
 from ulna.optimizer.placement import placements
-from ulna.runtime.planning import at_precision, require_kept_layers
+from ulna.runtime.keys import axes_of_run
+from ulna.runtime.planning import at_precision
 from ulna.runtime.source import Model, Source, opened_for_study
-from ulna.runtime.stages import FirstStage, axes_of_run
+from ulna.runtime.stages import FirstStage
 from ulna.runtime.tracing import Trace
 from ulna.tools.guards import guards_in_words
 from ulna.tools.shapes import AxisSizes, names_of_symbols, with_suitable_shapes
@@ -124,7 +125,7 @@ def explain(model: Model, sizes: AxisSizes | None = None, **options: Any) -> Exp
         names = dict(zip(stage.symbols, names_of_symbols(resizable, shapes), strict=False))
         parts = [plan.joined] if plan.joined else plan.parts
         if not graph.remainder:
-            require_kept_layers(chosen, (row.layer for row in plan.placement))
+            chosen.require_kept_layers(row.layer for row in plan.placement)
         return Explanation(
             list(map(Tensor.of, inputs)),
             list(map(Tensor.of, outputs)),

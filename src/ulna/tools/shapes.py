@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 from ulna.core import Error, InputError, ModelError, Shape, Shapes, TensorInfo
 from ulna.core.sizes import Assumptions, Fixing, value_of
+from ulna.runtime.keys import axes_of_run
 from ulna.runtime.source import Source, likely_shapes
-from ulna.runtime.stages import FirstStage, axes_of_run
+from ulna.runtime.stages import FirstStage
 
 T = TypeVar("T")
 AxisSizes = Mapping[str, int]

@@ -8,7 +8,7 @@ from ulna.core import InputError, Shape
 from ulna.graph import Graph, every_node
 from ulna.options import Options
 from ulna.runtime.feed import Feed
-from ulna.runtime.planning import at_precision, require_kept_layers
+from ulna.runtime.planning import at_precision
 from ulna.runtime.source import Model, Source, opened_for_study
 from ulna.tools.compare.layers import Comparison, Pair, Side, restored
 from ulna.tools.compare.matching import matching_ports
@@ -68,7 +68,7 @@ def _made_up(source: Source, options: Options) -> Feed:
 
 
 def _side(graph: Graph, options: Options) -> Side:
-    require_kept_layers(options, (node.name for node in every_node(graph)))
+    options.require_kept_layers(node.name for node in every_node(graph))
     return Side(at_precision(graph, options), options)
 
 

@@ -5,7 +5,7 @@ from numbers import Integral
 
 from ulna.core import InputError, TensorInfo, frozen
 from ulna.core.sizes import LARGEST
-from ulna.runtime.stages import Pattern
+from ulna.runtime.keys import Pattern
 
 Largest = Mapping[str, int | Sequence[int]]
 

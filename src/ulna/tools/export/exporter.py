@@ -13,7 +13,6 @@ from ulna.backends.cpu.foreign import ForeignCpu
 from ulna.core import InputError, TensorInfo, frozen
 from ulna.graph.ports import inputs_of
 from ulna.importers.looping import unrolling
-from ulna.runtime.planning import require_kept_layers
 from ulna.runtime.source import Model, Source, files_read, opened
 from ulna.runtime.stages import FirstStage
 from ulna.store.files import FileName, refuse_overwriting, replacing
@@ -111,7 +110,7 @@ def _compile(source: Source, largest: Largest, cpu: Cpu) -> tuple[list[Written],
         cpu,
     )
     every = list(every_variant(variants))
-    require_kept_layers(cpu.options, (row.layer for x in every for row in x.variant.placement))
+    cpu.options.require_kept_layers(row.layer for x in every for row in x.variant.placement)
 
     def at_largest(x: TensorInfo) -> TensorInfo:
         pattern = shapes.get(x.name, x.shape)

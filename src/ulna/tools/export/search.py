@@ -22,9 +22,10 @@ from ulna.importers.builder import elements
 from ulna.layers import Debug
 from ulna.optimizer import Plan, verdicts
 from ulna.optimizer.joining import join
+from ulna.runtime.keys import are_sizes, decided
 from ulna.runtime.planning import at_precision
 from ulna.runtime.source import shapes_needed
-from ulna.runtime.stages import LaterStage, Stage, are_sizes, decided
+from ulna.runtime.stages import LaterStage, Stage
 from ulna.runtime.tracing import Trace, alike_in_failing
 from ulna.runtime.variant import Guards, Idle, Variant
 

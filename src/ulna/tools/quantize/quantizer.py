@@ -16,7 +16,7 @@ from ulna.options import Options
 from ulna.runtime.feed import Feed
 from ulna.runtime.network import Network
 from ulna.runtime.pixels import pixel_records
-from ulna.runtime.planning import at_precision, require_kept_layers
+from ulna.runtime.planning import at_precision
 from ulna.runtime.saved.model import check_output, write
 from ulna.runtime.source import Model, files_read, opened_for_study
 from ulna.store.files import FileName, replacing
@@ -77,7 +77,7 @@ def quantize(
     given = (preprocessing or Preprocessing()).for_model(source, chosen, inputs).overrides(inputs)
     pixels = pixel_records(source, inputs, given)
     original = _quantizable(declared, feeds[0])
-    require_kept_layers(chosen, (node.name for node in every_node(original)))
+    chosen.require_kept_layers(node.name for node in every_node(original))
     graph = merged(original)
     kept = _names_once_merged(graph, [keep_float] if isinstance(keep_float, str) else keep_float)
     weighted = {node.name for node in graph.nodes if has_weights(node)}
