@@ -4,9 +4,9 @@ import os
 import warnings
 from dataclasses import dataclass, fields
 
-from ulna.core import sizes
 from ulna.core.errors import ModelError
 from ulna.core.resources import usable_memory
+from ulna.core.types import OpenSize
 
 _FITS_ANYWHERE = 1 << 24
 """Most tensors have fewer bytes than this, and checking them asks the system nothing."""
@@ -65,8 +65,10 @@ class Limits:
 
     def check(self, limit: str, found: int, what: str) -> None:
         """Refuses `what`, which amounts to `found`, if that is past the named limit. An open size waits for a run."""
-        if isinstance(found, sizes.Size):
-            sizes.current_assumptions().limited.setdefault((limit, what), {})[found] = None
+        if isinstance(found, OpenSize):
+            from ulna.core.sizes import current_assumptions
+
+            current_assumptions().limited.setdefault((limit, what), {})[found] = None
             return
         follows_memory = getattr(self, f"_{limit}", 0) is None
         if follows_memory and found <= _FITS_ANYWHERE:

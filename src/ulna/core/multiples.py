@@ -2,7 +2,7 @@
 
 import math
 
-from ulna.core.sizes import Size
+from ulna.core.types import OpenSize
 
 
 def ceil_divide(total: int, each: int) -> int:
@@ -17,5 +17,5 @@ def round_up(total: int, each: int) -> int:
 
 def common_divisor(*sizes: int) -> int:
     """As `math.gcd`. With open sizes, it is a number that divides them all in every run."""
-    terms = (x.terms if isinstance(x, Size) else [((), x)] for x in sizes)
+    terms = (x.terms if isinstance(x, OpenSize) else [((), x)] for x in sizes)
     return math.gcd(*(times for own in terms for _, times in own))

@@ -11,8 +11,7 @@ from ulna.core.errors import ModelError, require
 from ulna.core.limits import limits
 from ulna.core.quantization import Quantization
 from ulna.core.records import frozen
-from ulna.core.sizes import Size, is_open, simplified
-from ulna.core.types import Array, ArrayLike, DTypeLike, Shape, is_float
+from ulna.core.types import Array, ArrayLike, DTypeLike, OpenSize, Shape, is_float
 
 
 @frozen
@@ -41,7 +40,7 @@ class TensorInfo:
     ) -> None:
         open_axes = tuple(open_axes)
         vars(self).update(
-            shape=tuple([simplified(size) if isinstance(size, Size) else int(size) for size in shape]),
+            shape=tuple([_simplified(size) if isinstance(size, OpenSize) else int(size) for size in shape]),
             dtype=np.dtype(dtype),
             quantization=quantization,
             name=name,
@@ -77,7 +76,7 @@ class TensorInfo:
     @property
     def is_open(self) -> bool:
         """Whether its shape has a `Size`, as it can only while a model is being compiled."""
-        return is_open(*self.shape)
+        return any(isinstance(size, OpenSize) for size in self.shape)
 
     @property
     def is_empty(self) -> bool:
@@ -120,3 +119,9 @@ class TensorInfo:
             return self.quantization.dequantize(stored)
         narrow_float = self.dtype.itemsize < 4 and is_float(self.dtype)
         return stored.astype(np.float32) if narrow_float else stored
+
+
+def _simplified(size: int) -> int:
+    from ulna.core.sizes import simplified
+
+    return simplified(size)

@@ -18,10 +18,20 @@ Shape = tuple[int, ...]
 Shapes = Mapping[str, Sequence[int]]
 """By the names of inputs."""
 
+LARGEST = 2**31 - 1
+"""The largest size of an open axis."""
 JOURNAL_HEADER_WORDS = 4
 """Before each row that `ScatterRows` saves. Three are in use, and the fourth keeps the row aligned."""
 ENTROPY = "<entropy>"
 """The state that keys the random operators with no seed: one int64, which the system fills anew for each run."""
+
+
+class OpenSize:
+    """The base of `sizes.Size`. A warm start meets none, and so tells without importing that package."""
+
+    __slots__ = ()
+    terms: tuple[tuple[Any, int], ...]
+    """Each is a product of atoms, and its whole factor."""
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

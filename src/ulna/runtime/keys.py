@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 
 from ulna.core import Array, Shape, TensorInfo
-from ulna.core.sizes import LARGEST
+from ulna.core.types import LARGEST
 
 _MOST_DECIDING = 16
 """A decider with more elements than this is no list of sizes, so the next stage is compiled for its values."""

@@ -17,9 +17,9 @@ from ulna.backends.cpu.backend import Cpu
 from ulna.backends.cpu.program import Program
 from ulna.backends.cpu.runner import Compiled, Runner
 from ulna.core import Array, Quantization, TensorInfo, round_up
+from ulna.core.formulas import Formulas
 from ulna.core.parallel import parallel_map
 from ulna.core.placement import Placement
-from ulna.core.sizes import Formulas
 from ulna.native.memory import Constant
 from ulna.runtime.carry.pairs import Carried
 from ulna.runtime.variant import Demands, Guards, Idle, Trip, Variant, variant_name

@@ -10,9 +10,9 @@ import numpy as np
 
 from ulna.backends.base import Backend, Executable
 from ulna.core import Array, InputError, ModelError, TensorInfo, frozen, limits
+from ulna.core.formulas import Formulas
 from ulna.core.placement import Placement
 from ulna.core.properties import cached_property
-from ulna.core.sizes import Formulas
 
 if TYPE_CHECKING:
     from ulna.graph import Remainder

@@ -7,8 +7,8 @@ import numpy as np
 
 from ulna.backends.cpu.abi import StepField
 from ulna.core import Array, frozen
+from ulna.core.formulas import Formulas
 from ulna.core.properties import cached_property
-from ulna.core.sizes import Formulas
 from ulna.native.code import Code
 from ulna.native.memory import Constant
 

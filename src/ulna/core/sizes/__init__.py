@@ -15,12 +15,20 @@ So code that was written for integers stays right, and at worst compiles for eac
 False must mean no more than a shortcut that is not taken.
 """
 
-from typing import TYPE_CHECKING
-
-from ulna.core.forks import importing_on_use
-from ulna.core.sizes.formulas import Formulas
+from ulna.core.formulas import Formulas
+from ulna.core.sizes.assumptions import (
+    Assumptions,
+    Fixing,
+    agree,
+    current_assumptions,
+    equal,
+    is_compiling,
+    is_nothing,
+    shapes_agree,
+    working_on,
+)
+from ulna.core.sizes.bounds import known, maximum, minimum, upper_bound
 from ulna.core.sizes.size import (
-    LARGEST,
     Size,
     Symbol,
     as_inequality,
@@ -31,37 +39,7 @@ from ulna.core.sizes.size import (
     simplified,
     value_of,
 )
-
-if TYPE_CHECKING:
-    from ulna.core.sizes.assumptions import (
-        Assumptions,
-        Fixing,
-        agree,
-        current_assumptions,
-        equal,
-        is_compiling,
-        is_nothing,
-        shapes_agree,
-        working_on,
-    )
-    from ulna.core.sizes.bounds import known, maximum, minimum, upper_bound
-else:
-    __getattr__ = importing_on_use(
-        __name__,
-        Assumptions="assumptions",
-        Fixing="assumptions",
-        agree="assumptions",
-        current_assumptions="assumptions",
-        equal="assumptions",
-        is_compiling="assumptions",
-        is_nothing="assumptions",
-        shapes_agree="assumptions",
-        working_on="assumptions",
-        known="bounds",
-        maximum="bounds",
-        minimum="bounds",
-        upper_bound="bounds",
-    )
+from ulna.core.types import LARGEST
 
 __all__ = [
     "LARGEST",

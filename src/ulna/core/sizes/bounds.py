@@ -5,7 +5,8 @@ import operator
 from collections.abc import Callable
 from functools import lru_cache
 
-from ulna.core.sizes.size import LARGEST, OPERATIONS, Atom, Quotient, Size, Symbol
+from ulna.core.sizes.size import OPERATIONS, Atom, Quotient, Size, Symbol
+from ulna.core.types import LARGEST
 
 # How many floors, minima and maxima a proof may open up.
 _DEPTH = 4

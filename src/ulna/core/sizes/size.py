@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-LARGEST = 2**31 - 1
-"""Of an open axis."""
+from ulna.core.types import OpenSize
+
 _remembered = lru_cache(maxsize=1 << 14)
 
 
@@ -85,7 +85,7 @@ else:
     _Integer = object
 
 
-class Size(_Integer):
+class Size(OpenSize, _Integer):
     """A polynomial that is not a constant. Arithmetic whose result is one gives a plain integer."""
 
     __slots__ = ("key", "terms")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ulna.core.properties import cached_property
-from ulna.core.sizes.size import Atom, Quotient, Size, Symbol
+from ulna.core.types import OpenSize
 
 Line = tuple[str, int, int]
 """An operation, and the numbers of two earlier lines. "number" has its value instead, and "symbol" its number."""
@@ -57,6 +57,8 @@ class Formulas:
 
 
 class _Writer:
+    """It knows each `sizes.Atom` by its kind, since a warm start does not import that package."""
+
     def __init__(self) -> None:
         self.lines: dict[Line, int] = {}
         self._written: dict[int, int] = {}
@@ -65,7 +67,7 @@ class _Writer:
         return self.lines.setdefault((operation, x, y), len(self.lines))
 
     def size(self, x: int) -> int:
-        if not isinstance(x, Size):
+        if not isinstance(x, OpenSize):
             return self._line("number", x)
         if x not in self._written:
             first, *others = (self._term(*term) for term in x.terms)
@@ -74,7 +76,7 @@ class _Writer:
             self._written[x] = first
         return self._written[x]
 
-    def _term(self, atoms: Sequence[Atom], times: int) -> int:
+    def _term(self, atoms: Sequence[Any], times: int) -> int:
         product, *factors = [
             *map(self._atom, atoms),
             *([self.size(times)] if times != 1 or not atoms else []),
@@ -83,9 +85,9 @@ class _Writer:
             product = self._line("multiply", product, factor)
         return product
 
-    def _atom(self, atom: Atom) -> int:
-        if isinstance(atom, Symbol):
+    def _atom(self, atom: Any) -> int:
+        if atom.kind == "symbol":
             return self._line("symbol", atom.number)
-        if isinstance(atom, Quotient):
+        if atom.kind == "quotient":
             return self._atom(atom.floor)
         return self._line(atom.kind, *map(self.size, atom.args))
