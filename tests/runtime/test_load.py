@@ -134,6 +134,19 @@ def test_importing_is_light_and_threads_follow_affinity():
     assert finish(start_python(program)).split() == ["1"]
 
 
+@pytest.mark.parametrize("setting", ["pass", "gc.freeze()", "gc.disable()", "gc.set_threshold(99)"])
+def test_importing_leaves_the_collector_as_the_program_set_it(setting):
+    program = f"""
+        import gc
+        {setting}
+        state = lambda: (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > 0)
+        before = state()
+        import ulna
+        print(state() == before)
+    """
+    assert finish(start_python(program)).split() == ["True"]
+
+
 def test_it_runs_with_none_of_linuxs_own_calls():
     program = """
         import os, platform

@@ -70,6 +70,14 @@ def test_a_warm_start_imports_nothing_that_only_compiling_needs():
     assert not warm & {*compiling, "onnx", "ulna.backends.opencl", "ulna.runtime.resident"}
 
 
+@pytest.mark.parametrize("size", [1, (1 << 16) + 1, 1 << 21, (1 << 22) + 4097])
+def test_an_entry_of_any_size_comes_back_whole_and_aligned(size):
+    contents = np.random.default_rng(0).bytes(size)
+    cache.save(key := cache.key(size), [contents])
+    entry = cache.load(key)
+    assert bytes(entry) == contents and np.frombuffer(entry, np.uint8).ctypes.data % cache.ALIGNMENT == 0
+
+
 def test_cache_false_touches_nothing(wanted, empty_cache):
     assert answer(cache=False) == wanted
     assert not empty_cache.exists()

@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from ulna.core.forks import delaying_forks
-
 _GROUPS, _LISTING = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -72,12 +70,11 @@ if sys.platform == "win32":
         return []
 
 else:
+    import resource
 
     def _physical_memory() -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def _resource_limits() -> list[int]:
-        with delaying_forks():
-            import resource
         soft = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
         return [most for most in soft if most != resource.RLIM_INFINITY]

@@ -24,7 +24,7 @@ _NOT_IN_CODE = (
     "device",
     "tuning",
 )
-_RUNNER = ("backends/cpu/*.py", "native/*.py", "runtime/**/*.py", "core/formulas.py", "core/sizes/*.py")
+_RUNNER = ("backends/cpu/*.py", "native/*.py", "runtime/**/*.py", "core/formulas.py", "core/types.py")
 """The source that runs the code. In a checkout, it may change while the version does not."""
 
 
