@@ -27,7 +27,7 @@ ENTROPY = "<entropy>"
 
 
 class OpenSize:
-    """The base of `sizes.Size`. A warm start meets none, and so tells without importing that package."""
+    """The base of `sizes.Size`, by which a warm start tells one from an integer without importing that package."""
 
     __slots__ = ()
     terms: tuple[tuple[Any, int], ...]

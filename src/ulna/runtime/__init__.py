@@ -7,5 +7,5 @@ and output, and a TFLite model's signatures are entries that share one set of st
 outputs for its next run.
 
 A model that runs on `cpu` alone starts warm: its variants are read from the cache with no import,
-and on x86-64 Linux with no llvmlite.
+and on Linux, for x86-64 and AArch64, with no llvmlite.
 """
