@@ -14,11 +14,16 @@ from tests.layers.cases import CASES, RARE
 from ulna.importers import tflite
 from ulna.importers.armnn import translation as armnn
 from ulna.importers.onnx import operators as onnx
+from ulna.layers.functions import BINARY, UNARY
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/reference/support.md"
 TYPES = (*DOUBLE, *EVERY, *HYBRID)
 HEADING = "## Layers\n"
 """What comes before it on the page is written by hand."""
+CLASSES = """\
+Those are the kinds that `ulna explain` shows. To [build a graph](../api.md#building-a-graph), use the classes of
+`ulna.layers`, of which one may serve several kinds: HardSwish is `Unary("hard_swish")`, MaxPool is `Pool("max", size)`,
+and Mean is `Reduce("mean", axes)`. `help` on a class gives its parameters and inputs. The package has:"""
 
 
 def layer_rows():
@@ -61,7 +66,9 @@ def page():
         [
             PAGE.read_text().partition(HEADING)[0] + HEADING,
             "".join(f"| {' | '.join(row)} |\n" for row in rows),
-            listed("One class may serve several of those. `ulna.layers` has:", ulna.layers.__all__),
+            listed(CLASSES, ulna.layers.__all__),
+            listed("The functions of `Unary`:", sorted(UNARY)),
+            listed("The functions of `Binary`:", sorted(BINARY)),
             *(f"## {name} operators\n\n{listed(*operators)}" for name, operators in formats().items()),
         ]
     )
