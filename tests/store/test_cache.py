@@ -65,7 +65,7 @@ def test_a_warm_start_imports_nothing_that_only_compiling_needs():
     cold, warm = ({*finish(start_python(program, DIGITS)).split()} for _ in range(2))
     own = "core.budget core.sizes graph importers layers optimizer runtime.planning runtime.stages"
     compiling = {"json", *(f"ulna.{name}" for name in own.split())}
-    compiling |= {"llvmlite", "logging"} if links_itself() else set()
+    compiling |= {"llvmlite", "logging", "ulna.native.linker"} if links_itself() else set()
     assert compiling <= cold
     assert not warm & {*compiling, "onnx", "ulna.backends.opencl", "ulna.runtime.resident"}
 

@@ -14,7 +14,7 @@ from ulna.backends.cpu.calling import KernelCall, calls_of
 from ulna.backends.cpu.runner import Runner
 from ulna.loops import INDEX, Kernel
 from ulna.loops.llvm import module, render
-from ulna.native.code import machine_code
+from ulna.native.code import Library, machine_code, needs_jit
 from ulna.options import Options
 
 THREADS = 5
@@ -32,9 +32,10 @@ def run(monkeypatch):
         _, bases, first, last = k.buffer(INDEX), k.buffer(INDEX), k.parameter(INDEX), k.parameter(INDEX)
         with k.loop(last, first) as task:
             write(k, k.pointer(bases.load(abi.Base.COUNT), INDEX), task)
-        objects = real.objects | {"count": machine_code(module({"count": render(k)}), host.triple)}
+        objects = {"count": machine_code(module({"count": render(k)}), host.triple)}
+        kernels = Library.of(objects, needs_jit(host.triple))
         calls = calls_of([KernelCall("count", *step, table=[]) for step in steps], 0, 0)
-        Runner(replace(real, objects=objects, constants=[], calls=calls, arrays=1), cpu).run(counts)
+        Runner(replace(real, kernels=kernels, constants=[], calls=calls, arrays=1), cpu).run(counts)
         return counts.tolist()
 
     yield run

@@ -20,7 +20,7 @@ from ulna.core.sizes import hint, is_open, maximum, minimum, working_on
 from ulna.kernels.frame import Argument, flag_offset, likeness
 from ulna.loops.llvm import Function, module, render
 from ulna.native import toolchain
-from ulna.native.code import machine_code, needs_jit
+from ulna.native.code import Library, machine_code, needs_jit
 from ulna.native.farm import Farm
 from ulna.native.memory import Constant
 from ulna.options import MOST_THREADS, Options
@@ -173,15 +173,13 @@ def compile_part(
         logging.getLogger("ulna").info(
             "compiling %d steps for cpu, which can take some seconds", len(part.workloads)
         )
-    target = isa.triple, isa.cpu, isa.features
+    target, jit = (isa.triple, isa.cpu, isa.features), needs_jit(isa.triple)
     objects: dict[str, bytes] = {}
     uncached: dict[str, tuple[str, str]] = {}
 
     def request(name: str, function: Function) -> None:
         text = module(with_support({name: function}, isa), core=isa.core)
-        key = cache.key(
-            hashlib.sha256(text.encode()).digest(), target, needs_jit(isa.triple), toolchain.VERSION
-        )
+        key = cache.key(hashlib.sha256(text.encode()).digest(), target, jit, toolchain.VERSION)
         # Each takes its place now, so that their order does not depend on which is finished first.
         objects[name] = bytes(cache.load(key) or b"") if options.cache else b""
         if not objects[name]:
@@ -198,7 +196,9 @@ def compile_part(
         objects[name] = contents
         if options.cache:
             cache.save(key, [contents])
-    return Program(objects, list(assembly.constants), assembly.calls, assembly.arrays, assembly.faults)
+    own = {name: objects.pop(name) for name in DRIVER if name in objects}
+    libraries = Library.of(own, jit), Library.of(objects, jit)
+    return Program(*libraries, list(assembly.constants), assembly.calls, assembly.arrays, assembly.faults)
 
 
 def with_support(functions: dict[str, Function], isa: InstructionSet) -> dict[str, Function]:

@@ -1,6 +1,7 @@
 """A compiled part. It holds no address, so it can be stored, and shared by any number of runners."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from ulna.backends.cpu.abi import StepField
 from ulna.core import Array, frozen
 from ulna.core.formulas import Formulas
 from ulna.core.properties import cached_property
-from ulna.native.code import Code
+from ulna.native.code import Code, Library
 from ulna.native.memory import Constant
 
 DRIVER = ("ulna_run", "ulna_work", "ulna_stop")
@@ -48,9 +49,11 @@ class Calls(NamedTuple):
 
 @frozen(eq=False)
 class Program:
-    """Object files by the function that each defines, with what their kernels are called on."""
+    """Machine code, with what its kernels are called on."""
 
-    objects: dict[str, bytes]
+    driver: Library
+    """The functions of `DRIVER`. Once loaded they stay, for all the programs that have the same."""
+    kernels: Library
     constants: Sequence[Constant]
     calls: Calls
     arrays: int
@@ -60,24 +63,24 @@ class Program:
     @property
     def advances(self) -> bool:
         """Whether it ends a trip of a loop, and so has the code that a `circuit` needs."""
-        return ADVANCE in self.objects
+        return ADVANCE in self.kernels.names
 
     @cached_property
     def code(self) -> Code:
-        return Code(self.objects)
+        return Code(self.kernels)
 
     def flatten(self) -> tuple[dict[str, Any], list[Array]]:
         """What JSON can hold, and blocks of bytes. The constants are known by their digests."""
-        calls = self.calls
+        calls, libraries = self.calls, (self.driver, self.kernels)
         description = {
-            "objects": list(self.objects),
+            "libraries": [(x.names, x.offsets, len(x.blocks)) for x in libraries],
             "constants": [constant.digest for constant in self.constants],
             "calls": (calls.kernels, calls.steps, calls.formulas.flatten(), calls.most_threads),
             "arrays": self.arrays,
             "faults": self.faults,
         }
-        objects = [np.frombuffer(contents, np.uint8) for contents in self.objects.values()]
-        return description, [calls.words.view(np.uint8), calls.patches.ravel().view(np.uint8), *objects]
+        code = [np.frombuffer(block, np.uint8) for x in libraries for block in x.blocks]
+        return description, [calls.words.view(np.uint8), calls.patches.ravel().view(np.uint8), *code]
 
     @classmethod
     def unflatten(
@@ -85,8 +88,14 @@ class Program:
     ) -> "Program":
         words, patches = (block.view(np.int64).copy() for block in blocks[:2])
         kernels, steps, formulas, most_threads = description["calls"]
+        code = (block.tobytes() for block in blocks[2:])
+        driver, functions = (
+            Library(names, offsets, list(islice(code, count)))
+            for names, offsets, count in description["libraries"]
+        )
         return cls(
-            {name: block.tobytes() for name, block in zip(description["objects"], blocks[2:], strict=True)},
+            driver,
+            functions,
             constants,
             Calls(
                 kernels,

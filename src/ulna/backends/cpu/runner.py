@@ -46,10 +46,9 @@ _drivers: dict[bytes, tuple[Code, _MethodDefinition]] = {}
 
 
 def _driver(program: Program) -> tuple[Code, _MethodDefinition]:
-    objects = {name: program.objects[name] for name in DRIVER if name in program.objects}
-    key = b"".join(objects.values())
+    key = b"".join(program.driver.blocks)
     if key not in _drivers:
-        code = Code(objects)
+        code = Code(program.driver)
         _drivers.setdefault(key, (code, _MethodDefinition(b"run", code.addresses[DRIVER[0]], _FAST_CALL)))
     return _drivers[key]
 
