@@ -11,7 +11,7 @@ from itertools import product
 from typing import Any
 
 from ulna.backends.opencl.isa.base import Multiplier
-from ulna.backends.opencl.isa.specialization import COVER, Specialization
+from ulna.backends.opencl.isa.specialization import COVER, Specialization, covered
 from ulna.core import frozen
 from ulna.loops import F16, F32, I32, INDEX, Kernel, Pointer, Register
 
@@ -86,7 +86,7 @@ class WarpGroup(Multiplier):
 
     def publish(self, k: Kernel) -> None:
         """Lets the tensor cores see what this work-item has put in local memory, once it passes a barrier."""
-        k.effect("assembly", (), data=f"{COVER}fence.proxy.async.shared::cta;")
+        covered(k, "fence.proxy.async.shared::cta")
 
     def start(
         self, sums: Sequence[Register], rows: Sequence[Pointer], weights: Pointer, steps: int
@@ -123,9 +123,9 @@ class WarpGroup(Multiplier):
     @contextmanager
     def batch(self, k: Kernel) -> Iterator[None]:
         """Goes round products that are started together, and that `wait` counts as one."""
-        k.effect("assembly", (), data=f"{COVER}wgmma.fence.sync.aligned;")
+        covered(k, "wgmma.fence.sync.aligned")
         yield
-        k.effect("assembly", (), data=f"{COVER}wgmma.commit_group.sync.aligned;")
+        covered(k, "wgmma.commit_group.sync.aligned")
 
     def settled(self, sums: Sequence[Register]) -> list[Register]:
         """The same values, which the compiler can neither compute later than this nor use earlier."""
@@ -133,7 +133,7 @@ class WarpGroup(Multiplier):
 
     def wait(self, sums: Sequence[Register], unfinished: int) -> list[Register]:
         """For all but that many of the latest batches."""
-        sums[0].kernel.effect("assembly", (), data=f"{COVER}wgmma.wait_group.sync.aligned {unfinished};")
+        covered(sums[0].kernel, f"wgmma.wait_group.sync.aligned {unfinished}")
         return self.settled(sums)
 
 

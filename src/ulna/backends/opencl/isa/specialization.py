@@ -26,14 +26,14 @@ class Specialization:
         """For the first `PRODUCER_ITEMS`, which give up registers. `consumers` must follow at once."""
         k = item.kernel
         with k.when(self.uniform(item) < PRODUCER_ITEMS):
-            _instruction(k, f"setmaxnreg.dec.sync.aligned.u32 {_PRODUCER_REGISTERS}")
+            covered(k, f"setmaxnreg.dec.sync.aligned.u32 {_PRODUCER_REGISTERS}")
             yield
-            _instruction(k, "cp.async.wait_all")
+            covered(k, "cp.async.wait_all")
 
     @contextmanager
     def consumers(self, item: Register) -> Iterator[None]:
         with item.kernel.otherwise():
-            _instruction(item.kernel, f"setmaxnreg.inc.sync.aligned.u32 {_CONSUMER_REGISTERS}")
+            covered(item.kernel, f"setmaxnreg.inc.sync.aligned.u32 {_CONSUMER_REGISTERS}")
             yield
 
     def uniform(self, x: Register) -> Register:
@@ -43,14 +43,14 @@ class Specialization:
     def set_up(self, signal: Pointer, arrivals: int) -> None:
         """By one work-item, before a barrier."""
         text = f"mbarrier.init.shared::cta.b64 [%0], {arrivals}; fence.mbarrier_init.release.cluster"
-        _instruction(signal.kernel, text, signal.address)
+        covered(signal.kernel, text, signal.address)
 
     def arrive(self, signal: Pointer) -> None:
-        _instruction(signal.kernel, "mbarrier.arrive.shared::cta.b64 _, [%0]", signal.address)
+        covered(signal.kernel, "mbarrier.arrive.shared::cta.b64 _, [%0]", signal.address)
 
     def arrive_after_copies(self, signal: Pointer) -> None:
         """Once this work-item's `InstructionSet.copy`s so far are done. It goes on meanwhile."""
-        _instruction(signal.kernel, "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0]", signal.address)
+        covered(signal.kernel, "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0]", signal.address)
 
     def copy_in_bulk(self, target: Pointer, source: Pointer, words: int, signal: Pointer) -> None:
         """One work-item has the copy engine fill local memory. That is one arrival, which counts when it is done."""
@@ -58,7 +58,7 @@ class Specialization:
             f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [%2], {4 * words}; "
             f"cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], {4 * words}, [%2]"
         )
-        _instruction(signal.kernel, text, target.address, source.address, signal.address)
+        covered(signal.kernel, text, target.address, source.address, signal.address)
 
     def wait(self, signal: Pointer, phase: Register) -> None:
         """Until it has completed the phase with that number, which must be its present one or the one before.
@@ -72,5 +72,6 @@ class Specialization:
             k.leave_if(k.effect("assembly", args, I32, 1, COVER + text).not_equal(0))
 
 
-def _instruction(k: Kernel, text: str, *args: Register) -> None:
+def covered(k: Kernel, text: str, *args: Register) -> None:
+    """Writes an instruction that has no result, behind `COVER`."""
     k.effect("assembly", args, data=f"{COVER}{text};")
