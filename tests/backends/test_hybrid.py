@@ -83,6 +83,16 @@ def test_zero_points_that_take_the_levels_past_int8(backend):
     assert {own.dtype.name for own in constants if own.info.size > LEAST_WEIGHTS} == {"uint8"}
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(("layer", "shape"), [(FullyConnected(), (3, 0)), (MatrixProduct(), (1, 0, 3))])
+def test_an_empty_depth_leaves_the_bias(backend, layer, shape):
+    graph = ulna.Graph()
+    matrix = graph.constant(np.zeros(shape, np.int8), ulna.Quantization(0.5, 0))
+    graph.output(graph.add(layer, graph.input("x", (1, 2, 0)), matrix, np.float32([1, 2, 3])), "y")
+    found = ulna.load(graph, backends=[backend]).run(np.zeros((1, 2, 0), np.float32))["y"]
+    assert found.tolist() == [[[1, 2, 3]] * 2]
+
+
 def test_tensor_cores_get_bytes(monkeypatch):
     target = Target(nvidia.AMPERE, Limits(256, 1 << 16, 1024, 1 << 30, 1 << 30), 2, True, True)
     monkeypatch.setattr(Device, "target", lambda *_: target)

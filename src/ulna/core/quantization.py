@@ -8,7 +8,7 @@ import numpy as np
 from ulna.core.errors import ModelError, require
 from ulna.core.limits import limits
 from ulna.core.records import frozen
-from ulna.core.types import Array, ArrayLike
+from ulna.core.types import Array, ArrayLike, Shape
 
 Rounding = Literal["float", "fixed_point"]
 Bounds = tuple[float, float]
@@ -63,6 +63,10 @@ class Quantization:
             np.array(self.scales, np.float32).reshape(shape),
             np.array(self.zero_points, np.int32).reshape(shape),
         )
+
+    def block(self, shape: Shape) -> Shape:
+        """The part of such a tensor that shares each scale."""
+        return tuple(1 if axis == self.axis else size for axis, size in enumerate(shape))
 
     def center(self, stored: Array) -> Array:
         """The stored values less their zero points, as integers that cannot overflow."""

@@ -51,14 +51,19 @@ class Decompress(Layer):
 
     @property
     def blocks(self) -> Shape:
-        """How many there are along each axis of `shape`."""
-        return tuple(map(ceil_divide, self.shape, self.block))
+        """How many there are along each axis of `shape`. A whole axis is one block, even if it is empty."""
+        axes = list(zip(self.shape, self.block, strict=False))
+        is_valid = all(extent >= 0 and (size > 0 or size == extent) for extent, size in axes)
+        require(is_valid and len(self.block) == len(self.shape), f"there are no {self.blocks_in_words}")
+        return tuple(1 if size == extent else ceil_divide(extent, size) for extent, size in axes)
+
+    @property
+    def blocks_in_words(self) -> str:
+        return f"blocks of {list(self.block)} in the shape {list(self.shape)}"
 
     def infer(self, codes: TensorInfo, scales: TensorInfo, zeros: TensorInfo | None = None) -> TensorInfo:
-        blocks = f"blocks of {list(self.block)} in the shape {list(self.shape)}"
         require(self.bits in BITS, f"its codes have {self.bits} bits; they need 2, 4 or 8")
-        is_valid = min(self.block, default=1) > 0 and min(self.shape, default=0) >= 0
-        require(is_valid and len(self.block) == len(self.shape), f"there are no {blocks}")
+        shape, blocks = (*codes.shape[:-1], *self.blocks), self.blocks_in_words
         require(
             not self.levels or (len(self.levels) == 2**self.bits and not (self.signed or self.may_round)),
             f"it has {len(self.levels)} levels; it needs {2**self.bits}, with no sign and no rounding",
@@ -68,7 +73,6 @@ class Decompress(Layer):
             codes.dtype == np.uint8 and not codes.quantization and codes.rank and least <= codes.shape[-1],
             f"the codes are {codes}; {list(self.shape)} of {self.bits} bits need rows of {least} plain uint8",
         )
-        shape = (*codes.shape[:-1], *self.blocks)
         require(
             is_float(scales.dtype) and shapes_agree(scales.shape, shape),
             f"the scales are {scales}; {blocks} need {list(shape)} floats",
@@ -141,8 +145,7 @@ class Compressed(NamedTuple):
         quantization = x.info.quantization
         assert quantization and x.constant is not None
         scales, zeros = quantization.spread(x.rank)
-        block = tuple(1 if axis == quantization.axis else size for axis, size in enumerate(x.shape))
-        layer = Decompress(x.shape, block, 8, signed=x.dtype == np.int8)
+        layer = Decompress(x.shape, quantization.block(x.shape), 8, signed=x.dtype == np.int8)
         parts = [scales] if (zeros == layer.middle).all() else [scales, zeros.astype(x.dtype)]
         return cls(layer, [x.constant.reshape(-1).view(np.uint8), *parts])
 

@@ -169,6 +169,13 @@ def test_4_bit_floats(backend):
     assert_same(load(FLOAT4, backend).run(FLOAT4.feed), [FLOAT4.feed["x"] @ (stored * scales.repeat(16, 0))])
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, np.uint8])
+def test_an_empty_depth_gives_zeros(dtype, backend):
+    case = dequantized("empty", MATMUL, real(2, 0), (0, 4), dtype, 1, 0)
+    assert_same(load(case, backend).run(case.feed), [np.zeros((2, 4), np.float32)])
+
+
 @pytest.mark.parametrize(
     "name", ["signed", "turned", "gemm", "reshaped", "branch", "paused", "conv", "MatMulBnb4-21"]
 )

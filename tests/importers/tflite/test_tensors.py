@@ -275,6 +275,15 @@ def test_a_convolution_keeps_four_bit_weights(kind, options, shape, axis, backen
     assert largest_constant(narrow, backend) == levels.size // 2
 
 
+@pytest.mark.parametrize("type", [schema.TensorType.INT4, schema.TensorType.INT8])
+def test_hybrid_weights_with_an_empty_depth_leave_the_bias(type):
+    model, tensor = Model(), constant(3, 0, type="int8", quantization=([0.5] * 3, [0] * 3, 0))
+    inputs = [x(2, 0), stored_as(model, tensor, np.int8([]), type=type), fixed([1, 2, 3], "float32")]
+    model.main.gives(model.main.add("FULLY_CONNECTED", inputs, None, "FullyConnected", keepNumDims=True))
+    [found] = ulna.load(bytes(model), backends=["cpu"]).run(np.zeros((2, 0), np.float32)).values()
+    assert found.tolist() == [[1, 2, 3]] * 2
+
+
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_hybrid_weights_for_an_auxiliary_input_stay_bytes(backend):
     def recurrence(is_hybrid):

@@ -85,7 +85,7 @@ def _decompressed(
 
     with checking_weights(*(part.value for part in (scale, zero) if part is not None)):
         scale = by_axis(scale if scale.dtype == np.float16 else scale.cast(np.float32))
-        block = [max(size, 1) if count == 1 else 1 for size, count in zip(shape, scale.shape, strict=False)]
+        block = [size if count == 1 else 1 for size, count in zip(shape, scale.shape, strict=False)]
         if block_size and scale.size > 1:
             block[normalize_axis(axis, len(shape))] = block_size
         layer = layers.Decompress(shape, tuple(block), bits, signed, levels=levels)

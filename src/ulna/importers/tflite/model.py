@@ -278,16 +278,16 @@ class Subgraph:
         tensor, info = self.tensor(index), self.info(index)
         if info.quantization:
             scales, zeros = info.quantization.spread(info.rank)
-            block = [1 if axis == info.quantization.axis else max(n, 1) for axis, n in enumerate(info.shape)]
+            block = info.quantization.block(info.shape)
         else:
             blocks = tensor.quantization.details
             # Without a shape, a block is a run along the last axis.
-            block = blocks.block_shape.tolist() or [*[1] * (info.rank - 1), blocks.block]
+            block = tuple(blocks.block_shape.tolist()) or (*[1] * (info.rank - 1), blocks.block)
             scales = self.info(blocks.scales).dequantize(self.array(blocks.scales))
             zeros = (
                 self.array(blocks.zero_points) if blocks.zero_points >= 0 else np.zeros(scales.size, np.uint8)
             )
-        return compressed(tensor, info, self.model.data(tensor), tuple(block), scales, zeros)
+        return compressed(tensor, info, self.model.data(tensor), block, scales, zeros)
 
     def array(self, index: int) -> Array:
         return decode(self.tensor(index), self.info(index), self.model.data(self.tensor(index)))

@@ -106,11 +106,11 @@ def decode(tensor: Table, info: TensorInfo, data: Array) -> Array:
 @checking_weights()
 def compressed(tensor: Table, info: TensorInfo, data: Array, block: Shape, *parameters: Array) -> Value:
     """A constant's real values, given each block's scale and zero point. Codes of up to 8 bits stay codes."""
-    problem = f"blocks of {list(block)} in the shape {list(info.shape)}"
-    require(len(block) == info.rank and min(block, default=1) > 0, f"there are no {problem}")
     layer = Decompress(info.shape, block, _PACKED_BITS.get(tensor.type, 8), signed=info.dtype == np.int8)
     for part, what in zip(parameters, ("scales", "zero points"), strict=True):
-        require(part.size == math.prod(layer.blocks), f"{part.size} {what} do not fit {problem}")
+        require(
+            part.size == math.prod(layer.blocks), f"{part.size} {what} do not fit {layer.blocks_in_words}"
+        )
     scales, zeros = (part.reshape(layer.blocks) for part in parameters)
     if info.dtype not in (np.int8, np.uint8):
         current_budget().spend(4 * info.size, 8 * info.size)
