@@ -41,7 +41,7 @@ def row_batches(rows: int, depth: int) -> list[slice]:
     return [slice(first, first + step) for first in range(0, rows, step)]
 
 
-def picked(codes: Array, bits: int, rows: Array, columns: Array) -> Array:
+def _picked(codes: Array, bits: int, rows: Array, columns: Array) -> Array:
     """A packed matrix of the codes at each of `rows` plus each of `columns`, which count from the array's start."""
     each, run, size = 8 // bits, codes.reshape(-1), ceil_divide(len(columns) * bits, 8)
     current_budget().spend(len(rows) * size)
@@ -54,6 +54,11 @@ def picked(codes: Array, bits: int, rows: Array, columns: Array) -> Array:
             places += fields // each
         matrix[batch] = packed(run[places] >> (fields * bits & 7), bits)
     return matrix
+
+
+def take_columns(matrix: Array, bits: int, columns: Array) -> Array:
+    """Those codes of each row, packed."""
+    return _picked(matrix, bits, np.arange(len(matrix)) * (matrix.shape[1] * 8 // bits), columns)
 
 
 def as_rows(codes: Array, bits: int, shape: Shape, strides: Sequence[int], leading: int) -> Array:
@@ -77,7 +82,7 @@ def as_rows(codes: Array, bits: int, shape: Shape, strides: Sequence[int], leadi
         return codes.reshape(rows, -1)
     if are_lines(depth, across, down) and depth * bits % 8 == 0:
         return _transposed(codes.reshape(depth, -1), bits)[:rows]
-    return picked(codes, bits, _offsets(down), _offsets(across))
+    return _picked(codes, bits, _offsets(down), _offsets(across))
 
 
 def _transposed(matrix: Array, bits: int) -> Array:

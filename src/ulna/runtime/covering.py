@@ -129,9 +129,8 @@ class _Search:
             return False
         place.served.append(variant.guards)
         self.found[variant] = place.stage.key
-        if (
-            variant.deciders and not variant.trip
-        ):  # A trip leads back to stages that are being covered already.
+        # A trip leads back to stages that are being covered already.
+        if variant.deciders and not variant.trip:
             self._ask_for_next(place, variant, sizes, rarity)
         if variant.fixed:
             self.gaps.append(next(iter(variant.fixed.values())))

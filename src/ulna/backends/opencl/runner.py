@@ -186,9 +186,8 @@ class Runner(Executable):
                 self.queue.flush()
         for port, array in zip(self._ports, arrays, strict=True):
             port.receive(array)
-        if (
-            self.program.faults
-        ):  # This blocks, so it comes after the outputs, which are unstaged as they arrive.
+        # This blocks, so it comes after the outputs, which are unstaged as they arrive.
+        if self.program.faults:
             cl.enqueue_copy(self.queue, self._faults, self._bound["faults"])
 
     def profile(self, *arrays: Any) -> list[tuple[int, int]]:

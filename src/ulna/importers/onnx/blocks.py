@@ -13,7 +13,7 @@ from ulna.importers.onnx.call import Call, Table, choose, support
 from ulna.importers.onnx.narrow import Packing
 from ulna.importers.onnx.quantization import Zero, dequantize
 from ulna.importers.onnx.tensor import Tensor
-from ulna.layers.codes import BITS, picked, unpacked
+from ulna.layers.codes import BITS, take_columns, unpacked
 
 _FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
 _NF4_BELOW = [-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0]
@@ -96,8 +96,7 @@ def _in_groups(
     order[np.arange(block) < counts[:, None]] = np.argsort(groups.array, kind="stable")
     if (order == depth).any():
         x = x.pad([*[(0, 0)] * (x.rank - 1), (0, 1)], x.like(0))
-    starts = np.arange(codes.shape[0]) * (codes.shape[1] * 8 // layer.bits)
-    codes = x.constant(picked(codes.array, layer.bits, starts, order.ravel() % depth))
+    codes = x.constant(take_columns(codes.array, layer.bits, order.ravel() % depth))
     return x.gather(order.ravel(), -1), replace(layer, shape=(order.size,), block=(block,)), codes, parts
 
 

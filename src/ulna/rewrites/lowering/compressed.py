@@ -9,7 +9,7 @@ from ulna.graph import Graph, Layer, Node, Value
 from ulna.graph.values import Deferred
 from ulna.layers import Decompress, Lstm, Pad
 from ulna.layers.checks import is_real
-from ulna.layers.codes import picked
+from ulna.layers.codes import take_columns
 from ulna.layers.compressed import Compressed
 from ulna.layers.movement import inverse
 from ulna.layers.product import Product
@@ -106,23 +106,30 @@ def _in_whole_blocks(r: Rewriter, x: Value, matrix: Compressed) -> tuple[Value, 
         return padded(x, blocks * block), codes, block
     x = padded(r.reshape(padded(x, blocks * given), *rows, blocks, given), block)
     sources = np.minimum(np.add.outer(np.arange(blocks) * given, np.arange(block)), depth - 1).ravel()
-    starts = np.arange(len(codes)) * (codes.shape[1] * 8 // bits)
-    return r.reshape(x, *rows, blocks * block), picked(codes, bits, starts, sources), block
+    return r.reshape(x, *rows, blocks * block), take_columns(codes, bits, sources), block
+
+
+def has_plain_levels(layer: Product, weights: Value) -> bool:
+    """Whether they are hybrid as `Convolve` and `Multiply` take them: within int8, and with a scale for each output."""
+    quantization, constant = weights.info.quantization, weights.constant
+    if not quantization or constant is None:
+        return False
+    by_channel = quantization.axis in (None, layer.channel_axis % weights.rank)
+    return by_channel and quantization.has_byte_levels(constant)
 
 
 def with_codes(r: Rewriter, layer: Product, node: Node, is_matrix: bool = False) -> Node:
     """The node with its hybrid weights as codes, if `Convolve` and `Multiply` would take them badly or not at all.
 
-    Those take only levels that fit int8, with a scale for each output. `is_matrix` says that it may be `MultiplyCodes`.
+    `is_matrix` says that it may be `MultiplyCodes`.
     """
-    (x, weights, *bias), quantization = node.inputs, node.inputs[1].info.quantization
-    if not quantization or weights.constant is None or weights.dtype.itemsize > 1:
+    x, weights, *bias = node.inputs
+    if not weights.info.quantization or weights.constant is None or weights.dtype.itemsize > 1:
         return node
     if layer.output_stage(node.types()) or not all(is_real(own.info) for own in bias):
         return node
     is_large = weights.info.size >= _LEAST_HYBRID_WEIGHTS and weights.shape[0] >= _LEAST_HYBRID_OUTPUTS
-    by_channel = quantization.axis in (None, layer.channel_axis % weights.rank)
-    if not (is_matrix and is_large) and by_channel and quantization.has_byte_levels(weights.constant):
+    if not (is_matrix and is_large) and has_plain_levels(layer, weights):
         return node
     decompress, parts = Compressed.of_quantized(weights)
     return replace(node, inputs=(x, r.add(decompress, *parts), *bias))

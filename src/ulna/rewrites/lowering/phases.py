@@ -81,9 +81,8 @@ def _by_phases(r: Rewriter, layer: TransposeConvolution, node: Node) -> Value | 
         y = r.add(Concat(origins=origins), y, *others)
     extents = (span.count * step for span, step in zip(spans, window.stride, strict=True))
     y = r.reshape(y, x.shape[0], *extents, weights.shape[0])
-    if (
-        y.shape == node.output.shape
-    ):  # A slice would keep the pixels from being written straight into a Concat.
+    # A slice would keep the pixels from being written straight into a Concat.
+    if y.shape == node.output.shape:
         return y
     return r.add(Slice((*crops, 0), node.output.shape), y)
 

@@ -28,7 +28,7 @@ from ulna.layers.window import Window
 from ulna.loops import F32, F64, I32, Type
 from ulna.primitives import Convolve, Depthwise, Expression, Multiply, axes_of, element, load, reduction
 from ulna.primitives.expression import sums
-from ulna.rewrites.lowering.compressed import multiply_codes, with_codes
+from ulna.rewrites.lowering.compressed import has_plain_levels, multiply_codes, with_codes
 from ulna.rewrites.lowering.elementwise import converted
 from ulna.rewrites.lowering.output_stage import constant_bias, finish, with_bias
 from ulna.rewrites.lowering.reduction import last_index, window_pixel
@@ -93,12 +93,10 @@ def _levels(
 ) -> tuple[Value, Expression | None]:
     """The weights for a product of such floats, and any scales that wait for its sums so that they can stay bytes."""
     weights, quantization = node.inputs[1], node.inputs[1].info.quantization
-    by_channel = quantization and quantization.axis in (None, layer.channel_axis % weights.rank)
-    stored = weights.constant
-    if not (quantization and by_channel and stored is not None and quantization.has_byte_levels(stored)):
+    if not (quantization and has_plain_levels(layer, weights)):
         return _as_float(r, weights, dtype), None
     scales = look_up(np.array(quantization.scales, np.float32), axes_of(node.output.shape)[-1])
-    return r.constant(quantization.levels(stored)), scales
+    return r.constant(quantization.levels(np.asarray(weights.constant))), scales
 
 
 def _convolve(r: Rewriter, layer: Product, node: Node, window: Window, groups: int) -> Value | None:

@@ -212,9 +212,8 @@ def write(
             "companions": {location: spans[x] for location, x in file.companions.items()},
             "signature": selection.signature,
         }
-        if (
-            selection.outputs
-        ):  # Among the options, since a release that does not know it then refuses the file.
+        # Among the options, since a release that does not know it then refuses the file.
+        if selection.outputs:
             header["options"]["outputs"] = selection.outputs
     elif graph.remainder:
         raise UnsupportedError("the graph's shapes depend on data, so only its file can be saved; load that")

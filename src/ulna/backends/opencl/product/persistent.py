@@ -85,9 +85,8 @@ class Persistent:
         k, roles, tiling = self.k, self.roles, self.tiling
         sums, leads = WideSums(block, self.multiplier), block.lane.equal(0)
         first, takes_turns = place * tiling.trips, tiling.tile.consumers > 1
-        if (
-            takes_turns
-        ):  # This also keeps it from asking for a stage's phase before the earlier ones are complete.
+        # This also keeps it from asking for a stage's phase before the earlier ones are complete.
+        if takes_turns:
             roles.wait(self._turn(place % 2), (place + 1) // 2 - 1)
         with k.loop(tiling.trips) as trip:
             step = first + trip
